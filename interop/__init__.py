@@ -1,0 +1,1 @@
+"""Runs real clients and peers against Arneb. See README.md."""

@@ -1,0 +1,1 @@
+"""Unmodified OpenStack Cinder, as an application on the broker."""

@@ -1,0 +1,107 @@
+"""Cinder's API, scheduler and volume service with two backends, on a private MySQL.
+
+SQLite will not do: concurrent requests fail with "database is locked".
+"""
+
+import getpass
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from interop.cinder.api import BlockStorage
+from interop.harness import install
+from interop.harness.brokers import Broker
+from interop.harness.process import Process, accepts, free_port
+from interop.harness.suite import Context
+
+BACKENDS = ("a", "b")
+
+_PINS = ("cinder==29.0.0", "pymysql")
+_MYSQL = "mysql-server=9.6.0"
+
+
+def start(context: Context, broker: Broker) -> BlockStorage:
+    """Returns once the scheduler has heard from every backend, through the broker."""
+    venv, folder = install.venv("cinder", *_PINS), context.folder
+    shutil.copytree(_migrated_database(context, venv), folder / "database")
+    context.cleanup.enter_context(_mysql(folder / "database", folder))
+    api = BlockStorage(free_port())
+    config = folder / "cinder.conf"
+    config.write_text(_service_config(venv, folder, broker, api.port) + _database_config(folder))
+
+    def launch(service: str) -> Process:
+        command = [f"{venv}/cinder-{service}", f"--config-file={config}"]
+        process = Process(command, folder / f"{service}.log", cwd=folder)
+        context.cleanup.callback(process.kill)
+        return process
+
+    _, volume_service, api_service = map(launch, ("scheduler", "volume", "api"))
+    api_service.wait_until("Cinder's API", lambda: accepts(api.port), 300)
+    volume_service.wait_until("the backends", lambda: len(api.pools()) == len(BACKENDS), 180)
+    return api
+
+
+def _migrated_database(context: Context, venv: Path) -> Path:
+    def migrate(home: Path) -> None:
+        data, folder = home / "data", context.new_folder("migration")
+        (folder / "init.sql").write_text("CREATE DATABASE cinder CHARACTER SET utf8;\n")
+        (config := folder / "cinder.conf").write_text(_database_config(folder))
+        install.step(*_mysqld(data), "--initialize-insecure", f"--init-file={folder}/init.sql")
+        with _mysql(data, folder) as server:
+            install.step(venv / "cinder-manage", f"--config-file={config}", "db", "sync")
+            server.terminate()
+
+    return install.installed("cinder-database", f"{_PINS} {_MYSQL}", migrate) / "data"
+
+
+def _mysqld(data: Path) -> list[str]:
+    return [
+        f"{install.conda(_MYSQL)}/mysqld",
+        "--no-defaults",
+        f"--user={getpass.getuser()}",
+        f"--datadir={data}",
+        "--skip-networking",
+        "--mysqlx=off",
+        "--skip-log-bin",
+        "--performance-schema=off",
+        "--innodb-redo-log-capacity=16M",
+    ]
+
+
+@contextmanager
+def _mysql(data: Path, folder: Path) -> Iterator[Process]:
+    server = Process([*_mysqld(data), f"--socket={folder}/mysql.sock"], folder / "mysql.log")
+    try:
+        server.wait_until("MySQL", lambda: "ready for connections" in server.output())
+        yield server
+    finally:
+        server.kill()
+
+
+def _database_config(folder: Path) -> str:
+    url = f"mysql+pymysql://root@localhost/cinder?charset=utf8&unix_socket={folder}/mysql.sock"
+    return f"[database]\nconnection = {url}\n"
+
+
+def _service_config(venv: Path, folder: Path, broker: Broker, api_port: int) -> str:
+    driver = "volume_driver = interop.cinder.driver.SparseFiles\n"
+    return f"""\
+[DEFAULT]
+host = interop
+my_ip = 127.0.0.1
+transport_url = {broker.transport_url}
+osapi_volume_listen = 127.0.0.1
+osapi_volume_listen_port = {api_port}
+osapi_volume_workers = 2
+auth_strategy = noauth
+api_paste_config = {venv.parent}/etc/cinder/api-paste.ini
+resource_query_filters_file = {venv.parent}/etc/cinder/resource_filters.json
+state_path = {folder}
+enabled_backends = {",".join(BACKENDS)}
+[oslo_concurrency]
+lock_path = {folder}/locks
+[key_manager]
+backend = cinder.keymgr.conf_key_mgr.ConfKeyManager
+fixed_key = {"0" * 64}
+""" + "".join(f"[{backend}]\n{driver}" for backend in BACKENDS)

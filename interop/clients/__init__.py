@@ -1,0 +1,1 @@
+"""AMQP client libraries' own integration tests."""

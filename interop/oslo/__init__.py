@@ -1,0 +1,1 @@
+"""oslo.messaging's own functional tests."""

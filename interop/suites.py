@@ -1,0 +1,13 @@
+"""Every suite. They start in this order, so the long ones come first."""
+
+from interop.cinder import suite as cinder
+from interop.clients import go, python
+from interop.harness.suite import Suite
+from interop.oslo import suite as oslo
+
+SUITES: list[Suite] = [
+    cinder.SUITE,
+    *python.SUITES,
+    *oslo.SUITES,
+    go.SUITE,
+]
