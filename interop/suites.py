@@ -2,11 +2,13 @@
 
 from interop.cinder import suite as cinder
 from interop.clients import go, python
+from interop.compare import suite as compare
 from interop.harness.suite import Suite
 from interop.oslo import suite as oslo
 
 SUITES: list[Suite] = [
     cinder.SUITE,
+    *compare.SUITES,
     *python.SUITES,
     *oslo.SUITES,
     go.SUITE,

@@ -5,6 +5,7 @@ import oslo_messaging.tests  # isort: skip
 
 import json
 import os
+import re
 import sys
 import unittest
 from typing import Any
@@ -17,14 +18,17 @@ from oslo_messaging._drivers import amqp as amqp_driver
 from oslo_messaging._drivers import impl_rabbit
 
 _PACKAGE = "oslo_messaging.tests.functional."
-# Left out: test_rabbitmq starts a cluster of its own, and MetricsTestCase an HTTP server.
+# The third, test_rabbitmq, starts a cluster of its own.
 _MODULES = ("test_functional", "notify.test_logger")
+_NOT_ABOUT_THE_BROKER = re.compile("MetricsTestCase|kafka")
 
 
 def load_tests() -> dict[str, unittest.TestCase]:
     suite = unittest.defaultTestLoader.loadTestsFromNames([_PACKAGE + name for name in _MODULES])
     tests = testscenarios.generate_scenarios(testtools.iterate_tests(suite))
-    return {t.id().removeprefix(_PACKAGE): t for t in tests if "MetricsTestCase" not in t.id()}
+    return {
+        t.id().removeprefix(_PACKAGE): t for t in tests if not _NOT_ABOUT_THE_BROKER.search(t.id())
+    }
 
 
 def record_declares(kind: str) -> set[str]:
