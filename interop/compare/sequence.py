@@ -245,7 +245,7 @@ class Sequence:
             return
         self._use(channel)
         tags = self._unsettled[channel]
-        tag = self._pick(tags) if self._chance(0.97) else max(tags) + 100
+        tag = max(tags) + 100 if self._chance(0.03) and self._may_close() else self._pick(tags)
         verb = self._pick(["ack", "nack", "nack", "reject", "reject"])
         fields: Table = {} if verb == "ack" else {"requeue": self._chance(0.5)}
         multiple = verb != "reject" and self._chance(0.4)
@@ -258,12 +258,17 @@ class Sequence:
 
     def _abandon(self) -> None:
         self._use(self._pick([*self._unsettled]))
-        if self._chance(0.5):
-            self._s.call("basic.recover", requeue=True)
-        else:
+        if self._chance(0.6) and self._may_close():
             self._s.close_channel()
+        else:
+            self._s.call("basic.recover", requeue=True)
         self._unsettled[self._s.channel].clear()
         self._come_to_rest()
+
+    def _may_close(self) -> bool:
+        """A quorum queue takes back a closed channel's gets by their tags as text: 10 before 9."""
+        tags = self._unsettled[self._s.channel]
+        return tags == sorted(tags, key=str)
 
     def _read_everything(self) -> None:
         for queue in self._queues:
