@@ -1,0 +1,72 @@
+//! The outer layer of a body: `{"oslo.version": "2.0", "oslo.message": "<the payload>"}`.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::excerpt;
+use crate::{DecodeError, json};
+
+/// The AMQP `content_type` of every message; Python drops a message with any other
+pub const CONTENT_TYPE: &str = "application/json";
+/// The AMQP `content_encoding` of every message
+pub const CONTENT_ENCODING: &str = "utf-8";
+
+const VERSION: &str = "2.0";
+
+#[derive(Serialize, Deserialize)]
+#[serde(expecting = "a JSON object")]
+struct Envelope<'a> {
+    #[serde(rename = "oslo.version")]
+    version: Option<Cow<'a, str>>,
+    #[serde(rename = "oslo.message")]
+    payload: Option<Cow<'a, str>>,
+}
+
+/// Wraps a payload into a body
+pub fn seal(payload: &str) -> Vec<u8> {
+    let envelope = Envelope { version: Some(VERSION.into()), payload: Some(payload.into()) };
+    let mut body = Vec::with_capacity(payload.len() + payload.len() / 4 + 64);
+    serde_json::to_writer(&mut body, &envelope).expect("strings always have a JSON form");
+    body
+}
+
+/// Returns the payload of a body; an object that is no envelope is itself the payload
+pub fn open(body: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
+    let text = str::from_utf8(body).map_err(|error| DecodeError::invalid("body", error))?;
+    match json::from_python("body", text)? {
+        Envelope { version: Some(version), payload: Some(payload) } => match &*version {
+            VERSION => Ok(payload),
+            other => Err(DecodeError::EnvelopeVersion(excerpt(other))),
+        },
+        _ => Ok(text.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_payload_travels_as_a_string() {
+        let body = seal(r#"{"a":"é"}"#);
+        assert_eq!(body, r#"{"oslo.version":"2.0","oslo.message":"{\"a\":\"é\"}"}"#.as_bytes());
+        assert_eq!(open(&body).unwrap(), r#"{"a":"é"}"#);
+    }
+
+    #[test]
+    fn an_object_without_both_keys_is_its_own_payload() {
+        for bare in [r#"{"method": "m", "x": NaN}"#, r#"{"oslo.version": "2.0"}"#] {
+            assert_eq!(open(bare.as_bytes()).unwrap(), bare);
+        }
+    }
+
+    #[test]
+    fn what_python_drops_is_an_error() {
+        let later = open(br#"{"oslo.version": "2.1", "oslo.message": "{}"}"#);
+        assert_eq!(later, Err(DecodeError::EnvelopeVersion("2.1".into())));
+        for body in [&br#"{"oslo.version": "2.0", "oslo.message": {}}"#[..], b"", b"7", b"\xff"] {
+            assert!(matches!(open(body), Err(DecodeError::Invalid { .. })), "{body:?}");
+        }
+    }
+}
