@@ -1,12 +1,34 @@
 //! The `arneb` command.
 
-use clap::Parser;
+mod bench;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
 
 /// OpenStack's messaging stack in one binary
 #[derive(Parser)]
 #[command(version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Command {
+    /// Measure any AMQP broker under load, and check what arrives
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Bench(args) => bench::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("arneb: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

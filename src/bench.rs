@@ -1,0 +1,94 @@
+//! `arneb bench`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use arneb_bench::{Bench, Report, Scenario, Settings, Shape, Target};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::{Subcommand, ValueEnum};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub(crate) struct Args {
+    /// The scenarios to run, one after another
+    #[arg(required = true, value_name = "SCENARIO", value_delimiter = ',', value_parser = names())]
+    scenarios: Vec<String>,
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a shape of your own
+    Custom {
+        #[command(flatten)]
+        shape: Shape,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// The broker: amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, each part percent-encoded
+    #[arg(
+        long,
+        env = "ARNEB_URL",
+        hide_env_values = true,
+        default_value = "amqp://127.0.0.1:5672"
+    )]
+    url: String,
+    /// For amqps: the PEM certificates to trust, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Print one line of JSON for each scenario
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+fn names() -> PossibleValuesParser {
+    let all = PossibleValue::new("all").help("Every scenario but the backlogs");
+    let each = Scenario::value_variants().iter().filter_map(Scenario::to_possible_value);
+    PossibleValuesParser::new(each.chain([all]))
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    match args.command {
+        Some(Command::Custom { shape, options }) => {
+            options.print(&options.bench()?.run_custom(&shape)?)
+        }
+        None => {
+            let bench = args.options.bench()?;
+            let mut scenarios = args.scenarios.iter().flat_map(|name| {
+                Scenario::from_str(name, false).map_or(Scenario::all().collect(), |one| vec![one])
+            });
+            scenarios.try_for_each(|scenario| {
+                args.options.print(&bench.run(scenario).context(scenario)?)
+            })
+        }
+    }
+}
+
+impl Options {
+    fn bench(&self) -> Result<Bench> {
+        let target = Target::new(&self.url, self.ca_file.as_deref())?;
+        let bench = Bench::new(target, self.settings.clone()).with_progress();
+        // The first signal asks for a clean-up. A second finds the flag set, and ends the process.
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, bench.interrupt_flag())?;
+            signal_hook::flag::register(signal, bench.interrupt_flag())?;
+        }
+        Ok(bench)
+    }
+
+    fn print(&self, report: &Report) -> Result<()> {
+        let text = if self.json { serde_json::to_string(report)? } else { report.to_string() };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+}
