@@ -17,7 +17,7 @@ class WrongAnswerError(Exception):
 @dataclass(frozen=True)
 class BlockStorage:
     port: int
-    project: str = "interop"
+    project: str = "a" * 32  # Cinder routes only hexadecimal ids
 
     def request(self, method: str, path: str, statuses: tuple[int, ...], body: Any = None) -> Any:
         """Returns the JSON of a success, or None."""

@@ -45,7 +45,7 @@ def start(context: Context, broker: Broker) -> BlockStorage:
 def _migrated_database(context: Context, venv: Path) -> Path:
     def migrate(home: Path) -> None:
         data, folder = home / "data", context.new_folder("migration")
-        (folder / "init.sql").write_text("CREATE DATABASE cinder CHARACTER SET utf8;\n")
+        (folder / "init.sql").write_text("CREATE DATABASE cinder CHARACTER SET utf8mb3;\n")
         (config := folder / "cinder.conf").write_text(_database_config(folder))
         install.step(*_mysqld(data), "--initialize-insecure", f"--init-file={folder}/init.sql")
         with _mysql(data, folder) as server:

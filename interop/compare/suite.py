@@ -62,7 +62,8 @@ def _run_edges(context: Context) -> Iterator[Result]:
         yield Result(test, "listed as a deliberate difference, but there is no such case")
     for test in filter(context.selects, CASES):
         result = pair.compare(test, CASES[test])
-        if context.binary and test in DELIBERATE_DIFFERENCES:
+        broke_off = _BROKE_OFF in (result.failure or "")
+        if context.binary and test in DELIBERATE_DIFFERENCES and not broke_off:
             stale = "listed as a deliberate difference, but the brokers agree"
             result = Result(test, None if result.failure else stale)
         yield result
