@@ -8,6 +8,7 @@ from interop.harness.pytests import pytest_venv, run_pytest
 from interop.harness.suite import Context, Result, Suite
 
 _AMQP, _KOMBU, _AMQPSTORM = "amqp==5.4.2", "kombu==5.7.0", "amqpstorm==3.1.4"
+_HELPERS = ("requests==2.34.2", "pytest-rerunfailures==16.7")
 _STORM_TESTS = "amqpstorm/tests/functional"
 
 
@@ -19,7 +20,7 @@ class Library:
     """Matches the id or a fixture of each test that needs TLS, another host, or no broker."""
 
     def run(self, context: Context) -> Iterator[Result]:
-        venv = pytest_venv("clients", _AMQP, _KOMBU, _AMQPSTORM, "requests==2.34.2")
+        venv = pytest_venv("clients", _AMQP, _KOMBU, _AMQPSTORM, *_HELPERS)
         source = install.source_package(self.pin)
         broker = context.broker()
         env = {
@@ -36,6 +37,10 @@ class Library:
             "AMQP_HTTP_URL": broker.http_url,
         }
         arguments = ["-p", "interop.clients.pytest_plugin", *self.paths]
+        if context.binary:
+            # Tests marked as flaky race with RabbitMQ's deletion of exclusive queues. Arneb must
+            # pass them at the first try.
+            arguments += ["-p", "no:rerunfailures"]
         return run_pytest(context, venv, source, arguments, env)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 _NOT_REACHED = "pytest ended before this test did"
 _failures: dict[str, str | None] = {}
+_called: set[str] = set()
 
 
 def _save() -> None:
@@ -25,11 +26,13 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
-    if _failures[report.nodeid] != _NOT_REACHED:
+    if _failures[report.nodeid] != _NOT_REACHED or str(report.outcome) == "rerun":
         return
     if not report.passed:
         _failures[report.nodeid] = report.longreprtext
-    elif report.when == "teardown":
+    elif report.when == "call":
+        _called.add(report.nodeid)
+    elif report.when == "teardown" and report.nodeid in _called:
         _failures[report.nodeid] = None
     _save()
 
