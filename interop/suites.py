@@ -3,11 +3,13 @@
 from interop.cinder import suite as cinder
 from interop.clients import go, python
 from interop.compare import suite as compare
+from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
 from interop.oslo import suite as oslo
 
 SUITES: list[Suite] = [
     cinder.SUITE,
+    ctl.SUITE,
     *compare.SUITES,
     *python.SUITES,
     *oslo.SUITES,

@@ -1,6 +1,8 @@
 //! The `arneb` command.
 
 mod bench;
+mod completions;
+mod ctl;
 
 use std::process::ExitCode;
 
@@ -18,11 +20,17 @@ struct Cli {
 enum Command {
     /// Measure any AMQP broker under load, and check what arrives
     Bench(bench::Args),
+    /// Manage a broker with rabbitmqctl's verbs
+    Ctl(arneb_ctl::Ctl),
+    /// Print the tab completion script for a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Bench(args) => bench::run(args),
+        Command::Ctl(args) => return ctl::run(args),
+        Command::Completions(args) => completions::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

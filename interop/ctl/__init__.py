@@ -1,0 +1,1 @@
+"""`arneb ctl`, compared with rabbitmqctl."""
