@@ -15,6 +15,14 @@ pub struct MethodId {
     pub method: u16,
 }
 
+impl MethodId {
+    /// The numbers at the start of a method frame's payload, whatever follows them
+    pub fn of(payload: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(payload);
+        Some(Self { class: reader.u16("").ok()?, method: reader.u16("").ok()? })
+    }
+}
+
 impl fmt::Display for MethodId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.class, self.method)

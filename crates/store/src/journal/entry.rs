@@ -1,0 +1,42 @@
+/// What precedes an entry's payload: these fields in order, little-endian, then their CRC
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct EntryHeader {
+    pub(super) salt: u64,
+    /// The election in which the entry was made; zero on a broker that runs alone
+    pub(super) term: u64,
+    pub(super) index: u64,
+    pub(super) synced_index: u64,
+    pub(super) len: u32,
+    pub(super) crc: u32,
+}
+
+impl EntryHeader {
+    pub(super) const LEN: usize = Self::FIELDS_LEN + 4;
+    const FIELDS_LEN: usize = 40;
+
+    pub(super) fn encode(self) -> [u8; Self::LEN] {
+        let sizes = u64::from(self.crc) << 32 | u64::from(self.len);
+        let words =
+            [self.salt, self.term, self.index, self.synced_index, sizes].map(u64::to_le_bytes);
+        let mut bytes = [0; Self::LEN];
+        let (fields, crc) = bytes.split_at_mut(Self::FIELDS_LEN);
+        fields.copy_from_slice(words.as_flattened());
+        crc.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
+        bytes
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let bytes: &[u8; Self::LEN] = bytes.first_chunk()?;
+        let [salt, term, index, synced_index, sizes] =
+            [0, 1, 2, 3, 4].map(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
+        let header =
+            Self { salt, term, index, synced_index, len: sizes as u32, crc: (sizes >> 32) as u32 };
+        (header.encode() == *bytes).then_some(header)
+    }
+
+    /// The payload that follows this header at the start of `bytes`, if it is whole
+    pub(super) fn payload(self, bytes: &[u8]) -> Option<&[u8]> {
+        let payload = bytes.get(Self::LEN..)?.get(..self.len as usize)?;
+        (crc32fast::hash(payload) == self.crc).then_some(payload)
+    }
+}

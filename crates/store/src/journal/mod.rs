@@ -1,0 +1,20 @@
+//! The write-ahead log.
+//!
+//! Invariants:
+//! - Entries have consecutive indexes, and files consecutive numbers.
+//! - A file is written from start to end in one life of the process, and is synced before the next
+//!   is begun. After a recovery, writing starts in a new file.
+//! - Each use of a file has a random salt, with which its entries begin. What an earlier use left
+//!   behind is therefore never taken for an entry, and neither is a message's body.
+//! - An entry records the index that was synced before it was written. A missing entry at or below
+//!   that index is damage; past it, it is a write that a crash tore.
+
+mod entry;
+mod files;
+mod reader;
+mod writer;
+
+pub(crate) use files::JournalFiles;
+pub use files::{JournalMark, JournalMarks};
+pub(crate) use reader::JournalReader;
+pub use writer::Journal;

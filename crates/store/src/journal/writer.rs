@@ -1,0 +1,109 @@
+use super::JournalMarks;
+use super::entry::EntryHeader;
+use crate::folder::{FileHeader, Folder, Handle};
+use crate::{Sizes, StoreError};
+
+/// Makes entries durable: stage what has gathered, then commit it with one write and one sync
+pub struct Journal {
+    folder: Folder,
+    sizes: Sizes,
+    marks: JournalMarks,
+    file: Option<OpenFile>,
+    committed_index: u64,
+    /// Room for each staged entry's header, then its payload
+    batch: Vec<u8>,
+    /// The length and CRC of each staged payload
+    staged: Vec<(u32, u32)>,
+}
+
+struct OpenFile {
+    handle: Handle,
+    salt: u64,
+    offset: u64,
+}
+
+impl Journal {
+    pub(crate) fn new(
+        folder: Folder,
+        sizes: Sizes,
+        marks: JournalMarks,
+        committed_index: u64,
+    ) -> Self {
+        Self {
+            folder,
+            sizes,
+            marks,
+            file: None,
+            committed_index,
+            batch: Vec::new(),
+            staged: Vec::new(),
+        }
+    }
+
+    /// The last entry that would survive a power cut
+    pub fn committed_index(&self) -> u64 {
+        self.committed_index
+    }
+
+    /// Whether anything waits for [`Self::commit`]
+    pub fn has_staged(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    /// Whether more entries should join the batch before it is committed
+    pub fn has_room(&self) -> bool {
+        (self.batch.len() as u64) < self.sizes.file_bytes / 8
+    }
+
+    /// Adds the next entry, whose payload is whatever `encode` appends, and returns its index
+    ///
+    /// Recovery finds an entry whole or not at all.
+    pub fn stage(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> u64 {
+        self.batch.extend([0; EntryHeader::LEN]);
+        let start = self.batch.len();
+        encode(&mut self.batch);
+        let payload = &self.batch[start..];
+        let len = u32::try_from(payload.len()).expect("an entry is smaller than 4 GiB");
+        self.staged.push((len, crc32fast::hash(payload)));
+        self.committed_index + self.staged.len() as u64
+    }
+
+    /// Writes and syncs what is staged, and returns how many bytes that was
+    ///
+    /// After an error that is not fatal the entries stay staged, for another try.
+    pub fn commit(&mut self) -> Result<u64, StoreError> {
+        let batch_len = self.batch.len() as u64;
+        let fits = |file: &OpenFile| {
+            file.offset == FileHeader::LEN as u64
+                || file.offset + batch_len <= self.sizes.file_bytes
+        };
+        let file = match self.file.take() {
+            Some(file) if fits(&file) => file,
+            full => match self.marks.advance(&self.folder) {
+                Ok((handle, spare)) => {
+                    OpenFile { handle, salt: spare.salt, offset: FileHeader::LEN as u64 }
+                }
+                // Growing a full file is slower, but better than waiting for the next.
+                Err(error) => full.ok_or(error)?,
+            },
+        };
+        let file = self.file.insert(file);
+
+        let (salt, synced_index) = (file.salt, self.committed_index);
+        let mut start = 0;
+        for (index, &(len, crc)) in (synced_index + 1..).zip(&self.staged) {
+            let header = EntryHeader { salt, term: 0, index, synced_index, len, crc };
+            self.batch[start..][..EntryHeader::LEN].copy_from_slice(&header.encode());
+            start += EntryHeader::LEN + len as usize;
+        }
+        file.handle.write(file.offset, &self.batch)?;
+        file.handle.sync()?;
+
+        file.offset += batch_len;
+        self.committed_index += self.staged.len() as u64;
+        self.staged.clear();
+        self.batch.clear();
+        self.batch.shrink_to(self.sizes.file_bytes as usize / 2);
+        Ok(batch_len)
+    }
+}

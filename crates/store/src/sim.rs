@@ -1,0 +1,271 @@
+//! A disk in memory that keeps no more promises than a real one must.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::{Disk, File, Space};
+
+const SECTOR_BYTES: usize = 512;
+
+/// A simulated [`Disk`] that can lose power, fill up and fail
+///
+/// In a power cut, each sector written and each name changed since its last sync is kept or lost
+/// on its own, as a seeded generator decides.
+#[derive(Clone)]
+pub struct SimDisk(Arc<Mutex<State>>);
+
+/// A name that went, and one that came with its inode, in one atomic step
+type NameChange = (Option<String>, Option<(String, usize)>);
+
+struct State {
+    rng: fastrand::Rng,
+    inodes: Vec<Inode>,
+    names: BTreeMap<String, usize>,
+    durable_names: BTreeMap<String, usize>,
+    /// Since the folder's last sync
+    changes: Vec<NameChange>,
+    capacity_bytes: u64,
+    syncs_fail: bool,
+    /// What a power cut after each change would have left, if that is being recorded
+    cuts: Option<Vec<SimDisk>>,
+}
+
+#[derive(Clone, Default)]
+struct Inode {
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+}
+
+impl SimDisk {
+    /// An empty disk of 1 GiB
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            rng: fastrand::Rng::with_seed(seed),
+            inodes: Vec::new(),
+            names: BTreeMap::new(),
+            durable_names: BTreeMap::new(),
+            changes: Vec::new(),
+            capacity_bytes: 1 << 30,
+            syncs_fail: false,
+            cuts: None,
+        })))
+    }
+
+    /// A new disk with what a power cut at this moment would leave
+    pub fn cut_power(&self) -> Self {
+        self.state().cut()
+    }
+
+    /// Returns what a power cut after each change since the last call would have left
+    ///
+    /// The first call starts the recording.
+    pub fn take_cuts(&self) -> Vec<Self> {
+        self.state().cuts.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Leaves just this much room
+    pub fn set_free_bytes(&self, free_bytes: u64) {
+        let mut state = self.state();
+        state.capacity_bytes = state.used_bytes() + free_bytes;
+    }
+
+    /// The size of all files
+    pub fn used_bytes(&self) -> u64 {
+        self.state().used_bytes()
+    }
+
+    /// Makes every sync fail from now on
+    pub fn fail_syncs(&self) {
+        self.state().syncs_fail = true;
+    }
+
+    /// Changes a file behind the store's back, for good
+    pub fn alter(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut state = self.state();
+        let inode = state.names[name];
+        let Inode { cached, durable } = &mut state.inodes[inode];
+        change(cached);
+        durable.clone_from(cached);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("no holder of the disk panics")
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
+        let mut state = self.state();
+        let outcome = change(&mut state);
+        if let Some(mut cuts) = state.cuts.take() {
+            cuts.push(state.cut());
+            state.cuts = Some(cuts);
+        }
+        outcome
+    }
+}
+
+impl State {
+    fn used_bytes(&self) -> u64 {
+        self.names.values().map(|&inode| self.inodes[inode].cached.len() as u64).sum()
+    }
+
+    fn free_bytes(&self) -> u64 {
+        self.capacity_bytes.saturating_sub(self.used_bytes())
+    }
+
+    fn check_sync(&self) -> io::Result<()> {
+        if self.syncs_fail { Err(io::Error::other("simulated failure")) } else { Ok(()) }
+    }
+
+    fn cut(&mut self) -> SimDisk {
+        let rng = &mut self.rng;
+        // Mostly-kept and mostly-lost cuts find other faults than even ones do.
+        let keep_share = [0.0, 0.1, 0.5, 0.9, 1.0][rng.usize(..5)];
+        let mut names = self.durable_names.clone();
+        for (gone, came) in self.changes.iter().filter(|_| rng.f32() < keep_share) {
+            gone.iter().for_each(|name| _ = names.remove(name));
+            names.extend(came.clone());
+        }
+        let disk = SimDisk::new(rng.u64(..));
+        let mut state = disk.state();
+        for (name, inode) in names {
+            let Inode { cached, durable } = &self.inodes[inode];
+            let mut bytes = durable.clone();
+            if rng.f32() < keep_share {
+                bytes.resize(cached.len(), 0);
+            }
+            for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(cached.chunks(SECTOR_BYTES)) {
+                if rng.f32() < keep_share {
+                    let len = old.len().min(new.len());
+                    old[..len].copy_from_slice(&new[..len]);
+                }
+            }
+            let inode = state.inodes.len();
+            state.inodes.push(Inode { cached: bytes.clone(), durable: bytes });
+            state.names.insert(name, inode);
+        }
+        state.durable_names = state.names.clone();
+        state.capacity_bytes = self.capacity_bytes;
+        drop(state);
+        disk
+    }
+}
+
+impl Disk for SimDisk {
+    fn path(&self) -> &Path {
+        Path::new("simulated")
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.state().names.keys().cloned().collect())
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.change(|state| {
+            if let Some(&inode) = state.names.get(name) {
+                state.inodes[inode].cached.clear();
+            } else {
+                state.names.insert(name.into(), state.inodes.len());
+                state.changes.push((None, Some((name.into(), state.inodes.len()))));
+                state.inodes.push(Inode::default());
+            }
+            Ok(())
+        })?;
+        self.open(name)
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        let inode = *self.state().names.get(name).ok_or(ErrorKind::NotFound)?;
+        Ok(Box::new(SimFile { disk: self.clone(), inode }))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.change(|state| {
+            let inode = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
+            state.names.insert(to.into(), inode);
+            state.changes.push((Some(from.into()), Some((to.into(), inode))));
+            Ok(())
+        })
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.change(|state| {
+            state.names.remove(name).ok_or(ErrorKind::NotFound)?;
+            state.changes.push((Some(name.into()), None));
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.change(|state| {
+            state.check_sync()?;
+            state.changes.clear();
+            for inode in mem::replace(&mut state.durable_names, state.names.clone()).into_values() {
+                if !state.names.values().any(|&named| named == inode) {
+                    state.inodes[inode] = Inode::default();
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let state = self.state();
+        Ok(Space { total_bytes: state.capacity_bytes, free_bytes: state.free_bytes() })
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    inode: usize,
+}
+
+impl File for SimFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.disk.state().inodes[self.inode].cached.len() as u64)
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let state = self.disk.state();
+        let bytes =
+            state.inodes[self.inode].cached.get(offset as usize..offset as usize + buffer.len());
+        buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.disk.change(|state| {
+            let (start, free_bytes) = (offset as usize, state.free_bytes() as usize);
+            let cached = &mut state.inodes[self.inode].cached;
+            let end = (start + bytes.len()).min(cached.len() + free_bytes);
+            cached.resize(cached.len().max(end), 0);
+            if let Some(room) = cached.get_mut(start..end) {
+                room.copy_from_slice(&bytes[..room.len()]);
+            }
+            if end < start + bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        })
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.disk.change(|state| {
+            state.inodes[self.inode].cached.truncate(len as usize);
+            Ok(())
+        })
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        let size = self.size()?;
+        self.write(size, &vec![0; len.saturating_sub(size) as usize])
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.disk.change(|state| {
+            state.check_sync()?;
+            let Inode { cached, durable } = &mut state.inodes[self.inode];
+            durable.clone_from(cached);
+            Ok(())
+        })
+    }
+}
