@@ -1,0 +1,240 @@
+//! Checks a declaration, or compares it with an earlier one, in the order that RabbitMQ does.
+
+use arneb_amqp::{Table, TableBuf, Value};
+
+use super::{Rule, same, show, type_name};
+use crate::{ExchangeSpec, QueueSpec, QueueType, Refusal, Resource};
+
+type Argument = (&'static str, Rule);
+
+const TYPE: &str = "x-queue-type";
+const EXPIRES: Argument = ("x-expires", Rule::Expires);
+const TTL: Argument = ("x-message-ttl", Rule::Ttl);
+const DEAD_LETTER_EXCHANGE: Argument = ("x-dead-letter-exchange", Rule::Name);
+const DEAD_LETTER_KEY: Argument = ("x-dead-letter-routing-key", Rule::Name);
+const MAX_LENGTH: Argument = ("x-max-length", Rule::Count);
+const MAX_BYTES: Argument = ("x-max-length-bytes", Rule::Count);
+const OVERFLOW: Argument = ("x-overflow", Rule::Overflow);
+const SINGLE_ACTIVE: Argument = ("x-single-active-consumer", Rule::Bool);
+const LOCATOR: Argument = ("x-queue-leader-locator", Rule::Locator);
+const SEGMENT_BYTES: Argument = ("x-stream-max-segment-size-bytes", Rule::Count);
+
+fn arguments_of(kind: QueueType) -> &'static [Argument] {
+    match kind {
+        QueueType::Classic => &[
+            EXPIRES,
+            TTL,
+            DEAD_LETTER_EXCHANGE,
+            DEAD_LETTER_KEY,
+            MAX_LENGTH,
+            MAX_BYTES,
+            ("x-max-priority", Rule::Priority),
+            OVERFLOW,
+            ("x-queue-mode", Rule::Mode),
+            ("x-queue-version", Rule::Version),
+            SINGLE_ACTIVE,
+            (TYPE, Rule::Anything),
+            ("x-queue-master-locator", Rule::Anything),
+            LOCATOR,
+        ],
+        QueueType::Quorum => &[
+            DEAD_LETTER_EXCHANGE,
+            DEAD_LETTER_KEY,
+            ("x-dead-letter-strategy", Rule::Strategy),
+            EXPIRES,
+            MAX_LENGTH,
+            MAX_BYTES,
+            ("x-max-in-memory-length", Rule::Count),
+            ("x-max-in-memory-bytes", Rule::Count),
+            OVERFLOW,
+            SINGLE_ACTIVE,
+            (TYPE, Rule::Anything),
+            ("x-quorum-initial-group-size", Rule::Positive),
+            ("x-delivery-limit", Rule::Anything),
+            TTL,
+            LOCATOR,
+        ],
+        QueueType::Stream => &[
+            MAX_BYTES,
+            (TYPE, Rule::Anything),
+            ("x-max-age", Rule::Age),
+            SEGMENT_BYTES,
+            ("x-initial-cluster-size", Rule::Positive),
+            LOCATOR,
+        ],
+    }
+}
+
+fn consumer_arguments_of(kind: QueueType) -> &'static [Argument] {
+    match kind {
+        QueueType::Classic | QueueType::Quorum => &[("x-priority", Rule::Integer)],
+        QueueType::Stream => &[
+            ("x-stream-offset", Rule::Anything),
+            ("x-stream-filter", Rule::Anything),
+            ("x-stream-match-unfiltered", Rule::Bool),
+        ],
+    }
+}
+
+/// Gives a declaration that names no type the vhost's default, if that type can have its flags
+pub(crate) fn with_queue_type(spec: QueueSpec, default: QueueType) -> QueueSpec {
+    let arguments = spec.arguments.as_table();
+    if arguments.get(TYPE).is_some_and(|kind| kind != "undefined".into()) {
+        return spec;
+    }
+    let fits = spec.durable && !spec.exclusive && !spec.auto_delete;
+    let kind = if fits { default } else { QueueType::Classic };
+    let mut arguments: TableBuf =
+        arguments.iter().filter(|(key, _)| *key != TYPE.as_bytes()).collect();
+    arguments.push(TYPE, kind.name().into());
+    QueueSpec { arguments, ..spec }
+}
+
+pub(crate) fn queue_type(spec: &QueueSpec) -> Option<QueueType> {
+    QueueType::parse(spec.arguments.as_table().get(TYPE)?.as_str()?)
+}
+
+pub(crate) fn check_exchange_name(
+    arguments: Table<'_>,
+    argument: &'static str,
+    resource: impl Fn() -> Resource,
+) -> Result<(), Refusal> {
+    match arguments.get(argument) {
+        None | Some(Value::String(_)) => Ok(()),
+        Some(other) => {
+            Err(Refusal::BadExchangeName { argument, resource: resource(), kind: type_name(other) })
+        }
+    }
+}
+
+pub(crate) fn check_new_queue(
+    spec: &QueueSpec,
+    server_named: bool,
+    resource: impl Fn() -> Resource + Copy,
+) -> Result<(), Refusal> {
+    let arguments = spec.arguments.as_table();
+    let bad = |argument, fault| Refusal::BadArgument { argument, resource: resource(), fault };
+    check_exchange_name(arguments, DEAD_LETTER_EXCHANGE.0, resource)?;
+    let kind =
+        queue_type(spec).ok_or_else(|| match arguments.get(TYPE).unwrap_or(Value::Void) {
+            name @ Value::String(_) => {
+                bad(TYPE, format!("\"unsupported queue type '{}'\"", show(name)))
+            }
+            other => bad(TYPE, format!("{{unacceptable_type,{}}}", type_name(other))),
+        })?;
+    if server_named && kind != QueueType::Classic {
+        return Err(Refusal::ServerNamed(kind));
+    }
+    check(arguments, kind, arguments_of, resource)?;
+    if arguments.get(DEAD_LETTER_KEY.0).is_some() && arguments.get(DEAD_LETTER_EXCHANGE.0).is_none()
+    {
+        return Err(bad(DEAD_LETTER_KEY.0, "routing_key_but_no_dlx_defined".into()));
+    }
+    if kind == QueueType::Classic {
+        return Ok(());
+    }
+    let flags = [
+        ("auto-delete", spec.auto_delete),
+        ("exclusive-owner", spec.exclusive),
+        ("non-durable", !spec.durable),
+    ];
+    if let Some((property, _)) = flags.into_iter().find(|&(_, set)| set) {
+        return Err(Refusal::BadProperty { property, resource: resource() });
+    }
+    let integer =
+        |key| arguments.get(key).filter(|_| kind == QueueType::Stream).map(Value::as_integer);
+    if !matches!(integer("x-stream-filter-size-bytes"), None | Some(Some(16..=255))) {
+        return Err(Refusal::BadFilterSize);
+    }
+    if integer(SEGMENT_BYTES.0).flatten() > Some(3_000_000_000) {
+        return Err(Refusal::BadSegmentSize);
+    }
+    Ok(())
+}
+
+pub(crate) fn check_consumer(
+    arguments: Table<'_>,
+    kind: QueueType,
+    resource: impl Fn() -> Resource,
+) -> Result<(), Refusal> {
+    check(arguments, kind, consumer_arguments_of, resource)
+}
+
+/// Checks the values of this type's arguments, and then that none belongs to another type
+fn check(
+    arguments: Table<'_>,
+    kind: QueueType,
+    known: fn(QueueType) -> &'static [Argument],
+    resource: impl Fn() -> Resource,
+) -> Result<(), Refusal> {
+    for &(argument, rule) in known(kind) {
+        let checked = arguments.get(argument).map_or(Ok(()), |value| rule.check(value));
+        checked.map_err(|fault| Refusal::BadArgument { argument, resource: resource(), fault })?;
+    }
+    let all =
+        [QueueType::Classic, QueueType::Quorum, QueueType::Stream].into_iter().flat_map(known);
+    let mut given = all.map(|&(name, _)| name).filter(|name| arguments.get(name).is_some());
+    match given.find(|&name| known(kind).iter().all(|&(own, _)| own != name)) {
+        Some(argument) => {
+            Err(Refusal::ArgumentOfOtherType { argument, resource: resource(), kind })
+        }
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn compare_queues(
+    current: &QueueSpec,
+    kind: QueueType,
+    received: &QueueSpec,
+    resource: impl Fn() -> Resource,
+) -> Result<(), Refusal> {
+    let flags = [
+        (
+            "durable",
+            [current, received].map(|spec| Some(Value::Bool(spec.durable && !spec.exclusive))),
+        ),
+        ("auto_delete", [current, received].map(|spec| Some(Value::Bool(spec.auto_delete)))),
+    ];
+    let arguments = arguments_of(kind).iter().map(|&(name, _)| {
+        (name, [current, received].map(|spec| spec.arguments.as_table().get(name)))
+    });
+    compare(flags.into_iter().chain(arguments), resource)
+}
+
+pub(crate) fn compare_exchanges(
+    current: &ExchangeSpec,
+    received: &ExchangeSpec,
+    resource: impl Fn() -> Resource,
+) -> Result<(), Refusal> {
+    let specs = [current, received];
+    let flags = [
+        ("type", specs.map(|spec| Some((*spec.kind).into()))),
+        ("durable", specs.map(|spec| Some(Value::Bool(spec.durable)))),
+        ("auto_delete", specs.map(|spec| Some(Value::Bool(spec.auto_delete)))),
+        ("internal", specs.map(|spec| Some(Value::Bool(spec.internal)))),
+    ];
+    let is_delayed = &*current.kind == crate::exchange::DELAYED;
+    let names = ["alternate-exchange"].into_iter().chain(is_delayed.then_some("x-delayed-type"));
+    let arguments = names.map(|name| (name, specs.map(|spec| spec.arguments.as_table().get(name))));
+    compare(flags.into_iter().chain(arguments), resource)
+}
+
+fn compare<'a>(
+    pairs: impl Iterator<Item = (&'static str, [Option<Value<'a>>; 2])>,
+    resource: impl Fn() -> Resource,
+) -> Result<(), Refusal> {
+    let typed = |value| format!("the value '{}' of type '{}'", show(value), type_name(value));
+    for (argument, pair) in pairs {
+        let [current, received] = match pair {
+            [None, None] => continue,
+            [Some(current), Some(received)] if same(current, received) => continue,
+            [Some(current), Some(received)] => {
+                [current, received].map(|value| format!("'{}'", show(value)))
+            }
+            _ => pair.map(|value| value.map_or("none".into(), typed)),
+        };
+        let difference = format!("received {received} but current is {current}");
+        return Err(Refusal::Inequivalent { argument, resource: resource(), difference });
+    }
+    Ok(())
+}

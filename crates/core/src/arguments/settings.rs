@@ -1,0 +1,113 @@
+use arneb_amqp::{Table, Value};
+
+use super::parse_age;
+use crate::entry::Tally;
+use crate::{AppliedPolicy, QueueType};
+
+/// What a queue does with a publish when it is full
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Overflow {
+    #[default]
+    DropHead,
+    Reject,
+    RejectAndDeadLetter,
+}
+
+/// How a queue behaves, from its arguments and its policies together
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) expires_ms: Option<u64>,
+    pub(crate) ttl_ms: Option<u64>,
+    pub(crate) dead_letter_exchange: Option<Box<[u8]>>,
+    pub(crate) dead_letter_key: Option<Box<[u8]>>,
+    /// Keep a dead letter until all its queues can take it
+    pub(crate) dead_letter_at_least_once: bool,
+    pub(crate) length_max: Option<u64>,
+    pub(crate) bytes_max: Option<u64>,
+    pub(crate) overflow: Overflow,
+    pub(crate) priority_max: u8,
+    pub(crate) single_active_consumer: bool,
+    pub(crate) returns_max: Option<u64>,
+    pub(crate) consumer_timeout_ms: Option<u64>,
+    pub(crate) age_max_ms: Option<u64>,
+    pub(crate) segment_bytes_max: Option<u64>,
+}
+
+impl Settings {
+    const RETURNS_MAX_DEFAULT: i64 = 20;
+
+    pub(crate) fn new(
+        kind: QueueType,
+        arguments: Table<'_>,
+        policy: Option<&AppliedPolicy>,
+    ) -> Self {
+        let policy = policy.map(|policy| policy.definition.as_table()).unwrap_or_default();
+        let value =
+            |argument: &str| stricter(arguments.get(argument), policy.get(&argument["x-".len()..]));
+        let integer = |argument| value(argument).and_then(Value::as_integer);
+        let count = |argument| integer(argument).and_then(|n| u64::try_from(n).ok());
+        let text = |argument| value(argument).and_then(Value::as_str);
+        let name = |argument| text(argument).map(|name| name.as_bytes().into());
+
+        let common = Self {
+            bytes_max: count("x-max-length-bytes"),
+            consumer_timeout_ms: count("x-consumer-timeout"),
+            ..Self::default()
+        };
+        if kind == QueueType::Stream {
+            let age_max_ms = text("x-max-age").and_then(parse_age);
+            return Self {
+                age_max_ms,
+                segment_bytes_max: count("x-stream-max-segment-size-bytes"),
+                ..common
+            };
+        }
+        let is_quorum = kind == QueueType::Quorum;
+        let overflow = match text("x-overflow") {
+            Some("reject-publish") => Overflow::Reject,
+            Some("reject-publish-dlx") if !is_quorum => Overflow::RejectAndDeadLetter,
+            _ => Overflow::DropHead,
+        };
+        let returns_max = integer("x-delivery-limit").unwrap_or(Self::RETURNS_MAX_DEFAULT);
+        Self {
+            expires_ms: count("x-expires"),
+            ttl_ms: count("x-message-ttl"),
+            dead_letter_exchange: name("x-dead-letter-exchange"),
+            dead_letter_key: name("x-dead-letter-routing-key"),
+            dead_letter_at_least_once: is_quorum
+                && overflow == Overflow::Reject
+                && text("x-dead-letter-strategy") == Some("at-least-once"),
+            length_max: count("x-max-length"),
+            overflow,
+            priority_max: count("x-max-priority").and_then(|n| n.try_into().ok()).unwrap_or(0),
+            single_active_consumer: value("x-single-active-consumer") == Some(Value::Bool(true)),
+            returns_max: u64::try_from(returns_max).ok().filter(|_| is_quorum),
+            ..common
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_over_limit(&self, tally: Tally) -> bool {
+        self.length_max.is_some_and(|max| tally.count > max)
+            || self.bytes_max.is_some_and(|max| tally.bytes > max)
+    }
+
+    /// A quorum queue that has begun to refuse goes on until it is down to four fifths
+    pub(crate) fn has_room_to_resume(&self, tally: Tally) -> bool {
+        let is_low = |n: u64, max: Option<u64>| {
+            max.is_none_or(|max| u128::from(n) * 5 <= u128::from(max) * 4)
+        };
+        is_low(tally.count, self.length_max) && is_low(tally.bytes, self.bytes_max)
+    }
+}
+
+/// Of two limits the lower, where a negative one is no limit; of other values the first
+pub(crate) fn stricter<'a>(
+    first: Option<Value<'a>>,
+    second: Option<Value<'a>>,
+) -> Option<Value<'a>> {
+    match [first, second].map(|value| value?.as_integer().map(i64::cast_unsigned)) {
+        [Some(a), Some(b)] if b < a => second,
+        _ => first.or(second),
+    }
+}

@@ -1,0 +1,221 @@
+//! The vhost's side of connections and channels, and what it sends through them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+
+use arneb_amqp::{Properties, Value};
+use foldhash::{HashMap, HashSet};
+use slotmap::new_key_type;
+
+use crate::consumer::ConsumerKey;
+use crate::queue::QueueKey;
+use crate::unacked::{Unacked, UnackedList};
+use crate::vhost::Routes;
+use crate::{ConsumerSpec, Counters, Entry, Message, Millis, NEVER};
+
+new_key_type! {
+    /// Names a connection to its vhost
+    pub struct ConnectionKey;
+    /// Names an open channel to its vhost
+    pub struct ChannelKey;
+}
+
+/// Something for a connection to send, which its client did not just ask for
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// `basic.deliver`
+    Deliver(Arc<ConsumerSpec>, Delivery),
+    /// `basic.return`
+    Return {
+        /// The channel that it was published on
+        channel: u16,
+        /// A mandatory message that no queue got
+        message: Message,
+    },
+    /// `basic.cancel`
+    Cancel {
+        /// The consumer's channel
+        channel: u16,
+        /// A consumer whose queue was deleted
+        tag: Arc<str>,
+    },
+    /// A delivery has gone unsettled for too long: close the channel
+    Timeout {
+        /// The channel
+        channel: u16,
+        /// The limit that was passed
+        timeout_ms: u64,
+    },
+}
+
+/// A message on its way to a client
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    /// The channel's number
+    pub channel: u16,
+    /// Counts the channel's deliveries from one
+    pub tag: u64,
+    /// Whether it may have been delivered before
+    pub redelivered: bool,
+    /// A header to add
+    pub stamp: Option<Stamp>,
+    /// The message
+    pub message: Message,
+}
+
+/// A header that differs between deliveries, and so is added as one is sent
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stamp {
+    /// `x-delivery-count`
+    DeliveryCount(u32),
+    /// `x-stream-offset`
+    StreamOffset(u64),
+}
+
+impl Stamp {
+    /// The properties of `message` in wire form, with this header among them
+    pub fn apply(self, message: &Message) -> Vec<u8> {
+        let header = match self {
+            Self::DeliveryCount(count) => ("x-delivery-count", Value::I64(count.into())),
+            Self::StreamOffset(offset) => ("x-stream-offset", Value::I64(offset.cast_signed())),
+        };
+        let headers = message.headers_with(&[header]);
+        Properties { headers: Some(headers.as_table()), ..message.properties() }.to_vec()
+    }
+}
+
+/// How a client settles a delivery
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is done with
+    Ack,
+    /// It goes back to its queue
+    Requeue,
+    /// It is dead-lettered or dropped
+    Reject,
+}
+
+pub(crate) struct Connection {
+    pub(crate) waker: Waker,
+    pub(crate) channels: HashSet<ChannelKey>,
+    pub(crate) exclusive_queues: HashSet<QueueKey>,
+    pub(crate) outputs: Vec<Output>,
+    /// The size of the deliveries in `outputs`
+    pub(crate) waiting_bytes: u64,
+    /// The size of those that were taken since the socket last had room
+    pub(crate) sending_bytes: u64,
+    /// Consumers that wait for the socket, longest first
+    pub(crate) stalled: VecDeque<ConsumerKey>,
+    /// Whether it is in the vhost's list of connections to wake
+    pub(crate) is_signalled: bool,
+}
+
+impl Connection {
+    /// Prefetch is often unlimited, so this is what keeps a backlog on disk
+    const WINDOW_BYTES: u64 = 256 << 10;
+    /// Direct replies have no queue to wait in
+    const REPLY_BYTES_MAX: u64 = 64 << 20;
+
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self {
+            waker,
+            channels: HashSet::default(),
+            exclusive_queues: HashSet::default(),
+            outputs: Vec::new(),
+            waiting_bytes: 0,
+            sending_bytes: 0,
+            stalled: VecDeque::new(),
+            is_signalled: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.waiting_bytes + self.sending_bytes < Self::WINDOW_BYTES
+    }
+
+    pub(crate) fn has_room_for_reply(&self) -> bool {
+        self.waiting_bytes + self.sending_bytes < Self::REPLY_BYTES_MAX
+    }
+}
+
+pub(crate) struct Channel {
+    pub(crate) connection: ConnectionKey,
+    pub(crate) number: u16,
+    pub(crate) consumers: HashMap<Arc<str>, ConsumerKey>,
+    /// The consumer of direct replies, and the routing key that reaches it
+    pub(crate) reply_consumer: Option<(Arc<ConsumerSpec>, Box<[u8]>)>,
+    pub(crate) last_tag: u64,
+    pub(crate) unacked: UnackedList,
+    pub(crate) unacked_bytes: u64,
+    /// For each consumer that starts from now on; zero for no limit
+    pub(crate) prefetch: u16,
+    /// For all consumers together; zero for no limit
+    pub(crate) shared_prefetch: u16,
+    /// The unsettled deliveries that went to consumers
+    pub(crate) shared_count: u64,
+    /// Consumers that wait for anything on this channel to be settled, longest first
+    pub(crate) stalled: VecDeque<ConsumerKey>,
+    pub(crate) confirms: bool,
+    pub(crate) transaction: Option<Box<Transaction>>,
+    pub(crate) timer_at: Millis,
+    pub(crate) counters: Counters,
+}
+
+impl Channel {
+    /// While memory is short, a channel that holds this much must settle some to get more
+    const UNACKED_BYTES_WHEN_SHORT: u64 = 16 << 20;
+
+    pub(crate) fn new(connection: ConnectionKey, number: u16) -> Self {
+        Self {
+            connection,
+            number,
+            consumers: HashMap::default(),
+            reply_consumer: None,
+            last_tag: 0,
+            unacked: UnackedList::default(),
+            unacked_bytes: 0,
+            prefetch: 0,
+            shared_prefetch: 0,
+            shared_count: 0,
+            stalled: VecDeque::new(),
+            confirms: false,
+            transaction: None,
+            timer_at: NEVER,
+            counters: Counters::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&self, memory_is_short: bool) -> bool {
+        (self.shared_prefetch == 0 || self.shared_count < self.shared_prefetch.into())
+            && !(memory_is_short && self.unacked_bytes >= Self::UNACKED_BYTES_WHEN_SHORT)
+    }
+
+    /// Every delivery that its queue still counts on, settled in an open transaction or not
+    pub(crate) fn held(&self) -> impl Iterator<Item = &Unacked> {
+        let uncommitted = self.transaction.iter().flat_map(|transaction| &transaction.settlements);
+        self.unacked.iter().chain(uncommitted.map(|(unacked, _)| unacked))
+    }
+}
+
+/// What a commit will do
+#[derive(Default)]
+pub(crate) struct Transaction {
+    /// Routed as they were published, with their `mandatory` flags
+    pub(crate) publishes: Vec<(Message, Routes, bool)>,
+    pub(crate) settlements: Vec<(Unacked, Outcome)>,
+    /// The memory that the publishes take
+    pub(crate) bytes: u64,
+}
+
+impl Transaction {
+    /// A commit is one journal entry, and waits in memory until then
+    pub(crate) const BYTES_MAX: u64 = 512 << 20;
+
+    pub(crate) fn bytes_of(message: &Message, routes: &Routes) -> u64 {
+        const ROUTE_BYTES: u64 = 64;
+        Entry::memory_bytes_for(message) + ROUTE_BYTES * routes.queues.len() as u64
+    }
+}

@@ -1,0 +1,354 @@
+use std::fmt;
+use std::sync::Arc;
+
+use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
+
+use crate::Refusal;
+use crate::arguments::{TTL_MS_MAX, type_name};
+
+/// A published message: one allocation, which every queue that holds it shares
+///
+/// The bytes are also its form on disk: a fixed head, then the exchange, the routing key, the
+/// properties as they came, the `BCC` keys, and the body.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Message(Arc<[u8]>);
+
+/// What routing and queueing need, picked out once
+#[derive(Clone, Copy)]
+struct Head {
+    flags: u8,
+    priority: u8,
+    exchange_len: u8,
+    routing_key_len: u8,
+    properties_len: u32,
+    bcc_len: u32,
+    ttl_ms: u64,
+}
+
+const PERSISTENT: u8 = 1;
+const HAS_TTL: u8 = 2;
+/// The `CC` header holds routing keys. It stays, but stops routing, once a key replaces them all
+const ROUTES_BY_CC: u8 = 4;
+/// The broker wrote the `x-death` header, and not a client
+const HAS_DIED: u8 = 8;
+
+impl Head {
+    const LEN: usize = 20;
+
+    #[inline]
+    fn decode(bytes: &[u8; Self::LEN]) -> Self {
+        let [
+            flags,
+            priority,
+            exchange_len,
+            routing_key_len,
+            p0,
+            p1,
+            p2,
+            p3,
+            b0,
+            b1,
+            b2,
+            b3,
+            ttl @ ..,
+        ] = *bytes;
+        Self {
+            flags,
+            priority,
+            exchange_len,
+            routing_key_len,
+            properties_len: u32::from_le_bytes([p0, p1, p2, p3]),
+            bcc_len: u32::from_le_bytes([b0, b1, b2, b3]),
+            ttl_ms: u64::from_le_bytes(ttl),
+        }
+    }
+
+    #[inline]
+    fn encode(self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        bytes[..4].copy_from_slice(&[
+            self.flags,
+            self.priority,
+            self.exchange_len,
+            self.routing_key_len,
+        ]);
+        bytes[4..8].copy_from_slice(&self.properties_len.to_le_bytes());
+        bytes[8..12].copy_from_slice(&self.bcc_len.to_le_bytes());
+        bytes[12..].copy_from_slice(&self.ttl_ms.to_le_bytes());
+        bytes
+    }
+
+    /// Where the routing key, the properties, the `BCC` keys and the body begin
+    #[inline]
+    fn offsets(self) -> [usize; 4] {
+        let routing_key = Self::LEN + usize::from(self.exchange_len);
+        let properties = routing_key + usize::from(self.routing_key_len);
+        let bcc = properties + self.properties_len as usize;
+        [routing_key, properties, bcc, bcc + self.bcc_len as usize]
+    }
+}
+
+/// What the broker changes in a message that it sends on
+#[derive(Default)]
+pub(crate) struct Rewrite<'a> {
+    pub(crate) exchange: Option<&'a [u8]>,
+    /// Takes the place of the `CC` and `BCC` keys too
+    pub(crate) routing_key: Option<&'a [u8]>,
+    pub(crate) headers: Option<Table<'a>>,
+    /// Ends the time to live, and makes the `x-death` header the broker's own
+    pub(crate) died: bool,
+}
+
+impl Message {
+    /// Makes a message from a publish; `encoded` is the wire form of `properties`
+    ///
+    /// # Panics
+    /// If the exchange or the routing key is longer than 255 bytes.
+    #[inline]
+    pub fn new(
+        exchange: &[u8],
+        routing_key: &[u8],
+        properties: &Properties<'_>,
+        encoded: &[u8],
+        body: &[u8],
+    ) -> Result<Self, Refusal> {
+        let ttl_ms = properties.expiration.map(parse_expiration).transpose()?;
+        let headers = properties.headers.unwrap_or_default();
+        let [cc, bcc] = if headers.is_empty() {
+            [None; 2]
+        } else {
+            [keys(headers, "CC")?, keys(headers, "BCC")?]
+        };
+        let flag = |flag, set| if set { flag } else { 0 };
+        let flags = flag(PERSISTENT, properties.delivery_mode == Some(Properties::PERSISTENT))
+            | flag(HAS_TTL, ttl_ms.is_some())
+            | flag(ROUTES_BY_CC, cc.is_some());
+        let without_bcc = bcc.map(|_| {
+            let headers: TableBuf = headers.iter().filter(|(key, _)| *key != b"BCC").collect();
+            Properties { headers: Some(headers.as_table()), ..*properties }.to_vec()
+        });
+        let encoded = without_bcc.as_deref().unwrap_or(encoded);
+        let parts = [exchange, routing_key, encoded, bcc.unwrap_or_default().as_bytes(), body];
+        Ok(Self::assemble(flags, properties.priority.unwrap_or(0), ttl_ms.unwrap_or(0), parts))
+    }
+
+    #[inline]
+    fn assemble(flags: u8, priority: u8, ttl_ms: u64, parts: [&[u8]; 5]) -> Self {
+        let [exchange, routing_key, properties, bcc, _] = parts.map(<[u8]>::len);
+        let head = Head {
+            flags,
+            priority,
+            exchange_len: exchange.try_into().expect("an exchange's name is a short string"),
+            routing_key_len: routing_key.try_into().expect("a routing key is a short string"),
+            properties_len: properties.try_into().expect("properties fit in a frame"),
+            bcc_len: bcc.try_into().expect("properties fit in a frame"),
+            ttl_ms,
+        };
+        let len = Head::LEN + parts.iter().map(|part| part.len()).sum::<usize>();
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, len).collect();
+        let mut rest = Arc::get_mut(&mut bytes).expect("nothing shares it yet");
+        let mut put = |part: &[u8]| {
+            rest.split_off_mut(..part.len())
+                .expect("it is sized for all parts")
+                .copy_from_slice(part);
+        };
+        put(&head.encode());
+        parts.into_iter().filter(|part| !part.is_empty()).for_each(put);
+        Self(bytes)
+    }
+
+    pub(crate) fn rewrite(&self, change: Rewrite<'_>) -> Self {
+        let Head { mut flags, priority, ttl_ms, .. } = self.head();
+        let mut properties = self.properties();
+        let mut bcc = self.bcc().as_bytes();
+        properties.headers = change.headers.or(properties.headers);
+        if change.routing_key.is_some() {
+            (flags, bcc) = (flags & !ROUTES_BY_CC, &[]);
+        }
+        if change.died {
+            (flags, properties.expiration) = (flags & !HAS_TTL | HAS_DIED, None);
+        }
+        let exchange = change.exchange.unwrap_or(self.exchange());
+        let routing_key = change.routing_key.unwrap_or(self.routing_key());
+        Self::assemble(
+            flags,
+            priority,
+            ttl_ms,
+            [exchange, routing_key, &properties.to_vec(), bcc, self.body()],
+        )
+    }
+
+    /// The inverse of [`Self::as_bytes`]
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let [.., body] = Head::decode(bytes.first_chunk()?).offsets();
+        (body <= bytes.len()).then(|| Self(bytes.into()))
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    fn head(&self) -> Head {
+        Head::decode(self.0.first_chunk().expect("a message begins with its head"))
+    }
+
+    /// The exchange that it was published, or last dead-lettered, to
+    #[inline]
+    pub fn exchange(&self) -> &[u8] {
+        &self.0[Head::LEN..self.head().offsets()[0]]
+    }
+
+    /// The routing key that consumers see
+    #[inline]
+    pub fn routing_key(&self) -> &[u8] {
+        let [start, end, ..] = self.head().offsets();
+        &self.0[start..end]
+    }
+
+    /// The properties in wire form
+    #[inline]
+    pub fn encoded_properties(&self) -> &[u8] {
+        let [_, start, end, _] = self.head().offsets();
+        &self.0[start..end]
+    }
+
+    /// The properties, decoded anew
+    pub fn properties(&self) -> Properties<'_> {
+        Properties::decode(self.encoded_properties()).unwrap_or_default()
+    }
+
+    /// The body
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.0[self.head().offsets()[3]..]
+    }
+
+    /// The size of all its parts
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn headers(&self) -> Table<'_> {
+        self.properties().headers.unwrap_or_default()
+    }
+
+    /// The headers, with `changes` in place of any that have the same keys
+    pub(crate) fn headers_with(&self, changes: &[(&str, Value<'_>)]) -> TableBuf {
+        let is_kept = |key: &[u8]| changes.iter().all(|(changed, _)| changed.as_bytes() != key);
+        let kept = self.headers().iter().filter(|(key, _)| is_kept(key));
+        kept.chain(changes.iter().map(|&(key, value)| (key.as_bytes(), value))).collect()
+    }
+
+    pub(crate) fn is_persistent(&self) -> bool {
+        self.head().flags & PERSISTENT != 0
+    }
+
+    pub(crate) fn has_died(&self) -> bool {
+        self.head().flags & HAS_DIED != 0
+    }
+
+    pub(crate) fn priority(&self) -> u8 {
+        self.head().priority
+    }
+
+    pub(crate) fn ttl_ms(&self) -> Option<u64> {
+        (self.head().flags & HAS_TTL != 0).then_some(self.head().ttl_ms)
+    }
+
+    /// Whether anything but [`Self::routing_key`] routes it
+    pub fn has_copy_keys(&self) -> bool {
+        self.head().flags & ROUTES_BY_CC != 0 || self.head().bcc_len > 0
+    }
+
+    /// The further keys that consumers can see
+    pub(crate) fn cc_keys(&self) -> impl Iterator<Item = &[u8]> {
+        let routes = self.head().flags & ROUTES_BY_CC != 0;
+        strings(routes.then(|| keys(self.headers(), "CC").ok()?).flatten().unwrap_or_default())
+    }
+
+    /// The keys of the `CC` and `BCC` headers
+    pub fn copy_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.cc_keys().chain(strings(self.bcc()))
+    }
+
+    fn bcc(&self) -> Array<'_> {
+        let [.., start, end] = self.head().offsets();
+        Array::decode(&self.0[start..end]).unwrap_or_default()
+    }
+}
+
+fn keys<'a>(headers: Table<'a>, header: &'static str) -> Result<Option<Array<'a>>, Refusal> {
+    match headers.get(header) {
+        None => Ok(None),
+        Some(Value::Array(keys)) => Ok(Some(keys)),
+        Some(other) => Err(Refusal::BadKeysHeader { header, kind: type_name(other) }),
+    }
+}
+
+pub(crate) fn strings(array: Array<'_>) -> impl Iterator<Item = &[u8]> {
+    array.iter().filter_map(|value| match value {
+        Value::String(string) => Some(string),
+        _ => None,
+    })
+}
+
+fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
+    let text = String::from_utf8_lossy(text);
+    let sign_len = usize::from(text.starts_with(['+', '-']));
+    let leftover = text[sign_len..].trim_start_matches(|c: char| c.is_ascii_digit());
+    let number = &text[..text.len() - leftover.len()];
+    let fault = match number.parse::<i64>() {
+        _ if number.len() == sign_len => "no_integer".into(),
+        _ if !leftover.is_empty() => format!("{{leftover_string,{leftover:?}}}"),
+        Ok(ms @ 0..=TTL_MS_MAX) => return Ok(ms.unsigned_abs()),
+        _ if number.starts_with('-') => format!("{{value_negative,{number}}}"),
+        _ => format!("{{value_too_large,{number}}}"),
+    };
+    Err(Refusal::BadExpiration { text: text.into_owned(), fault })
+}
+
+/// Leaves out the content, which may hold tokens
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [exchange, key] = [self.exchange(), self.routing_key()].map(<[u8]>::escape_ascii);
+        write!(f, "Message({} bytes to '{exchange}' with key '{key}')", self.body().len())
+    }
+}
+
+impl serde::Serialize for Message {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Message {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = serde::Deserialize::deserialize(deserializer)?;
+        Self::from_bytes(bytes).ok_or_else(|| serde::de::Error::custom("a message is cut short"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expiration_is_a_whole_number_of_milliseconds() {
+        for (text, ms) in [("0", 0), ("+10", 10), ("010", 10), ("315360000000", 315_360_000_000)] {
+            assert_eq!(parse_expiration(text.as_bytes()), Ok(ms));
+        }
+        for (text, fault) in [
+            ("", "no_integer"),
+            (" 10", "no_integer"),
+            ("-", "no_integer"),
+            ("-1", "{value_negative,-1}"),
+            ("1.5", "{leftover_string,\".5\"}"),
+            ("99999999999999999999", "{value_too_large,99999999999999999999}"),
+        ] {
+            let refusal = parse_expiration(text.as_bytes()).unwrap_err();
+            assert_eq!(refusal.to_string(), format!("invalid expiration '{text}': {fault}"));
+        }
+    }
+}

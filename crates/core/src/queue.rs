@@ -1,0 +1,207 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use arneb_amqp::Value;
+use slotmap::new_key_type;
+
+use crate::arguments::{Overflow, Settings, queue_type};
+use crate::backlog::{Backlog, Order};
+use crate::consumer::Rota;
+use crate::death::Reason;
+use crate::entry::Tally;
+use crate::exchange::ExchangeKey;
+use crate::record::{Place, QueueId};
+use crate::{
+    AppliedPolicy, Binding, ConnectionKey, Counter, Counters, Effects, Entry, Message, Millis,
+    NEVER, QueueSpec, QueueType,
+};
+
+new_key_type! { pub(crate) struct QueueKey; }
+
+pub(crate) struct Queue {
+    pub(crate) id: QueueId,
+    pub(crate) spec: Arc<QueueSpec>,
+    pub(crate) kind: QueueType,
+    pub(crate) owner: Option<ConnectionKey>,
+    /// Set on the hidden queue in which a delayed exchange holds its messages
+    pub(crate) holds_for: Option<ExchangeKey>,
+    pub(crate) policy: Option<Arc<AppliedPolicy>>,
+    pub(crate) settings: Settings,
+    pub(crate) incoming: foldhash::HashSet<Arc<Binding>>,
+
+    pub(crate) backlog: Backlog,
+    pub(crate) next_seq: u64,
+    /// What came before the last crash may have been delivered, though no record says so
+    pub(crate) redelivered_below: u64,
+    pub(crate) unacked: Tally,
+    /// Dead letters that must not be dropped, and that their queues cannot take yet
+    pub(crate) undelivered: VecDeque<(u8, Entry, Reason)>,
+
+    pub(crate) consumers: Rota,
+    /// Requests that wait for the next message to be read, or for expired ones to be cleared
+    pub(crate) waiters: Vec<Waker>,
+    /// The message that has just arrived: a waiting consumer gets it even if its TTL is zero
+    pub(crate) arrival: Option<u64>,
+    /// It may be over its limit, and is to be cut down before more is delivered
+    pub(crate) is_trimming: bool,
+    /// A quorum queue that has been over its limit, and has not drained enough since
+    pub(crate) is_refusing: bool,
+    /// Whether it is among the vhost's chores
+    pub(crate) is_due: bool,
+    /// What `x-expires` counts from
+    pub(crate) used_at: Millis,
+    pub(crate) active_at: Millis,
+    pub(crate) timer_at: Millis,
+    /// The last routing that reached it, so that it gets one copy
+    pub(crate) routing_mark: u64,
+    pub(crate) counters: Counters,
+}
+
+impl Queue {
+    /// Above this, a message goes to a quorum queue's high lane
+    const QUORUM_NORMAL_PRIORITY_MAX: u8 = 4;
+
+    pub(crate) fn new(
+        id: QueueId,
+        spec: Arc<QueueSpec>,
+        holds_for: Option<ExchangeKey>,
+        now: Millis,
+    ) -> Self {
+        let kind = queue_type(&spec).unwrap_or_default();
+        let order = match kind {
+            _ if holds_for.is_some() => Order::Delayed { fresh: BTreeMap::new(), fresh_bytes: 0 },
+            QueueType::Classic => Order::Priority,
+            QueueType::Quorum => Order::Quorum { returns: VecDeque::new(), turn: 0 },
+            QueueType::Stream => Order::Stream { committed_below: 0, latest: 0 },
+        };
+        Self {
+            id,
+            spec,
+            kind,
+            owner: None,
+            holds_for,
+            policy: None,
+            settings: Settings::default(),
+            incoming: Default::default(),
+            backlog: Backlog::new(order),
+            next_seq: 0,
+            redelivered_below: 0,
+            unacked: Tally::default(),
+            undelivered: VecDeque::new(),
+            consumers: Rota::default(),
+            waiters: Vec::new(),
+            arrival: None,
+            is_trimming: false,
+            is_refusing: false,
+            is_due: false,
+            used_at: now,
+            active_at: now,
+            timer_at: NEVER,
+            routing_mark: 0,
+            counters: Counters::default(),
+        }
+    }
+
+    pub(crate) fn set_policy(&mut self, policy: Option<Arc<AppliedPolicy>>) {
+        self.settings = Settings::new(self.kind, self.spec.arguments.as_table(), policy.as_deref());
+        self.policy = policy;
+        self.is_trimming = true;
+    }
+
+    #[inline]
+    pub(crate) fn refuses(&self, message: &Message) -> bool {
+        match self.kind {
+            _ if self.settings.overflow == Overflow::DropHead => false,
+            QueueType::Quorum => self.is_refusing,
+            _ => self.settings.is_over_limit(self.backlog.ready + Tally::of(message)),
+        }
+    }
+
+    pub(crate) fn update_refusing(&mut self) {
+        let mut tally = self.backlog.ready;
+        tally.count += self.undelivered.len() as u64;
+        self.is_refusing = self.settings.is_over_limit(tally)
+            || self.is_refusing && !self.settings.has_room_to_resume(tally);
+    }
+
+    #[inline]
+    pub(crate) fn must_drop_head(&self) -> bool {
+        self.settings.overflow == Overflow::DropHead
+            && self.settings.is_over_limit(self.backlog.ready)
+    }
+
+    /// Adds a new message, and returns its place if that has to be journalled
+    #[inline]
+    pub(crate) fn accept(
+        &mut self,
+        message: Message,
+        now: Millis,
+        effects: &mut Effects,
+    ) -> Option<Place> {
+        let ttl_ms = || [self.settings.ttl_ms, message.ttl_ms()].into_iter().flatten().min();
+        let expiry = || ttl_ms().map_or(NEVER, |ttl_ms| now + ttl_ms);
+        let (lane, time) = match self.backlog.order {
+            Order::Priority => (message.priority().min(self.settings.priority_max), expiry()),
+            Order::Quorum { .. } => {
+                ((message.priority() > Self::QUORUM_NORMAL_PRIORITY_MAX).into(), expiry())
+            }
+            // Times must ascend for a search by time, even if the clock is set back.
+            Order::Stream { latest, .. } => (0, now.max(latest)),
+            Order::Delayed { .. } => (0, now + delay_ms(&message).unwrap_or(0)),
+        };
+        let keeps_all = !matches!(self.backlog.order, Order::Priority);
+        let durable = self.spec.durable && (keeps_all || message.is_persistent());
+        self.counters.add(Counter::Published, 1);
+        self.active_at = now;
+        self.arrival = Some(self.next_seq);
+        self.append(
+            lane,
+            Entry { seq: 0, time, returns: 0, redelivered: false, durable, message },
+            effects,
+        )
+    }
+
+    /// Numbers an entry and puts it at the back
+    #[inline]
+    pub(crate) fn append(
+        &mut self,
+        lane: u8,
+        entry: Entry,
+        effects: &mut Effects,
+    ) -> Option<Place> {
+        let Entry { time, returns, durable, .. } = entry;
+        let seq = self.next_seq;
+        self.next_seq += 1;
+        self.backlog.push(lane, Entry { seq, ..entry }, effects);
+        durable.then_some(Place {
+            queue: self.id,
+            lane,
+            seq,
+            time_after: time.wrapping_add(1),
+            returns,
+        })
+    }
+
+    /// When `x-expires` will delete it, if nothing uses it until then
+    #[inline]
+    pub(crate) fn expires_at(&self) -> Millis {
+        match self.settings.expires_ms {
+            Some(ms) if self.consumers.all().is_empty() => self.used_at + ms,
+            _ => NEVER,
+        }
+    }
+}
+
+/// The `x-delay` of a message, if a delayed exchange would hold it
+///
+/// As in RabbitMQ's plugin it may be any number or a number as text, and what is not positive is no delay.
+pub(crate) fn delay_ms(message: &Message) -> Option<u64> {
+    let ms = match message.headers().get("x-delay")? {
+        Value::F32(ms) => ms as i64,
+        Value::F64(ms) => ms as i64,
+        text @ Value::String(_) => text.as_str()?.parse().ok()?,
+        other => other.as_integer()?,
+    };
+    (ms > 0).then_some(ms.unsigned_abs())
+}

@@ -1,0 +1,134 @@
+//! The durable form of a vhost. Variants and fields are stored by position: add, never reorder.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{
+    Binding, Entry, ExchangeSpec, Message, Millis, PolicyKind, PolicySpec, QueueSpec, Run,
+};
+
+/// Names a queue on disk, so that a new queue of the same name is another
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct QueueId(pub(crate) u64);
+
+/// Where a message went
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub(crate) queue: QueueId,
+    pub(crate) lane: u8,
+    pub(crate) seq: u64,
+    /// Stored plus one, so that "never" takes one byte and not ten
+    pub(crate) time_after: Millis,
+    pub(crate) returns: u32,
+}
+
+/// One change to what survives a restart: an effect, never a request, so replay routes nothing
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "a driver stores records and does not look inside")]
+pub enum Record {
+    /// A delayed exchange holds its messages in a hidden queue
+    DeclareExchange {
+        spec: Arc<ExchangeSpec>,
+        holding_queue: Option<QueueId>,
+    },
+    /// Its bindings go with it
+    DeleteExchange {
+        name: Box<str>,
+    },
+    DeclareQueue {
+        id: QueueId,
+        spec: Arc<QueueSpec>,
+    },
+    /// Its bindings and messages go with it
+    DeleteQueue {
+        id: QueueId,
+    },
+    Bind(Arc<Binding>),
+    Unbind(Arc<Binding>),
+    SetPolicy(Arc<PolicySpec>),
+    ClearPolicy {
+        kind: PolicyKind,
+        name: Box<str>,
+    },
+    Enqueue {
+        message: Message,
+        places: SmallVec<[Place; 1]>,
+    },
+    /// These have left the queue for good
+    Settle {
+        queue: QueueId,
+        lane: u8,
+        seqs: Range<u64>,
+    },
+    /// A consumer gave back a message of a quorum queue
+    Return {
+        queue: QueueId,
+        lane: u8,
+        seq: u64,
+        returns: u32,
+    },
+    /// All is gone but these, by lane and in order, which were out with consumers
+    Purge {
+        queue: QueueId,
+        kept: Vec<(u8, u64)>,
+    },
+    /// The delayed messages up to this one, by due time and number, have been sent on
+    Release {
+        queue: QueueId,
+        last: (Millis, u64),
+    },
+    /// In a snapshot: a queue's counters
+    Position {
+        queue: QueueId,
+        next_seq: u64,
+        redelivered_below: u64,
+    },
+    /// In a snapshot: the part of a lane that is in segments
+    Runs {
+        queue: QueueId,
+        lane: u8,
+        runs: Vec<Run>,
+    },
+    /// In a snapshot: a message that is in no segment, ahead of its lane's runs or behind them
+    Resident {
+        queue: QueueId,
+        lane: u8,
+        in_tail: bool,
+        entry: Entry,
+    },
+}
+
+impl Record {
+    /// Whether a client that declares the same again must wait until this is durable
+    pub fn changes_topology(&self) -> bool {
+        !matches!(
+            self,
+            Self::Enqueue { .. } | Self::Settle { .. } | Self::Return { .. } | Self::Release { .. }
+        )
+    }
+
+    /// About how much it adds to the journal, and how much its queues will write to segments
+    pub fn weigh(&self) -> (u64, u64) {
+        const RECORD_BYTES: u64 = 32;
+        match self {
+            Self::Enqueue { message, places } => {
+                let (size, copies) = (message.size() as u64, places.len() as u64);
+                (size + RECORD_BYTES * copies, (size + RECORD_BYTES) * copies)
+            }
+            _ => (RECORD_BYTES, RECORD_BYTES),
+        }
+    }
+
+    /// The queue whose messages it is about, if there is one, or several
+    pub(crate) fn queues(&self) -> impl Iterator<Item = QueueId> {
+        let (one, several) = match self {
+            Self::Enqueue { places, .. } => (None, &places[..]),
+            Self::Runs { queue, .. } | Self::Resident { queue, .. } => (Some(*queue), &[][..]),
+            _ => (None, &[][..]),
+        };
+        one.into_iter().chain(several.iter().map(|place| place.queue))
+    }
+}

@@ -1,0 +1,150 @@
+//! Topic matching: literal keys in a map, and patterns in a trie.
+//!
+//! The trie is run as an automaton, on all live nodes at once. A key therefore costs at most its
+//! words times the nodes, however many `#` the patterns have.
+
+use foldhash::HashMap;
+use slotmap::{SlotMap, new_key_type};
+
+use super::{KeyRouter, Target, Targets};
+
+new_key_type! { struct NodeKey; }
+
+#[derive(Debug, Default)]
+struct Node {
+    words: HashMap<Box<[u8]>, NodeKey>,
+    star: Option<NodeKey>,
+    hash: Option<NodeKey>,
+    /// Reached by `#`, so it stays live whatever words follow
+    loops: bool,
+    targets: Targets,
+    /// The last step in which it was made live
+    step: u64,
+}
+
+impl Node {
+    fn child(&self, word: &[u8]) -> Option<NodeKey> {
+        match word {
+            b"*" => self.star,
+            b"#" => self.hash,
+            _ => self.words.get(word).copied(),
+        }
+    }
+
+    fn set_child(&mut self, word: &[u8], child: Option<NodeKey>) {
+        match (word, child) {
+            (b"*", _) => self.star = child,
+            (b"#", _) => self.hash = child,
+            (_, Some(child)) => _ = self.words.insert(word.into(), child),
+            (_, None) => _ = self.words.remove(word),
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.targets.0.is_empty()
+            && self.words.is_empty()
+            && self.star.is_none()
+            && self.hash.is_none()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct TopicRouter {
+    literals: KeyRouter,
+    nodes: SlotMap<NodeKey, Node>,
+    /// `None` while there is no pattern
+    root: Option<NodeKey>,
+    step: u64,
+    live: Vec<NodeKey>,
+    was_live: Vec<NodeKey>,
+}
+
+/// Empty words count, but the empty key has none
+fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    key.split(|&byte| byte == b'.').filter(move |_| !key.is_empty())
+}
+
+fn is_pattern(key: &[u8]) -> bool {
+    words(key).any(|word| matches!(word, b"*" | b"#"))
+}
+
+impl TopicRouter {
+    pub(super) fn bind(&mut self, key: &[u8], target: Target) {
+        if !is_pattern(key) {
+            return self.literals.bind(key, target);
+        }
+        let mut node = *self.root.get_or_insert_with(|| self.nodes.insert(Node::default()));
+        for word in words(key) {
+            node = self.nodes[node].child(word).unwrap_or_else(|| {
+                let child = self.nodes.insert(Node { loops: word == b"#", ..Node::default() });
+                self.nodes[node].set_child(word, Some(child));
+                child
+            });
+        }
+        self.nodes[node].targets.add(target);
+    }
+
+    pub(super) fn unbind(&mut self, key: &[u8], target: Target) {
+        let Some(mut node) = self.root.filter(|_| is_pattern(key)) else {
+            return self.literals.unbind(key, target);
+        };
+        let mut path = Vec::new();
+        for word in words(key) {
+            let Some(child) = self.nodes[node].child(word) else { return };
+            path.push((node, word));
+            node = child;
+        }
+        self.nodes[node].targets.remove(target);
+        while self.nodes[node].is_unused() {
+            self.nodes.remove(node);
+            let Some((parent, word)) = path.pop() else { return self.root = None };
+            self.nodes[parent].set_child(word, None);
+            node = parent;
+        }
+    }
+
+    #[inline]
+    pub(super) fn route(&mut self, key: &[u8], each: &mut impl FnMut(Target)) {
+        self.literals.route(key, each);
+        if self.root.is_some() {
+            self.run(key);
+            self.live.iter().flat_map(|&node| &self.nodes[node].targets.0).copied().for_each(each);
+        }
+    }
+
+    /// Leaves in `live` the nodes at which `key` ends
+    fn run(&mut self, key: &[u8]) {
+        self.begin_step();
+        self.enliven(self.root);
+        for word in words(key) {
+            self.begin_step();
+            for at in 0..self.was_live.len() {
+                let key = self.was_live[at];
+                let node = &self.nodes[key];
+                for next in [node.loops.then_some(key), node.star, node.words.get(word).copied()] {
+                    self.enliven(next);
+                }
+            }
+        }
+    }
+
+    fn begin_step(&mut self) {
+        self.step += 1;
+        std::mem::swap(&mut self.live, &mut self.was_live);
+        self.live.clear();
+    }
+
+    /// Makes a node live, and with it the `#` that may follow it and match nothing
+    #[inline]
+    fn enliven(&mut self, mut next: Option<NodeKey>) {
+        while let Some(key) = next {
+            let node = &mut self.nodes[key];
+            if node.step == self.step {
+                return;
+            }
+            node.step = self.step;
+            self.live.push(key);
+            next = node.hash;
+        }
+    }
+}

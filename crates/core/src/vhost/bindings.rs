@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use super::{Vhost, check_limit};
+use crate::exchange::ExchangeKey;
+use crate::routing::Target;
+use crate::{Binding, ConnectionKey, Destination, Record, Refusal};
+
+const BINDINGS_MAX: usize = 10_000_000;
+
+impl Vhost {
+    /// Adds a binding. Returns whether it is new
+    ///
+    /// Here and elsewhere, `caller` decides whether an exclusive queue may be used.
+    pub fn bind(
+        &mut self,
+        caller: Option<ConnectionKey>,
+        binding: Binding,
+    ) -> Result<bool, Refusal> {
+        check_ends(&binding)?;
+        let source = self.named_exchange(&binding.source)?;
+        let target = match &binding.destination {
+            Destination::Queue(name) => Target::Queue(self.usable_queue(caller, name)?),
+            Destination::Exchange(name) => Target::Exchange(self.named_exchange(name)?),
+        };
+        let binding = Arc::new(binding.normalized());
+        if self.exchanges[source].outgoing.contains_key(&binding) {
+            return Ok(false);
+        }
+        check_limit(self.binding_count, BINDINGS_MAX, "bindings in a vhost")?;
+        self.exchanges[source].router.bind(&binding, target)?;
+        self.exchanges[source].outgoing.insert(binding.clone(), target);
+        self.incoming(target).insert(binding.clone());
+        self.binding_count += 1;
+        self.journal(self.is_durable_route(source, target), || Record::Bind(binding));
+        Ok(true)
+    }
+
+    /// Removes a binding. Returns whether there was one
+    pub fn unbind(&mut self, binding: Binding) -> Result<bool, Refusal> {
+        check_ends(&binding)?;
+        let binding = binding.normalized();
+        let Ok(source) = self.named_exchange(&binding.source) else { return Ok(false) };
+        let Some(&target) = self.exchanges[source].outgoing.get(&binding) else { return Ok(false) };
+        self.remove_binding(&binding);
+        self.journal(self.is_durable_route(source, target), || Record::Unbind(Arc::new(binding)));
+        self.auto_delete_exchanges(vec![source]);
+        Ok(true)
+    }
+
+    /// Journals nothing, since deleting either end implies it. Returns the source
+    pub(super) fn remove_binding(&mut self, binding: &Binding) -> Option<ExchangeKey> {
+        let source = self.named_exchange(&binding.source).ok()?;
+        let exchange = &mut self.exchanges[source];
+        let target = exchange.outgoing.remove(binding)?;
+        exchange.router.unbind(binding, target);
+        self.incoming(target).remove(binding);
+        self.binding_count -= 1;
+        Some(source)
+    }
+
+    pub(super) fn is_durable_route(&self, source: ExchangeKey, target: Target) -> bool {
+        self.exchanges[source].spec.durable
+            && match target {
+                Target::Queue(key) => self.queues[key].spec.durable,
+                Target::Exchange(key) => self.exchanges[key].spec.durable,
+            }
+    }
+
+    fn incoming(&mut self, target: Target) -> &mut foldhash::HashSet<Arc<Binding>> {
+        match target {
+            Target::Queue(key) => &mut self.queues[key].incoming,
+            Target::Exchange(key) => &mut self.exchanges[key].incoming,
+        }
+    }
+}
+
+fn check_ends(binding: &Binding) -> Result<(), Refusal> {
+    let leads_to_default =
+        matches!(&binding.destination, Destination::Exchange(name) if name.is_empty());
+    if binding.source.is_empty() || leads_to_default {
+        Err(Refusal::DefaultExchange)
+    } else {
+        Ok(())
+    }
+}

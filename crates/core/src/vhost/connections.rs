@@ -1,0 +1,107 @@
+use std::mem;
+use std::task::Waker;
+
+use super::Vhost;
+use super::settle::Giver;
+use super::timers::Timer;
+use crate::channel::{Channel, Connection};
+use crate::{ChannelKey, ConnectionKey, Entry, Output};
+
+impl Vhost {
+    /// Adds a connection, whose `waker` is called when it should [`Self::poll_outputs`]
+    pub fn connect(&mut self, waker: Waker) -> ConnectionKey {
+        self.connections.insert(Connection::new(waker))
+    }
+
+    /// Closes a connection's channels, and deletes its exclusive queues
+    pub fn disconnect(&mut self, key: ConnectionKey) {
+        let channels = mem::take(&mut self.connections[key].channels);
+        // All consumers go first, or one channel's messages would be delivered to the next.
+        channels.iter().for_each(|&channel| self.cancel_all(channel));
+        channels.into_iter().for_each(|channel| self.close_channel(channel));
+        for queue in mem::take(&mut self.connections[key].exclusive_queues) {
+            self.delete_queue_now(queue);
+        }
+        self.connections.remove(key);
+    }
+
+    /// Opens a channel, which outputs will name by `number`
+    pub fn open_channel(&mut self, connection: ConnectionKey, number: u16) -> ChannelKey {
+        let key = self.channels.insert(Channel::new(connection, number));
+        self.connections[connection].channels.insert(key);
+        self.totals.channels_opened += 1;
+        key
+    }
+
+    /// Cancels a channel's consumers, rolls back its transaction and requeues its deliveries
+    pub fn close_channel(&mut self, key: ChannelKey) {
+        self.cancel_all(key);
+        self.abandon_transaction(key);
+        self.requeue_all(key, Giver::Close);
+        let channel = self.channels.remove(key).expect("the channel is open");
+        self.connections[channel.connection].channels.remove(&key);
+        self.timers.remove(&(channel.timer_at, Timer::Channel(key)));
+        self.do_chores();
+    }
+
+    /// Notes, for listings, that a channel's client has asked for publisher confirms
+    pub fn select_confirms(&mut self, channel: ChannelKey) {
+        self.channels[channel].confirms = true;
+    }
+
+    /// Adds to `outputs` what the connection has to send
+    ///
+    /// `has_room` says that nearly all it took before is on the wire, and so lets more deliveries
+    /// through. If this returns true, consumers are waiting for that: poll again once it holds.
+    pub fn poll_outputs(
+        &mut self,
+        key: ConnectionKey,
+        has_room: bool,
+        outputs: &mut Vec<Output>,
+    ) -> bool {
+        if has_room {
+            self.connections[key].sending_bytes = 0;
+            // One at a time, so that the first does not lose its place when the window fills.
+            while self.connections[key].has_room()
+                && let Some(consumer) = self.connections[key].stalled.pop_front()
+            {
+                self.resume_consumer(consumer);
+                self.do_chores();
+            }
+        }
+        let connection = &mut self.connections[key];
+        outputs.append(&mut connection.outputs);
+        connection.sending_bytes += mem::take(&mut connection.waiting_bytes);
+        connection.is_signalled = false;
+        if connection.stalled.is_empty() {
+            connection.outputs.shrink_to(16);
+        }
+        !connection.stalled.is_empty()
+    }
+
+    /// While memory is short, channels that hold much and settle nothing get no more
+    pub fn set_memory_short(&mut self, is_short: bool) {
+        if mem::replace(&mut self.memory_is_short, is_short) && !is_short {
+            for key in self.channels.keys().collect::<Vec<_>>() {
+                self.resume_channel(key);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, key: ConnectionKey, output: Output) {
+        let connection = &mut self.connections[key];
+        if let Output::Deliver(_, delivery) = &output {
+            connection.waiting_bytes += Entry::memory_bytes_for(&delivery.message);
+        }
+        connection.outputs.push(output);
+        self.signal(key);
+    }
+
+    #[inline]
+    pub(super) fn signal(&mut self, key: ConnectionKey) {
+        if !mem::replace(&mut self.connections[key].is_signalled, true) {
+            self.signalled.push(key);
+        }
+    }
+}

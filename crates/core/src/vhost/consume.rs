@@ -1,0 +1,258 @@
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use arneb_amqp::Value;
+
+use super::{Phase, Vhost, check_limit};
+use crate::arguments::check_consumer;
+use crate::backlog::{Cursor, Pick};
+use crate::consumer::{Consumer, ConsumerKey, Pause};
+use crate::effects::Reader;
+use crate::queue::QueueKey;
+use crate::{ChannelKey, ConsumerSpec, Counter, Delivery, QueueType, Refusal};
+
+/// The pseudo-queue whose consumer gets replies with no queue in between
+pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+const CONSUMERS_PER_CHANNEL_MAX: usize = 1_000_000;
+
+/// The answer to a `basic.get`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Got {
+    /// A message, and how many more are ready
+    Message(Delivery, u64),
+    /// No message is ready
+    Empty,
+}
+
+impl Vhost {
+    /// Sets the prefetch of each consumer that starts from now on, or with `shared` of all together
+    pub fn set_prefetch(&mut self, key: ChannelKey, count: u16, shared: bool) {
+        let channel = &mut self.channels[key];
+        if shared {
+            channel.shared_prefetch = count;
+        } else {
+            (channel.prefetch, channel.shared_prefetch) = (count, 0);
+        }
+        self.resume_channel(key);
+    }
+
+    /// Starts a consumer
+    pub fn consume(&mut self, channel_key: ChannelKey, spec: ConsumerSpec) -> Result<(), Refusal> {
+        self.check_tag(channel_key, &spec.tag)?;
+        let channel = &self.channels[channel_key];
+        check_limit(channel.consumers.len(), CONSUMERS_PER_CHANNEL_MAX, "consumers on a channel")?;
+        let queue_key = self.usable_queue(Some(channel.connection), &spec.queue)?;
+        let cursor = self.admit_consumer(channel_key, queue_key, &spec)?;
+
+        let argument = |name| spec.arguments.as_table().get(name).and_then(Value::as_integer);
+        let priority = argument("x-priority").unwrap_or(0);
+        let timeout_ms = argument("x-consumer-timeout").and_then(|ms| ms.try_into().ok());
+        let (tag, prefetch) = (spec.tag.clone(), if spec.no_ack { 0 } else { channel.prefetch });
+        let key = self.consumers.insert(Consumer {
+            spec: Arc::new(spec),
+            channel: channel_key,
+            queue: queue_key,
+            priority,
+            prefetch,
+            unacked_count: 0,
+            timeout_ms,
+            pause: None,
+            cursor,
+        });
+        self.channels[channel_key].consumers.insert(tag, key);
+        self.queues[queue_key].consumers.add(key, priority);
+        self.elect_active_consumer(queue_key);
+        self.schedule(queue_key);
+        self.do_chores();
+        Ok(())
+    }
+
+    /// Starts the consumer of a channel's direct replies, which the routing key `address` reaches
+    pub fn consume_replies(
+        &mut self,
+        key: ChannelKey,
+        spec: ConsumerSpec,
+        address: &str,
+    ) -> Result<(), Refusal> {
+        self.check_tag(key, &spec.tag)?;
+        match &mut self.channels[key].reply_consumer {
+            _ if !spec.no_ack => return Err(Refusal::ReplyConsumerAcks),
+            Some(_) => return Err(Refusal::SecondReplyConsumer),
+            slot => *slot = Some((Arc::new(spec), address.as_bytes().into())),
+        }
+        self.reply_routes.insert(address.as_bytes().into(), key);
+        Ok(())
+    }
+
+    /// Ends a consumer, if there is one with this tag. Its deliveries stay unsettled
+    pub fn cancel(&mut self, key: ChannelKey, tag: &str) {
+        let channel = &mut self.channels[key];
+        if let Some((_, address)) = channel.reply_consumer.take_if(|(spec, _)| &*spec.tag == tag) {
+            self.reply_routes.remove(&address);
+        } else if let Some(&consumer) = channel.consumers.get(tag) {
+            self.remove_consumer(consumer);
+            self.do_chores();
+        }
+    }
+
+    /// Takes one message. While that has to be read first, `waker` is told when to ask again
+    pub fn get(
+        &mut self,
+        channel: ChannelKey,
+        name: &str,
+        no_ack: bool,
+        waker: &Waker,
+    ) -> Poll<Result<Got, Refusal>> {
+        let key = self.usable_queue(Some(self.channels[channel].connection), name)?;
+        self.refuse_if_stream(key, "basic.get")?;
+        let queue = &mut self.queues[key];
+        queue.used_at = self.now;
+        if queue.kind == QueueType::Quorum && queue.settings.single_active_consumer {
+            return Poll::Ready(Err(Refusal::GetBesideSingleActiveConsumer(
+                self.queue_resource(key),
+            )));
+        }
+        let Some(pick) = std::task::ready!(self.poll_head(key, waker)) else {
+            self.queues[key].counters.add(Counter::GotEmpty, 1);
+            self.count_on_channel(channel, Counter::GotEmpty);
+            return Poll::Ready(Ok(Got::Empty));
+        };
+        let (lane, entry) = self.queues[key].backlog.take(pick, &mut self.effects);
+        let delivery = self.hand_out(key, channel, None, no_ack, lane, entry);
+        self.serve(key);
+        let left_count = self.queues[key].backlog.ready.count;
+        self.do_chores();
+        Poll::Ready(Ok(Got::Message(delivery, left_count)))
+    }
+
+    /// The message at a queue's head, once it is loaded and neither expired nor in excess
+    pub(super) fn poll_head(&mut self, key: QueueKey, waker: &Waker) -> Poll<Option<Pick>> {
+        self.serve(key);
+        self.do_chores();
+        let queue = &mut self.queues[key];
+        let Some(pick) = queue.backlog.next().filter(|_| self.phase == Phase::Running) else {
+            return Poll::Ready(None);
+        };
+        queue.backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
+        if pick.front.is_loaded && pick.front.time > self.now && !queue.is_trimming {
+            return Poll::Ready(Some(pick));
+        }
+        if !queue.waiters.iter().any(|waiter| waiter.will_wake(waker)) {
+            queue.waiters.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    fn check_tag(&self, key: ChannelKey, tag: &Arc<str>) -> Result<(), Refusal> {
+        let channel = &self.channels[key];
+        let is_reply_tag =
+            channel.reply_consumer.as_ref().is_some_and(|(spec, _)| spec.tag == *tag);
+        if is_reply_tag || channel.consumers.contains_key(tag) {
+            return Err(Refusal::ReusedConsumerTag(tag.clone()));
+        }
+        Ok(())
+    }
+
+    /// Applies the rules of the queue's type, and returns a cursor if it is a stream
+    fn admit_consumer(
+        &self,
+        channel: ChannelKey,
+        key: QueueKey,
+        spec: &ConsumerSpec,
+    ) -> Result<Option<Box<Cursor>>, Refusal> {
+        let (channel, queue, arguments) =
+            (&self.channels[channel], &self.queues[key], spec.arguments.as_table());
+        let resource = || self.queue_resource(key);
+        check_consumer(arguments, queue.kind, resource)?;
+        let first = queue.consumers.all().first().map(|&first| &self.consumers[first].spec);
+        let clashes = first.is_some_and(|first| first.exclusive || spec.exclusive)
+            || spec.exclusive && queue.settings.single_active_consumer;
+        match queue.kind {
+            QueueType::Classic if clashes => Err(Refusal::InExclusiveUse(resource())),
+            QueueType::Classic => Ok(None),
+            QueueType::Stream if channel.prefetch == 0 && !spec.no_ack => {
+                Err(Refusal::StreamNeedsPrefetch(resource()))
+            }
+            QueueType::Stream if spec.no_ack => Err(Refusal::StreamNeedsAcks(resource())),
+            _ if channel.shared_prefetch != 0 => Err(Refusal::GlobalQos(resource())),
+            QueueType::Quorum => Ok(None),
+            QueueType::Stream => match Cursor::new(arguments, queue.next_seq, self.now) {
+                Ok(cursor) => Ok(Some(Box::new(cursor))),
+                Err((argument, fault)) => {
+                    Err(Refusal::BadArgument { argument, resource: resource(), fault })
+                }
+            },
+        }
+    }
+
+    /// Chooses the single active consumer: the oldest, and on a quorum queue of the highest priority
+    pub(super) fn elect_active_consumer(&mut self, key: QueueKey) {
+        let Some(queue) =
+            self.queues.get_mut(key).filter(|queue| queue.settings.single_active_consumer)
+        else {
+            return;
+        };
+        let rank = |key: ConsumerKey| {
+            (queue.kind == QueueType::Quorum).then_some(self.consumers[key].priority)
+        };
+        let rota = &mut queue.consumers;
+        let Some(best) = rota.all().iter().copied().min_by_key(|&key| Reverse(rank(key))) else {
+            return;
+        };
+        let (active, is_handing_over) = match rota.active {
+            Some(active) if rank(active) >= rank(best) => (active, false),
+            Some(active) if self.consumers[active].unacked_count > 0 => (active, true),
+            _ => (best, false),
+        };
+        (rota.active, rota.is_handing_over) = (Some(active), is_handing_over);
+        if !is_handing_over && self.consumers[active].pause == Some(Pause::Standby) {
+            self.resume_consumer(active);
+        }
+    }
+
+    /// Leaves chores
+    pub(super) fn cancel_all(&mut self, key: ChannelKey) {
+        if let Some((_, address)) = self.channels[key].reply_consumer.take() {
+            self.reply_routes.remove(&address);
+        }
+        for consumer in self.channels[key].consumers.values().copied().collect::<Vec<_>>() {
+            self.remove_consumer(consumer);
+        }
+    }
+
+    fn remove_consumer(&mut self, key: ConsumerKey) {
+        let queue_key = self.consumers[key].queue;
+        self.discard_consumer(key);
+        let queue = &mut self.queues[queue_key];
+        queue.consumers.remove(key);
+        queue.used_at = self.now;
+        if queue.spec.auto_delete
+            && queue.consumers.all().is_empty()
+            && self.phase == Phase::Running
+        {
+            return self.delete_queue_now(queue_key);
+        }
+        self.elect_active_consumer(queue_key);
+        self.schedule(queue_key);
+    }
+
+    /// Forgets a consumer everywhere but in its queue, and returns its channel and tag
+    pub(super) fn discard_consumer(&mut self, key: ConsumerKey) -> (ChannelKey, Arc<str>) {
+        let consumer = self.consumers.remove(key).expect("the consumer exists");
+        let channel = &mut self.channels[consumer.channel];
+        channel.consumers.remove(&consumer.spec.tag);
+        match consumer.pause {
+            Some(Pause::Channel) => channel.stalled.retain(|&other| other != key),
+            Some(Pause::Connection) => {
+                self.connections[channel.connection].stalled.retain(|&other| other != key)
+            }
+            _ => {}
+        }
+        if let Some(cursor) = consumer.cursor {
+            cursor.discard(&mut self.effects);
+        }
+        (consumer.channel, consumer.spec.tag.clone())
+    }
+}

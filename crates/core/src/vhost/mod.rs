@@ -1,0 +1,252 @@
+//! The state machine. Each file adds the methods for one kind of request.
+//!
+//! A public method never leaves chores undone, so all that follows from one request, a dead
+//! letter's leaving one queue and entering the next for instance, is in the same [`Effects`].
+
+mod bindings;
+mod connections;
+mod consume;
+mod dead_letters;
+mod disk;
+mod exchanges;
+mod inspect;
+mod policies;
+mod publish;
+mod queues;
+mod replay;
+mod serve;
+mod settle;
+mod timers;
+mod transfer;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slotmap::SlotMap;
+
+pub use consume::{DIRECT_REPLY_TO, Got};
+pub use publish::Published;
+pub(crate) use publish::Routes;
+pub use queues::QueueStatus;
+pub use replay::{Replayed, Snapshot};
+use timers::Timer;
+pub use transfer::{MoveTarget, Moved};
+
+use crate::channel::{Channel, Connection};
+use crate::consumer::{Consumer, ConsumerKey};
+use crate::exchange::{Exchange, ExchangeKey};
+use crate::policy::Policies;
+use crate::queue::{Queue, QueueKey};
+use crate::record::QueueId;
+use crate::{
+    ChannelKey, ConnectionKey, Effects, Message, Millis, QueueType, Record, Refusal, Totals,
+};
+
+/// How many messages may be enqueued, expired or dropped before the driver should let others in
+const WORK_PER_TURN: usize = 4096;
+
+/// What a vhost's operator can choose
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// The type of a durable queue that is declared without one
+    pub default_queue_type: QueueType,
+    /// The most queues
+    pub queue_count_max: usize,
+    /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
+    pub consumer_timeout_ms: Option<u64>,
+    /// The size at which a segment is followed by another
+    pub segment_bytes_max: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            default_queue_type: QueueType::Classic,
+            queue_count_max: 1_000_000,
+            consumer_timeout_ms: Some(30 * 60 * 1000),
+            segment_bytes_max: 8 << 20,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// Only records change anything
+    Replaying,
+    Running,
+    /// Clients are sent away, which is not their doing: it deletes no queue and counts no return
+    Stopping,
+}
+
+/// Work that is put off until the current step is whole, so that nothing recurses
+enum Chore {
+    Serve(QueueKey),
+    /// Route a dead letter
+    Bury(Message),
+    /// Try again with the dead letters that a queue must not drop
+    Forward(QueueKey),
+}
+
+/// One virtual host
+pub struct Vhost {
+    name: Arc<str>,
+    config: Config,
+    phase: Phase,
+    now: Millis,
+    work_left: usize,
+    memory_is_short: bool,
+
+    exchanges: SlotMap<ExchangeKey, Exchange>,
+    exchange_names: HashMap<Box<[u8]>, ExchangeKey>,
+    default_exchange: ExchangeKey,
+    binding_count: usize,
+    queues: SlotMap<QueueKey, Queue>,
+    /// Lacks the hidden queues of delayed exchanges
+    queue_names: HashMap<Box<[u8]>, QueueKey>,
+    /// Filled only while replaying
+    queue_ids: HashMap<QueueId, QueueKey>,
+    next_queue_id: u64,
+    policies: Policies,
+
+    connections: SlotMap<ConnectionKey, Connection>,
+    channels: SlotMap<ChannelKey, Channel>,
+    consumers: SlotMap<ConsumerKey, Consumer>,
+    /// The channel that each direct reply-to address leads to
+    reply_routes: HashMap<Box<[u8]>, ChannelKey>,
+
+    chores: VecDeque<Chore>,
+    /// At most one for each queue and channel, and never later than it needs; often earlier
+    timers: BTreeSet<(Millis, Timer)>,
+    /// Streams that the records in `effects` add to
+    unjournalled_streams: Vec<QueueKey>,
+    /// By ascending journal index: how far each stream can be read once that is committed
+    uncommitted_streams: VecDeque<(u64, QueueKey, u64)>,
+    signalled: Vec<ConnectionKey>,
+    effects: Effects,
+
+    routing_mark: u64,
+    /// Kept between calls for their capacity
+    spare_routes: Routes,
+    exchanges_to_visit: Vec<ExchangeKey>,
+    /// Only its counters are kept up; the rest is summed on demand
+    totals: Totals,
+}
+
+impl Vhost {
+    /// A vhost with just the built-in exchanges, ready for [`Self::replay`] and then [`Self::start`]
+    pub fn new(name: &str, config: Config) -> Self {
+        let mut vhost = Self {
+            name: name.into(),
+            config,
+            phase: Phase::Replaying,
+            now: 0,
+            work_left: WORK_PER_TURN,
+            memory_is_short: false,
+            exchanges: SlotMap::default(),
+            exchange_names: HashMap::default(),
+            default_exchange: ExchangeKey::default(),
+            binding_count: 0,
+            queues: SlotMap::default(),
+            queue_names: HashMap::default(),
+            queue_ids: HashMap::default(),
+            next_queue_id: 1,
+            policies: Policies::default(),
+            connections: SlotMap::default(),
+            channels: SlotMap::default(),
+            consumers: SlotMap::default(),
+            reply_routes: HashMap::default(),
+            chores: VecDeque::new(),
+            timers: BTreeSet::new(),
+            unjournalled_streams: Vec::new(),
+            uncommitted_streams: VecDeque::new(),
+            signalled: Vec::new(),
+            effects: Effects::default(),
+            routing_mark: 0,
+            spare_routes: Routes::default(),
+            exchanges_to_visit: Vec::new(),
+            totals: Totals::default(),
+        };
+        vhost.add_built_in_exchanges();
+        vhost
+    }
+
+    /// Its name
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// Changes the settings, for what happens from now on
+    pub fn configure(&mut self, config: Config) {
+        self.config = config;
+    }
+
+    /// Begins a turn: the calls that follow all happen at `now`, and share one allowance of work
+    #[inline]
+    pub fn begin_turn(&mut self, now: Millis) {
+        (self.now, self.work_left) = (now, WORK_PER_TURN);
+    }
+
+    /// Whether this turn has done enough that others should have theirs
+    #[inline]
+    pub fn is_turn_spent(&self) -> bool {
+        self.work_left == 0
+    }
+
+    /// What the driver must do before the next turn; it takes what it carries out
+    #[inline]
+    pub fn effects(&mut self) -> &mut Effects {
+        for key in self.signalled.drain(..) {
+            let Some(connection) = self.connections.get_mut(key) else { continue };
+            // A connection that has polled since it was signalled needs no wake-up.
+            if std::mem::take(&mut connection.is_signalled) {
+                self.effects.wakers.push(connection.waker.clone());
+            }
+        }
+        &mut self.effects
+    }
+
+    /// Ends deliveries and timers, so that closing the connections leaves the queues as they are
+    pub fn stop(&mut self) {
+        self.phase = Phase::Stopping;
+    }
+
+    fn journal(&mut self, is_durable: bool, record: impl FnOnce() -> Record) {
+        if is_durable && self.phase != Phase::Replaying {
+            self.effects.records.push(record());
+        }
+    }
+
+    #[inline]
+    fn spend_work(&mut self, amount: usize) {
+        self.work_left = self.work_left.saturating_sub(amount);
+    }
+
+    #[inline]
+    fn schedule(&mut self, key: QueueKey) {
+        if let Some(queue) = self.queues.get_mut(key).filter(|queue| !queue.is_due) {
+            queue.is_due = true;
+            self.chores.push_back(Chore::Serve(key));
+        }
+    }
+
+    #[inline]
+    fn do_chores(&mut self) {
+        while let Some(chore) = self.chores.pop_front() {
+            match chore {
+                Chore::Serve(key) => {
+                    if let Some(queue) = self.queues.get_mut(key) {
+                        queue.is_due = false;
+                        self.serve(key);
+                    }
+                }
+                Chore::Bury(letter) => self.bury(&letter),
+                Chore::Forward(key) => self.forward_undelivered(key),
+            }
+        }
+    }
+}
+
+fn check_limit(count: usize, max: usize, what: &'static str) -> Result<(), Refusal> {
+    if count < max { Ok(()) } else { Err(Refusal::Limit { what, max }) }
+}

@@ -1,0 +1,217 @@
+use std::mem;
+
+use smallvec::SmallVec;
+
+use super::Vhost;
+use crate::arguments::Overflow;
+use crate::channel::Transaction;
+use crate::death::Reason;
+use crate::exchange::ExchangeKey;
+use crate::queue::{QueueKey, delay_ms};
+use crate::routing::{Target, for_each_key};
+use crate::{ChannelKey, Counter, Delivery, Message, Output, QueueType, Record, Refusal, Resource};
+
+/// What became of a publish
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Published {
+    /// Whether it matched any queue
+    pub is_routed: bool,
+    /// Whether any queue was too full for it, which makes its confirm a nack
+    pub is_refused: bool,
+    /// Whether its confirm has to wait for this turn's records to be committed
+    pub is_journalled: bool,
+}
+
+/// Where a message is to go, each place once
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Routes {
+    pub(crate) queues: Vec<QueueKey>,
+    /// Channels that wait for a direct reply
+    replies: Vec<ChannelKey>,
+}
+
+impl Routes {
+    fn len(&self) -> usize {
+        self.queues.len() + self.replies.len()
+    }
+}
+
+impl Vhost {
+    /// Routes a message and enqueues it, or holds it for the channel's transaction
+    #[inline]
+    pub fn publish(
+        &mut self,
+        channel: ChannelKey,
+        message: Message,
+        mandatory: bool,
+    ) -> Result<Published, Refusal> {
+        let key = self.exchange(message.exchange())?;
+        if self.exchanges[key].spec.internal {
+            let name = &*self.exchanges[key].spec.name;
+            return Err(Refusal::InternalExchange(Resource::exchange(name, &self.name)));
+        }
+        let routes = self.route(key, &message);
+        let exchange = &mut self.exchanges[key];
+        exchange.published_count += 1;
+        exchange.routed_count += routes.len() as u64;
+
+        let published = match &mut self.channels[channel].transaction {
+            Some(transaction) => {
+                let bytes = Transaction::bytes_of(&message, &routes);
+                if transaction.bytes + bytes > Transaction::BYTES_MAX {
+                    return Err(Refusal::Limit {
+                        what: "bytes in a transaction",
+                        max: Transaction::BYTES_MAX as usize,
+                    });
+                }
+                transaction.bytes += bytes;
+                self.effects.memory.held_bytes += bytes;
+                transaction.publishes.push((message, routes.clone(), mandatory));
+                Published::default()
+            }
+            None => self.complete_publish(channel, message, &routes, mandatory),
+        };
+        self.spare_routes = routes;
+        Ok(published)
+    }
+
+    #[inline]
+    pub(super) fn complete_publish(
+        &mut self,
+        channel: ChannelKey,
+        message: Message,
+        routes: &Routes,
+        mandatory: bool,
+    ) -> Published {
+        let published = self.enqueue(&message, routes);
+        self.count_on_channel(channel, Counter::Published);
+        if published.is_refused {
+            self.count_on_channel(channel, Counter::Refused);
+        } else if !published.is_routed {
+            self.count_on_channel(
+                channel,
+                if mandatory { Counter::Returned } else { Counter::Dropped },
+            );
+            if mandatory {
+                let (connection, channel) =
+                    (self.channels[channel].connection, self.channels[channel].number);
+                self.send(connection, Output::Return { channel, message });
+            }
+        }
+        self.do_chores();
+        published
+    }
+
+    #[inline]
+    pub(super) fn count_on_channel(&mut self, channel: ChannelKey, counter: Counter) {
+        self.channels[channel].counters.add(counter, 1);
+        self.totals.counters.add(counter, 1);
+    }
+
+    /// Follows bindings and alternates from `first`. Hand the result back to `spare_routes`
+    #[inline]
+    pub(super) fn route(&mut self, first: ExchangeKey, message: &Message) -> Routes {
+        let mut routes = mem::take(&mut self.spare_routes);
+        routes.queues.clear();
+        routes.replies.clear();
+        self.routing_mark += 1;
+        let mark = self.routing_mark;
+        let mut reach = |key: QueueKey| {
+            if mem::replace(&mut self.queues[key].routing_mark, mark) != mark {
+                routes.queues.push(key);
+            }
+        };
+
+        if first == self.default_exchange {
+            for_each_key(message, |name| match self.queue_names.get(name) {
+                Some(&key) => reach(key),
+                None => routes.replies.extend(self.reply_routes.get(name)),
+            });
+            routes.replies.sort_unstable();
+            routes.replies.dedup();
+            return routes;
+        }
+        let mut next = Some(first);
+        while let Some(key) = next.take().or_else(|| self.exchanges_to_visit.pop()) {
+            let exchange = &mut self.exchanges[key];
+            if mem::replace(&mut exchange.routing_mark, mark) == mark {
+                continue;
+            }
+            if let Some(holding_queue) =
+                exchange.holding_queue.filter(|_| delay_ms(message).is_some())
+            {
+                reach(holding_queue);
+                continue;
+            }
+            let mut is_matched = false;
+            exchange.router.route(message, &mut |target| {
+                is_matched = true;
+                match target {
+                    Target::Queue(key) => reach(key),
+                    Target::Exchange(key) => self.exchanges_to_visit.push(key),
+                }
+            });
+            if !is_matched {
+                next = exchange
+                    .alternate
+                    .as_ref()
+                    .and_then(|name| self.exchange_names.get(name))
+                    .copied();
+            }
+        }
+        routes
+    }
+
+    /// Gives a message to its queues, and lets each deliver. Leaves chores
+    #[inline]
+    pub(super) fn enqueue(&mut self, message: &Message, routes: &Routes) -> Published {
+        let mut published = Published { is_routed: routes.len() > 0, ..Published::default() };
+        let mut places = SmallVec::new();
+        for &key in &routes.queues {
+            // One may have been deleted while a transaction was open.
+            let Some(queue) = self.queues.get_mut(key) else { continue };
+            if queue.refuses(message) {
+                published.is_refused = true;
+                queue.counters.add(Counter::Refused, 1);
+                if queue.settings.overflow == Overflow::RejectAndDeadLetter {
+                    self.dead_letter(key, message, Reason::Overflowed);
+                }
+                continue;
+            }
+            if let Some(place) = queue.accept(message.clone(), self.now, &mut self.effects) {
+                places.push(place);
+            }
+            if queue.kind == QueueType::Stream && self.unjournalled_streams.last() != Some(&key) {
+                self.unjournalled_streams.push(key);
+            }
+        }
+        // Before any delivery, whose settlement must come later in the journal.
+        if !places.is_empty() {
+            published.is_journalled = true;
+            self.effects.records.push(Record::Enqueue { message: message.clone(), places });
+        }
+        self.spend_work(routes.len().max(1));
+        routes.queues.iter().for_each(|&key| self.serve(key));
+        for &channel in &routes.replies {
+            published.is_refused |= !self.deliver_reply(channel, message);
+        }
+        published
+    }
+
+    fn deliver_reply(&mut self, key: ChannelKey, message: &Message) -> bool {
+        let Some(channel) = self.channels.get_mut(key) else { return true };
+        let Some((consumer, _)) = &channel.reply_consumer else { return true };
+        let connection = channel.connection;
+        if !self.connections[connection].has_room_for_reply() {
+            return false;
+        }
+        channel.last_tag += 1;
+        let (tag, message) = (channel.last_tag, message.clone());
+        let delivery =
+            Delivery { channel: channel.number, tag, redelivered: false, stamp: None, message };
+        let output = Output::Deliver(consumer.clone(), delivery);
+        self.send(connection, output);
+        self.count_on_channel(key, Counter::DeliveredNoAck);
+        true
+    }
+}

@@ -1,0 +1,216 @@
+//! From a vhost to records, and back.
+
+use std::sync::Arc;
+
+use super::{Phase, Vhost};
+use crate::arguments::with_queue_type;
+use crate::backlog::Order;
+use crate::effects::Reader;
+use crate::exchange::Exchange;
+use crate::queue::Queue;
+use crate::record::{Place, QueueId};
+use crate::{Effects, Entry, QueueSpec, QueueType, Record};
+
+/// All that is durable in a vhost, at one moment
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// To be replayed in order. They share the messages, so they take little memory
+    pub records: Vec<Record>,
+    /// The segments that the records refer to, with their lengths
+    pub segments: Vec<(u64, u64)>,
+}
+
+/// How far [`Vhost::replay`] got
+#[derive(Debug)]
+#[must_use]
+pub enum Replayed {
+    /// On to the next record
+    Done,
+    /// The record is about messages in a segment: run the jobs, and then replay it again
+    AfterRead(Record),
+}
+
+impl Vhost {
+    /// Takes the records that would bring back the durable state
+    pub fn snapshot(&self) -> Snapshot {
+        let Snapshot { mut records, mut segments } = Snapshot::default();
+        records.extend(self.policies().iter().cloned().map(Record::SetPolicy));
+        for exchange in
+            self.exchanges.values().filter(|it| it.spec.durable && !it.spec.is_built_in())
+        {
+            let holding_queue = exchange.holding_queue.map(|key| self.queues[key].id);
+            records.push(Record::DeclareExchange { spec: exchange.spec.clone(), holding_queue });
+        }
+        for queue in self.queues.values().filter(|queue| queue.spec.durable) {
+            let Queue { id, next_seq, redelivered_below, .. } = *queue;
+            if queue.holds_for.is_none() {
+                records.push(Record::DeclareQueue { id, spec: queue.spec.clone() });
+            }
+            if next_seq > 0 {
+                records.push(Record::Position { queue: id, next_seq, redelivered_below });
+            }
+            queue.backlog.snapshot(id, &mut records, &mut segments);
+            records.extend(
+                queue.undelivered.iter().map(|(lane, entry, _)| taken_out(queue, *lane, entry)),
+            );
+        }
+        for unacked in
+            self.channels.values().flat_map(|channel| channel.held()).filter(|it| it.entry.durable)
+        {
+            let queue =
+                self.queues.get(unacked.queue).filter(|queue| queue.kind != QueueType::Stream);
+            records.extend(queue.map(|queue| taken_out(queue, unacked.lane, &unacked.entry)));
+        }
+        for (source, exchange) in &self.exchanges {
+            let durable = exchange
+                .outgoing
+                .iter()
+                .filter(|&(_, &target)| self.is_durable_route(source, target));
+            records.extend(durable.map(|(binding, _)| Record::Bind(binding.clone())));
+        }
+        Snapshot { records, segments }
+    }
+
+    /// Applies a record of a snapshot or of the journal
+    ///
+    /// After a salvage, records may be about what does not exist, or exists already. Those are
+    /// passed over, but messages whose queue is lost are kept in one named `salvaged-N`.
+    pub fn replay(&mut self, record: Record) -> Replayed {
+        assert_eq!(self.phase, Phase::Replaying);
+        record.queues().for_each(|id| self.adopt_orphans(id));
+        let is_done = match &record {
+            Record::Settle { queue, lane, seqs } => {
+                self.replay_on(*queue, |queue, reader, effects| {
+                    queue.backlog.replay_settle(*lane, seqs.clone(), reader, effects)
+                })
+            }
+            &Record::Return { queue, lane, seq, returns } => {
+                self.replay_on(queue, |queue, reader, effects| {
+                    queue.backlog.replay_return((lane, seq), returns, reader, effects)
+                })
+            }
+            Record::Purge { queue, kept } => self.replay_on(*queue, |queue, reader, effects| {
+                queue.backlog.replay_purge(kept, reader, effects)
+            }),
+            &Record::Release { queue, last } => self.replay_on(queue, |queue, reader, effects| {
+                queue.holds_for.is_none() || queue.backlog.replay_release(last, reader, effects)
+            }),
+            _ => {
+                self.replay_at_once(record);
+                return Replayed::Done;
+            }
+        };
+        if is_done { Replayed::Done } else { Replayed::AfterRead(record) }
+    }
+
+    /// Ends replay. Unless the last process stopped cleanly, any message may have been delivered
+    pub fn start(&mut self, stopped_cleanly: bool) {
+        self.phase = Phase::Running;
+        self.queue_ids = Default::default();
+        for key in self.queues.keys().collect::<Vec<_>>() {
+            let queue = &mut self.queues[key];
+            (queue.used_at, queue.active_at) = (self.now, self.now);
+            match &mut queue.backlog.order {
+                Order::Stream { committed_below, .. } => *committed_below = queue.next_seq,
+                _ if !stopped_cleanly => queue.redelivered_below = queue.next_seq,
+                _ => {}
+            }
+            self.schedule(key);
+        }
+        self.do_chores();
+    }
+
+    fn replay_at_once(&mut self, record: Record) {
+        match record {
+            Record::DeclareExchange { spec, holding_queue } => {
+                if let Ok(key) = self.named_exchange(&spec.name) {
+                    self.remove_exchange(key);
+                }
+                if let Ok(exchange) = Exchange::new(spec) {
+                    self.add_exchange(exchange, holding_queue);
+                }
+            }
+            Record::DeleteExchange { name } => {
+                _ = self.named_exchange(&name).map(|key| self.remove_exchange(key))
+            }
+            Record::DeclareQueue { id, spec } => {
+                if let Ok(key) = self.queue(&spec.name) {
+                    self.remove_queue(key);
+                }
+                self.add_queue(id, spec);
+            }
+            Record::DeleteQueue { id } => {
+                _ = self.queue_ids.get(&id).copied().map(|key| self.remove_queue(key))
+            }
+            Record::Bind(binding) => _ = self.bind(None, Arc::unwrap_or_clone(binding)),
+            Record::Unbind(binding) => _ = self.remove_binding(&binding),
+            Record::SetPolicy(spec) => {
+                self.policies.set(spec);
+                self.apply_policies();
+            }
+            Record::ClearPolicy { kind, name } => _ = self.clear_policy(kind, &name),
+            Record::Enqueue { message, places } => {
+                for Place { queue, lane, seq, time_after, returns } in places {
+                    let (time, message) = (time_after.wrapping_sub(1), message.clone());
+                    let entry = Entry {
+                        seq,
+                        time,
+                        returns,
+                        redelivered: returns > 0,
+                        durable: true,
+                        message,
+                    };
+                    self.replay_at_once(Record::Resident { queue, lane, in_tail: true, entry });
+                }
+            }
+            Record::Resident { queue, lane, in_tail, entry } => {
+                let queue = &mut self.queues[self.queue_ids[&queue]];
+                queue.next_seq = queue.next_seq.max(entry.seq + 1);
+                queue.backlog.restore(lane, in_tail, entry, &mut self.effects);
+            }
+            Record::Runs { queue, lane, runs } => {
+                let queue = &mut self.queues[self.queue_ids[&queue]];
+                queue.next_seq = runs.iter().map(|run| run.seqs.end).fold(queue.next_seq, u64::max);
+                queue.backlog.restore_runs(lane, runs);
+            }
+            Record::Position { queue, next_seq, redelivered_below } => {
+                self.replay_on(queue, |queue, _, _| {
+                    (queue.next_seq, queue.redelivered_below) = (next_seq, redelivered_below);
+                    true
+                });
+            }
+            Record::Settle { .. }
+            | Record::Return { .. }
+            | Record::Purge { .. }
+            | Record::Release { .. } => {
+                unreachable!("these may need a read")
+            }
+        }
+    }
+
+    fn replay_on(
+        &mut self,
+        id: QueueId,
+        apply: impl FnOnce(&mut Queue, Reader, &mut Effects) -> bool,
+    ) -> bool {
+        self.queue_ids
+            .get(&id)
+            .is_none_or(|&key| apply(&mut self.queues[key], Reader::Queue(key), &mut self.effects))
+    }
+
+    fn adopt_orphans(&mut self, id: QueueId) {
+        if !self.queue_ids.contains_key(&id) {
+            let mut name = format!("salvaged-{}", id.0);
+            while self.queue(&name).is_ok() {
+                name.push('+');
+            }
+            let spec = QueueSpec { name: name.into(), durable: true, ..QueueSpec::default() };
+            self.add_queue(id, Arc::new(with_queue_type(spec, QueueType::Classic)));
+        }
+    }
+}
+
+/// A message that is out of its queue, and goes back to its place if the broker restarts
+fn taken_out(queue: &Queue, lane: u8, entry: &Entry) -> Record {
+    Record::Resident { queue: queue.id, lane, in_tail: false, entry: entry.clone() }
+}
