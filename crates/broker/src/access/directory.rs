@@ -1,0 +1,335 @@
+//! All that is durable and belongs to no one vhost's inside. Fields and variants are stored by
+//! position: add, never reorder.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arneb_core::{Pattern, PatternError, QueueType};
+use serde::{Deserialize, Serialize};
+
+use super::{Grants, PasswordHash};
+
+/// As long as a name on the wire
+const NAME_BYTES_MAX: usize = 255;
+/// Of users, of vhosts, and of global parameters
+const COUNT_MAX: usize = 100_000;
+
+/// A login
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    /// Its name
+    pub name: Arc<str>,
+    /// `None` if it cannot log in with a password
+    pub password: Option<PasswordHash>,
+    /// Such as `administrator`
+    pub tags: Vec<String>,
+    /// What it may hold at once
+    pub limits: UserLimits,
+}
+
+impl User {
+    /// Whether it has this tag
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+}
+
+/// What one user may hold at once, over all vhosts
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserLimits {
+    /// Connections
+    pub connections: Option<u64>,
+    /// Channels
+    pub channels: Option<u64>,
+}
+
+/// A vhost as an administrator describes it
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostSpec {
+    /// Its name
+    pub name: Arc<str>,
+    /// Free text
+    pub description: String,
+    /// Free labels
+    pub tags: Vec<String>,
+    /// The type of a durable queue that is declared without one
+    pub default_queue_type: QueueType,
+    /// Whether it must not be deleted
+    pub is_protected: bool,
+    /// What it may hold at once
+    pub limits: VhostLimits,
+}
+
+/// What one vhost may hold at once
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostLimits {
+    /// Connections
+    pub connections: Option<u64>,
+    /// Queues
+    pub queues: Option<u64>,
+}
+
+/// Lets a user into a vhost. Each pattern matches names, and an empty one matches none
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Permission {
+    /// The user
+    pub user: Arc<str>,
+    /// The vhost
+    pub vhost: Arc<str>,
+    /// What it may declare and delete
+    pub configure: Pattern,
+    /// What it may publish or bind to
+    pub write: Pattern,
+    /// What it may consume or bind from
+    pub read: Pattern,
+}
+
+/// Limits a user's routing keys on one topic exchange
+///
+/// The patterns may hold `{username}` and `{vhost}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicPermission {
+    /// The user
+    pub user: Arc<str>,
+    /// The vhost
+    pub vhost: Arc<str>,
+    /// The exchange
+    pub exchange: Arc<str>,
+    /// The keys that it may publish with
+    pub write: String,
+    /// The keys that it may bind with
+    pub read: String,
+}
+
+/// One change to a [`Directory`]. A put replaces, and deleting what is missing does nothing
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each names what it puts or deletes")]
+pub enum Edit {
+    PutUser(Arc<User>),
+    /// Its permissions go with it, and its connections are closed
+    DeleteUser(Arc<str>),
+    PutVhost(Arc<VhostSpec>),
+    /// All that is in it goes with it, and its connections are closed
+    DeleteVhost(Arc<str>),
+    PutPermission(Arc<Permission>),
+    DeletePermission {
+        user: Arc<str>,
+        vhost: Arc<str>,
+    },
+    PutTopicPermission(Arc<TopicPermission>),
+    /// For every exchange, if none is named
+    DeleteTopicPermission {
+        user: Arc<str>,
+        vhost: Arc<str>,
+        exchange: Option<Arc<str>>,
+    },
+    /// The value is JSON
+    PutGlobalParameter {
+        name: Arc<str>,
+        value: Arc<str>,
+    },
+    DeleteGlobalParameter(Arc<str>),
+}
+
+impl Edit {
+    /// Whether the connections of `user` in `vhost` have to look at their rights again
+    pub(crate) fn concerns(&self, user: &str, vhost: &str) -> bool {
+        let (of_user, of_vhost) = match self {
+            Self::PutUser(user) => (Some(&user.name), None),
+            Self::DeleteUser(name) => (Some(name), None),
+            Self::DeleteVhost(name) => (None, Some(name)),
+            Self::PutPermission(it) => (Some(&it.user), Some(&it.vhost)),
+            Self::PutTopicPermission(it) => (Some(&it.user), Some(&it.vhost)),
+            Self::DeletePermission { user, vhost }
+            | Self::DeleteTopicPermission { user, vhost, .. } => (Some(user), Some(vhost)),
+            Self::PutVhost(_)
+            | Self::PutGlobalParameter { .. }
+            | Self::DeleteGlobalParameter(_) => return false,
+        };
+        of_user.is_none_or(|name| **name == *user) && of_vhost.is_none_or(|name| **name == *vhost)
+    }
+}
+
+/// Why an [`Edit`] is refused
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EditError {
+    /// A permission names a user that does not exist
+    #[error("no such user: {0}")]
+    NoSuchUser(Arc<str>),
+    /// A permission names a vhost that does not exist
+    #[error("no such vhost: {0}")]
+    NoSuchVhost(Arc<str>),
+    /// No client could send the name
+    #[error("the name of a {0} must have 1 to {NAME_BYTES_MAX} bytes")]
+    BadName(&'static str),
+    /// A topic permission's pattern does not compile
+    #[error(transparent)]
+    BadPattern(#[from] PatternError),
+    /// The vhost must first lose its protection
+    #[error("vhost '{0}' is protected from deletion")]
+    Protected(Arc<str>),
+    /// There are too many already
+    #[error("the limit of {COUNT_MAX} {0}s is reached")]
+    TooMany(&'static str),
+}
+
+/// Why a login is refused. This is for the log: a client is told no more than that it was
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    /// No such user, or not its password
+    #[error("invalid credentials")]
+    BadCredentials,
+    /// The password was right, but the user is one of the loopback users
+    #[error("this user can only connect from the broker's own machine")]
+    NotLoopback,
+}
+
+type UserAndVhost = (Arc<str>, Arc<str>);
+
+/// Users, vhosts, permissions and global parameters. Listings are in the order of their names
+#[derive(Clone, Debug, Default)]
+pub struct Directory {
+    users: BTreeMap<Arc<str>, Arc<User>>,
+    vhosts: BTreeMap<Arc<str>, Arc<VhostSpec>>,
+    permissions: BTreeMap<UserAndVhost, Arc<Permission>>,
+    /// By exchange, and never empty
+    topic_permissions: BTreeMap<UserAndVhost, BTreeMap<Arc<str>, Arc<TopicPermission>>>,
+    global_parameters: BTreeMap<Arc<str>, Arc<str>>,
+}
+
+impl Directory {
+    /// Every user
+    pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.users.values()
+    }
+
+    /// One user
+    pub fn user(&self, name: &str) -> Option<&Arc<User>> {
+        self.users.get(name)
+    }
+
+    /// Every vhost
+    pub fn vhosts(&self) -> impl Iterator<Item = &Arc<VhostSpec>> {
+        self.vhosts.values()
+    }
+
+    /// One vhost
+    pub fn vhost(&self, name: &str) -> Option<&Arc<VhostSpec>> {
+        self.vhosts.get(name)
+    }
+
+    /// Every permission
+    pub fn permissions(&self) -> impl Iterator<Item = &Arc<Permission>> {
+        self.permissions.values()
+    }
+
+    /// What lets `user` into `vhost`
+    pub fn permission(&self, user: &str, vhost: &str) -> Option<&Arc<Permission>> {
+        self.permissions.get(&(user.into(), vhost.into()))
+    }
+
+    /// Every topic permission
+    pub fn topic_permissions(&self) -> impl Iterator<Item = &Arc<TopicPermission>> {
+        self.topic_permissions.values().flat_map(BTreeMap::values)
+    }
+
+    /// Every global parameter, with its value as JSON
+    pub fn global_parameters(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>)> {
+        self.global_parameters.iter()
+    }
+
+    /// The value of a global parameter, as JSON
+    pub fn global_parameter(&self, name: &str) -> Option<&Arc<str>> {
+        self.global_parameters.get(name)
+    }
+
+    /// What `user` may do in `vhost`, or `None` if it may not enter
+    pub fn grants(&self, user: &str, vhost: &str) -> Option<Grants> {
+        let topics = self
+            .topic_permissions
+            .get(&(user.into(), vhost.into()))
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        Some(Grants::new(self.user(user)?.clone(), self.permission(user, vhost)?.clone(), topics))
+    }
+
+    /// Makes a change to this copy alone, which is how several can be tried before any is made
+    pub fn apply(&mut self, edit: Edit) -> Result<(), EditError> {
+        match edit {
+            Edit::PutUser(user) => put(&mut self.users, user.name.clone(), user, "user")?,
+            Edit::DeleteUser(name) => {
+                self.users.remove(&name);
+                self.forget_permissions(|(user, _)| *user == name);
+            }
+            Edit::PutVhost(vhost) => put(&mut self.vhosts, vhost.name.clone(), vhost, "vhost")?,
+            Edit::DeleteVhost(name) => {
+                if self.vhost(&name).is_some_and(|vhost| vhost.is_protected) {
+                    return Err(EditError::Protected(name));
+                }
+                self.vhosts.remove(&name);
+                self.forget_permissions(|(_, vhost)| *vhost == name);
+            }
+            Edit::PutPermission(it) => {
+                _ = self.permissions.insert(self.pair(&it.user, &it.vhost)?, it)
+            }
+            Edit::DeletePermission { user, vhost } => _ = self.permissions.remove(&(user, vhost)),
+            Edit::PutTopicPermission(it) => {
+                let key = self.pair(&it.user, &it.vhost)?;
+                it.compile()?;
+                self.topic_permissions.entry(key).or_default().insert(it.exchange.clone(), it);
+            }
+            Edit::DeleteTopicPermission { user, vhost, exchange } => {
+                let key = (user, vhost);
+                let mut left = self.topic_permissions.remove(&key).unwrap_or_default();
+                left.retain(|name, _| exchange.as_ref().is_some_and(|exchange| exchange != name));
+                self.topic_permissions.extend((!left.is_empty()).then_some((key, left)));
+            }
+            Edit::PutGlobalParameter { name, value } => {
+                put(&mut self.global_parameters, name, value, "global parameter")?
+            }
+            Edit::DeleteGlobalParameter(name) => _ = self.global_parameters.remove(&name),
+        }
+        Ok(())
+    }
+
+    /// The edits that make this directory from an empty one
+    pub(crate) fn snapshot(&self) -> Vec<Edit> {
+        let parameter = |(name, value): (&Arc<str>, &Arc<str>)| Edit::PutGlobalParameter {
+            name: name.clone(),
+            value: value.clone(),
+        };
+        (self.users().cloned().map(Edit::PutUser))
+            .chain(self.vhosts().cloned().map(Edit::PutVhost))
+            .chain(self.permissions().cloned().map(Edit::PutPermission))
+            .chain(self.topic_permissions().cloned().map(Edit::PutTopicPermission))
+            .chain(self.global_parameters().map(parameter))
+            .collect()
+    }
+
+    fn pair(&self, user: &Arc<str>, vhost: &Arc<str>) -> Result<UserAndVhost, EditError> {
+        self.user(user).ok_or_else(|| EditError::NoSuchUser(user.clone()))?;
+        self.vhost(vhost).ok_or_else(|| EditError::NoSuchVhost(vhost.clone()))?;
+        Ok((user.clone(), vhost.clone()))
+    }
+
+    fn forget_permissions(&mut self, is_gone: impl Fn(&UserAndVhost) -> bool) {
+        self.permissions.retain(|key, _| !is_gone(key));
+        self.topic_permissions.retain(|key, _| !is_gone(key));
+    }
+}
+
+fn put<T>(
+    map: &mut BTreeMap<Arc<str>, T>,
+    name: Arc<str>,
+    value: T,
+    what: &'static str,
+) -> Result<(), EditError> {
+    if name.is_empty() || name.len() > NAME_BYTES_MAX {
+        return Err(EditError::BadName(what));
+    }
+    if map.len() >= COUNT_MAX && !map.contains_key(&name) {
+        return Err(EditError::TooMany(what));
+    }
+    map.insert(name, value);
+    Ok(())
+}

@@ -1,0 +1,62 @@
+use std::fmt;
+use std::time::Duration;
+
+/// What an operator can choose. The defaults are RabbitMQ's
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The largest message body
+    pub body_bytes_max: u64,
+    /// The largest frame that a client may ask for
+    pub frame_bytes_max: u32,
+    /// The most channels that a client may ask for
+    pub channel_count_max: u16,
+    /// The heartbeat that is offered; the client's choice wins
+    pub heartbeat_seconds: u16,
+    /// How long a client has from connecting until its vhost is open
+    pub handshake_timeout: Duration,
+    /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
+    pub consumer_timeout: Option<Duration>,
+    /// Where the memory alarm is raised; by default 60% of the machine's or the cgroup's memory
+    pub memory_bytes_max: Option<u64>,
+    /// The free space below which the disk alarm is raised
+    pub disk_free_bytes_min: u64,
+    /// How much of all backlogs together stays in memory; an eighth of the memory limit at most
+    pub backlog_memory_bytes: u64,
+    /// The users that may log in from this machine only
+    pub loopback_users: Vec<String>,
+    /// The administrator that a new data folder is given
+    pub first_user: Option<FirstUser>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            body_bytes_max: 16 << 20,
+            frame_bytes_max: 128 << 10,
+            channel_count_max: 2047,
+            heartbeat_seconds: 60,
+            handshake_timeout: Duration::from_secs(10),
+            consumer_timeout: Some(Duration::from_mins(30)),
+            memory_bytes_max: None,
+            disk_free_bytes_min: 50_000_000,
+            backlog_memory_bytes: 24 << 20,
+            loopback_users: vec!["guest".into()],
+            first_user: Some(FirstUser { name: "guest".into(), password: "guest".into() }),
+        }
+    }
+}
+
+/// A login with every right on the vhost `/`
+#[derive(Clone)]
+pub struct FirstUser {
+    /// Its name
+    pub name: String,
+    /// Its password
+    pub password: String,
+}
+
+impl fmt::Debug for FirstUser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FirstUser").field("name", &self.name).finish_non_exhaustive()
+    }
+}

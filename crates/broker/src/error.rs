@@ -1,0 +1,37 @@
+use std::io;
+use std::net::SocketAddr;
+
+use arneb_store::{Damage, StoreError};
+
+use crate::EditError;
+
+/// Why the broker cannot start or cannot go on
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The data folder cannot be used
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// Confirmed data is lost, and only an operator may decide to go on without it
+    #[error("{0}. `arneb check-data` says more, and with `--salvage` keeps all that can be read")]
+    Damaged(Damage),
+    /// The checksums hold, so this is a fault in Arneb and not in the disk
+    #[error("a record in the data folder cannot be decoded: {0}")]
+    Undecodable(#[from] postcard::Error),
+    /// The folder that was to be checked holds no broker's data
+    #[error("there is no broker data in {}", .0.display())]
+    NoData(std::path::PathBuf),
+    /// The first user's name is not allowed
+    #[error(transparent)]
+    FirstUser(#[from] EditError),
+    /// Usually the port is taken
+    #[error("cannot listen on {address}: {error}")]
+    Listen {
+        /// The address
+        address: SocketAddr,
+        /// What the system said
+        error: io::Error,
+    },
+    /// The system refused a thread
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+}

@@ -1,0 +1,49 @@
+//! An AMQP 0-9-1 server for RabbitMQ's clients.
+//!
+//! [`Server`] opens a data folder and serves sockets. [`Broker`] is the handle through which a
+//! management layer sees and changes what is being served.
+//!
+//! ```no_run
+//! use arneb_broker::{Config, Server};
+//!
+//! # async fn run() -> Result<(), arneb_broker::Error> {
+//! let mut server = Server::open("arneb-data".as_ref(), Config::default())?;
+//! let address = server.listen("127.0.0.1:0".parse().unwrap())?;
+//! println!("amqp://guest:guest@{address}");
+//! server.run_until(async { _ = tokio::signal::ctrl_c().await }).await
+//! # }
+//! ```
+//!
+//! Inside, only `server` knows of sockets, tasks and threads. A connection is a `Session` that
+//! turns bytes into bytes, and each storage worker is a `step` function, so the tests can run the
+//! whole broker on a simulated disk in an order of their choosing.
+
+mod access;
+mod broker;
+mod config;
+mod error;
+mod host;
+mod machine;
+mod monitor;
+mod peers;
+mod pressure;
+mod server;
+mod session;
+mod shared;
+mod signal;
+#[cfg(test)]
+mod simulation;
+mod storage;
+
+pub use access::{
+    Denied, Directory, Edit, EditError, Grants, HashAlgorithm, LoginError, PasswordHash,
+    Permission, Right, TopicPermission, User, UserLimits, VhostLimits, VhostSpec,
+};
+pub use broker::{Broker, Peeked, Status};
+pub use config::{Config, FirstUser};
+pub use error::Error;
+pub use host::{Host, Turn};
+pub use peers::{Link, Peer, PeerState, Tuning};
+pub use pressure::Alarms;
+pub use server::{Listener, Server, Socket};
+pub use storage::{DataReport, QueueDamage, check_data, salvage_data};

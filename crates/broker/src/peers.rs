@@ -1,0 +1,145 @@
+//! The open connections, as a management layer sees them.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use arneb_amqp::TableBuf;
+use arneb_core::{ConnectionKey, Millis};
+use foldhash::HashMap;
+
+use crate::Host;
+use crate::signal::WaiterId;
+
+/// The two ends of a socket
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// The client's
+    pub peer: SocketAddr,
+    /// The broker's
+    pub local: SocketAddr,
+}
+
+/// What the client chose of what was offered
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    /// The most channels
+    pub channel_count_max: u16,
+    /// The largest frame
+    pub frame_bytes_max: u32,
+    /// Zero for none
+    pub heartbeat_seconds: u16,
+}
+
+/// Whether a connection is being read
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerState {
+    /// It is
+    Running,
+    /// Not for a moment, since it is ahead of the disk
+    Flow,
+    /// Not until an alarm is over
+    Blocked,
+}
+
+/// A connection that has logged in and opened its vhost
+pub struct Peer {
+    /// Its socket
+    pub link: Link,
+    /// Who logged in
+    pub user: Arc<str>,
+    /// How
+    pub mechanism: &'static str,
+    /// Its vhost
+    pub host: Arc<Host>,
+    /// What the vhost's listings call it
+    pub key: ConnectionKey,
+    /// What the client says of itself
+    pub client_properties: TableBuf,
+    /// What it chose
+    pub tuning: Tuning,
+    /// When it opened its vhost
+    pub connected_at: Millis,
+    pub(crate) vitals: Arc<Vitals>,
+}
+
+/// What changes about a connection, and what others can ask of it
+pub(crate) struct Vitals {
+    pub(crate) waker: Waker,
+    pub(crate) state: AtomicU8,
+    pub(crate) channel_count: AtomicU64,
+    pub(crate) received_bytes: AtomicU64,
+    pub(crate) sent_bytes: AtomicU64,
+    pub(crate) rights_changed: AtomicBool,
+    pub(crate) close_reason: OnceLock<String>,
+}
+
+impl Vitals {
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self {
+            waker,
+            state: AtomicU8::new(PeerState::Running as u8),
+            channel_count: AtomicU64::new(0),
+            received_bytes: AtomicU64::new(0),
+            sent_bytes: AtomicU64::new(0),
+            rights_changed: AtomicBool::new(false),
+            close_reason: OnceLock::new(),
+        }
+    }
+}
+
+impl Peer {
+    /// Its name in RabbitMQ's form: `client -> broker`
+    pub fn name(&self) -> String {
+        format!("{} -> {}", self.link.peer, self.link.local)
+    }
+
+    /// Whether it is being read
+    pub fn state(&self) -> PeerState {
+        [PeerState::Running, PeerState::Flow, PeerState::Blocked]
+            [usize::from(self.vitals.state.load(Relaxed))]
+    }
+
+    /// Its open channels
+    pub fn channel_count(&self) -> u64 {
+        self.vitals.channel_count.load(Relaxed)
+    }
+
+    /// What has been read from it
+    pub fn received_bytes(&self) -> u64 {
+        self.vitals.received_bytes.load(Relaxed)
+    }
+
+    /// What has been written to it
+    pub fn sent_bytes(&self) -> u64 {
+        self.vitals.sent_bytes.load(Relaxed)
+    }
+
+    /// Has it closed with `CONNECTION_FORCED` and this reason
+    pub fn close(&self, reason: &str) {
+        self.vitals.close_reason.get_or_init(|| reason.into());
+        self.vitals.waker.wake_by_ref();
+    }
+
+    pub(crate) fn review_rights(&self) {
+        self.vitals.rights_changed.store(true, SeqCst);
+        self.vitals.waker.wake_by_ref();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    pub(crate) open: HashMap<WaiterId, Arc<Peer>>,
+    pub(crate) opened_count: u64,
+    /// Set when the broker stops, after which no connection may join
+    pub(crate) is_closed: bool,
+}
+
+impl Peers {
+    /// Whether `weight`, summed over all connections, has reached `max`
+    pub(crate) fn has_reached(&self, max: u64, weight: impl Fn(&Peer) -> u64) -> bool {
+        self.open.values().map(|peer| weight(peer)).sum::<u64>() >= max
+    }
+}

@@ -1,0 +1,101 @@
+//! Sockets, tasks and threads.
+
+mod connection;
+mod listener;
+mod threads;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arneb_store::{LocalDisk, Sizes};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+pub(crate) use listener::Descriptors;
+pub use listener::{Listener, Socket};
+use threads::Threads;
+
+use crate::monitor::Monitor;
+use crate::shared::system_clock;
+use crate::{Broker, Config, Error, storage};
+
+/// How long clients have to answer the close that a stop sends them
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// A broker with its data folder open
+///
+/// Dropping it stops it at once, and the next start recovers as after a crash.
+pub struct Server {
+    broker: Broker,
+    /// One for each listener, which owns that listener's connections
+    acceptors: JoinSet<()>,
+    is_stopping: watch::Sender<bool>,
+    threads: Threads,
+}
+
+impl Server {
+    /// Creates or recovers the data in `data_dir`, and starts the broker's threads. This blocks
+    pub fn open(data_dir: &Path, config: Config) -> Result<Self, Error> {
+        let disk = Arc::new(LocalDisk::open(&storage::data_folder(data_dir))?);
+        let (broker, workers) =
+            storage::open(disk.clone(), Sizes::for_disk(&*disk)?, config, system_clock())?;
+        let mut monitor = Monitor::new(disk);
+        // An alarm is raised before the first client can publish.
+        monitor.step(&broker);
+        let threads = Threads::start(&broker, workers, monitor)?;
+        Ok(Self {
+            broker,
+            acceptors: JoinSet::new(),
+            is_stopping: watch::Sender::new(false),
+            threads,
+        })
+    }
+
+    /// The handle for a management layer
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    /// Serves AMQP clients on `address` from now on, and returns it with the port that the system chose
+    ///
+    /// Call it inside a tokio runtime.
+    pub fn listen(&mut self, address: SocketAddr) -> Result<SocketAddr, Error> {
+        let listener = Listener::bind_for_clients(&self.broker, address)?;
+        let address = listener.address();
+        self.acceptors.spawn(accept(self.broker.clone(), listener, self.is_stopping.subscribe()));
+        Ok(address)
+    }
+
+    /// Runs until `stop` completes, then closes every connection and writes a last checkpoint
+    ///
+    /// It returns early, with an error, only if the disk fails a sync.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self { broker, acceptors, is_stopping, mut threads } = self;
+        tokio::select! {
+            () = stop => {}
+            error = threads.failure() => return Err(error.into()),
+        }
+        broker.begin_stopping();
+        is_stopping.send_replace(true);
+        acceptors.join_all().await;
+        let closed = tokio::task::spawn_blocking(move || threads.stop()?.close(&broker)).await;
+        Ok(closed.expect("closing does not panic")?)
+    }
+}
+
+async fn accept(broker: Broker, mut listener: Listener, mut is_stopping: watch::Receiver<bool>) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            (socket, link) = listener.accept() => { connections.spawn(connection::serve(broker.clone(), socket, link)); }
+            Some(_) = connections.join_next() => {}
+            _ = is_stopping.wait_for(|&is_stopping| is_stopping) => break,
+        }
+    }
+    drop(listener);
+    _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} })
+        .await;
+    connections.shutdown().await;
+}

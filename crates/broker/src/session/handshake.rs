@@ -1,0 +1,248 @@
+//! From the protocol header to an open vhost.
+
+use std::sync::Arc;
+
+use arneb_amqp::{Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
+use tracing::warn;
+
+use super::fault::Fault;
+use super::open::Open;
+use super::{Context, Session, State};
+use crate::{Broker, Peer, Tuning, User};
+
+/// The limit before tuning, and the least that a client may ask for
+pub(super) const FRAME_BYTES_MIN: u32 = 8192;
+
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+/// What is known of a client that has logged in
+pub(super) struct Login {
+    user: Arc<User>,
+    mechanism: &'static str,
+    client_properties: TableBuf,
+}
+
+/// Whether a client says that it understands an extension
+pub(super) fn has_capability(client_properties: Table<'_>, name: &str) -> bool {
+    matches!(client_properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
+}
+
+/// The mechanism's name, the user's and the password
+fn credentials<'a>(
+    mechanism: &str,
+    response: &'a [u8],
+) -> Option<(&'static str, &'a [u8], &'a [u8])> {
+    match mechanism {
+        "PLAIN" => {
+            let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
+            Some(("PLAIN", fields.next()?, fields.next()?))
+        }
+        "AMQPLAIN" => match Table::decode(response)
+            .ok()
+            .map(|table| (table.get("LOGIN"), table.get("PASSWORD")))?
+        {
+            (Some(Value::String(name)), Some(Value::String(password))) => {
+                Some(("AMQPLAIN", name, password))
+            }
+            _ => None,
+        },
+        "ANONYMOUS" => Some(("ANONYMOUS", b"guest", b"guest")),
+        _ => None,
+    }
+}
+
+impl Session {
+    /// Takes the first eight bytes
+    pub(super) fn handle_greeting(&mut self, greeting: &[u8; 8]) {
+        if *greeting != PROTOCOL_HEADER {
+            self.cx.outbox.raw(&PROTOCOL_HEADER);
+            return self.hang_up(format_args!(
+                "it began with \"{}\", which is not AMQP 0-9-1",
+                greeting.escape_ascii()
+            ));
+        }
+        let capabilities: TableBuf =
+            CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
+        let cluster_name = self.cx.broker.cluster_name();
+        let properties = TableBuf::from_iter([
+            ("capabilities", Value::Table(capabilities.as_table())),
+            ("cluster_name", cluster_name.as_str().into()),
+            ("copyright", "Copyright the Arneb authors".into()),
+            ("information", "Licensed under the Apache License, Version 2.0".into()),
+            ("platform", "Rust".into()),
+            ("product", "Arneb".into()),
+            ("version", env!("CARGO_PKG_VERSION").into()),
+        ]);
+        let (server_properties, mechanisms) = (properties.as_table(), b"PLAIN AMQPLAIN ANONYMOUS");
+        let start = Method::ConnectionStart {
+            version_major: 0,
+            version_minor: 9,
+            server_properties,
+            mechanisms,
+            locales: b"en_US",
+        };
+        self.cx.outbox.method(0, start);
+        self.state = State::Starting;
+    }
+
+    pub(super) fn handle_handshake(&mut self, method: Method<'_>) -> Result<(), Fault> {
+        match (std::mem::replace(&mut self.state, State::Closed), method) {
+            (
+                State::Starting,
+                Method::ConnectionStartOk { client_properties, mechanism, response, .. },
+            ) => {
+                self.log_in(client_properties, mechanism, response)?;
+            }
+            (
+                State::Tuning(login),
+                Method::ConnectionTuneOk { channel_max, frame_max, heartbeat },
+            ) => {
+                self.tune(
+                    login,
+                    Tuning {
+                        channel_count_max: channel_max,
+                        frame_bytes_max: frame_max,
+                        heartbeat_seconds: heartbeat,
+                    },
+                )?;
+            }
+            (State::Opening(login), Method::ConnectionOpen { vhost }) => {
+                let open = open_vhost(&self.cx, *login, vhost)
+                    .map_err(|fault| fault.caused_by(method.id()))?;
+                self.cx.outbox.method(0, Method::ConnectionOpenOk);
+                self.state = State::Open(Box::new(open));
+            }
+            _ => {
+                let fault = Fault::new(
+                    ReplyCode::CommandInvalid,
+                    format_args!("unexpected {} in the handshake", method.name()),
+                );
+                return Err(fault.caused_by(method.id()));
+            }
+        }
+        Ok(())
+    }
+
+    fn log_in(
+        &mut self,
+        client_properties: Table<'_>,
+        mechanism: &str,
+        response: &[u8],
+    ) -> Result<(), Fault> {
+        let Some((mechanism, name, password)) = credentials(mechanism, response) else {
+            self.hang_up(format_args!(
+                "its login by {mechanism:?} is malformed, or that mechanism is not offered"
+            ));
+            return Ok(());
+        };
+        let name = String::from_utf8_lossy(name);
+        let (broker, peer) = (&self.cx.broker, self.cx.link.peer);
+        match broker.log_in(&name, password, peer.ip()) {
+            Ok(user) => {
+                let config = broker.config();
+                let (channel_max, frame_max) = (config.channel_count_max, config.frame_bytes_max);
+                self.cx.outbox.method(
+                    0,
+                    Method::ConnectionTune {
+                        channel_max,
+                        frame_max,
+                        heartbeat: config.heartbeat_seconds,
+                    },
+                );
+                self.state = State::Tuning(Box::new(Login {
+                    user,
+                    mechanism,
+                    client_properties: client_properties.into(),
+                }));
+            }
+            Err(error) => {
+                // A name that is no user's may be a password in the wrong field.
+                let user = broker.directory().user(&name).map(|user| user.name.clone());
+                warn!(%peer, user = ?user.as_deref().unwrap_or("(unknown)"), "login refused: {error}");
+                if has_capability(client_properties, "authentication_failure_close") {
+                    let text = format_args!(
+                        "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+                    );
+                    return Err(Fault::new(ReplyCode::AccessRefused, text));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn tune(&mut self, login: Box<Login>, tuning: Tuning) -> Result<(), Fault> {
+        let config = self.cx.broker.config();
+        let bounds = [
+            ("frame_max", tuning.frame_bytes_max, FRAME_BYTES_MIN, config.frame_bytes_max),
+            ("channel_max", tuning.channel_count_max.into(), 1, config.channel_count_max.into()),
+        ];
+        if let Some((name, value, min, max)) =
+            bounds.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value))
+        {
+            self.hang_up(format_args!(
+                "negotiated {name} = {value} is not between {min} and {max}"
+            ));
+            return Ok(());
+        }
+        (self.cx.tuning, self.state) = (tuning, State::Opening(login));
+        Ok(())
+    }
+}
+
+fn open_vhost(cx: &Context, login: Login, vhost: &str) -> Result<Open, Fault> {
+    let not_allowed = |explanation| Fault::new(ReplyCode::NotAllowed, explanation);
+    let Login { user, mechanism, client_properties } = login;
+    // Held until the connection is listed, so that no edit can pass it by.
+    let catalog = cx.broker.catalog();
+    let (Some(host), Some(spec)) = (catalog.hosts.get(vhost), catalog.directory.vhost(vhost))
+    else {
+        return Err(not_allowed(format!("vhost {vhost} not found")));
+    };
+    let name = &user.name;
+    let refused = format!("access to vhost '{vhost}' refused for user '{name}'");
+    let Some(grants) =
+        catalog.directory.grants(name, vhost).filter(|now| now.user().password == user.password)
+    else {
+        return Err(not_allowed(refused));
+    };
+
+    let mut peers = cx.broker.peers();
+    if peers.is_closed {
+        return Err(Fault::new(ReplyCode::ConnectionForced, Broker::STOPPING));
+    }
+    let reached = |max: Option<u64>, counts: &dyn Fn(&Peer) -> bool| {
+        max.filter(|&max| peers.has_reached(max, |peer| counts(peer).into()))
+    };
+    if let Some(max) = reached(spec.limits.connections, &|peer| Arc::ptr_eq(&peer.host, host)) {
+        return Err(not_allowed(format!("{refused}: connection limit ({max}) is reached")));
+    }
+    if let Some(max) = reached(grants.user().limits.connections, &|peer| peer.user == *name) {
+        return Err(not_allowed(format!(
+            "connection refused for user '{name}': user connection limit ({max}) is reached"
+        )));
+    }
+    let peer = Arc::new(Peer {
+        link: cx.link.clone(),
+        user: name.clone(),
+        mechanism,
+        host: host.clone(),
+        key: host.turn().connect(cx.vitals.waker.clone()),
+        client_properties,
+        tuning: cx.tuning,
+        connected_at: cx.broker.shared().now(),
+        vitals: cx.vitals.clone(),
+    });
+    peers.open.insert(cx.id, peer.clone());
+    peers.opened_count += 1;
+    Ok(Open::new(peer, grants))
+}

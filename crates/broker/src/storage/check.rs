@@ -1,0 +1,145 @@
+//! Looks for damage in the folder of a broker that is not running, and salvages what is left.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arneb_core::{Entry, Run};
+use arneb_store::{Damage, Disk, LocalDisk, Segments, Sizes, StoreError};
+use serde::Serialize;
+
+use super::recovery::Replay;
+use super::{data_folder, read_run};
+use crate::shared::system_clock;
+use crate::{Broker, Config, Error, Host};
+
+/// What a data folder holds, and what it has lost
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct DataReport {
+    /// The durable queues
+    pub queue_count: u64,
+    /// The messages that can be read
+    pub message_count: u64,
+    /// Damage to the journal or the checkpoint, with which the broker refuses to start
+    ///
+    /// What was recorded there is unknown: messages and definitions may be missing, and messages
+    /// that were acknowledged may be back.
+    pub damaged_files: Vec<Damage>,
+    /// Damage to backlogs, which costs only the messages in the damaged bytes
+    pub damaged_queues: Vec<QueueDamage>,
+}
+
+impl DataReport {
+    /// Whether nothing is damaged
+    pub fn is_whole(&self) -> bool {
+        self.damaged_files.is_empty() && self.damaged_queues.is_empty()
+    }
+}
+
+/// One damaged segment of a queue
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct QueueDamage {
+    /// The vhost
+    pub vhost: Arc<str>,
+    /// The queue, or a delayed exchange
+    pub queue: String,
+    /// The messages that cannot be read
+    pub lost_count: u64,
+    /// Where
+    pub damage: Option<Damage>,
+}
+
+/// Reads all of a data directory and changes nothing
+pub fn check_data(data_dir: &Path) -> Result<DataReport, Error> {
+    let (disk, sizes) = open_disk(data_dir)?;
+    inspect(disk, sizes, false)
+}
+
+/// As [`check_data`], and then rewrites what is damaged so that it holds all that could be read
+pub fn salvage_data(data_dir: &Path) -> Result<DataReport, Error> {
+    let (disk, sizes) = open_disk(data_dir)?;
+    inspect(disk, sizes, true)
+}
+
+fn open_disk(data_dir: &Path) -> Result<(Arc<dyn Disk>, Sizes), Error> {
+    let folder = data_folder(data_dir);
+    let no_data = || Error::NoData(data_dir.into());
+    if !folder.exists() {
+        return Err(no_data());
+    }
+    let disk = LocalDisk::open(&folder)?;
+    if disk.list().is_ok_and(|names| names.is_empty()) {
+        return Err(no_data());
+    }
+    let sizes = Sizes::for_disk(&disk)?;
+    Ok((Arc::new(disk), sizes))
+}
+
+pub(crate) fn inspect(
+    disk: Arc<dyn Disk>,
+    sizes: Sizes,
+    salvages: bool,
+) -> Result<DataReport, Error> {
+    let mut report = DataReport::default();
+    let mut replay =
+        Replay::run(disk, sizes, Config::default(), system_clock(), false, |damage| {
+            report.damaged_files.push(damage);
+            Ok(())
+        })?;
+    let broker = replay.state.broker.clone();
+    let mut damaged_runs = Vec::new();
+    for host in broker.hosts() {
+        let runs: Vec<_> =
+            host.turn().runs().map(|(queue, run)| (queue.to_owned(), run.clone())).collect();
+        let totals = host.turn().totals();
+        report.queue_count += totals.queue_count as u64;
+        report.message_count += totals.ready_count + totals.delayed_count;
+        for (queue, run) in runs {
+            let mut lost_count = run.count();
+            let read = read_run(replay.recovery.segments(), &run, |_| {
+                lost_count -= 1;
+                true
+            })?;
+            // Replay may have passed over the damaged bytes already, which leaves only the count.
+            if read.damage.is_some() || lost_count > 0 {
+                report.message_count -= lost_count;
+                report.damaged_queues.push(QueueDamage {
+                    vhost: host.name().clone(),
+                    queue,
+                    lost_count,
+                    damage: read.damage,
+                });
+                damaged_runs.push((host.clone(), run));
+            }
+        }
+    }
+    if salvages && !report.is_whole() {
+        rewrite(replay, &broker, damaged_runs)?;
+    }
+    Ok(report)
+}
+
+fn rewrite(
+    replay: Replay,
+    broker: &Broker,
+    damaged_runs: Vec<(Arc<Host>, Run)>,
+) -> Result<(), Error> {
+    // The vhosts stay unstarted, so nothing expires. With no clean stop noted, the next start marks
+    // every message as redelivered, since lost records may have acknowledged it.
+    let (_, mut workers) = replay.finish()?;
+    let (shared, worker) = (broker.shared(), &mut workers.segments);
+    for (host, run) in damaged_runs {
+        let entries = readable_entries(&mut worker.segments, &run)?;
+        host.turn().salvage(run.segment(), entries, &mut worker.next_segment);
+        while worker.runner.run_next(&shared.jobs, &mut worker.segments, &shared.pressure) {}
+    }
+    Ok(workers.checkpoint_now(broker)?)
+}
+
+fn readable_entries(segments: &mut Segments, run: &Run) -> Result<Vec<Entry>, StoreError> {
+    let mut entries = Vec::new();
+    read_run(segments, run, |entry| {
+        entries.push(entry);
+        true
+    })?;
+    Ok(entries)
+}

@@ -1,0 +1,166 @@
+//! The queue of work on segments. Its order is what lets a vhost read what it has just spilled.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use arneb_core::{DiskJob, Entry, Read, Run};
+use arneb_store::{Damage, FRAME_OVERHEAD_BYTES, Segments, StoreError};
+
+use crate::Host;
+use crate::pressure::Pressure;
+use crate::signal::lock;
+
+const _: () =
+    assert!(Entry::FRAME_BYTES == FRAME_OVERHEAD_BYTES, "a vhost computes the store's offsets");
+
+pub(super) enum Job {
+    Disk(Arc<Host>, DiskJob),
+    Call(Box<dyn FnOnce(&mut Segments) + Send>),
+}
+
+#[derive(Default)]
+pub(crate) struct Jobs(Mutex<VecDeque<Job>>);
+
+impl Jobs {
+    /// The caller rings the segment worker's bell
+    pub(crate) fn submit(
+        &self,
+        host: &Arc<Host>,
+        jobs: impl Iterator<Item = DiskJob>,
+        pressure: &Pressure,
+    ) {
+        let mut queue = lock(&self.0);
+        for job in jobs {
+            if let DiskJob::Append { entries, .. } = &job {
+                pressure.unspilled_bytes.add(memory_bytes(entries));
+            }
+            queue.push_back(Job::Disk(host.clone(), job));
+        }
+    }
+
+    pub(crate) fn call(&self, work: impl FnOnce(&mut Segments) + Send + 'static) {
+        lock(&self.0).push_back(Job::Call(Box::new(work)));
+    }
+
+    pub(super) fn len(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    fn pop(&self) -> Option<Job> {
+        lock(&self.0).pop_front()
+    }
+}
+
+fn memory_bytes(entries: &[Entry]) -> u64 {
+    entries.iter().map(Entry::memory_bytes).sum()
+}
+
+/// Runs jobs, and keeps what is to be tried again
+#[derive(Default)]
+pub(super) struct JobRunner {
+    failed_reads: Vec<(Arc<Host>, Read)>,
+    /// What the segments hold for a disk that refuses it, as last counted among the unspilled bytes
+    unwritten_bytes: u64,
+    /// The last error since [`Self::retry`]
+    pub(super) error: Option<StoreError>,
+}
+
+impl JobRunner {
+    /// Runs the next job, and says whether there was one
+    pub(super) fn run_next(
+        &mut self,
+        jobs: &Jobs,
+        segments: &mut Segments,
+        pressure: &Pressure,
+    ) -> bool {
+        let outcome = match jobs.pop() {
+            None => return false,
+            Some(Job::Call(work)) => {
+                work(segments);
+                Ok(())
+            }
+            Some(Job::Disk(host, DiskJob::Read(read))) => self.read(host, read, segments),
+            Some(Job::Disk(_, DiskJob::Discard { segment })) => segments.discard(segment),
+            Some(Job::Disk(_, DiskJob::Append { segment, offset, entries })) => {
+                let written = segments.append(segment, offset, |frames| {
+                    entries.iter().for_each(|entry| frames.push(|out| entry.encode(out)));
+                });
+                pressure.unspilled_bytes.subtract(memory_bytes(&entries));
+                written
+            }
+        };
+        self.note(outcome, segments, pressure);
+        true
+    }
+
+    /// Tries again all that has failed
+    pub(super) fn retry(&mut self, segments: &mut Segments, pressure: &Pressure) {
+        self.error = None;
+        let mut outcome = segments.retry();
+        for (host, read) in std::mem::take(&mut self.failed_reads) {
+            outcome = outcome.and(self.read(host, read, segments));
+        }
+        self.note(outcome, segments, pressure);
+    }
+
+    pub(super) fn has_failed_reads(&self) -> bool {
+        !self.failed_reads.is_empty()
+    }
+
+    fn note(&mut self, outcome: Result<(), StoreError>, segments: &Segments, pressure: &Pressure) {
+        let unwritten_bytes = segments.unwritten_bytes();
+        pressure
+            .unspilled_bytes
+            .change(std::mem::replace(&mut self.unwritten_bytes, unwritten_bytes), unwritten_bytes);
+        self.error = outcome.err().or(self.error.take());
+    }
+
+    fn read(
+        &mut self,
+        host: Arc<Host>,
+        read: Read,
+        segments: &mut Segments,
+    ) -> Result<(), StoreError> {
+        let mut entries = Vec::new();
+        let each = |bytes: &[u8]| entries.extend(Entry::decode(bytes));
+        match segments.read(read.segment, read.range.clone(), read.bytes_max, each) {
+            Ok(done) => {
+                if let Some(damage) = done.damage {
+                    tracing::error!(vhost = ?host.name(), "{damage}; the messages there are lost");
+                }
+                host.turn().handle_read(&read, entries, done.next_offset);
+                Ok(())
+            }
+            Err(error) => {
+                self.failed_reads.push((host, read));
+                Err(error)
+            }
+        }
+    }
+}
+
+/// How [`read_run`] went
+pub(crate) struct RunRead {
+    /// Whether it went on to the run's end
+    pub(crate) is_whole: bool,
+    pub(super) damage: Option<Damage>,
+}
+
+/// Passes on a run's messages for as long as `each` returns true
+pub(crate) fn read_run(
+    segments: &mut Segments,
+    run: &Run,
+    mut each: impl FnMut(Entry) -> bool,
+) -> Result<RunRead, StoreError> {
+    const STRETCH_BYTES: usize = 256 << 10;
+    let (mut offsets, mut read) = (run.offsets(), RunRead { is_whole: true, damage: None });
+    while read.is_whole && !offsets.is_empty() {
+        let done = segments.read(run.segment(), offsets.clone(), STRETCH_BYTES, |bytes| {
+            read.is_whole = read.is_whole
+                && Entry::decode(bytes).filter(|entry| run.holds(entry)).is_none_or(&mut each);
+        })?;
+        offsets.start = done.next_offset;
+        read.damage = read.damage.or(done.damage);
+    }
+    Ok(read)
+}
