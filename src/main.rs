@@ -1,6 +1,8 @@
 //! The `arneb` command.
 
 mod bench;
+mod broker;
+mod check_data;
 mod completions;
 mod ctl;
 
@@ -18,6 +20,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the AMQP 0-9-1 broker
+    Broker(broker::Args),
+    /// Report what is damaged in a data directory, or salvage it
+    CheckData(check_data::Args),
     /// Measure any AMQP broker under load, and check what arrives
     Bench(bench::Args),
     /// Manage a broker with rabbitmqctl's verbs
@@ -28,6 +34,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Broker(args) => broker::run(args),
+        Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),
         Command::Completions(args) => completions::run(args),

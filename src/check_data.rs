@@ -1,0 +1,62 @@
+//! `arneb check-data`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use arneb_broker::{DataReport, QueueDamage, check_data, salvage_data};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The data directory of a broker that is not running
+    #[arg(value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Keep all that can be read and drop the rest, so that the broker starts again
+    #[arg(long)]
+    salvage: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    let report =
+        if args.salvage { salvage_data(&args.data_dir) } else { check_data(&args.data_dir) }?;
+    let out = &mut io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+    } else {
+        print(&report, args.salvage, out)?;
+    }
+    ensure!(
+        args.salvage || report.is_whole(),
+        "the data is damaged: copy it, and run this again with --salvage"
+    );
+    Ok(())
+}
+
+fn print(report: &DataReport, salvaged: bool, out: &mut impl Write) -> io::Result<()> {
+    for damage in &report.damaged_files {
+        writeln!(out, "{damage}")?;
+    }
+    if !report.damaged_files.is_empty() {
+        writeln!(
+            out,
+            "What was recorded there is lost: messages or definitions may be missing, and acknowledged messages may be back."
+        )?;
+    }
+    for QueueDamage { vhost, queue, lost_count, damage } in &report.damaged_queues {
+        let place = damage.as_ref().map(|damage| format!(" ({damage})")).unwrap_or_default();
+        writeln!(out, "queue {queue:?} in vhost {vhost:?} has lost {lost_count} messages{place}")?;
+    }
+    let verdict = match (report.is_whole(), salvaged) {
+        (true, _) => "Nothing is damaged",
+        (false, true) => "Salvaged",
+        (false, false) => "Readable",
+    };
+    writeln!(
+        out,
+        "{verdict}: {} queues with {} messages.",
+        report.queue_count, report.message_count
+    )
+}
