@@ -1,58 +1,61 @@
 //! `arneb broker`
 
+mod settings;
+
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use arneb_broker::{Config, Server};
-use tokio::signal::unix::{SignalKind, signal};
+use arneb_broker::Server;
 use tracing::info;
+
+use crate::daemon;
+pub(crate) use settings::Settings;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where AMQP clients connect
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:5672")]
-    listen: SocketAddr,
-    /// Where the management API is served
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:15672")]
-    http: SocketAddr,
-    /// Where queues, messages and users are kept
-    #[arg(long, value_name = "DIR", default_value = "arneb-data")]
-    data_dir: PathBuf,
-    /// The threads that serve connections; by default half the cores
-    #[arg(long, value_name = "COUNT")]
-    threads: Option<std::num::NonZeroUsize>,
+    #[command(flatten)]
+    broker: Settings,
+    #[command(flatten)]
+    daemon: daemon::Args,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    rlimit_to_hard_limit();
-    let threads =
-        args.threads.map_or(std::thread::available_parallelism()?.get().div_ceil(2), Into::into);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    runtime.block_on(async {
-        let [mut terminate, mut interrupt] =
-            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        let mut server = Server::open(&args.data_dir, Config::default())?;
-        let amqp = server.listen(args.listen)?;
-        info!(%amqp, data_dir = ?args.data_dir, "ready");
-        let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
-        server.run_until(stop).await?;
-        info!("stopped");
-        Ok(())
+    daemon::run(&args.daemon, async {
+        let stop = daemon::stop_signal()?;
+        let node = Node::start(&args.broker)?;
+        let Addresses { amqp } = &node.addresses;
+        info!(amqp = list(amqp), data_dir = %args.broker.data_dir.display(), "ready");
+        daemon::notify_ready();
+        node.run_until(stop).await
     })
 }
 
-/// The usual soft limit of 1024 open files is there for programs that use `select`
-fn rlimit_to_hard_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // With the lower limit the broker still works, for fewer clients.
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+/// A broker that clients can connect to
+pub(crate) struct Node {
+    pub(crate) server: Server,
+    pub(crate) addresses: Addresses,
+}
+
+/// Where a node listens, with the ports that the system chose
+pub(crate) struct Addresses {
+    pub(crate) amqp: Vec<SocketAddr>,
+}
+
+impl Node {
+    pub(crate) fn start(settings: &Settings) -> Result<Self> {
+        let mut server = Server::open(&settings.data_dir, settings.config()?)?;
+        let amqp = settings.listen.iter().filter_map(|it| it.0).map(|it| server.listen(it));
+        let addresses = Addresses { amqp: amqp.collect::<Result<_, _>>()? };
+        Ok(Self { server, addresses })
+    }
+
+    pub(crate) async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
+        Ok(self.server.run_until(stop).await?)
+    }
+}
+
+/// A field of the log, which is left out if there is no address
+fn list(addresses: &[SocketAddr]) -> Option<impl tracing::Value> {
+    let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
+    (!addresses.is_empty()).then(|| tracing::field::display(addresses.join(",")))
 }

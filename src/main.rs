@@ -5,10 +5,13 @@ mod broker;
 mod check_data;
 mod completions;
 mod ctl;
+mod daemon;
+mod logging;
 
+use std::env;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// OpenStack's messaging stack in one binary
 #[derive(Parser)]
@@ -21,7 +24,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the AMQP 0-9-1 broker
-    Broker(broker::Args),
+    Broker(Box<broker::Args>),
     /// Report what is damaged in a data directory, or salvage it
     CheckData(check_data::Args),
     /// Measure any AMQP broker under load, and check what arrives
@@ -33,8 +36,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Broker(args) => broker::run(args),
+    let line = env::args_os().collect();
+    let cli = match arneb_settings::complete(Cli::command(), line, |name| env::var_os(name)) {
+        Ok(line) => Cli::parse_from(line),
+        Err(error) => {
+            eprintln!("arneb: {error}");
+            // As clap does for a wrong flag.
+            return ExitCode::from(2);
+        }
+    };
+    let result = match cli.command {
+        Command::Broker(args) => broker::run(*args),
         Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),

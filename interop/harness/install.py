@@ -70,6 +70,16 @@ def conda(pin: str) -> Path:
     return installed(pin.partition("=")[0], pin, install) / "prefix/bin"
 
 
+def crate(pin: str) -> Path:
+    """Returns the `bin` folder of a `NAME@VERSION` from crates.io, built without optimization."""
+
+    def install(home: Path) -> None:
+        command = ["cargo", "install", "--debug", "--locked", "--no-default-features", pin]
+        step(*command, "--root", home, cwd=home, env={"CARGO_PROFILE_DEV_DEBUG": "false"})
+
+    return installed(pin.partition("@")[0], pin, install) / "bin"
+
+
 def step(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> None:
     """Runs one step of a set-up, in silence unless it fails."""
     if not shutil.which(command[0]):

@@ -28,6 +28,13 @@ pub struct Config {
     pub first_user: Option<FirstUser>,
 }
 
+impl Config {
+    /// The machine's memory or, if that is less, what this process's control groups allow
+    pub fn machine_memory_bytes() -> u64 {
+        crate::machine::memory_bytes()
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {

@@ -1,0 +1,82 @@
+//! Makes each flag of a command an environment variable and a key of a TOML file.
+//!
+//! A setting is declared once, as a clap argument of a command that flattens [`ConfigFile`]. The
+//! argument's id is its key, and a dot in the id puts the key in a table:
+//!
+//! | Id | Variable | In the file |
+//! |---|---|---|
+//! | `data_dir` | `ARNEB_DATA_DIR` | `data_dir = "…"` |
+//! | `volume.api` | `ARNEB_VOLUME_API` | `api = "…"` under `[volume]` |
+//!
+//! [`complete`] adds to a command line what the variables and the file say, so clap alone parses
+//! values, fills in defaults and checks which flags need each other. [`value`] has the parsers for
+//! sizes, durations and addresses.
+
+mod error;
+mod file;
+mod setting;
+pub mod value;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Command;
+use clap::parser::ValueSource;
+
+pub use error::Error;
+use setting::Setting;
+
+const CONFIG: &str = "config";
+
+/// The flag `--config`. Every other flag of a command that has it is a setting
+#[derive(clap::Args, Debug)]
+pub struct ConfigFile {
+    /// A TOML file of settings. Each flag, such as --log-level, is also a variable
+    /// (ARNEB_LOG_LEVEL) and a key of this file (log_level), in that order of precedence
+    #[arg(id = CONFIG, long, value_name = "FILE")]
+    pub path: Option<PathBuf>,
+}
+
+/// Returns `line` with a flag added for each setting that only a variable or the file gives
+///
+/// `environment` looks up a variable, and an empty one counts as unset. The whole file is checked,
+/// also what is overridden. What is wrong with `line` itself is left for clap to report.
+pub fn complete(
+    command: Command,
+    mut line: Vec<OsString>,
+    environment: impl Fn(&str) -> Option<OsString>,
+) -> Result<Vec<OsString>, Error> {
+    let mut root = command.ignore_errors(true);
+    let Ok(matches) = root.try_get_matches_from_mut(&line) else { return Ok(line) };
+    let (mut command, mut matches) = (&root, &matches);
+    while let Some((name, inner)) = matches.subcommand() {
+        let Some(subcommand) = command.find_subcommand(name) else { return Ok(line) };
+        (command, matches) = (subcommand, inner);
+    }
+    let (config, settings): (Vec<_>, Vec<_>) =
+        Setting::all(command).partition(|setting| setting.key() == CONFIG);
+    let [config] = &config[..] else { return Ok(line) };
+
+    let variable = |setting: &Setting| environment(&setting.variable()).filter(|it| !it.is_empty());
+    let path = matches.get_one(CONFIG).cloned().or_else(|| variable(config).map(PathBuf::from));
+    let mut in_file =
+        path.map(|path| file::read(&path, &settings)).transpose()?.unwrap_or_default();
+    for setting in &settings {
+        if matches.value_source(setting.key()) == Some(ValueSource::CommandLine) {
+            continue;
+        }
+        match variable(setting) {
+            Some(value) => {
+                let wrong = |problem| Error::Variable { name: setting.variable(), problem };
+                line.extend(setting.flag(&value).map_err(wrong)?);
+            }
+            None => line.extend(in_file.remove(setting.key()).unwrap_or_default()),
+        }
+    }
+    Ok(line)
+}
+
+/// The key and the variable of each setting of `command`, with the flag that declares it
+pub fn describe(command: &Command) -> impl Iterator<Item = (&str, String, &clap::Arg)> {
+    Setting::all(command).map(|setting| (setting.key(), setting.variable(), setting.0))
+}

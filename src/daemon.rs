@@ -1,0 +1,61 @@
+//! What the commands that serve have in common: a log, a runtime, signals and a service manager.
+
+use std::io;
+
+use anyhow::Result;
+use arneb_settings::{ConfigFile, value};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use crate::logging;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// The threads that serve connections [default: half the cores]
+    #[arg(long, value_name = "COUNT", value_parser = value::count(1..=1024_usize))]
+    threads: Option<usize>,
+    #[command(flatten)]
+    log: logging::Args,
+}
+
+/// Sets the process up, and runs `serve` to its end
+pub(crate) fn run(args: &Args, serve: impl Future<Output = Result<()>>) -> Result<()> {
+    logging::start(&args.log);
+    raise_open_files_limit();
+    let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get().div_ceil(2));
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(threads).enable_all().build()?.block_on(serve)?;
+    info!("stopped");
+    Ok(())
+}
+
+/// Catches SIGTERM and Ctrl-C from now on, and completes at the first
+pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Tells systemd, if it started this process, that clients can connect
+pub(crate) fn notify_ready() {
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        warn!("cannot tell the service manager that this is ready: {error}");
+    }
+}
+
+/// The usual soft limit of 1024 is there for programs that use `select`
+fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // With the lower limit a server still works, for fewer clients.
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
