@@ -1,0 +1,152 @@
+//! Who is asking, and what their tags and permissions let them see.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use arneb_broker::{Broker, Grants, Host, Link, LoginError, User};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tracing::warn;
+
+use crate::app::App;
+use crate::error::{Error, Result};
+
+const NOT_LOCAL: &str = "User can only log in via localhost";
+
+/// A user who has logged in, and has one of the tags that open the API
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) app: App,
+    pub(crate) user: Arc<User>,
+}
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let (name, password) =
+            basic_credentials(&parts.headers).ok_or(Error::LoginFailed("Not_Authorized"))?;
+        Self::log_in(app, parts, &name, &password)
+    }
+}
+
+impl Caller {
+    pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
+        let from = link(parts).peer;
+        let user = app.broker.log_in(name, password, from.ip()).map_err(|error| {
+            warn!(user = ?name, %from, "HTTP login refused: {error}");
+            Error::LoginFailed(match error {
+                LoginError::BadCredentials => "Not_Authorized",
+                LoginError::NotLoopback => NOT_LOCAL,
+            })
+        })?;
+        Self::admit(app, parts, user)
+    }
+
+    fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
+        let is_confined = app.broker.config().loopback_users.iter().any(|it| **it == *user.name);
+        if is_confined && !names_this_machine(&parts.headers, &app.broker) {
+            return Err(Error::LoginFailed(NOT_LOCAL));
+        }
+        let caller = Self { app: app.clone(), user };
+        let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
+        require(has_tag, "Not management user").map(|()| caller)
+    }
+
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.app.broker
+    }
+
+    fn has_any(&self, tags: &[&str]) -> bool {
+        tags.iter().any(|tag| self.user.has_tag(tag))
+    }
+
+    pub(crate) fn is_administrator(&self) -> bool {
+        self.user.has_tag("administrator")
+    }
+
+    pub(crate) fn is_monitor(&self) -> bool {
+        self.has_any(&["administrator", "monitoring"])
+    }
+
+    pub(crate) fn require_administrator(&self) -> Result<()> {
+        require(self.is_administrator(), "Not administrator user")
+    }
+
+    fn may_enter(&self, vhost: &str) -> bool {
+        self.broker().directory().permission(&self.user.name, vhost).is_some()
+    }
+
+    /// The vhosts whose contents the user may list
+    pub(crate) fn visible_hosts(&self) -> Vec<Arc<Host>> {
+        let mut hosts = self.broker().hosts();
+        hosts.retain(|host| self.is_monitor() || self.may_enter(host.name()));
+        hosts
+    }
+
+    /// One vhost, to look at
+    pub(crate) fn visible_host(&self, vhost: &str) -> Result<Arc<Host>> {
+        let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
+        let is_visible = self.is_monitor() || self.may_enter(vhost);
+        require(is_visible, "User not authorised to access virtual host").map(|()| host)
+    }
+
+    /// The vhost that a path names, or all that are visible if it names none
+    pub(crate) fn scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<Host>>> {
+        vhost.map_or_else(|| Ok(self.visible_hosts()), |it| Ok(vec![self.visible_host(it)?]))
+    }
+
+    /// One vhost, to act in as a client would. No tag stands in for a permission
+    pub(crate) fn enter(&self, vhost: &str) -> Result<(Arc<Host>, Grants)> {
+        let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
+        let grants = self.broker().directory().grants(&self.user.name, vhost);
+        let refusal = || Error::NotAuthorised("User not authorised to access virtual host".into());
+        Ok((host, grants.ok_or_else(refusal)?))
+    }
+}
+
+fn require(holds: bool, reason: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::NotAuthorised(reason.into())) }
+}
+
+pub(crate) fn link(parts: &Parts) -> &Link {
+    parts.extensions.get().expect("the server gives every request its link")
+}
+
+fn basic_credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let mut name = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let colon = name.iter().position(|&byte| byte == b':')?;
+    let password = name.split_off(colon + 1);
+    name.pop();
+    scheme.eq_ignore_ascii_case("basic").then_some((String::from_utf8(name).ok()?, password))
+}
+
+/// A web site can point its own name at 127.0.0.1, and so have a browser log in as `guest`
+fn names_this_machine(headers: &HeaderMap, broker: &Broker) -> bool {
+    let Some(host) = headers.get(header::HOST) else { return true };
+    let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
+    let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
+    name.parse::<IpAddr>().is_ok()
+        || !name.contains('.')
+        || name.ends_with(".localhost")
+        || broker.node_name().split_once('@').is_some_and(|it| it.1.eq_ignore_ascii_case(&name))
+}
+
+/// Refuses a write that a browser sends for a page of another origin
+///
+/// Browsers say where a request comes from, and pages cannot forge that. Other clients say nothing.
+pub(crate) fn check_same_site(method: &Method, headers: &HeaderMap) -> Result<()> {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_same_site = match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => site == "same-origin" || site == "none",
+        (None, Some(origin)) => {
+            origin.split_once("://").is_some_and(|it| Some(it.1) == text("host"))
+        }
+        (None, None) => true,
+    };
+    if method.is_safe() || is_same_site { Ok(()) } else { Err(Error::CrossSite) }
+}

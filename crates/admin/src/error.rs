@@ -1,0 +1,81 @@
+use arneb_amqp::ReplyCode;
+use arneb_broker::{Denied, EditError};
+use arneb_core::Refusal;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::request::reply;
+
+pub(crate) type Result<T = Response, E = Error> = std::result::Result<T, E>;
+
+/// Why a request failed. The text is the `reason` of the reply
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    BadRequest(String),
+    /// The request has no login, or a wrong one
+    #[error("{0}")]
+    LoginFailed(&'static str),
+    /// The user lacks a tag or a permission. RabbitMQ answers this too with 401
+    #[error("{0}")]
+    NotAuthorised(String),
+    #[error("a request from another site may change nothing")]
+    CrossSite,
+    #[error("Not Found")]
+    NotFound,
+    /// Something other than what the path names is missing
+    #[error("{0}")]
+    Missing(String),
+    #[error("Method Not Allowed")]
+    MethodNotAllowed,
+}
+
+impl Error {
+    pub(crate) fn bad(reason: impl ToString) -> Self {
+        Self::BadRequest(reason.to_string())
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, error) = match self {
+            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::LoginFailed(_) => (StatusCode::UNAUTHORIZED, "not_authorized"),
+            Self::NotAuthorised(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
+            Self::CrossSite => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
+            Self::Missing(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+        };
+        let mut response = reply(&json!({ "error": error, "reason": self.to_string() }));
+        *response.status_mut() = status;
+        if matches!(self, Self::LoginFailed(_)) {
+            let challenge = HeaderValue::from_static("Basic realm=\"Arneb\", charset=\"UTF-8\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.code() {
+            ReplyCode::NotFound => Self::Missing(refusal.to_string()),
+            ReplyCode::AccessRefused => Self::NotAuthorised(refusal.to_string()),
+            _ => Self::bad(refusal),
+        }
+    }
+}
+
+impl From<Denied> for Error {
+    fn from(denied: Denied) -> Self {
+        Self::NotAuthorised(denied.to_string())
+    }
+}
+
+impl From<EditError> for Error {
+    fn from(error: EditError) -> Self {
+        Self::bad(error)
+    }
+}
