@@ -12,7 +12,7 @@ pub enum Compression {
     /// A zlib stream, despite the name
     Gzip,
     /// A bzip2 stream
-    Bz2,
+    Bzip2,
 }
 
 impl Compression {
@@ -21,7 +21,7 @@ impl Compression {
 
     /// Reads the value of the [header](Self::HEADER)
     pub fn from_header(value: &str) -> Result<Self, DecodeError> {
-        [Self::Gzip, Self::Bz2]
+        [Self::Gzip, Self::Bzip2]
             .into_iter()
             .find(|compression| compression.header() == value)
             .ok_or_else(|| DecodeError::Compression(excerpt(value)))
@@ -31,7 +31,7 @@ impl Compression {
     pub fn header(self) -> &'static str {
         match self {
             Self::Gzip => "application/x-gzip",
-            Self::Bz2 => "application/x-bz2",
+            Self::Bzip2 => "application/x-bz2",
         }
     }
 
@@ -41,7 +41,7 @@ impl Compression {
         match self {
             Self::Gzip => flate2::bufread::ZlibEncoder::new(body, flate2::Compression::default())
                 .read_to_end(&mut deflated),
-            Self::Bz2 => bzip2::bufread::BzEncoder::new(body, bzip2::Compression::default())
+            Self::Bzip2 => bzip2::bufread::BzEncoder::new(body, bzip2::Compression::default())
                 .read_to_end(&mut deflated),
         }
         .expect("reading from memory cannot fail");
@@ -52,7 +52,7 @@ impl Compression {
     pub fn inflate(self, body: &[u8]) -> Result<Vec<u8>, DecodeError> {
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::ZlibDecoder::new(body)),
-            Self::Bz2 => Box::new(bzip2::bufread::BzDecoder::new(body)),
+            Self::Bzip2 => Box::new(bzip2::bufread::BzDecoder::new(body)),
         };
         let mut inflated = Vec::new();
         let mut limited = decoder.take(INFLATED_BYTES_MAX as u64);
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn bodies_come_back_and_damage_is_an_error() {
-        for compression in [Compression::Gzip, Compression::Bz2] {
+        for compression in [Compression::Gzip, Compression::Bzip2] {
             let deflated = compression.deflate(b"{}");
             let named = Compression::from_header(compression.header()).unwrap();
             assert_eq!(named.inflate(&deflated).unwrap(), b"{}");

@@ -21,7 +21,7 @@ pub enum DecodeError {
     /// The envelope is from a later oslo.messaging than any that exists today
     #[error("unsupported envelope version {0:?}: expected \"2.0\"")]
     EnvelopeVersion(String),
-    /// The sender's `kombu_compression` is neither `gzip` nor `bz2`
+    /// The sender's `kombu_compression` is neither `gzip` nor `bzip2`
     #[error("unsupported compression {0:?}")]
     Compression(String),
     /// A compressed body is larger than [`INFLATED_BYTES_MAX`](crate::INFLATED_BYTES_MAX)
