@@ -1,0 +1,124 @@
+//! What a connection's users share with the task that drives its socket.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use arneb_amqp::{Method, ReplyCode};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SetOnce, watch};
+
+use super::channel::ChannelState;
+use super::{Channel, Fault, OwnedChannel, Tuning};
+use crate::lock;
+
+/// Bounds what piles up in front of a broker that has stopped reading
+const UNCONFIRMED_MAX: usize = 1024;
+
+/// A handle to one open connection. Nothing moves unless a task runs [`Connection::drive`].
+#[derive(Clone)]
+pub(crate) struct Connection(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) tuning: Tuning,
+    state: Mutex<State>,
+    pub(super) output_ready: Notify,
+    /// The broker's reason, while it blocks publishers
+    pub(super) blocked: watch::Sender<Option<String>>,
+    unconfirmed: Arc<Semaphore>,
+    /// Set under the state's lock
+    ended: SetOnce<Fault>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Whole frames that wait to be written
+    pub(super) output: Vec<u8>,
+    /// A closing channel stays here, and keeps its number, until the broker has confirmed the close
+    pub(super) channels: HashMap<u16, ChannelState>,
+    last_channel: u16,
+}
+
+impl Connection {
+    pub(crate) fn new(tuning: Tuning) -> Self {
+        Self(Arc::new(Shared {
+            tuning,
+            state: Mutex::default(),
+            output_ready: Notify::new(),
+            blocked: watch::Sender::new(None),
+            unconfirmed: Arc::new(Semaphore::new(UNCONFIRMED_MAX)),
+            ended: SetOnce::new(),
+        }))
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !self.0.ended.initialized()
+    }
+
+    /// Returns the broker's reason, if it blocks publishers now
+    pub(crate) fn blocked(&self) -> Option<String> {
+        self.0.blocked.borrow().clone()
+    }
+
+    pub(crate) async fn open_channel(&self) -> Result<OwnedChannel, Fault> {
+        let channel = self.allocate_channel()?;
+        channel.request(Method::ChannelOpen).await?;
+        Ok(channel)
+    }
+
+    fn allocate_channel(&self) -> Result<OwnedChannel, Fault> {
+        let mut state = self.state();
+        if let Some(fault) = self.0.ended.get() {
+            return Err(fault.clone());
+        }
+        let last = state.last_channel;
+        let id = (last..self.0.tuning.channel_max)
+            .chain(0..last)
+            .map(|id| id + 1)
+            .find(|id| !state.channels.contains_key(id))
+            .ok_or_else(|| Fault::refused(ReplyCode::NotAllowed as u16, b"no channel is free"))?;
+        state.last_channel = id;
+        let channel = state.channels.entry(id).or_default().handle(self, id);
+        Ok(OwnedChannel(channel))
+    }
+
+    /// Waits until the broker takes publishes, and returns the right to one
+    ///
+    /// A message that waits here, and not in the socket, is never sent if its sender gives up.
+    pub(crate) async fn reserve(&self) -> OwnedSemaphorePermit {
+        let permit = Arc::clone(&self.0.unconfirmed).acquire_owned().await;
+        if self.0.blocked.borrow().is_some() {
+            _ = self.0.blocked.subscribe().wait_for(Option::is_none).await;
+        }
+        permit.expect("the semaphore is never closed")
+    }
+
+    /// Says goodbye, and waits until the broker has too
+    pub(crate) async fn close(&self) {
+        self.send(0, Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 });
+        self.0.ended.wait().await;
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    pub(super) fn send(&self, channel: u16, method: Method<'_>) {
+        method.encode_frame(channel, &mut self.state().output);
+        self.0.output_ready.notify_one();
+    }
+
+    /// Returns a channel that is open, and not closing
+    pub(super) fn channel(&self, id: u16) -> Option<Channel> {
+        self.state().channels.get(&id).map(|state| state.handle(self, id)).filter(Channel::is_open)
+    }
+
+    /// Fails every operation, present and future; only the first fault counts
+    pub(super) fn end(&self, fault: &Fault) {
+        let mut state = self.state();
+        _ = self.0.ended.set(fault.clone());
+        let mut channels = std::mem::take(&mut state.channels);
+        channels.values_mut().for_each(|channel| channel.end(fault));
+        // A sink may own deliveries, which take the lock as they drop.
+        drop(state);
+        self.0.blocked.send_replace(None);
+    }
+}

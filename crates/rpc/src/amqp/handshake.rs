@@ -1,0 +1,123 @@
+//! Logging in.
+
+use std::time::Duration;
+
+use arneb_amqp::{FrameKind, Method, PROTOCOL_HEADER, ReplyCode, TableBuf, Value};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use super::framing::FRAME_BYTES_MAX;
+use super::{Fault, FrameReader};
+
+/// The smallest frame size that the specification lets a broker ask for
+const FRAME_BYTES_MIN: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mechanism {
+    AmqPlain,
+    Plain,
+    /// The TLS client certificate names the user
+    External,
+}
+
+pub(crate) struct Login<'a> {
+    pub(crate) mechanism: Mechanism,
+    pub(crate) user: &'a str,
+    pub(crate) password: &'a str,
+    pub(crate) vhost: &'a str,
+    pub(crate) connection_name: &'a str,
+    pub(crate) heartbeat_seconds: u16,
+}
+
+/// What both ends agreed on
+#[derive(Clone, Copy)]
+pub(crate) struct Tuning {
+    pub(crate) channel_max: u16,
+    pub(crate) frame_max: u32,
+    /// Zero turns heartbeats off
+    pub(crate) heartbeat: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { channel_max: 2047, frame_max: FRAME_BYTES_MAX, heartbeat: Duration::ZERO }
+    }
+}
+
+/// Opens a connection; whatever the broker sent after that stays in `reader`
+pub(crate) async fn handshake(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    reader: &mut FrameReader,
+    login: &Login<'_>,
+) -> Result<Tuning, Fault> {
+    let mut tuning = Tuning::default();
+    let mut out = PROTOCOL_HEADER.to_vec();
+    loop {
+        stream.write_all(&std::mem::take(&mut out)).await?;
+        stream.flush().await?;
+        reader.fill(stream).await?;
+        while let Some(frame) = reader.next()? {
+            if frame.kind == FrameKind::Heartbeat {
+                continue;
+            }
+            match Method::decode(frame.payload)? {
+                Method::ConnectionStart { .. } => login.encode_start_ok(&mut out),
+                Method::ConnectionTune { channel_max, frame_max, .. } => {
+                    tuning = login.encode_tune_ok(channel_max, frame_max, &mut out);
+                    Method::ConnectionOpen { vhost: login.vhost }.encode_frame(0, &mut out);
+                }
+                Method::ConnectionOpenOk => return Ok(tuning),
+                Method::ConnectionClose { code, text, .. } => {
+                    let denials = [ReplyCode::AccessRefused as u16, ReplyCode::NotAllowed as u16];
+                    let fault = Fault::refused(code, text);
+                    return Err(if denials.contains(&code) { fault } else { Fault::lost(fault) });
+                }
+                other => return Err(Fault::Lost(format!("unexpected {} at login", other.name()))),
+            }
+        }
+    }
+}
+
+impl Login<'_> {
+    fn encode_start_ok(&self, out: &mut Vec<u8>) {
+        let mut capabilities = TableBuf::default();
+        for name in ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"]
+        {
+            capabilities.push(name, Value::Bool(true));
+        }
+        let mut properties = TableBuf::default();
+        properties.push("product", Value::String(env!("CARGO_PKG_NAME").as_bytes()));
+        properties.push("version", Value::String(env!("CARGO_PKG_VERSION").as_bytes()));
+        properties.push("connection_name", Value::String(self.connection_name.as_bytes()));
+        properties.push("capabilities", Value::Table(capabilities.as_table()));
+
+        let (mechanism, response) = match self.mechanism {
+            Mechanism::AmqPlain => {
+                let mut table = TableBuf::default();
+                table.push("LOGIN", Value::String(self.user.as_bytes()));
+                table.push("PASSWORD", Value::String(self.password.as_bytes()));
+                ("AMQPLAIN", table.as_table().as_bytes().to_vec())
+            }
+            Mechanism::Plain => ("PLAIN", format!("\0{}\0{}", self.user, self.password).into()),
+            Mechanism::External => ("EXTERNAL", Vec::new()),
+        };
+        let client_properties = properties.as_table();
+        Method::ConnectionStartOk {
+            client_properties,
+            mechanism,
+            response: &response,
+            locale: "en_US",
+        }
+        .encode_frame(0, out);
+    }
+
+    fn encode_tune_ok(&self, channel_max: u16, frame_max: u32, out: &mut Vec<u8>) -> Tuning {
+        // Zero is the broker's way of saying "no limit".
+        let ours = Tuning::default();
+        let channel_max = if channel_max == 0 { ours.channel_max } else { channel_max };
+        let frame_max = if frame_max == 0 { ours.frame_max } else { frame_max };
+        let frame_max = frame_max.clamp(FRAME_BYTES_MIN, FRAME_BYTES_MAX);
+        let heartbeat = self.heartbeat_seconds;
+        Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }.encode_frame(0, out);
+        Tuning { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()) }
+    }
+}

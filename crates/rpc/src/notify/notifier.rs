@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use arneb_oslo::{Context, Json, Notification, Priority, envelope};
+use serde::Serialize;
+
+use super::DEFAULT_TOPIC;
+use crate::client::DEFAULT_TIMEOUT;
+use crate::task::Deadline;
+use crate::transport::Route;
+use crate::{Error, Transport};
+
+/// Sends notifications, on its transport's exchange
+///
+/// Each waits in the queue `TOPIC.PRIORITY` until a listener takes it, so they pile up where nobody
+/// listens. The context is [redacted](Context::redacted): a listener never gets a token.
+#[derive(Clone, Debug)]
+pub struct Notifier {
+    transport: Transport,
+    publisher_id: String,
+    topics: Vec<String>,
+    has_envelope: bool,
+    timeout: Duration,
+}
+
+impl Notifier {
+    /// Returns a notifier for the topic `notifications`. By convention `publisher_id` is `SERVICE.HOST`.
+    pub fn new(transport: &Transport, publisher_id: impl Into<String>) -> Self {
+        Self {
+            transport: transport.clone(),
+            publisher_id: publisher_id.into(),
+            topics: vec![DEFAULT_TOPIC.into()],
+            has_envelope: true,
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Sends each notification to every one of these topics
+    #[must_use]
+    pub fn with_topics(&self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { topics: topics.into_iter().map(Into::into).collect(), ..self.clone() }
+    }
+
+    /// Sends under another name
+    #[must_use]
+    pub fn with_publisher_id(&self, publisher_id: impl Into<String>) -> Self {
+        Self { publisher_id: publisher_id.into(), ..self.clone() }
+    }
+
+    /// Sets the time for connecting and publishing: 60 seconds by default
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// Sends bare JSON, as the driver `messaging` does, and not the envelope of `messagingv2`
+    #[must_use]
+    pub fn without_envelope(&self) -> Self {
+        Self { has_envelope: false, ..self.clone() }
+    }
+
+    /// Sends a notification, and returns once the broker has it
+    pub async fn notify(
+        &self,
+        context: &Context,
+        priority: Priority,
+        event_type: &str,
+        payload: &(impl Serialize + ?Sized),
+    ) -> Result<(), Error> {
+        let deadline = Deadline::after(self.timeout);
+        let mut notification =
+            Notification::new(context.clone(), priority, event_type, Json::new(payload)?);
+        notification.publisher_id = Some(self.publisher_id.clone());
+        for topic in &self.topics {
+            let address = self.transport.topology().topic(
+                self.transport.exchange(),
+                topic,
+                Some(priority.as_str()),
+            )?;
+            // A listener of two topics must not take the second copy for a duplicate.
+            notification.unique_id = Some(arneb_oslo::new_id());
+            let payload = notification.encode();
+            let body = if self.has_envelope { envelope::seal(&payload) } else { payload.into() };
+            self.transport.publish(Route::Notification(&address), body, deadline).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends a notification of [`Priority::Info`]
+    pub async fn info(
+        &self,
+        context: &Context,
+        event_type: &str,
+        payload: &(impl Serialize + ?Sized),
+    ) -> Result<(), Error> {
+        self.notify(context, Priority::Info, event_type, payload).await
+    }
+
+    /// Sends a notification of [`Priority::Error`]
+    pub async fn error(
+        &self,
+        context: &Context,
+        event_type: &str,
+        payload: &(impl Serialize + ?Sized),
+    ) -> Result<(), Error> {
+        self.notify(context, Priority::Error, event_type, payload).await
+    }
+}

@@ -1,0 +1,226 @@
+//! A consumer of one queue that outlives connections, and declares the queue again after each loss.
+
+use std::sync::{Arc, Mutex};
+
+use arneb_amqp::{Method, TableBuf, Value};
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::warn;
+
+use super::FAREWELL_TIME;
+use super::link::{Dialer, Link};
+use super::topology::{Queue, QueueKind};
+use crate::amqp::{Channel, Connection, Delivery, Fault, OwnedChannel, Sink};
+use crate::task::Task;
+use crate::{Error, lock};
+
+/// Dropping it closes its channel, so that whatever is unsettled goes back to the queue
+pub(crate) struct Subscription {
+    consumer: Arc<Consumer>,
+    task: Task,
+}
+
+struct Consumer {
+    link: Arc<Link>,
+    dialer: Arc<Dialer>,
+    queue: Queue,
+    /// How many deliveries may be unsettled
+    prefetch: u16,
+    sink: Sink,
+    /// Of the last message that came from a stream
+    stream_offset: Arc<Mutex<Option<i64>>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    channel: Option<Channel>,
+    paused: bool,
+    /// Names the present `basic.consume`; a cancelled one keeps its tag while it has deliveries
+    tag: u64,
+    first_consumed: Option<Instant>,
+}
+
+impl Subscription {
+    /// Returns once the broker delivers to `sink`, or has refused the login or the queue
+    pub(super) async fn start(
+        link: Arc<Link>,
+        dialer: Arc<Dialer>,
+        queue: Queue,
+        prefetch: u16,
+        mut sink: Sink,
+    ) -> Result<Self, Error> {
+        let stream_offset = Arc::<Mutex<_>>::default();
+        if queue.kind == QueueKind::Stream {
+            let last = Arc::clone(&stream_offset);
+            sink = Arc::new(move |delivery: Delivery| {
+                *lock(&last) = delivery.stream_offset();
+                sink(delivery);
+            });
+        }
+        let state = Mutex::default();
+        let consumer =
+            Arc::new(Consumer { link, dialer, queue, prefetch, sink, stream_offset, state });
+        let channel = consumer.attach(true).await?;
+        Ok(Self { task: Task::spawn(Arc::clone(&consumer).maintain(channel)), consumer })
+    }
+
+    pub(crate) fn queue_name(&self) -> &str {
+        &self.consumer.queue.name
+    }
+
+    /// Tells whether the queue survives a [`pause`](Self::pause)
+    pub(crate) fn outlives_consumers(&self) -> bool {
+        !self.consumer.queue.auto_delete
+    }
+
+    /// Tells whether a requeue leaves the message well short of the queue's delivery limit
+    pub(crate) fn can_spare(&self, delivery: &Delivery) -> bool {
+        match self.consumer.queue.kind {
+            QueueKind::Classic => true,
+            QueueKind::Quorum { delivery_limit } => {
+                delivery.delivery_count() < (delivery_limit / 2).into()
+            }
+            QueueKind::Stream => false,
+        }
+    }
+
+    /// Asks the broker to deliver no more; what is on its way still arrives
+    pub(crate) fn pause(&self) {
+        let mut state = lock(&self.consumer.state);
+        if !std::mem::replace(&mut state.paused, true)
+            && let Some(channel) = &state.channel
+        {
+            drop(channel.request(Method::BasicCancel {
+                consumer_tag: &state.tag.to_string(),
+                no_wait: false,
+            }));
+        }
+    }
+
+    pub(crate) fn resume(&self) {
+        let mut state = lock(&self.consumer.state);
+        if std::mem::take(&mut state.paused)
+            && let Some(channel) = state.channel.clone()
+        {
+            // A refusal ends the channel, and the task takes it from there.
+            drop(self.consumer.consume(&channel, &mut state));
+        }
+    }
+
+    /// Takes one message, if the queue has one and the broker is there. Cancel safe.
+    pub(crate) async fn fetch(&self) -> Option<Delivery> {
+        let get = Method::BasicGet { queue: self.queue_name(), no_ack: false };
+        self.channel()?.request(get).await.ok()?
+    }
+
+    /// Finishes each subscription, unless the broker takes too long
+    pub(crate) async fn finish_all(subscriptions: &[Self]) {
+        let deadline = Instant::now() + FAREWELL_TIME;
+        for subscription in subscriptions {
+            _ = timeout_at(deadline, subscription.finish()).await;
+        }
+    }
+
+    /// Waits until the broker has every acknowledgement, and deletes a queue that nobody will use again
+    pub(super) async fn finish(&self) {
+        self.pause();
+        if let Some(channel) = self.channel() {
+            if self.consumer.queue.disposable {
+                _ = channel.request(self.consumer.queue.delete(false)).await;
+            }
+            _ = channel.flush().await;
+        }
+        self.task.abort();
+    }
+
+    fn channel(&self) -> Option<Channel> {
+        lock(&self.consumer.state).channel.clone()
+    }
+}
+
+impl Consumer {
+    async fn maintain(self: Arc<Self>, mut channel: OwnedChannel) {
+        loop {
+            let fault = channel.ended().await;
+            if channel.connection().is_open() {
+                warn!(queue = self.queue.name, "subscribing again: {fault}");
+                sleep(self.dialer.url.options.backoff(1)).await;
+            }
+            match self.attach(false).await {
+                Ok(attached) => channel = attached,
+                Err(_closed) => return,
+            }
+        }
+    }
+
+    /// Only the first time is a refusal an error: later on there is nobody to tell
+    async fn attach(&self, is_first: bool) -> Result<OwnedChannel, Error> {
+        let mut failures = 0;
+        loop {
+            let connection = self.link.connection().await?;
+            match self.try_attach(&connection).await {
+                Ok(channel) => return Ok(channel),
+                Err(fault) if is_first && fault.is_final() => {
+                    return Err(Error::Refused(fault.to_string()));
+                }
+                Err(_) if !connection.is_open() => {}
+                Err(fault) => {
+                    warn!(queue = self.queue.name, "cannot subscribe: {fault}");
+                    failures += 1;
+                    sleep(self.dialer.url.options.backoff(failures)).await;
+                }
+            }
+        }
+    }
+
+    async fn try_attach(&self, connection: &Connection) -> Result<OwnedChannel, Fault> {
+        self.queue.declare(connection).await?;
+        let channel = connection.open_channel().await?;
+        channel.deliver_to(Arc::clone(&self.sink));
+        let prefetch_count = self.prefetch;
+        channel
+            .request(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false })
+            .await?;
+        let consuming = {
+            let mut state = lock(&self.state);
+            state.channel = Some(channel.clone());
+            (!state.paused).then(|| self.consume(&channel, &mut state))
+        };
+        if let Some(consuming) = consuming {
+            consuming.await?;
+            lock(&self.state).first_consumed.get_or_insert_with(Instant::now);
+        }
+        Ok(channel)
+    }
+
+    fn consume(
+        &self,
+        channel: &Channel,
+        state: &mut State,
+    ) -> impl Future<Output = Result<Option<Delivery>, Fault>> + use<> {
+        let mut arguments = TableBuf::default();
+        if self.queue.kind == QueueKind::Stream {
+            // With no offset to go on from, all that came since the first start is still unseen.
+            // An age needs no agreement between clocks, and is rounded up so as to miss nothing.
+            let age =
+                state.first_consumed.map(|start| format!("{}s", start.elapsed().as_secs() + 1));
+            let offset = match *lock(&self.stream_offset) {
+                Some(last) => Value::I64(last.saturating_add(1)),
+                None => Value::String(age.as_deref().unwrap_or("next").as_bytes()),
+            };
+            arguments.push("x-stream-offset", offset);
+        } else if self.dialer.url.options.enable_cancel_on_failover {
+            arguments.push("x-cancel-on-ha-failover", Value::Bool(true));
+        }
+        state.tag += 1;
+        channel.request(Method::BasicConsume {
+            queue: &self.queue.name,
+            consumer_tag: &state.tag.to_string(),
+            no_local: false,
+            no_ack: false,
+            exclusive: false,
+            no_wait: false,
+            arguments: arguments.as_table(),
+        })
+    }
+}

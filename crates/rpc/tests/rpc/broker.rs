@@ -1,0 +1,333 @@
+//! Against a real broker, over real sockets and in real time.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arneb_broker::{Broker, Config};
+use arneb_rpc::exceptions::MessageDeliveryFailure;
+use arneb_rpc::notify::Notifier;
+use arneb_rpc::{Endpoint, Error, Json, Stall, Transport, Version};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::support::{HOUR, SECOND, World};
+
+const KOLLA: &str = "rabbit_quorum_queue=1&rabbit_transient_quorum_queue=1&rabbit_stream_fanout=1";
+const QUICK_RETRIES: &str =
+    "kombu_reconnect_delay=0.05&rabbit_retry_interval=0.05&rabbit_retry_backoff=0";
+const INSTANT: Duration = Duration::ZERO;
+const MOMENT: Duration = Duration::from_millis(100);
+
+struct Running {
+    broker: Broker,
+    address: SocketAddr,
+    stop: oneshot::Sender<()>,
+    serving: JoinHandle<Result<(), arneb_broker::Error>>,
+    folder: tempfile::TempDir,
+}
+
+impl Running {
+    fn start(config: Config) -> Self {
+        Self::open(tempfile::tempdir().unwrap(), "127.0.0.1:0".parse().unwrap(), config)
+    }
+
+    fn open(folder: tempfile::TempDir, address: SocketAddr, config: Config) -> Self {
+        let mut server = arneb_broker::Server::open(folder.path(), config).unwrap();
+        let address = server.listen(address).unwrap();
+        let (broker, (stop, stopped)) = (server.broker().clone(), oneshot::channel());
+        let serving = tokio::spawn(server.run_until(async { _ = stopped.await }));
+        Self { broker, address, stop, serving, folder }
+    }
+
+    async fn stop(self) -> tempfile::TempDir {
+        drop(self.stop);
+        self.serving.await.unwrap().unwrap();
+        self.folder
+    }
+
+    fn transport(&self, options: &str) -> Transport {
+        Transport::new(&format!("rabbit://{}/?{QUICK_RETRIES}&{options}", self.address)).unwrap()
+    }
+
+    fn world(&self, options: &str) -> World {
+        World::on(self.transport(options))
+    }
+
+    fn cut_connections(&self) {
+        self.broker.connections().iter().for_each(|peer| peer.close("a test"));
+    }
+
+    fn queue_count(&self) -> usize {
+        self.broker.host("/").unwrap().turn().queues().count()
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let polling = async {
+        while !holds() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    timeout(60 * SECOND, polling).await.expect("it never came to hold");
+}
+
+/// Keeps a port taken, while connections to it are refused
+fn dead_host() -> (TcpSocket, SocketAddr) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+fn stall(outcome: Result<impl std::fmt::Debug, Error>) -> Stall {
+    match outcome {
+        Err(Error::Timeout { stall, .. }) => stall,
+        other => panic!("expected a timeout, got {other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn a_busy_process_has_two_connections_and_a_clean_stop_leaves_only_the_topics_queues() {
+    let running = Running::start(Config::default());
+    let world = running.world("");
+    let server = world.serve("a", 64).await;
+    let call = |number| {
+        let (shop, context) = (world.shop.clone(), world.context.clone());
+        async move { assert_eq!(shop.echo(&context, json!(number)).await.unwrap(), number) }
+    };
+    (0..500).map(call).collect::<JoinSet<_>>().join_all().await;
+    assert_eq!((running.broker.connections().len(), running.queue_count()), (2, 4));
+
+    server.stop().await;
+    world.transport.close().await;
+    assert_eq!(running.queue_count(), 2);
+}
+
+#[tokio::test]
+async fn dead_hosts_are_passed_over_and_named_if_none_lives() {
+    let running = Running::start(Config::default());
+    let [(_first, first), (_second, second)] = [dead_host(), dead_host()];
+    for _ in 0..5 {
+        Transport::connect(&format!("rabbit://{first},{},{second}/", running.address))
+            .await
+            .unwrap();
+    }
+    let error =
+        Transport::connect(&format!("rabbit://{first},{second}/")).await.unwrap_err().to_string();
+    assert!(error.contains(&first.to_string()) && error.contains(&second.to_string()), "{error}");
+}
+
+#[tokio::test]
+async fn a_wrong_password_vhost_or_mode_fails_at_once_with_the_brokers_reason() {
+    let running = Running::start(Config::default());
+    let address = running.address;
+    for (url, reason) in [
+        (format!("guest:hunter2@{address}"), "ACCESS_REFUSED"),
+        (format!("{address}/nova"), "NOT_ALLOWED"),
+    ] {
+        let world = World::on(Transport::new(&format!("rabbit://{url}")).unwrap());
+        let error = world.shop.context(&world.context).await.unwrap_err();
+        assert!(
+            matches!(&error, Error::Connect(text) if text.contains(reason) && !text.contains("hunter2")),
+            "{error}"
+        );
+    }
+    let _server = running.world("").serve("a", 1).await;
+    let error = running.world(KOLLA).server("b").start().await.unwrap_err();
+    assert!(matches!(&error, Error::Refused(text) if text.contains("inequivalent arg")), "{error}");
+}
+
+#[tokio::test]
+async fn the_timeout_covers_a_memory_alarm() {
+    let running = Running::start(Config { memory_bytes_max: Some(1), ..Config::default() });
+    until(|| running.broker.status().alarms.memory).await;
+    let world = running.world("");
+    let _server = world.serve("a", 1).await;
+    let shop = world.shop.with_timeout(2 * SECOND);
+    let notifier = Notifier::new(&world.transport, "shop").with_timeout(MOMENT);
+
+    assert!(matches!(stall(shop.context(&world.context).await), Stall::Blocked(_)));
+    let cast = shop.with_timeout(MOMENT).start_work(&world.context, 0, INSTANT).await;
+    assert!(matches!(stall(cast), Stall::Blocked(_)));
+    assert!(matches!(stall(notifier.info(&world.context, "event", &()).await), Stall::Blocked(_)));
+}
+
+#[tokio::test]
+async fn the_timeout_covers_a_broker_that_is_down_or_never_answers() {
+    let (_socket, dead) = dead_host();
+    let mute = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    for address in [dead, mute.local_addr().unwrap()] {
+        let world = World::on(Transport::new(&format!("rabbit://{address}")).unwrap());
+        let shop = world.shop.with_timeout(MOMENT);
+        assert!(matches!(stall(shop.context(&world.context).await), Stall::Disconnected(_)));
+        assert!(matches!(
+            stall(shop.start_work(&world.context, 0, INSTANT).await),
+            Stall::Disconnected(_)
+        ));
+    }
+}
+
+#[tokio::test]
+async fn client_and_server_ride_out_a_restart() {
+    for mode in ["", KOLLA] {
+        let running = Running::start(Config::default());
+        let (mut world, address) = (running.world(mode), running.address);
+        let _server = world.server_on(&running.transport(mode), "a").start().await.unwrap();
+        let (shop, context) = (world.shop.clone(), world.context.clone());
+        let under_way = tokio::spawn(async move { shop.work(&context, 0, 3 * MOMENT).await });
+        world.started.next().await;
+
+        let folder = running.stop().await;
+        let restart = async {
+            sleep(MOMENT).await;
+            Running::open(folder, address, Config::default())
+        };
+        let (meanwhile, _running) =
+            tokio::join!(world.shop.echo(&world.context, json!(1)), restart);
+        assert_eq!((meanwhile.unwrap(), under_way.await.unwrap().unwrap()), (json!(1), "a".into()));
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_falls_silent_is_replaced() {
+    let running = Running::start(Config::default());
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!(
+        "rabbit://{}/?{QUICK_RETRIES}&heartbeat_timeout_threshold=1",
+        proxy.local_addr().unwrap()
+    );
+    let (freeze, broker) = (Arc::new(Notify::new()), running.address);
+    let frozen = Arc::clone(&freeze);
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = proxy.accept().await {
+            let frozen = Arc::clone(&frozen);
+            tokio::spawn(async move {
+                let mut broker = TcpStream::connect(broker).await.unwrap();
+                tokio::select! {
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut broker) => {}
+                    () = frozen.notified() => std::future::pending().await,
+                }
+            });
+        }
+    });
+
+    let world = World::on(Transport::new(&url).unwrap());
+    let _server = world.serve("a", 1).await;
+    world.shop.context(&world.context).await.unwrap();
+    freeze.notify_waiters();
+    world.shop.context(&world.context).await.unwrap();
+    assert!(running.broker.status().connections_opened >= 4);
+}
+
+#[tokio::test]
+async fn a_redelivery_of_a_running_cast_is_neither_run_twice_nor_swallowed() {
+    let running = Running::start(Config::default());
+    let mut world = running.world("");
+    let server = world.serve("a", 2).await;
+    world.cast(0, HOUR).await;
+    world.started.next().await;
+
+    running.cut_connections();
+    until(|| running.broker.status().connections_opened == 4).await;
+    world.shop.work(&world.context, 1, INSTANT).await.unwrap();
+    assert_eq!(world.started.next().await.job, 1, "the redelivery came first, and did not run");
+
+    drop(server);
+    let _server = world.serve("b", 1).await;
+    let again = world.started.next().await;
+    assert_eq!((again.job, again.redelivered), (0, true));
+}
+
+#[tokio::test]
+async fn a_long_cast_is_not_redelivered_by_the_consumer_timeout() {
+    let running = Running::start(Config { consumer_timeout: Some(SECOND), ..Config::default() });
+    let mut world = running.world("");
+    let _patient = world.server("patient").ack_deadline(MOMENT).start().await.unwrap();
+    world.cast(0, HOUR).await;
+    assert_eq!(world.started.next().await.server, "patient");
+
+    // A later cast without the early acknowledgement shows when the broker's timeout has struck.
+    let _careless = world.server("careless").ack_deadline(HOUR).start().await.unwrap();
+    world.shop.with_server("careless").start_work(&world.context, 1, HOUR).await.unwrap();
+    world.started.next().await;
+    let _witness = world.serve("careless", 2).await;
+    let again = world.started.next().await;
+    assert_eq!((again.job, again.redelivered), (1, true));
+}
+
+#[tokio::test]
+async fn a_restarted_server_starts_from_the_next_stream_fanout() {
+    let running = Running::start(Config::default());
+    let mut world = running.world(KOLLA);
+    for job in 0..2 {
+        let server = world.serve("a", 1).await;
+        world.shop.with_fanout().start_work(&world.context, job, INSTANT).await.unwrap();
+        assert_eq!(world.started.next().await.job, job);
+        server.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_reconnects_misses_no_stream_fanout() {
+    let running = Running::start(Config::default());
+    let mut world = running.world(KOLLA);
+    let slow_to_return = running.transport(&format!("{KOLLA}&kombu_reconnect_delay=1"));
+    let _server = world.server_on(&slow_to_return, "a").start().await.unwrap();
+    // First with no offset to go on from, then with one.
+    for job in 0..2 {
+        running.cut_connections();
+        world.shop.with_fanout().start_work(&world.context, job, INSTANT).await.unwrap();
+        assert_eq!(world.started.next().await.job, job);
+    }
+}
+
+#[tokio::test]
+async fn an_overloaded_server_never_runs_a_cast_into_the_delivery_limit() {
+    let running = Running::start(Config::default());
+    let mut world = running.world(&format!("{KOLLA}&rabbit_quorum_delivery_limit=1"));
+    let _server = world.serve("a", 1).await;
+    for job in 0..8 {
+        let shop = if job % 2 == 0 { world.shop.clone() } else { world.shop.with_server("a") };
+        shop.start_work(&world.context, job, MOMENT).await.unwrap();
+    }
+    for _ in 0..8 {
+        assert!(!world.started.next().await.redelivered);
+    }
+}
+
+#[tokio::test]
+async fn a_message_over_the_brokers_limit_fails_alone_and_so_does_a_reply() {
+    let running = Running::start(Config { body_bytes_max: 4096, ..Config::default() });
+    let world = running.world("");
+    let large =
+        Endpoint::new(Version::DEFAULT).method("large", async |_, _: Json| Ok("x".repeat(5000)));
+    let _server = world.server("a").endpoint(large).start().await.unwrap();
+    let echo = |size| world.shop.echo(&world.context, "x".repeat(size).into());
+    echo(0).await.unwrap();
+
+    let (before, culprit, after) = tokio::join!(echo(1), echo(5000), echo(2));
+    assert_eq!([before.unwrap(), after.unwrap()], ["x", "xx"]);
+    assert!(matches!(culprit, Err(Error::Refused(text)) if text.contains("size")));
+    let error = world.shop.untyped().call::<Json>(&world.context, "large", &()).await.unwrap_err();
+    assert!(
+        error.downcast::<MessageDeliveryFailure>().is_some_and(|it| it.0.contains("size")),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn each_return_fails_its_own_cast_among_many_in_flight() {
+    let running = Running::start(Config::default());
+    let world = running.world(KOLLA);
+    let _server = world.serve("a", 64).await;
+    let cast = |job| {
+        let (shop, context) =
+            (world.shop.with_server(["a", "ghost"][job as usize % 2]), world.context.clone());
+        async move { assert_eq!(shop.start_work(&context, job, INSTANT).await.is_ok(), job % 2 == 0) }
+    };
+    (0..400).map(cast).collect::<JoinSet<_>>().join_all().await;
+}
