@@ -30,6 +30,8 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Measure RPC calls and casts, as server, client or both; prints one line of JSON
+    Rpc(arneb_bench::rpc::Settings),
 }
 
 #[derive(clap::Args)]
@@ -63,6 +65,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Some(Command::Custom { shape, options }) => {
             options.print(&options.bench()?.run_custom(&shape)?)
         }
+        Some(Command::Rpc(settings)) => Ok(arneb_bench::rpc::run(&settings, &mut io::stdout())?),
         None => {
             let bench = args.options.bench()?;
             let mut scenarios = args.scenarios.iter().flat_map(|name| {

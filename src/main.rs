@@ -7,6 +7,7 @@ mod completions;
 mod ctl;
 mod daemon;
 mod logging;
+mod rpc;
 
 use std::env;
 use std::process::ExitCode;
@@ -33,6 +34,9 @@ enum Command {
     Ctl(arneb_ctl::Ctl),
     /// Print the tab completion script for a shell
     Completions(completions::Args),
+    /// Call OpenStack services, and watch their notifications
+    #[command(subcommand)]
+    Rpc(rpc::Command),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),
         Command::Completions(args) => completions::run(args),
+        Command::Rpc(command) => rpc::run(command),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

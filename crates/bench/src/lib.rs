@@ -25,6 +25,7 @@ mod meter;
 mod peer;
 mod progress;
 mod report;
+pub mod rpc;
 mod scenario;
 mod seen;
 mod session;

@@ -84,14 +84,14 @@ impl Watch {
     }
 }
 
-struct Memory {
-    rss_mib: f64,
+pub(crate) struct Memory {
+    pub(crate) rss_mib: f64,
     /// Without mapped files, which are page cache
     anon_mib: f64,
 }
 
 impl Memory {
-    fn of(pid: u32) -> io::Result<Self> {
+    pub(crate) fn of(pid: u32) -> io::Result<Self> {
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let mib = |key| {
             let kib = status.lines().find_map(|line| line.strip_prefix(key));
@@ -102,7 +102,7 @@ impl Memory {
 }
 
 /// User and system time of all threads, living or ended
-fn cpu_seconds(pid: u32) -> io::Result<f64> {
+pub(crate) fn cpu_seconds(pid: u32) -> io::Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     // The second field is the name, in brackets, and may hold anything. These are 14 and 15.
     let mut times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11);
