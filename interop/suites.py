@@ -6,6 +6,7 @@ from interop.compare import suite as compare
 from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
 from interop.oslo import suite as oslo
+from interop.rpc import suite as rpc
 
 SUITES: list[Suite] = [
     cinder.SUITE,
@@ -13,5 +14,6 @@ SUITES: list[Suite] = [
     *compare.SUITES,
     *python.SUITES,
     *oslo.SUITES,
+    *rpc.SUITES,
     go.SUITE,
 ]

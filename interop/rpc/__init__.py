@@ -1,0 +1,1 @@
+"""The RPC library against real oslo.messaging, as client and as server."""
