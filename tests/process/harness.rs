@@ -1,0 +1,191 @@
+//! Starts, stops and watches the process.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use arneb_testing::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// Only a test that is failing waits this long
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) fn arneb() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_arneb"))
+}
+
+/// A child process whose log can be waited on. It is killed when dropped
+pub(crate) struct Process {
+    child: Child,
+    log: Receiver<String>,
+}
+
+impl Process {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let (sender, log) = mpsc::channel();
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        thread::spawn(move || {
+            for line in lines {
+                eprintln!("{line}");
+                _ = sender.send(line);
+            }
+        });
+        Self { child, log }
+    }
+
+    /// Passes over the log up to the next line with `text` in it, and returns that line
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, text: &str) -> String {
+        loop {
+            match self.log.recv_timeout(PATIENCE) {
+                Ok(line) if line.contains(text) => return line,
+                Ok(_) => {}
+                Err(error) => panic!("{text:?} was never logged: {error}"),
+            }
+        }
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn stop_with(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// `arneb broker` on free ports and a folder of its own
+pub(crate) struct Broker {
+    pub(crate) process: Process,
+    pub(crate) amqp: SocketAddr,
+    pub(crate) http: SocketAddr,
+    command: Command,
+    folder: TempDir,
+}
+
+impl Broker {
+    pub(crate) fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub(crate) fn start_with(flags: &[&str]) -> Self {
+        Self::start_as(arneb(), flags)
+    }
+
+    /// Appends the broker's arguments to `command`, which may set the environment or wrap `arneb`
+    pub(crate) fn start_as(mut command: Command, flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        add_arguments(&mut command, &folder.path().join("data")).args(flags);
+        let (process, [amqp, http]) = launch(&mut command);
+        Self { process, amqp, http, command, folder }
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::connect(self.amqp)
+    }
+
+    /// GETs a path of the management API as guest
+    pub(crate) fn api(&self, path: &str) -> serde_json::Value {
+        let mut stream = TcpStream::connect(self.http).unwrap();
+        write!(stream, "GET /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n").unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// The store's files whose names begin with `prefix`, in order
+    pub(crate) fn files(&self, prefix: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.data_dir().join("broker")).unwrap().map(Result::unwrap);
+        let mut paths: Vec<_> =
+            entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(prefix)).map(|entry| entry.path()).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Runs another broker on the same folder, which must refuse to start, and returns why
+    pub(crate) fn refusal_to_start(&self) -> String {
+        let Output { status, stderr, .. } = add_arguments(&mut arneb(), &self.data_dir()).output().unwrap();
+        assert_eq!(status.code(), Some(1));
+        String::from_utf8(stderr).unwrap()
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.process.stop_with(Signal::KILL);
+    }
+
+    pub(crate) fn stop(&mut self) {
+        assert!(self.process.stop_with(Signal::TERM).success());
+    }
+
+    /// Starts it again on the same folder, and returns a client of it
+    pub(crate) fn start_again(&mut self) -> Client {
+        (self.process, [self.amqp, self.http]) = launch(&mut self.command);
+        self.client()
+    }
+
+    pub(crate) fn crash_and_restart(&mut self) -> Client {
+        self.kill();
+        self.start_again()
+    }
+
+    pub(crate) fn restart(&mut self) -> Client {
+        self.stop();
+        self.start_again()
+    }
+}
+
+fn add_arguments<'a>(command: &'a mut Command, data_dir: &Path) -> &'a mut Command {
+    command.args(["broker", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir"]).arg(data_dir)
+}
+
+fn launch(command: &mut Command) -> (Process, [SocketAddr; 2]) {
+    let process = Process::spawn(command);
+    let ready = process.wait_for_log(" ready ");
+    let address = |field| ready.split(' ').find_map(|word| word.strip_prefix(field)).unwrap().parse().unwrap();
+    let addresses = ["amqp=", "http="].map(address);
+    (process, addresses)
+}
+
+/// Waits for a state that no event announces
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A body that tells whether it has been altered, and which of a series it is
+pub(crate) fn numbered(number: u64, len: usize) -> Vec<u8> {
+    let mut body = format!("message {number:08} ").into_bytes().repeat(len.div_ceil(17));
+    body.truncate(len.max(17));
+    body
+}
+
+/// The inverse of [`numbered`]
+#[track_caller]
+pub(crate) fn number_of(body: &[u8]) -> u64 {
+    let number = str::from_utf8(&body[8..16]).unwrap().parse().unwrap();
+    assert!(body == numbered(number, body.len()), "message {number} is altered");
+    number
+}

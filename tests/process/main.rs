@@ -1,0 +1,12 @@
+//! Tests of the real `arneb` process, over real sockets and on a real disk.
+
+mod connections;
+mod consumers;
+mod damage;
+mod dead_letters;
+mod durability;
+mod harness;
+mod pressure;
+mod queue_types;
+mod queues;
+mod routing;
