@@ -1,0 +1,148 @@
+//! The whole broker on a simulated disk, in virtual time and on one thread.
+//!
+//! A seeded generator decides which worker takes the next step, so a seed replays a failure.
+
+mod full_disk;
+mod power_cuts;
+mod stories;
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice, Read, Write};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use arneb_store::{SimDisk, Sizes, StoreError};
+use arneb_testing::{Client, Failure, Login};
+
+use crate::monitor::Monitor;
+use crate::session::Session;
+use crate::storage::{self, Workers};
+use crate::{Broker, Config, Link};
+
+/// So small that a few dozen messages fill journal files, spill, and bring checkpoints about
+const SIZES: Sizes = Sizes { file_bytes: 2048, reserve_bytes: 16 << 10 };
+
+fn config() -> Config {
+    Config { memory_bytes_max: Some(1 << 40), backlog_memory_bytes: 3000, disk_free_bytes_min: 10_000, ..Config::default() }
+}
+
+#[derive(Clone)]
+struct Sim {
+    disk: SimDisk,
+    broker: Broker,
+    clock: Arc<AtomicU64>,
+    machinery: Rc<RefCell<(Workers, Monitor, fastrand::Rng)>>,
+}
+
+impl Sim {
+    fn new(seed: u64) -> Self {
+        Self::boot(SimDisk::new(seed), seed)
+    }
+
+    fn boot(disk: SimDisk, seed: u64) -> Self {
+        let clock = Arc::new(AtomicU64::new(1_000_000));
+        let (shared_disk, shared_clock) = (Arc::new(disk.clone()), clock.clone());
+        let read_clock = Box::new(move || shared_clock.load(Ordering::Relaxed));
+        let (broker, workers) = storage::open(shared_disk.clone(), SIZES, config(), read_clock).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let machinery = (workers, Monitor::new(shared_disk), fastrand::Rng::with_seed(seed));
+        Self { disk, broker, clock, machinery: Rc::new(RefCell::new(machinery)) }
+    }
+
+    fn cut_power_and_restart(&self) -> Self {
+        Self::boot(self.disk.cut_power(), 0)
+    }
+
+    fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
+        let link = Link::plain(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
+        let session = Session::new(self.broker.clone(), link, Waker::noop().clone());
+        Client::new(Socket { sim: self.clone(), session, unread: Vec::new() }).log_in(Login::default())
+    }
+
+    fn client(&self) -> Client<Socket> {
+        self.client_from("127.0.0.1:40000").unwrap()
+    }
+
+    /// Gives one worker a step, and says whether any had something to do
+    fn try_step(&self) -> Result<bool, StoreError> {
+        let (workers, monitor, rng) = &mut *self.machinery.borrow_mut();
+        monitor.step(&self.broker);
+        let first = rng.usize(..3);
+        for turn in first..first + 3 {
+            let has_worked = match turn % 3 {
+                0 => workers.journal.step(&self.broker)?,
+                1 => workers.segments.step(&self.broker)?,
+                _ => workers.keeper.step(&self.broker)?,
+            };
+            if has_worked {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn step(&self) -> bool {
+        self.try_step().unwrap()
+    }
+
+    fn pass_time(&self, ms: u64) {
+        self.clock.fetch_add(ms, Ordering::Relaxed);
+    }
+
+    /// Lets some seconds go by, with the workers keeping up
+    fn wait(&self) {
+        for _ in 0..40 {
+            self.pass_time(100);
+            while self.step() {}
+        }
+    }
+}
+
+/// A read steps the workers only until the session has bytes, and fails if it never would
+struct Socket {
+    sim: Sim,
+    session: Session,
+    unread: Vec<u8>,
+}
+
+impl Socket {
+    fn offer_input(&mut self) {
+        let taken = self.session.receive(&self.unread);
+        self.unread.drain(..taken);
+    }
+
+    fn has_output(&mut self) -> bool {
+        while self.session.poll() {
+            self.offer_input();
+        }
+        self.session.outbox().writable_len() > 0
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while !self.has_output() {
+            if !self.sim.step() && !self.has_output() {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+        }
+        let len = (&*self.session.outbox().slices(&mut [IoSlice::new(&[])])[0]).read(buffer)?;
+        self.session.handle_written(len);
+        Ok(len)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.unread.extend(bytes);
+        if !self.session.is_paused() {
+            self.offer_input();
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+use arneb_amqp::Method;
+use arneb_store::Disk;
+use arneb_testing::{Letter, table};
+
+use super::Sim;
+
+#[test]
+fn a_confirm_waits_for_the_sync_on_every_type_of_queue() {
+    for kind in ["classic", "quorum", "stream"] {
+        let sim = Sim::new(1);
+        let mut client = sim.client();
+        client.queue("cinder-volume", &[("x-queue-type", kind.into())]);
+        client.select_confirms();
+        client.publish(Letter::to("cinder-volume", "create_volume"));
+        assert!(!client.stream.has_output(), "nothing is confirmed before the disk has synced");
+
+        assert_eq!(client.try_confirm().unwrap(), (1, true));
+        assert_eq!(sim.cut_power_and_restart().client().count("cinder-volume"), Some(1));
+    }
+}
+
+#[test]
+fn a_queue_delivers_at_once_and_a_stream_only_what_is_committed() {
+    for (kind, is_immediate) in [("classic", true), ("stream", false)] {
+        let sim = Sim::new(1);
+        let mut client = sim.client();
+        client.queue("q", &[("x-queue-type", kind.into())]);
+        client.prefetch(1);
+        client.consume("q", "c", &[]);
+        client.fill("q", &["m"]);
+        assert_eq!(client.stream.has_output(), is_immediate);
+        assert_eq!(client.delivery().text(), "m");
+    }
+}
+
+#[test]
+fn an_identical_declare_writes_nothing_but_waits_for_the_first() {
+    let sim = Sim::new(1);
+    let (mut first, mut second, arguments) = (sim.client(), sim.client(), table(&[]));
+    let (passive, exclusive, auto_delete, no_wait) = Default::default();
+    let declare = Method::QueueDeclare { queue: "q", passive, durable: true, exclusive, auto_delete, no_wait, arguments: arguments.as_table() };
+    first.send(declare).unwrap();
+    let index = sim.broker.shared().log.last_index();
+    second.send(declare).unwrap();
+
+    assert_eq!(sim.broker.shared().log.last_index(), index);
+    assert!(!first.stream.has_output() && !second.stream.has_output());
+    assert!(matches!(second.event().unwrap().method(), Method::QueueDeclareOk { .. }));
+}
+
+#[test]
+fn a_failed_sync_stops_the_broker_and_confirms_nothing() {
+    let sim = Sim::new(1);
+    let mut client = sim.client();
+    client.queue("q", &[]);
+    client.select_confirms();
+    sim.wait();
+    sim.disk.fail_syncs();
+    client.fill("q", &["m"]);
+
+    assert!(std::iter::repeat_with(|| sim.try_step()).take(3).any(|step| step.is_err_and(|error| error.is_fatal())));
+    assert!(!client.stream.has_output());
+}
+
+#[test]
+fn guest_works_only_from_loopback() {
+    let sim = Sim::new(1);
+    for peer in ["127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+        sim.client_from(peer).unwrap();
+    }
+    // No socket is opened: this is only what the session is told.
+    assert!(sim.client_from("192.0.2.1:1").err().unwrap().to_string().contains("403: ACCESS_REFUSED"));
+}
+
+#[test]
+fn a_backlog_that_is_taken_whole_and_given_back_returns_to_disk() {
+    let sim = Sim::new(1);
+    let mut client = sim.client();
+    client.queue("q", &[]);
+    let bodies: Vec<_> = (0..200).map(|number| format!("{number:100}")).collect();
+    bodies.iter().for_each(|body| client.publish(Letter::to("q", body)));
+    while client.get("q").is_some() {}
+    assert!(sim.broker.status().message_bytes > 20_000);
+
+    client.must(Method::BasicRecover { requeue: true });
+    sim.wait();
+    assert!(sim.broker.status().message_bytes < 3000);
+    assert_eq!(client.drain_texts("q"), bodies);
+    sim.wait();
+    assert!(sim.disk.list().unwrap().iter().all(|name| !name.starts_with("segment")));
+}
