@@ -1,6 +1,8 @@
 use std::io::{Read, Write};
 
-use arneb_amqp::{FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, Table, TableBuf, Value, encode_header_frame};
+use arneb_amqp::{
+    FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, Table, TableBuf, Value, encode_header_frame,
+};
 use arneb_testing::{Client, Failure, Letter, Login, table};
 
 use crate::harness::{Broker, arneb, numbered};
@@ -22,14 +24,33 @@ fn method(channel: u16, method: Method<'_>) -> Vec<u8> {
 }
 
 fn publish_head(body_len: usize) -> Vec<u8> {
-    let mut out = method(1, Method::BasicPublish { exchange: b"", routing_key: b"q", mandatory: false, immediate: false });
+    let mut out = method(
+        1,
+        Method::BasicPublish {
+            exchange: b"",
+            routing_key: b"q",
+            mandatory: false,
+            immediate: false,
+        },
+    );
     encode_header_frame(1, &[0, 0], body_len, &mut out);
     out
 }
 
 fn declare(arguments: Table<'_>) -> Vec<u8> {
     let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    method(1, Method::QueueDeclare { queue: "other", passive, durable, exclusive, auto_delete, no_wait, arguments })
+    method(
+        1,
+        Method::QueueDeclare {
+            queue: "other",
+            passive,
+            durable,
+            exclusive,
+            auto_delete,
+            no_wait,
+            arguments,
+        },
+    )
 }
 
 #[test]
@@ -38,15 +59,21 @@ fn plain_and_amqplain_check_the_password() {
     for mechanism in ["PLAIN", "AMQPLAIN"] {
         Client::connect_as(broker.amqp, Login { mechanism, ..Login::default() }).unwrap().close();
         let text = refusal(&broker, Login { mechanism, password: "hunter2", ..Login::default() });
-        assert!(text.contains(&format!("403: ACCESS_REFUSED - Login was refused using authentication mechanism {mechanism}")));
+        assert!(text.contains(&format!(
+            "403: ACCESS_REFUSED - Login was refused using authentication mechanism {mechanism}"
+        )));
         assert!(!broker.process.wait_for_log("login refused").contains("hunter2"));
     }
-    assert!(refusal(&broker, Login { vhost: "nova", ..Login::default() }).ends_with("530: NOT_ALLOWED - vhost nova not found"));
+    assert!(
+        refusal(&broker, Login { vhost: "nova", ..Login::default() })
+            .ends_with("530: NOT_ALLOWED - vhost nova not found")
+    );
 }
 
 #[test]
 fn it_listens_on_loopback_unless_told_otherwise() {
-    let help = String::from_utf8(arneb().args(["broker", "--help"]).output().unwrap().stdout).unwrap();
+    let help =
+        String::from_utf8(arneb().args(["broker", "--help"]).output().unwrap().stdout).unwrap();
     assert!(help.contains("127.0.0.1:5672") && help.contains("127.0.0.1:15672"), "{help}");
 }
 
@@ -55,21 +82,37 @@ fn it_offers_rabbitmqs_capabilities_and_tuning() {
     let broker = Broker::start();
     let mut client = Client::bare(broker.amqp).unwrap();
     let start = client.greet().unwrap();
-    let Method::ConnectionStart { server_properties, .. } = start.method() else { panic!("{start:?}") };
-    let Some(Value::Table(capabilities)) = server_properties.get("capabilities") else { panic!("{start:?}") };
+    let Method::ConnectionStart { server_properties, .. } = start.method() else {
+        panic!("{start:?}")
+    };
+    let Some(Value::Table(capabilities)) = server_properties.get("capabilities") else {
+        panic!("{start:?}")
+    };
     assert_eq!(capabilities.iter().filter(|&(_, value)| value == Value::Bool(true)).count(), 9);
 
     let client_properties = Table::default();
-    let tune = client.must(Method::ConnectionStartOk { client_properties, mechanism: "PLAIN", response: b"\0guest\0guest", locale: "" });
-    assert_eq!(tune.method(), Method::ConnectionTune { channel_max: 2047, frame_max: 131_072, heartbeat: 60 });
+    let tune = client.must(Method::ConnectionStartOk {
+        client_properties,
+        mechanism: "PLAIN",
+        response: b"\0guest\0guest",
+        locale: "",
+    });
+    assert_eq!(
+        tune.method(),
+        Method::ConnectionTune { channel_max: 2047, frame_max: 131_072, heartbeat: 60 }
+    );
 }
 
 #[test]
 fn tuning_past_the_offer_closes_the_socket() {
     let broker = Broker::start();
     for (channel_max, frame_max) in [(0, 8192), (2048, 8192), (1, 0), (1, 8191), (1, 131_073)] {
-        let refused = Client::connect_as(broker.amqp, Login { channel_max, frame_max, ..Login::default() });
-        assert!(matches!(refused, Err(Failure::Io(_))), "{channel_max} channels and frames of {frame_max}");
+        let refused =
+            Client::connect_as(broker.amqp, Login { channel_max, frame_max, ..Login::default() });
+        assert!(
+            matches!(refused, Err(Failure::Io(_))),
+            "{channel_max} channels and frames of {frame_max}"
+        );
     }
 }
 
@@ -103,14 +146,20 @@ fn channels_are_many_and_limited() {
     }
     assert_eq!(client.count("q"), Some(2046));
     let text = client.open_channel(2048).unwrap_err().to_string();
-    assert!(text.starts_with("channel 0 closed with 530: NOT_ALLOWED - number of channels opened (2047)"), "{text}");
+    assert!(
+        text.starts_with(
+            "channel 0 closed with 530: NOT_ALLOWED - number of channels opened (2047)"
+        ),
+        "{text}"
+    );
 }
 
 #[test]
 fn a_body_is_framed_anew_for_each_side() {
     let broker = Broker::start();
     let mut publisher = broker.client();
-    let mut consumer = Client::connect_as(broker.amqp, Login { frame_max: 8192, ..Login::default() }).unwrap();
+    let mut consumer =
+        Client::connect_as(broker.amqp, Login { frame_max: 8192, ..Login::default() }).unwrap();
     consumer.queue("q", &[]);
     consumer.consume("q", "c", &[]);
     for len in [0, 8184, 8185, 131_064, 131_065, 16 << 20] {
@@ -125,7 +174,8 @@ fn too_large_a_body_is_refused_from_its_header() {
     let broker = Broker::start();
     let mut client = broker.client();
     client.stream.write_all(&publish_head((16 << 20) + 1)).unwrap();
-    let text = "PRECONDITION_FAILED - message size 16777217 is larger than configured max size 16777216";
+    let text =
+        "PRECONDITION_FAILED - message size 16777217 is larger than configured max size 16777216";
     assert_eq!(client.channel_error(), text);
 }
 
@@ -134,7 +184,8 @@ fn a_malformed_frame_closes_its_own_connection_only() {
     let broker = Broker::start();
     let mut neighbour = broker.client();
     neighbour.queue("q", &[]);
-    let too_deep = (0..64).fold(TableBuf::default(), |inner, _| table(&[("k", Value::Table(inner.as_table()))]));
+    let too_deep = (0..64)
+        .fold(TableBuf::default(), |inner, _| table(&[("k", Value::Table(inner.as_table()))]));
     let cases = [
         ("unknown type", vec![9, 0, 0, 0, 0, 0, 0, 0xCE], 501),
         ("too large", vec![3, 0, 1, 0, 2, 0, 1], 501),
@@ -163,7 +214,13 @@ fn a_wrong_request_closes_its_own_channel_only() {
     client.queue("q", &[]);
     client.consume("q", "c", &[]);
     client.open_channel(2).unwrap();
-    client.try_publish([Letter::to("q", "before"), Letter::to("q", "x").via("nowhere"), Letter::to("q", "after")]).unwrap();
+    client
+        .try_publish([
+            Letter::to("q", "before"),
+            Letter::to("q", "x").via("nowhere"),
+            Letter::to("q", "after"),
+        ])
+        .unwrap();
     assert_eq!(client.delivery().text(), "before");
     assert_eq!(client.channel_error(), "NOT_FOUND - no exchange 'nowhere' in vhost '/'");
 
@@ -174,7 +231,8 @@ fn a_wrong_request_closes_its_own_channel_only() {
 #[test]
 fn a_silent_client_is_dropped_and_its_messages_return() {
     let broker = Broker::start();
-    let mut silent = Client::connect_as(broker.amqp, Login { heartbeat: 1, ..Login::default() }).unwrap();
+    let mut silent =
+        Client::connect_as(broker.amqp, Login { heartbeat: 1, ..Login::default() }).unwrap();
     silent.queue("q", &[]);
     silent.fill("q", &["m"]);
     silent.get("q").unwrap();
@@ -189,7 +247,8 @@ fn a_silent_client_is_dropped_and_its_messages_return() {
 #[test]
 fn heartbeats_keep_an_idle_connection_open() {
     let broker = Broker::start();
-    let mut client = Client::connect_as(broker.amqp, Login { heartbeat: 1, ..Login::default() }).unwrap();
+    let mut client =
+        Client::connect_as(broker.amqp, Login { heartbeat: 1, ..Login::default() }).unwrap();
     for _ in 0..4 {
         let mut heartbeat = [0; 8];
         client.stream.read_exact(&mut heartbeat).unwrap();

@@ -6,14 +6,28 @@ use crate::harness::Broker;
 /// The deliveries that have been made, each as its consumer's tag and its body
 fn deliveries(client: &mut Client) -> Vec<String> {
     let describe = |event: arneb_testing::Reply| match event.method() {
-        Method::BasicDeliver { consumer_tag, .. } => format!("{}:{}", consumer_tag.escape_ascii(), event.text()),
+        Method::BasicDeliver { consumer_tag, .. } => {
+            format!("{}:{}", consumer_tag.escape_ascii(), event.text())
+        }
         other => panic!("{other:?}"),
     };
     client.events_so_far().into_iter().map(describe).collect()
 }
 
-fn consume<'a>(queue: &'a str, consumer_tag: &'a str, [no_ack, exclusive]: [bool; 2]) -> Method<'a> {
-    Method::BasicConsume { queue, consumer_tag, no_local: false, no_ack, exclusive, no_wait: false, arguments: Table::default() }
+fn consume<'a>(
+    queue: &'a str,
+    consumer_tag: &'a str,
+    [no_ack, exclusive]: [bool; 2],
+) -> Method<'a> {
+    Method::BasicConsume {
+        queue,
+        consumer_tag,
+        no_local: false,
+        no_ack,
+        exclusive,
+        no_wait: false,
+        arguments: Table::default(),
+    }
 }
 
 #[test]
@@ -61,7 +75,11 @@ fn what_comes_back_takes_its_old_place() {
     client.reject(4, false);
     client.must(Method::BasicRecover { requeue: true });
 
-    let left: Vec<_> = client.drain("q").iter().map(|it| (it.text().parse().unwrap(), it.is_redelivered())).collect();
+    let left: Vec<_> = client
+        .drain("q")
+        .iter()
+        .map(|it| (it.text().parse().unwrap(), it.is_redelivered()))
+        .collect();
     assert_eq!(left, [(1, true), (2, true), (5, true), (6, true), (7, false)]);
     let text = client.refusal(Method::BasicAck { delivery_tag: 3, multiple: false });
     assert_eq!(text, "PRECONDITION_FAILED - unknown delivery tag 3");
@@ -87,8 +105,16 @@ fn a_consumer_is_told_when_its_queue_is_deleted() {
     let mut client = broker.client();
     client.queue("q", &[]);
     client.consume("q", "c", &[]);
-    broker.client().must(Method::QueueDelete { queue: "q", if_unused: false, if_empty: false, no_wait: false });
-    assert_eq!(client.event().unwrap().method(), Method::BasicCancel { consumer_tag: "c", no_wait: true });
+    broker.client().must(Method::QueueDelete {
+        queue: "q",
+        if_unused: false,
+        if_empty: false,
+        no_wait: false,
+    });
+    assert_eq!(
+        client.event().unwrap().method(),
+        Method::BasicCancel { consumer_tag: "c", no_wait: true }
+    );
 }
 
 #[test]
@@ -109,7 +135,10 @@ fn an_exclusive_consumer_has_its_queue_alone() {
     let (mut first, mut second) = (broker.client(), broker.client());
     first.queue("q", &[]);
     first.must(consume("q", "a", [false, true]));
-    assert_eq!(second.refusal(consume("q", "b", [false, false])), "ACCESS_REFUSED - queue 'q' in vhost '/' in exclusive use");
+    assert_eq!(
+        second.refusal(consume("q", "b", [false, false])),
+        "ACCESS_REFUSED - queue 'q' in vhost '/' in exclusive use"
+    );
 }
 
 #[test]
@@ -117,7 +146,10 @@ fn the_next_consumer_takes_over_from_the_single_active_one() {
     let broker = Broker::start();
     let mut client = broker.client();
     for kind in ["classic", "quorum"] {
-        client.queue(kind, &[("x-queue-type", kind.into()), ("x-single-active-consumer", Value::Bool(true))]);
+        client.queue(
+            kind,
+            &[("x-queue-type", kind.into()), ("x-single-active-consumer", Value::Bool(true))],
+        );
         client.consume(kind, "a", &[]);
         client.consume(kind, "b", &[]);
         for (active, expected) in [("a", ["a:1", "a:2"]), ("b", ["b:1", "b:2"])] {
@@ -155,6 +187,9 @@ fn a_direct_reply_needs_no_queue() {
     caller.must(consume(REPLY_TO, "replies", [true, false]));
     caller.publish(call);
     let request = server.delivery();
-    server.publish(Letter::to(str::from_utf8(request.properties().reply_to.unwrap()).unwrap(), "pong"));
+    server.publish(Letter::to(
+        str::from_utf8(request.properties().reply_to.unwrap()).unwrap(),
+        "pong",
+    ));
     assert_eq!(caller.delivery().text(), "pong");
 }

@@ -29,12 +29,15 @@ fn broker_with(count: u64, len: usize) -> Broker {
     let mut client = broker.client();
     client.queue("q", &[]);
     client.select_confirms();
-    (0..count).for_each(|number| assert!(client.publish_confirmed(Letter::to("q", &numbered(number, len)))));
+    (0..count).for_each(|number| {
+        assert!(client.publish_confirmed(Letter::to("q", &numbered(number, len))))
+    });
     broker
 }
 
 fn assert_all_but(broker: &mut Broker, count: u64, lost: u64) {
-    let numbers: Vec<_> = broker.start_again().drain("q").iter().map(|it| number_of(&it.body)).collect();
+    let numbers: Vec<_> =
+        broker.start_again().drain("q").iter().map(|it| number_of(&it.body)).collect();
     assert_eq!(numbers, (0..count).filter(|&number| number != lost).collect::<Vec<_>>());
 }
 
@@ -43,7 +46,10 @@ fn whole_data_is_reported_as_whole_and_a_running_broker_is_left_alone() {
     let mut broker = broker_with(3, 100);
     assert!(check_data(&broker, &["--salvage"]).1.contains("another broker is using"));
     broker.kill();
-    assert_eq!(check_data(&broker, &[]), (true, "Nothing is damaged: 1 queues with 3 messages.\n".into()));
+    assert_eq!(
+        check_data(&broker, &[]),
+        (true, "Nothing is damaged: 1 queues with 3 messages.\n".into())
+    );
 }
 
 #[test]
@@ -51,16 +57,38 @@ fn a_damaged_journal_or_checkpoint_stops_the_start_until_it_is_salvaged() {
     for file in ["journal", "manifest"] {
         let mut broker = broker_with(5, 100);
         // Only a clean stop is sure to leave a checkpoint, and that makes the journal needless.
-        if file == "journal" { broker.kill() } else { broker.stop() }
-        let holder = if fs::read(&broker.files("manifest")[0]).unwrap().windows(17).any(|it| it == numbered(2, 17)) { "manifest" } else { "journal" };
+        if file == "journal" {
+            broker.kill()
+        } else {
+            broker.stop()
+        }
+        let holder = if fs::read(&broker.files("manifest")[0])
+            .unwrap()
+            .windows(17)
+            .any(|it| it == numbered(2, 17))
+        {
+            "manifest"
+        } else {
+            "journal"
+        };
         damage(&broker, holder, 2);
 
         let refusal = broker.refusal_to_start();
-        assert!(refusal.contains(holder) && refusal.contains("is damaged") && refusal.contains("check-data"), "{refusal}");
+        assert!(
+            refusal.contains(holder)
+                && refusal.contains("is damaged")
+                && refusal.contains("check-data"),
+            "{refusal}"
+        );
         let (is_whole, report) = check_data(&broker, &[]);
         assert!(!is_whole && report.contains("Readable: 1 queues with 4 messages"), "{report}");
         let (is_done, report) = check_data(&broker, &["--salvage"]);
-        assert!(is_done && report.contains("is damaged") && report.contains("Salvaged: 1 queues with 4 messages"), "{report}");
+        assert!(
+            is_done
+                && report.contains("is damaged")
+                && report.contains("Salvaged: 1 queues with 4 messages"),
+            "{report}"
+        );
         assert!(check_data(&broker, &[]).0);
         assert_all_but(&mut broker, 5, 2);
     }
@@ -80,9 +108,13 @@ fn a_salvage_says_which_queue_lost_how_much() {
     let mut broker = broker_with(100, 20_000);
     broker.stop();
     damage(&broker, "segment", 40);
-    let report: serde_json::Value = serde_json::from_str(&check_data(&broker, &["--salvage", "--json"]).1).unwrap();
+    let report: serde_json::Value =
+        serde_json::from_str(&check_data(&broker, &["--salvage", "--json"]).1).unwrap();
     let loss = &report["damaged_queues"][0];
-    assert_eq!((&loss["queue"], &loss["lost_count"], &report["message_count"]), (&"q".into(), &1.into(), &99.into()));
+    assert_eq!(
+        (&loss["queue"], &loss["lost_count"], &report["message_count"]),
+        (&"q".into(), &1.into(), &99.into())
+    );
 
     assert!(check_data(&broker, &[]).0);
     assert_all_but(&mut broker, 100, 40);

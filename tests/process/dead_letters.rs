@@ -5,13 +5,17 @@ use crate::harness::{Broker, eventually};
 
 /// Declares `queue`, with its dead letters going to the queue `next`
 pub(crate) fn chain(client: &mut Client, queue: &str, next: &str, more: Arguments<'_>) {
-    let arguments = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", next.into())];
+    let arguments =
+        [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", next.into())];
     client.queue(queue, &[&arguments, more].concat());
 }
 
 fn deaths(letter: &Reply) -> Vec<Table<'_>> {
     let Some(Value::Array(deaths)) = letter.header("x-death") else { panic!("{letter:?}") };
-    deaths.iter().map(|death| if let Value::Table(death) = death { death } else { panic!("{death:?}") }).collect()
+    deaths
+        .iter()
+        .map(|death| if let Value::Table(death) = death { death } else { panic!("{death:?}") })
+        .collect()
 }
 
 #[test]
@@ -28,7 +32,9 @@ fn a_dead_letter_tells_its_story_in_rabbitmqs_headers() {
 
     let letter = client.get("dead").unwrap();
     let (death, keys) = (deaths(&letter)[0], ArrayBuf::from_iter(["key".into()]));
-    let Some(time @ Value::Timestamp(1_700_000_000..)) = death.get("time") else { panic!("{death:?}") };
+    let Some(time @ Value::Timestamp(1_700_000_000..)) = death.get("time") else {
+        panic!("{death:?}")
+    };
     let expected = table(&[
         ("original-expiration", "60000".into()),
         ("count", Value::I64(1)),
@@ -41,7 +47,8 @@ fn a_dead_letter_tells_its_story_in_rabbitmqs_headers() {
     assert_eq!(deaths(&letter), [expected.as_table()]);
     assert_eq!(letter.properties().expiration, None);
     for which in ["first", "last"] {
-        let fields = ["queue", "reason", "exchange"].map(|field| letter.header(&format!("x-{which}-death-{field}")));
+        let fields = ["queue", "reason", "exchange"]
+            .map(|field| letter.header(&format!("x-{which}-death-{field}")));
         assert_eq!(fields, ["q", "rejected", "amq.direct"].map(|text| Some(text.into())));
     }
 }
@@ -59,7 +66,10 @@ fn a_cycle_goes_on_only_while_a_consumer_rejects() {
         client.reject(tag, false);
     }
     let letter = client.delivery();
-    let story: Vec<_> = deaths(&letter).iter().map(|death| ["queue", "count"].map(|key| death.get(key).unwrap())).collect();
+    let story: Vec<_> = deaths(&letter)
+        .iter()
+        .map(|death| ["queue", "count"].map(|key| death.get(key).unwrap()))
+        .collect();
     assert_eq!(story, [["wait".into(), Value::I64(3)], ["work".into(), Value::I64(3)]]);
 
     chain(&mut client, "a", "b", &[("x-max-length", Value::I32(0))]);

@@ -15,13 +15,26 @@ fn only_what_is_durable_survives_a_kill() {
     let mut broker = Broker::start();
     let mut client = broker.client();
     let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    client.must(Method::QueueDeclare { queue: "transient", passive, durable, exclusive, auto_delete, no_wait, arguments: Table::default() });
+    client.must(Method::QueueDeclare {
+        queue: "transient",
+        passive,
+        durable,
+        exclusive,
+        auto_delete,
+        no_wait,
+        arguments: Table::default(),
+    });
     client.exchange("x", "topic", &[]);
     for queue in ["kept", "deleted"] {
         client.queue(queue, &[]);
         client.bind(queue, "x", "a.*");
     }
-    client.must(Method::QueueDelete { queue: "deleted", if_unused: false, if_empty: false, no_wait: false });
+    client.must(Method::QueueDelete {
+        queue: "deleted",
+        if_unused: false,
+        if_empty: false,
+        no_wait: false,
+    });
     client.select_confirms();
     assert!(client.publish_confirmed(Letter::to("a.b", "transient").via("x").transient()));
     assert!(client.publish_confirmed(Letter::to("a.b", "persistent").via("x")));
@@ -38,7 +51,10 @@ fn flood(mut client: Client, first: u64, progress: &mpsc::Sender<()>) -> std::op
     client.select_confirms();
     let (mut sent, mut confirmed) = (0, 0);
     loop {
-        let bodies: Vec<_> = (first + sent..).take(BATCH as usize).map(|n| numbered(n, (n * 7919 % 6000) as usize)).collect();
+        let bodies: Vec<_> = (first + sent..)
+            .take(BATCH as usize)
+            .map(|n| numbered(n, (n * 7919 % 6000) as usize))
+            .collect();
         _ = client.try_publish(bodies.iter().map(|body| Letter::to("", body).via("amq.fanout")));
         sent += BATCH;
         while sent - confirmed > 4 * BATCH {
@@ -73,7 +89,8 @@ fn no_confirmed_message_is_lost_or_altered_by_kills_under_load() {
     let mut rng = fastrand::Rng::with_seed(1);
     let (mut confirmed, mut consumed) = (BTreeSet::new(), BTreeSet::new());
     for round in 0..6 {
-        let (publisher, consumer, (sender, progress)) = (broker.client(), broker.client(), mpsc::channel());
+        let (publisher, consumer, (sender, progress)) =
+            (broker.client(), broker.client(), mpsc::channel());
         thread::scope(|scope| {
             let flooding = scope.spawn(move || flood(publisher, round * 1_000_000, &sender));
             let consuming = scope.spawn(|| consume(consumer));
@@ -93,7 +110,11 @@ fn no_confirmed_message_is_lost_or_altered_by_kills_under_load() {
         let mut numbers: Vec<_> = (0..count).map(|_| number_of(&client.delivery().body)).collect();
         assert!(numbers.is_sorted_by(|a, b| a < b), "{queue} is in order, with nothing twice");
         numbers.extend(consumed.iter().filter(|_| queue == "live"));
-        assert_eq!(confirmed.difference(&numbers.into_iter().collect()).next(), None, "{queue} has lost this");
+        assert_eq!(
+            confirmed.difference(&numbers.into_iter().collect()).next(),
+            None,
+            "{queue} has lost this"
+        );
     }
 }
 
@@ -108,7 +129,13 @@ fn a_backlog_goes_to_disk_and_the_space_comes_back() {
         client.publish(if number % 2 == 0 { letter } else { letter.transient() });
     }
     client.sync();
-    let size = || broker.files("segment").iter().map(|path| path.metadata().map_or(0, |it| it.len())).sum::<u64>();
+    let size = || {
+        broker
+            .files("segment")
+            .iter()
+            .map(|path| path.metadata().map_or(0, |it| it.len()))
+            .sum::<u64>()
+    };
     eventually("the backlog is on disk", || size() > 18_000_000);
 
     client.prefetch(100);
@@ -173,7 +200,9 @@ fn data_files_are_private_to_their_owner() {
     broker.stop();
 
     assert!(!broker.files("segment").is_empty());
-    for path in broker.files("").into_iter().chain([broker.data_dir(), broker.data_dir().join("broker")]) {
+    for path in
+        broker.files("").into_iter().chain([broker.data_dir(), broker.data_dir().join("broker")])
+    {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     }
 }

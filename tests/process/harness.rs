@@ -102,7 +102,8 @@ impl Broker {
     /// GETs a path of the management API as guest
     pub(crate) fn api(&self, path: &str) -> serde_json::Value {
         let mut stream = TcpStream::connect(self.http).unwrap();
-        write!(stream, "GET /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n").unwrap();
+        write!(stream, "GET /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n")
+            .unwrap();
         let mut reply = String::new();
         stream.read_to_string(&mut reply).unwrap();
         serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
@@ -115,15 +116,18 @@ impl Broker {
     /// The store's files whose names begin with `prefix`, in order
     pub(crate) fn files(&self, prefix: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.data_dir().join("broker")).unwrap().map(Result::unwrap);
-        let mut paths: Vec<_> =
-            entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(prefix)).map(|entry| entry.path()).collect();
+        let mut paths: Vec<_> = entries
+            .filter(|entry| entry.file_name().to_str().unwrap().starts_with(prefix))
+            .map(|entry| entry.path())
+            .collect();
         paths.sort();
         paths
     }
 
     /// Runs another broker on the same folder, which must refuse to start, and returns why
     pub(crate) fn refusal_to_start(&self) -> String {
-        let Output { status, stderr, .. } = add_arguments(&mut arneb(), &self.data_dir()).output().unwrap();
+        let Output { status, stderr, .. } =
+            add_arguments(&mut arneb(), &self.data_dir()).output().unwrap();
         assert_eq!(status.code(), Some(1));
         String::from_utf8(stderr).unwrap()
     }
@@ -154,13 +158,17 @@ impl Broker {
 }
 
 fn add_arguments<'a>(command: &'a mut Command, data_dir: &Path) -> &'a mut Command {
-    command.args(["broker", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir"]).arg(data_dir)
+    command
+        .args(["broker", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir"])
+        .arg(data_dir)
 }
 
 fn launch(command: &mut Command) -> (Process, [SocketAddr; 2]) {
     let process = Process::spawn(command);
     let ready = process.wait_for_log(" ready ");
-    let address = |field| ready.split(' ').find_map(|word| word.strip_prefix(field)).unwrap().parse().unwrap();
+    let address = |field| {
+        ready.split(' ').find_map(|word| word.strip_prefix(field)).unwrap().parse().unwrap()
+    };
     let addresses = ["amqp=", "http="].map(address);
     (process, addresses)
 }

@@ -16,7 +16,10 @@ fn the_memory_alarm_blocks_publishers_and_clears_as_consumers_go_on() {
     let mut listener = Client::new(publisher.stream.try_clone().unwrap());
 
     thread::scope(|scope| {
-        scope.spawn(|| (0..COUNT).for_each(|number| publisher.publish(Letter::to("q", &numbered(number, 32 << 10)))));
+        scope.spawn(|| {
+            (0..COUNT)
+                .for_each(|number| publisher.publish(Letter::to("q", &numbered(number, 32 << 10))))
+        });
         // Unacknowledged messages cannot be spilled, so they are what fills the memory.
         let (sender, tags) = std::sync::mpsc::channel();
         let mut acker = Client::new(hoarder.stream.try_clone().unwrap());
@@ -28,7 +31,10 @@ fn the_memory_alarm_blocks_publishers_and_clears_as_consumers_go_on() {
                 sender.send(delivery.tag()).unwrap();
             }
         });
-        assert_eq!(listener.event().unwrap().method(), Method::ConnectionBlocked { reason: "low on memory" });
+        assert_eq!(
+            listener.event().unwrap().method(),
+            Method::ConnectionBlocked { reason: "low on memory" }
+        );
         tags.iter().take(COUNT as usize - 1).for_each(|tag| acker.ack(tag));
         assert_eq!(listener.event().unwrap().method(), Method::ConnectionUnblocked);
     });
@@ -47,7 +53,10 @@ fn the_disk_alarm_blocks_only_those_who_publish() {
     let (mut publisher, mut other) = (broker.client(), broker.client());
     publisher.queue("q", &[]);
     publisher.fill("q", &["m"]);
-    assert_eq!(publisher.event().unwrap().method(), Method::ConnectionBlocked { reason: "low on disk" });
+    assert_eq!(
+        publisher.event().unwrap().method(),
+        Method::ConnectionBlocked { reason: "low on disk" }
+    );
     assert!(other.get("q").is_none());
 }
 
@@ -58,7 +67,9 @@ fn a_consumer_that_does_not_read_leaves_the_backlog_on_disk() {
     stuck.queue("slow", &[]);
     stuck.consume("slow", "c", &[]);
     client.queue("other", &[]);
-    (0..4000).for_each(|number| client.publish(Letter::to("slow", &numbered(number, 16 << 10)).transient()));
+    (0..4000).for_each(|number| {
+        client.publish(Letter::to("slow", &numbered(number, 16 << 10)).transient())
+    });
 
     client.fill("other", &["goes on"]);
     assert_eq!(client.drain_texts("other"), ["goes on"]);
@@ -74,7 +85,8 @@ fn running_out_of_file_descriptors_refuses_new_connections_and_nothing_more() {
     command.args(["-c", "ulimit -n 128 && exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_arneb")]);
     let broker = Broker::start_as(command, &["--backlog-memory", "1MiB"]);
     let mut client = broker.client();
-    let crowd: Vec<_> = (0..200).map_while(|_| Client::connect_as(broker.amqp, Login::default()).ok()).collect();
+    let crowd: Vec<_> =
+        (0..200).map_while(|_| Client::connect_as(broker.amqp, Login::default()).ok()).collect();
     assert!((20..128).contains(&crowd.len()));
     broker.process.wait_for_log("refusing new connections");
 
@@ -85,5 +97,7 @@ fn running_out_of_file_descriptors_refuses_new_connections_and_nothing_more() {
     assert_eq!(client.drain("q").len(), 500);
 
     drop(crowd);
-    crate::harness::eventually("there is room again", || Client::connect_as(broker.amqp, Login::default()).is_ok());
+    crate::harness::eventually("there is room again", || {
+        Client::connect_as(broker.amqp, Login::default()).is_ok()
+    });
 }

@@ -35,15 +35,28 @@ fn a_quorum_queue_has_its_own_rules() {
     let mut client = broker.client();
     let arguments = table(&[QUORUM]);
     let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    let transient = Method::QueueDeclare { queue: "q", passive, durable, exclusive, auto_delete, no_wait, arguments: arguments.as_table() };
-    assert_eq!(client.refusal(transient), "PRECONDITION_FAILED - invalid property 'non-durable' for queue 'q' in vhost '/'");
+    let transient = Method::QueueDeclare {
+        queue: "q",
+        passive,
+        durable,
+        exclusive,
+        auto_delete,
+        no_wait,
+        arguments: arguments.as_table(),
+    };
+    assert_eq!(
+        client.refusal(transient),
+        "PRECONDITION_FAILED - invalid property 'non-durable' for queue 'q' in vhost '/'"
+    );
 
     client.queue("q", &[QUORUM]);
     for (body, priority) in [("a", 4), ("b", 0), ("X", 5), ("Y", 9), ("Z", 5)] {
         client.publish(Letter::to("q", body).with_priority(priority));
     }
     assert_eq!(client.drain_texts("q"), ["X", "Y", "a", "Z", "b"]);
-    client.send(Method::QueueDelete { queue: "q", if_unused: false, if_empty: true, no_wait: false }).unwrap();
+    client
+        .send(Method::QueueDelete { queue: "q", if_unused: false, if_empty: true, no_wait: false })
+        .unwrap();
     assert_eq!(client.closing().1, 540);
 }
 
@@ -63,7 +76,10 @@ fn the_delivery_count_outlives_crashes_and_ends_at_the_limit() {
         client.reject(message.tag(), true);
     }
     assert_eq!(client.count("q"), Some(0));
-    assert_eq!(client.get("dead").unwrap().header("x-first-death-reason"), Some("delivery_limit".into()));
+    assert_eq!(
+        client.get("dead").unwrap().header("x-first-death-reason"),
+        Some("delivery_limit".into())
+    );
 }
 
 #[test]
@@ -102,8 +118,19 @@ fn a_stream_is_read_again_from_disk_and_needs_acks() {
         client = broker.restart();
     }
     let (no_local, no_ack, exclusive, no_wait, arguments) = Default::default();
-    let text = client.refusal(Method::BasicConsume { queue: "s", consumer_tag: "c", no_local, no_ack, exclusive, no_wait, arguments });
-    assert_eq!(text, "PRECONDITION_FAILED - consumer prefetch count is not set for stream queue 's' in vhost '/'");
+    let text = client.refusal(Method::BasicConsume {
+        queue: "s",
+        consumer_tag: "c",
+        no_local,
+        no_ack,
+        exclusive,
+        no_wait,
+        arguments,
+    });
+    assert_eq!(
+        text,
+        "PRECONDITION_FAILED - consumer prefetch count is not set for stream queue 's' in vhost '/'"
+    );
 }
 
 #[test]
@@ -116,7 +143,13 @@ fn a_stream_keeps_no_more_than_its_size() {
     let mut client = broker.crash_and_restart();
     assert!((190..=300).contains(&client.count("s").unwrap()));
     assert!((700..=810).contains(&first_offset(&broker, "first".into())));
-    let size = || broker.files("segment").iter().map(|path| path.metadata().map_or(0, |it| it.len())).sum::<u64>();
+    let size = || {
+        broker
+            .files("segment")
+            .iter()
+            .map(|path| path.metadata().map_or(0, |it| it.len()))
+            .sum::<u64>()
+    };
     eventually("the disk holds no more", || size() < 3_000_000);
 }
 
@@ -130,7 +163,9 @@ fn an_idle_stream_gives_its_disk_back_when_its_messages_are_too_old() {
     assert!(!broker.files("segment").is_empty());
 
     let mut client = broker.start_again();
-    eventually("all is gone", || broker.files("segment").is_empty() && client.count("s") == Some(0));
+    eventually("all is gone", || {
+        broker.files("segment").is_empty() && client.count("s") == Some(0)
+    });
     broker.crash_and_restart();
     assert_eq!(first_offset(&broker, "first".into()), 300, "offsets go on where they were");
 }
@@ -145,7 +180,8 @@ fn delayed_messages_are_counted_kept_and_never_early() {
     let delay_ms = |number: u64| if number == 0 { 3_600_000 } else { 4000 - number * 37 % 500 };
     let sent: Vec<_> = (0..300)
         .map(|number| {
-            let (body, headers) = (numbered(number, 10_000), [("x-delay", Value::I64(delay_ms(number) as i64))]);
+            let (body, headers) =
+                (numbered(number, 10_000), [("x-delay", Value::I64(delay_ms(number) as i64))]);
             let sent_at = Instant::now();
             client.publish(Letter::to("jobs.new", &body).via("later").with_headers(&headers));
             sent_at

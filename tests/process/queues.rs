@@ -3,8 +3,20 @@ use arneb_testing::{Arguments, Letter, table};
 
 use crate::harness::{Broker, eventually};
 
-fn declare<'a>(queue: &'a str, [durable, exclusive, auto_delete]: [bool; 3], arguments: Table<'a>) -> Method<'a> {
-    Method::QueueDeclare { queue, passive: false, durable, exclusive, auto_delete, no_wait: false, arguments }
+fn declare<'a>(
+    queue: &'a str,
+    [durable, exclusive, auto_delete]: [bool; 3],
+    arguments: Table<'a>,
+) -> Method<'a> {
+    Method::QueueDeclare {
+        queue,
+        passive: false,
+        durable,
+        exclusive,
+        auto_delete,
+        no_wait: false,
+        arguments,
+    }
 }
 
 #[test]
@@ -16,8 +28,14 @@ fn a_server_named_exclusive_queue_lives_with_its_connection() {
     assert!(queue.starts_with("amq.gen-"));
 
     other.fill(queue, &["anyone may publish"]);
-    assert!(other.refusal(Method::BasicGet { queue, no_ack: true }).starts_with("RESOURCE_LOCKED - "));
-    assert_eq!(owner.drain_texts(""), ["anyone may publish"], "no name means the last one declared");
+    assert!(
+        other.refusal(Method::BasicGet { queue, no_ack: true }).starts_with("RESOURCE_LOCKED - ")
+    );
+    assert_eq!(
+        owner.drain_texts(""),
+        ["anyone may publish"],
+        "no name means the last one declared"
+    );
     owner.close();
     assert_eq!(other.count(queue), None);
 }
@@ -79,11 +97,15 @@ fn a_declare_that_differs_is_refused_in_rabbitmqs_words() {
     let prefix = "PRECONDITION_FAILED - inequivalent arg";
     assert_eq!(
         client.refusal(declare("q", [false; 3], Table::default())),
-        format!("{prefix} 'durable' for queue 'q' in vhost '/': received 'false' but current is 'true'")
+        format!(
+            "{prefix} 'durable' for queue 'q' in vhost '/': received 'false' but current is 'true'"
+        )
     );
     assert_eq!(
         client.refusal(declare("q", [true, false, false], Table::default())),
-        format!("{prefix} 'x-max-length' for queue 'q' in vhost '/': received none but current is the value '5' of type 'byte'")
+        format!(
+            "{prefix} 'x-max-length' for queue 'q' in vhost '/': received none but current is the value '5' of type 'byte'"
+        )
     );
 }
 
@@ -92,14 +114,30 @@ fn a_wrong_argument_is_refused_by_name() {
     let broker = Broker::start();
     let mut client = broker.client();
     let cases: [(Arguments<'_>, &str); 5] = [
-        (&[("x-message-ttl", Value::I32(-1))], "'x-message-ttl' for queue 'q' in vhost '/': {value_negative,-1}"),
-        (&[("x-expires", "1".into())], "'x-expires' for queue 'q' in vhost '/': \"expected integer, got longstr\""),
-        (&[("x-overflow", "drop-tail".into())], "'x-overflow' for queue 'q' in vhost '/': invalid_overflow"),
-        (&[("x-queue-type", "lazy".into())], "'x-queue-type' for queue 'q' in vhost '/': \"unsupported queue type 'lazy'\""),
-        (&[("x-max-age", "1h".into())], "'x-max-age' for queue 'q' in vhost '/' of queue type rabbit_classic_queue"),
+        (
+            &[("x-message-ttl", Value::I32(-1))],
+            "'x-message-ttl' for queue 'q' in vhost '/': {value_negative,-1}",
+        ),
+        (
+            &[("x-expires", "1".into())],
+            "'x-expires' for queue 'q' in vhost '/': \"expected integer, got longstr\"",
+        ),
+        (
+            &[("x-overflow", "drop-tail".into())],
+            "'x-overflow' for queue 'q' in vhost '/': invalid_overflow",
+        ),
+        (
+            &[("x-queue-type", "lazy".into())],
+            "'x-queue-type' for queue 'q' in vhost '/': \"unsupported queue type 'lazy'\"",
+        ),
+        (
+            &[("x-max-age", "1h".into())],
+            "'x-max-age' for queue 'q' in vhost '/' of queue type rabbit_classic_queue",
+        ),
     ];
     for (arguments, text) in cases {
-        let refusal = client.refusal(declare("q", [true, false, false], table(arguments).as_table()));
+        let refusal =
+            client.refusal(declare("q", [true, false, false], table(arguments).as_table()));
         assert_eq!(refusal, format!("PRECONDITION_FAILED - invalid arg {text}"));
     }
     client.queue("q", &[("x-ha-policy", "all".into()), ("x-queue-mode", "lazy".into())]);
@@ -137,7 +175,8 @@ fn a_length_limit_has_three_ways_to_overflow() {
                 ("x-dead-letter-routing-key", "dead".into()),
             ];
             client.queue(&queue, &arguments);
-            let answers = ["a", "b", "c"].map(|body| client.publish_confirmed(Letter::to(&queue, body)));
+            let answers =
+                ["a", "b", "c"].map(|body| client.publish_confirmed(Letter::to(&queue, body)));
             assert_eq!(answers, [true, true, is_accepted], "{queue}");
             assert_eq!(client.drain_texts(&queue), kept, "{queue}");
             assert_eq!(client.drain_texts("dead"), dead, "{queue}");
@@ -152,12 +191,19 @@ fn priorities_hold_on_disk_and_across_a_crash() {
     client.queue("q", &[("x-max-priority", Value::U8(2))]);
     let padding = " ".repeat(10_000);
     for number in 0..400_u32 {
-        client.publish(Letter::to("q", &format!("{number}{padding}")).with_priority((number % 4) as u8));
+        client.publish(
+            Letter::to("q", &format!("{number}{padding}")).with_priority((number % 4) as u8),
+        );
     }
     client.sync();
     eventually("the backlog is on disk", || !broker.files("segment").is_empty());
 
-    let numbers: Vec<u32> = broker.crash_and_restart().drain_texts("q").iter().map(|text| text.trim().parse().unwrap()).collect();
+    let numbers: Vec<u32> = broker
+        .crash_and_restart()
+        .drain_texts("q")
+        .iter()
+        .map(|text| text.trim().parse().unwrap())
+        .collect();
     let mut expected: Vec<_> = (0..400).collect();
     expected.sort_by_key(|number| std::cmp::Reverse((number % 4).min(2)));
     assert_eq!(numbers, expected);
@@ -191,6 +237,9 @@ fn a_user_id_must_be_the_publishers_own() {
         let properties = Properties { user_id: Some(user.as_bytes()), ..Properties::default() };
         client.publish(Letter { properties, ..Letter::to("q", user) });
     }
-    assert_eq!(client.channel_error(), "PRECONDITION_FAILED - user_id property set to 'admin' but authenticated user was 'guest'");
+    assert_eq!(
+        client.channel_error(),
+        "PRECONDITION_FAILED - user_id property set to 'admin' but authenticated user was 'guest'"
+    );
     assert_eq!(client.drain_texts("q"), ["guest"]);
 }

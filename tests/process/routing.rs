@@ -4,7 +4,13 @@ use arneb_testing::{Client, Letter, table};
 use crate::harness::Broker;
 
 fn bind_exchange(client: &mut Client, destination: &str, source: &str) {
-    client.must(Method::ExchangeBind { destination, source, routing_key: "", no_wait: false, arguments: Table::default() });
+    client.must(Method::ExchangeBind {
+        destination,
+        source,
+        routing_key: "",
+        no_wait: false,
+        arguments: Table::default(),
+    });
 }
 
 #[test]
@@ -16,7 +22,13 @@ fn each_type_of_exchange_routes_by_its_rule() {
     client.bind("q", "amq.fanout", "ignored");
     client.bind("q", "amq.topic", "*.c.#");
     let wanted = table(&[("x-match", "all".into()), ("n", Value::I8(5)), ("flag", Value::Void)]);
-    client.must(Method::QueueBind { queue: "q", exchange: "amq.headers", routing_key: "", no_wait: false, arguments: wanted.as_table() });
+    client.must(Method::QueueBind {
+        queue: "q",
+        exchange: "amq.headers",
+        routing_key: "",
+        no_wait: false,
+        arguments: wanted.as_table(),
+    });
 
     for exchange in ["", "amq.direct", "amq.fanout", "amq.topic", "amq.headers"] {
         for key in ["q", "a.b", "a.c"] {
@@ -24,8 +36,20 @@ fn each_type_of_exchange_routes_by_its_rule() {
         }
     }
     client.publish(Letter::to("", "half").via("amq.headers").with_headers(&[("n", Value::I64(5))]));
-    client.publish(Letter::to("", "both").via("amq.headers").with_headers(&[("n", Value::I64(5)), ("flag", "".into())]));
-    let expected = [" q", "amq.direct a.b", "amq.fanout q", "amq.fanout a.b", "amq.fanout a.c", "amq.topic a.c", "both"];
+    client.publish(
+        Letter::to("", "both")
+            .via("amq.headers")
+            .with_headers(&[("n", Value::I64(5)), ("flag", "".into())]),
+    );
+    let expected = [
+        " q",
+        "amq.direct a.b",
+        "amq.fanout q",
+        "amq.fanout a.b",
+        "amq.fanout a.c",
+        "amq.topic a.c",
+        "both",
+    ];
     assert_eq!(client.drain_texts("q"), expected);
 }
 
@@ -43,7 +67,10 @@ fn a_loop_of_exchanges_gives_a_queue_one_copy() {
     client.publish(Letter::to("key", "m").via("a"));
 
     let [only] = &client.drain("q")[..] else { panic!("not one copy") };
-    assert!(matches!(only.method(), Method::BasicGetOk { exchange: b"a", routing_key: b"key", .. }));
+    assert!(matches!(
+        only.method(),
+        Method::BasicGetOk { exchange: b"a", routing_key: b"key", .. }
+    ));
 }
 
 #[test]
@@ -68,11 +95,17 @@ fn cc_and_bcc_add_keys_and_bcc_is_hidden() {
     let mut client = broker.client();
     let [cc, bcc] = ["b", "c"].map(|key| ArrayBuf::from_iter([key.into()]));
     ["a", "b", "c"].into_iter().for_each(|queue| client.queue(queue, &[]));
-    client.publish(Letter::to("a", "m").with_headers(&[("CC", Value::Array(cc.as_array())), ("BCC", Value::Array(bcc.as_array()))]));
+    client.publish(Letter::to("a", "m").with_headers(&[
+        ("CC", Value::Array(cc.as_array())),
+        ("BCC", Value::Array(bcc.as_array())),
+    ]));
 
     for queue in ["a", "b", "c"] {
         let message = client.get(queue).unwrap();
-        assert_eq!([message.header("CC"), message.header("BCC")], [Some(Value::Array(cc.as_array())), None]);
+        assert_eq!(
+            [message.header("CC"), message.header("BCC")],
+            [Some(Value::Array(cc.as_array())), None]
+        );
     }
 }
 
@@ -84,9 +117,15 @@ fn a_mandatory_message_is_returned_ahead_of_its_confirm() {
     client.publish(Letter { mandatory: true, ..Letter::to("nobody", "m") });
 
     let returned = client.event().unwrap();
-    assert_eq!(returned.method(), Method::BasicReturn { code: 312, text: b"NO_ROUTE", exchange: b"", routing_key: b"nobody" });
+    assert_eq!(
+        returned.method(),
+        Method::BasicReturn { code: 312, text: b"NO_ROUTE", exchange: b"", routing_key: b"nobody" }
+    );
     assert_eq!(returned.text(), "m");
-    assert_eq!(client.event().unwrap().method(), Method::BasicAck { delivery_tag: 1, multiple: false });
+    assert_eq!(
+        client.event().unwrap().method(),
+        Method::BasicAck { delivery_tag: 1, multiple: false }
+    );
 }
 
 #[test]
@@ -95,12 +134,26 @@ fn an_auto_delete_exchange_goes_with_its_last_binding() {
     let mut client = broker.client();
     let declare = |passive| {
         let (durable, internal, no_wait, arguments) = Default::default();
-        Method::ExchangeDeclare { exchange: "x", kind: "fanout", passive, durable, auto_delete: true, internal, no_wait, arguments }
+        Method::ExchangeDeclare {
+            exchange: "x",
+            kind: "fanout",
+            passive,
+            durable,
+            auto_delete: true,
+            internal,
+            no_wait,
+            arguments,
+        }
     };
     client.must(declare(false));
     client.queue("q", &[]);
     client.bind("q", "x", "");
     client.must(declare(true));
-    client.must(Method::QueueDelete { queue: "q", if_unused: false, if_empty: false, no_wait: false });
+    client.must(Method::QueueDelete {
+        queue: "q",
+        if_unused: false,
+        if_empty: false,
+        no_wait: false,
+    });
     assert_eq!(client.refusal(declare(true)), "NOT_FOUND - no exchange 'x' in vhost '/'");
 }

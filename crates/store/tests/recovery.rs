@@ -31,7 +31,8 @@ impl Recovered {
 }
 
 fn recover(disk: &SimDisk) -> (Store, Recovered) {
-    let (mut recovery, mut recovered) = (Recovery::begin(Arc::new(disk.clone())).unwrap(), Recovered::default());
+    let (mut recovery, mut recovered) =
+        (Recovery::begin(Arc::new(disk.clone())).unwrap(), Recovered::default());
     recovery.read_checkpoint(|found| recovered.take(found)).unwrap();
     recovery.read_journal(|found, _| recovered.take(found)).unwrap();
     (recovery.finish(SIZES).unwrap(), recovered)
@@ -42,9 +43,13 @@ fn stage(store: &mut Store, number: u64) {
 }
 
 fn checkpoint(store: &mut Store, index: u64, lengths: Vec<(u64, u64)>) {
-    let (mark, segments) = (store.keeper.marks().now(), store.segments.begin_checkpoint(lengths).unwrap());
+    let (mark, segments) =
+        (store.keeper.marks().now(), store.segments.begin_checkpoint(lengths).unwrap());
     let checkpoint = Checkpoint { index, mark, segments };
-    store.keeper.checkpoint(&checkpoint, 1..=index, |number, out| out.extend(payload(number))).unwrap();
+    store
+        .keeper
+        .checkpoint(&checkpoint, 1..=index, |number, out| out.extend(payload(number)))
+        .unwrap();
     store.segments.end_checkpoint(checkpoint.segments).unwrap();
 }
 
@@ -74,7 +79,8 @@ fn alter_entry(disk: &SimDisk, number: u64, offset: isize) {
 #[test]
 fn a_power_cut_at_any_write_leaves_a_prefix_with_all_that_was_committed() {
     for seed in 0..8 {
-        let (mut rng, mut disk, mut committed) = (fastrand::Rng::with_seed(seed), SimDisk::new(seed), 0);
+        let (mut rng, mut disk, mut committed) =
+            (fastrand::Rng::with_seed(seed), SimDisk::new(seed), 0);
         // Each life begins on what a cut left of the one before.
         for _life in 0..4 {
             disk.take_cuts();
@@ -98,13 +104,21 @@ fn a_power_cut_at_any_write_leaves_a_prefix_with_all_that_was_committed() {
                         }
                     }
                 }
-                let cuts = disk.take_cuts().into_iter().map(|cut| (cut, before)).chain([(disk.cut_power(), committed)]);
+                let cuts = disk
+                    .take_cuts()
+                    .into_iter()
+                    .map(|cut| (cut, before))
+                    .chain([(disk.cut_power(), committed)]);
                 for (cut, owed) in cuts {
                     let (_, Recovered { numbers, damage }) = recover(&cut.cut_power());
                     assert_eq!(damage, [], "seed {seed}");
                     assert!((owed..=staged).contains(&(numbers.len() as u64)), "seed {seed}");
                     assert!(numbers.iter().copied().eq(1..=numbers.len() as u64), "seed {seed}");
-                    last_cut = if last_cut.is_none() || rng.u8(..8) == 0 { Some((cut, owed)) } else { last_cut };
+                    last_cut = if last_cut.is_none() || rng.u8(..8) == 0 {
+                        Some((cut, owed))
+                    } else {
+                        last_cut
+                    };
                 }
             }
             (disk, committed) = last_cut.unwrap();
@@ -122,7 +136,11 @@ fn a_bad_entry_is_damage_if_a_later_one_saw_it_synced() {
             let (_, Recovered { numbers, damage }) = recover(&disk);
             assert!(numbers.into_iter().eq((1..=20).filter(|&number| number != lost)));
             assert_eq!(damage.len(), 1);
-            assert!(damage[0].to_string().ends_with(&format!("is damaged: entries {lost} to {lost} are lost")));
+            assert!(
+                damage[0]
+                    .to_string()
+                    .ends_with(&format!("is damaged: entries {lost} to {lost} are lost"))
+            );
         }
     }
 }
@@ -167,7 +185,10 @@ fn a_failed_sync_is_fatal_and_commits_nothing() {
 fn read_segment(store: &mut Store, end: u64) -> (Vec<Vec<u8>>, bool) {
     let (mut payloads, mut offset, mut is_damaged) = (Vec::new(), 0, false);
     while offset < end {
-        let read = store.segments.read(7, offset..end, 300, |bytes| payloads.push(bytes.to_vec())).unwrap();
+        let read = store
+            .segments
+            .read(7, offset..end, 300, |bytes| payloads.push(bytes.to_vec()))
+            .unwrap();
         (offset, is_damaged) = (read.next_offset, is_damaged || read.damage.is_some());
     }
     (payloads, is_damaged)
@@ -205,7 +226,11 @@ fn any_altered_byte_of_a_segment_costs_one_record() {
         let flip = |bytes: &mut Vec<u8>| *bytes.iter_mut().nth_back(from_end - 1).unwrap() ^= 1;
         disk.alter("segment-0000000007", flip);
         let (payloads, is_damaged) = read_segment(&mut store, end);
-        assert!(is_damaged && payloads.len() == 3 && payloads.iter().all(|it| (1..=4).any(|n| *it == payload(n))));
+        assert!(
+            is_damaged
+                && payloads.len() == 3
+                && payloads.iter().all(|it| (1..=4).any(|n| *it == payload(n)))
+        );
         disk.alter("segment-0000000007", flip);
     }
 }

@@ -26,7 +26,15 @@ pub struct Login<'a> {
 impl Default for Login<'_> {
     fn default() -> Self {
         let (user, password) = ("guest", "guest");
-        Self { mechanism: "PLAIN", user, password, vhost: "/", channel_max: 2047, frame_max: 128 << 10, heartbeat: 0 }
+        Self {
+            mechanism: "PLAIN",
+            user,
+            password,
+            vhost: "/",
+            channel_max: 2047,
+            frame_max: 128 << 10,
+            heartbeat: 0,
+        }
     }
 }
 
@@ -86,18 +94,26 @@ impl Reply {
 
     fn delivery(&self) -> (u64, bool) {
         match self.method() {
-            Method::BasicDeliver { delivery_tag, redelivered, .. } | Method::BasicGetOk { delivery_tag, redelivered, .. } => {
-                (delivery_tag, redelivered)
-            }
+            Method::BasicDeliver { delivery_tag, redelivered, .. }
+            | Method::BasicGetOk { delivery_tag, redelivered, .. } => (delivery_tag, redelivered),
             other => panic!("{other:?} is no delivery"),
         }
     }
 
     fn is_unasked(&self) -> bool {
-        use Method::{BasicAck, BasicCancel, BasicDeliver, BasicNack, BasicReturn, ConnectionBlocked, ConnectionUnblocked};
+        use Method::{
+            BasicAck, BasicCancel, BasicDeliver, BasicNack, BasicReturn, ConnectionBlocked,
+            ConnectionUnblocked,
+        };
         matches!(
             self.method(),
-            BasicAck { .. } | BasicNack { .. } | BasicDeliver { .. } | BasicReturn { .. } | BasicCancel { .. } | ConnectionBlocked { .. } | ConnectionUnblocked
+            BasicAck { .. }
+                | BasicNack { .. }
+                | BasicDeliver { .. }
+                | BasicReturn { .. }
+                | BasicCancel { .. }
+                | ConnectionBlocked { .. }
+                | ConnectionUnblocked
         )
     }
 }
@@ -141,7 +157,15 @@ impl Client {
 impl<S: Read + Write> Client<S> {
     /// A client that has sent nothing yet
     pub fn new(stream: S) -> Self {
-        Self { stream, channel: 0, heartbeat_count: 0, frame_max: 8192, input: Vec::new(), input_start: 0, events: VecDeque::new() }
+        Self {
+            stream,
+            channel: 0,
+            heartbeat_count: 0,
+            frame_max: 8192,
+            input: Vec::new(),
+            input_start: 0,
+            events: VecDeque::new(),
+        }
     }
 
     /// Sends the protocol header, and returns `connection.start`
@@ -154,14 +178,23 @@ impl<S: Read + Write> Client<S> {
     pub fn log_in(mut self, login: Login<'_>) -> Result<Self, Failure> {
         let Login { mechanism, user, password, vhost, channel_max, frame_max, heartbeat } = login;
         self.greet()?;
-        let capabilities = ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"];
+        let capabilities =
+            ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"];
         let capabilities = table(&capabilities.map(|name| (name, Value::Bool(true))));
         let properties = table(&[("capabilities", Value::Table(capabilities.as_table()))]);
         let response = match mechanism {
-            "AMQPLAIN" => table(&[("LOGIN", user.into()), ("PASSWORD", password.into())]).as_table().as_bytes().to_vec(),
+            "AMQPLAIN" => table(&[("LOGIN", user.into()), ("PASSWORD", password.into())])
+                .as_table()
+                .as_bytes()
+                .to_vec(),
             _ => format!("\0{user}\0{password}").into_bytes(),
         };
-        self.call(Method::ConnectionStartOk { client_properties: properties.as_table(), mechanism, response: &response, locale: "en_US" })?;
+        self.call(Method::ConnectionStartOk {
+            client_properties: properties.as_table(),
+            mechanism,
+            response: &response,
+            locale: "en_US",
+        })?;
         self.send(Method::ConnectionTuneOk { channel_max, frame_max, heartbeat })?;
         self.frame_max = frame_max;
         self.call(Method::ConnectionOpen { vhost })?;
@@ -216,7 +249,9 @@ impl<S: Read + Write> Client<S> {
         let (code, text, answer) = match reply.method() {
             Method::ConnectionClose { code, text, .. } => (code, text, Method::ConnectionCloseOk),
             Method::ChannelClose { code, text, .. } => (code, text, Method::ChannelCloseOk),
-            Method::BasicDeliver { .. } | Method::BasicGetOk { .. } | Method::BasicReturn { .. } => {
+            Method::BasicDeliver { .. }
+            | Method::BasicGetOk { .. }
+            | Method::BasicReturn { .. } => {
                 let (_, header) = self.read_frame()?;
                 let header = ContentHeader::decode(&header).expect("a header follows");
                 reply.properties = header.properties.into();
@@ -238,7 +273,9 @@ impl<S: Read + Write> Client<S> {
         loop {
             // Strictly: the limit is on the whole frame.
             let payload_max = self.frame_max.saturating_sub(8).max(4096);
-            match Frame::decode(&self.input[self.input_start..], payload_max).map_err(io::Error::other)? {
+            match Frame::decode(&self.input[self.input_start..], payload_max)
+                .map_err(io::Error::other)?
+            {
                 Some(frame) => {
                     self.input_start += frame.wire_len();
                     match frame.kind {

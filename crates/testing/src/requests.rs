@@ -30,7 +30,8 @@ pub struct Letter<'a> {
 impl<'a> Letter<'a> {
     /// A persistent message, through the default exchange
     pub fn to(queue: &'a str, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        let properties = Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() };
+        let properties =
+            Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() };
         Self { key: queue, properties, body: body.as_ref(), ..Self::default() }
     }
 
@@ -86,7 +87,15 @@ impl<S: Read + Write> Client<S> {
     pub fn queue(&mut self, queue: &str, arguments: Arguments<'_>) {
         let arguments = table(arguments);
         let (passive, exclusive, auto_delete, no_wait) = (false, false, false, false);
-        self.must(Method::QueueDeclare { queue, passive, durable: true, exclusive, auto_delete, no_wait, arguments: arguments.as_table() });
+        self.must(Method::QueueDeclare {
+            queue,
+            passive,
+            durable: true,
+            exclusive,
+            auto_delete,
+            no_wait,
+            arguments: arguments.as_table(),
+        });
     }
 
     /// Declares a durable exchange
@@ -94,38 +103,72 @@ impl<S: Read + Write> Client<S> {
     pub fn exchange(&mut self, exchange: &str, kind: &str, arguments: Arguments<'_>) {
         let arguments = table(arguments);
         let (passive, auto_delete, internal, no_wait) = (false, false, false, false);
-        self.must(Method::ExchangeDeclare { exchange, kind, passive, durable: true, auto_delete, internal, no_wait, arguments: arguments.as_table() });
+        self.must(Method::ExchangeDeclare {
+            exchange,
+            kind,
+            passive,
+            durable: true,
+            auto_delete,
+            internal,
+            no_wait,
+            arguments: arguments.as_table(),
+        });
     }
 
     /// Binds a queue
     #[track_caller]
     pub fn bind(&mut self, queue: &str, exchange: &str, routing_key: &str) {
-        self.must(Method::QueueBind { queue, exchange, routing_key, no_wait: false, arguments: Default::default() });
+        self.must(Method::QueueBind {
+            queue,
+            exchange,
+            routing_key,
+            no_wait: false,
+            arguments: Default::default(),
+        });
     }
 
     /// A queue's count of ready messages, or `None` if there is no such queue
     #[track_caller]
     pub fn count(&mut self, queue: &str) -> Option<u32> {
         let (durable, exclusive, auto_delete, no_wait, arguments) = Default::default();
-        match self.call(Method::QueueDeclare { queue, passive: true, durable, exclusive, auto_delete, no_wait, arguments }) {
+        match self.call(Method::QueueDeclare {
+            queue,
+            passive: true,
+            durable,
+            exclusive,
+            auto_delete,
+            no_wait,
+            arguments,
+        }) {
             Ok(reply) => match reply.method() {
                 Method::QueueDeclareOk { message_count, .. } => Some(message_count),
                 other => panic!("{other:?} in place of queue.declare_ok"),
             },
-            Err(Failure::Closed { code: 404, channel, .. }) => self.open_channel(channel).map(|()| None).expect("it opens again"),
+            Err(Failure::Closed { code: 404, channel, .. }) => {
+                self.open_channel(channel).map(|()| None).expect("it opens again")
+            }
             Err(failure) => panic!("{failure}"),
         }
     }
 
     /// Publishes, in one write, and waits for nothing
-    pub fn try_publish<'a>(&mut self, letters: impl IntoIterator<Item = Letter<'a>>) -> io::Result<()> {
+    pub fn try_publish<'a>(
+        &mut self,
+        letters: impl IntoIterator<Item = Letter<'a>>,
+    ) -> io::Result<()> {
         let mut out = Vec::new();
         for Letter { exchange, key, mandatory, properties, headers, body } in letters {
             let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
-            Method::BasicPublish { exchange, routing_key, mandatory, immediate: false }.encode_frame(self.channel, &mut out);
+            Method::BasicPublish { exchange, routing_key, mandatory, immediate: false }
+                .encode_frame(self.channel, &mut out);
             let headers = (!headers.is_empty()).then(|| table(headers));
             let headers = headers.as_ref().map(TableBuf::as_table).or(properties.headers);
-            encode_header_frame(self.channel, &Properties { headers, ..properties }.to_vec(), body.len(), &mut out);
+            encode_header_frame(
+                self.channel,
+                &Properties { headers, ..properties }.to_vec(),
+                body.len(),
+                &mut out,
+            );
             encode_body_frames(self.channel, body, self.frame_max, &mut out);
         }
         self.stream.write_all(&out)
@@ -140,7 +183,8 @@ impl<S: Read + Write> Client<S> {
     /// Publishes persistent messages to a queue, and waits for nothing
     #[track_caller]
     pub fn fill(&mut self, queue: &str, bodies: &[&str]) {
-        self.try_publish(bodies.iter().map(|body| Letter::to(queue, body))).expect("the connection is open");
+        self.try_publish(bodies.iter().map(|body| Letter::to(queue, body)))
+            .expect("the connection is open");
     }
 
     /// Turns confirms on
@@ -181,7 +225,8 @@ impl<S: Read + Write> Client<S> {
     /// Fetches a message that has to be settled
     #[track_caller]
     pub fn get(&mut self, queue: &str) -> Option<Reply> {
-        Some(self.must(Method::BasicGet { queue, no_ack: false })).filter(|reply| reply.method() != Method::BasicGetEmpty)
+        Some(self.must(Method::BasicGet { queue, no_ack: false }))
+            .filter(|reply| reply.method() != Method::BasicGetEmpty)
     }
 
     /// Takes all of a queue's messages for good
@@ -213,7 +258,15 @@ impl<S: Read + Write> Client<S> {
     pub fn consume(&mut self, queue: &str, consumer_tag: &str, arguments: Arguments<'_>) {
         let arguments = table(arguments);
         let (no_local, no_ack, exclusive, no_wait) = Default::default();
-        self.must(Method::BasicConsume { queue, consumer_tag, no_local, no_ack, exclusive, no_wait, arguments: arguments.as_table() });
+        self.must(Method::BasicConsume {
+            queue,
+            consumer_tag,
+            no_local,
+            no_ack,
+            exclusive,
+            no_wait,
+            arguments: arguments.as_table(),
+        });
     }
 
     /// Waits for the next event, which must be a delivery
@@ -235,7 +288,8 @@ impl<S: Read + Write> Client<S> {
     /// Acknowledges one delivery
     #[track_caller]
     pub fn ack(&mut self, delivery_tag: u64) {
-        self.send(Method::BasicAck { delivery_tag, multiple: false }).expect("the connection is open");
+        self.send(Method::BasicAck { delivery_tag, multiple: false })
+            .expect("the connection is open");
     }
 
     /// Rejects one delivery

@@ -3,13 +3,18 @@ use arneb_testing::{Client, Letter};
 
 use super::{Sim, Socket};
 
-/// Publishes until the broker blocks or stalls the publisher, and returns what it confirmed
+/// Publishes until the broker blocks or stalls the publisher for good, and returns what it confirmed
 fn fill(sim: &Sim, publisher: &mut Client<Socket>) -> Vec<String> {
     let mut confirmed = Vec::new();
     for number in 0..1000 {
         let body = format!("{number:300}");
         publisher.publish(Letter::to("q", &body));
-        match publisher.try_confirm() {
+        // A checkpoint may make room again.
+        let answer = publisher.try_confirm().or_else(|_| {
+            sim.wait();
+            publisher.try_confirm()
+        });
+        match answer {
             Ok((_, is_ack)) => confirmed.extend(is_ack.then_some(body)),
             Err(_) => return confirmed,
         }
@@ -33,7 +38,6 @@ fn a_disk_that_fills_blocks_publishers_and_the_alarm_clears_as_the_queue_drains(
         let (sim, mut publisher) = sim_with_queue(seed);
         sim.disk.set_free_bytes(80_000);
         let confirmed = fill(&sim, &mut publisher);
-        sim.wait();
         assert!(confirmed.len() > 100 && sim.broker.status().alarms.disk);
 
         assert!(sim.client().drain_texts("q").starts_with(&confirmed));
@@ -47,20 +51,29 @@ fn a_disk_that_fills_blocks_publishers_and_the_alarm_clears_as_the_queue_drains(
 fn a_disk_that_is_suddenly_full_gives_no_false_confirm() {
     for seed in 0..20 {
         let (sim, mut publisher) = sim_with_queue(seed);
-        let mut confirmed: Vec<_> = (0..seed * 3).map(|number| format!("early {number:300}")).collect();
-        confirmed.iter().for_each(|body| assert!(publisher.publish_confirmed(Letter::to("q", body))));
+        let mut confirmed: Vec<_> =
+            (0..seed * 3).map(|number| format!("early {number:300}")).collect();
+        confirmed
+            .iter()
+            .for_each(|body| assert!(publisher.publish_confirmed(Letter::to("q", body))));
         sim.disk.set_free_bytes(0);
         confirmed.extend(fill(&sim, &mut publisher));
 
         // Even a restart on the full disk serves consumers.
-        assert!(sim.cut_power_and_restart().client().drain_texts("q").starts_with(&confirmed), "seed {seed}");
+        assert!(
+            sim.cut_power_and_restart().client().drain_texts("q").starts_with(&confirmed),
+            "seed {seed}"
+        );
         assert!(sim.client().drain_texts("q").starts_with(&confirmed), "seed {seed}");
 
         sim.disk.set_free_bytes(1 << 20);
         sim.wait();
         assert!(publisher.try_confirm().unwrap().1);
         assert!(publisher.publish_confirmed(Letter::to("q", "afterwards")));
-        assert_eq!(sim.cut_power_and_restart().client().drain_texts("q").last().unwrap(), "afterwards");
+        assert_eq!(
+            sim.cut_power_and_restart().client().drain_texts("q").last().unwrap(),
+            "afterwards"
+        );
     }
 }
 
@@ -70,7 +83,10 @@ fn a_blocked_publisher_is_told_so_and_told_when_it_is_over() {
     sim.disk.set_free_bytes(9000);
     sim.wait();
     publisher.fill("q", &["m"]);
-    assert_eq!(publisher.event().unwrap().method(), Method::ConnectionBlocked { reason: "low on disk" });
+    assert_eq!(
+        publisher.event().unwrap().method(),
+        Method::ConnectionBlocked { reason: "low on disk" }
+    );
 
     sim.disk.set_free_bytes(1 << 20);
     sim.wait();

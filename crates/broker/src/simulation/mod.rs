@@ -25,7 +25,12 @@ use crate::{Broker, Config, Link};
 const SIZES: Sizes = Sizes { file_bytes: 2048, reserve_bytes: 16 << 10 };
 
 fn config() -> Config {
-    Config { memory_bytes_max: Some(1 << 40), backlog_memory_bytes: 3000, disk_free_bytes_min: 10_000, ..Config::default() }
+    Config {
+        memory_bytes_max: Some(1 << 40),
+        backlog_memory_bytes: 3000,
+        disk_free_bytes_min: 10_000,
+        ..Config::default()
+    }
 }
 
 #[derive(Clone)]
@@ -45,7 +50,8 @@ impl Sim {
         let clock = Arc::new(AtomicU64::new(1_000_000));
         let (shared_disk, shared_clock) = (Arc::new(disk.clone()), clock.clone());
         let read_clock = Box::new(move || shared_clock.load(Ordering::Relaxed));
-        let (broker, workers) = storage::open(shared_disk.clone(), SIZES, config(), read_clock).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let (broker, workers) = storage::open(shared_disk.clone(), SIZES, config(), read_clock)
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let machinery = (workers, Monitor::new(shared_disk), fastrand::Rng::with_seed(seed));
         Self { disk, broker, clock, machinery: Rc::new(RefCell::new(machinery)) }
     }
@@ -55,9 +61,10 @@ impl Sim {
     }
 
     fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
-        let link = Link::plain(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
+        let link = Link { peer: peer.parse().unwrap(), local: "127.0.0.1:5672".parse().unwrap() };
         let session = Session::new(self.broker.clone(), link, Waker::noop().clone());
-        Client::new(Socket { sim: self.clone(), session, unread: Vec::new() }).log_in(Login::default())
+        Client::new(Socket { sim: self.clone(), session, unread: Vec::new() })
+            .log_in(Login::default())
     }
 
     fn client(&self) -> Client<Socket> {

@@ -66,10 +66,19 @@ impl Workload {
     }
 
     fn declare(&mut self, queue: &'static str) -> bool {
-        let (exchange, key) = (("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into()));
+        let (exchange, key) =
+            (("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into()));
         match queue {
             "classic" => self.client.queue(queue, &[exchange, key]),
-            "quorum" => self.client.queue(queue, &[exchange, key, ("x-queue-type", queue.into()), ("x-delivery-limit", Value::I32(999))]),
+            "quorum" => self.client.queue(
+                queue,
+                &[
+                    exchange,
+                    key,
+                    ("x-queue-type", queue.into()),
+                    ("x-delivery-limit", Value::I32(999)),
+                ],
+            ),
             "stream" => self.client.queue(queue, &[("x-queue-type", queue.into())]),
             _ => self.client.queue(queue, &[]),
         }
@@ -91,7 +100,12 @@ impl Workload {
         }
         let other = QUEUES[self.rng.usize(..QUEUES.len())];
         let copies = arneb_amqp::ArrayBuf::from_iter([other.into()]);
-        assert!(self.client.publish_confirmed(Letter::to(queue, &body(number)).with_headers(&[("CC", Value::Array(copies.as_array()))])));
+        assert!(
+            self.client.publish_confirmed(
+                Letter::to(queue, &body(number))
+                    .with_headers(&[("CC", Value::Array(copies.as_array()))])
+            )
+        );
         for queue in BTreeSet::from([queue, other]) {
             self.state.get_mut(queue).into_iter().for_each(|numbers| numbers.push(number));
         }
@@ -112,24 +126,35 @@ impl Workload {
 
     fn purge(&mut self, queue: &'static str) -> bool {
         let purged = self.client.must(Method::QueuePurge { queue, no_wait: false });
-        self.state.get_mut(queue).unwrap().retain(|&number| self.unacked.values().any(|&it| it == (queue, number)));
+        self.state
+            .get_mut(queue)
+            .unwrap()
+            .retain(|&number| self.unacked.values().any(|&it| it == (queue, number)));
         purged.method() != Method::QueuePurgeOk { message_count: 0 }
     }
 
     fn delete(&mut self, queue: &'static str) -> bool {
-        self.client.must(Method::QueueDelete { queue, if_unused: false, if_empty: false, no_wait: false });
+        self.client.must(Method::QueueDelete {
+            queue,
+            if_unused: false,
+            if_empty: false,
+            no_wait: false,
+        });
         self.state.remove(queue);
         self.unacked.retain(|_, (from, _)| *from != queue);
         true
     }
 
     fn get(&mut self, queue: &'static str) -> bool {
-        self.unacked.extend(self.client.get(queue).map(|reply| (reply.tag(), (queue, number(&reply)))));
+        self.unacked
+            .extend(self.client.get(queue).map(|reply| (reply.tag(), (queue, number(&reply)))));
         false
     }
 
     fn settle(&mut self) -> bool {
-        let Some(tag) = self.rng.choice(self.unacked.keys().copied().collect::<Vec<_>>()) else { return false };
+        let Some(tag) = self.rng.choice(self.unacked.keys().copied().collect::<Vec<_>>()) else {
+            return false;
+        };
         let (queue, number) = self.unacked.remove(&tag).unwrap();
         let choice = self.rng.u8(..3);
         if choice == 0 {
@@ -137,11 +162,18 @@ impl Workload {
             return false;
         }
         // The model knows a message by its number, so that stands in a queue only once.
-        let is_rejected = choice == 1 && self.state.get("dead").is_none_or(|dead| !dead.contains(&number));
-        if is_rejected { self.client.reject(tag, false) } else { self.client.ack(tag) }
+        let is_rejected =
+            choice == 1 && self.state.get("dead").is_none_or(|dead| !dead.contains(&number));
+        if is_rejected {
+            self.client.reject(tag, false)
+        } else {
+            self.client.ack(tag)
+        }
         let numbers = self.state.get_mut(queue).unwrap();
         let was_persistent = numbers.extract_if(.., |&mut other| other == number).count() > 0;
-        if let Some(dead) = self.state.get_mut("dead").filter(|_| is_rejected && was_persistent && queue != "dead") {
+        if let Some(dead) =
+            self.state.get_mut("dead").filter(|_| is_rejected && was_persistent && queue != "dead")
+        {
             dead.push(number);
         }
         false
@@ -162,13 +194,17 @@ fn live(disk: SimDisk, seed: u64, life: u64) -> (SimDisk, usize) {
     // From the last state that was promised to the latest.
     let mut allowed = vec![state.clone()];
     let rng = fastrand::Rng::with_seed(seed << 8 | life);
-    let mut workload = Workload { client, rng, state, unacked: BTreeMap::new(), next_number: life * 1000 };
+    let mut workload =
+        Workload { client, rng, state, unacked: BTreeMap::new(), next_number: life * 1000 };
     let mut cuts = Vec::new();
     for step in 0..110 {
         let mut check = |cut: SimDisk, allowed: &[State]| {
             cuts.push(cut.cut_power());
             let found = read_state(&cut, seed);
-            assert!(allowed.contains(&found), "seed {seed}, life {life}, step {step}: {found:?} is none of {allowed:#?}");
+            assert!(
+                allowed.contains(&found),
+                "seed {seed}, life {life}, step {step}: {found:?} is none of {allowed:#?}"
+            );
         };
         let is_promised = workload.step();
         allowed.push(workload.state.clone());

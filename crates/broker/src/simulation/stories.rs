@@ -38,7 +38,15 @@ fn an_identical_declare_writes_nothing_but_waits_for_the_first() {
     let sim = Sim::new(1);
     let (mut first, mut second, arguments) = (sim.client(), sim.client(), table(&[]));
     let (passive, exclusive, auto_delete, no_wait) = Default::default();
-    let declare = Method::QueueDeclare { queue: "q", passive, durable: true, exclusive, auto_delete, no_wait, arguments: arguments.as_table() };
+    let declare = Method::QueueDeclare {
+        queue: "q",
+        passive,
+        durable: true,
+        exclusive,
+        auto_delete,
+        no_wait,
+        arguments: arguments.as_table(),
+    };
     first.send(declare).unwrap();
     let index = sim.broker.shared().log.last_index();
     second.send(declare).unwrap();
@@ -58,7 +66,11 @@ fn a_failed_sync_stops_the_broker_and_confirms_nothing() {
     sim.disk.fail_syncs();
     client.fill("q", &["m"]);
 
-    assert!(std::iter::repeat_with(|| sim.try_step()).take(3).any(|step| step.is_err_and(|error| error.is_fatal())));
+    assert!(
+        std::iter::repeat_with(|| sim.try_step())
+            .take(3)
+            .any(|step| step.is_err_and(|error| error.is_fatal()))
+    );
     assert!(!client.stream.has_output());
 }
 
@@ -69,7 +81,9 @@ fn guest_works_only_from_loopback() {
         sim.client_from(peer).unwrap();
     }
     // No socket is opened: this is only what the session is told.
-    assert!(sim.client_from("192.0.2.1:1").err().unwrap().to_string().contains("403: ACCESS_REFUSED"));
+    assert!(
+        sim.client_from("192.0.2.1:1").err().unwrap().to_string().contains("403: ACCESS_REFUSED")
+    );
 }
 
 #[test]

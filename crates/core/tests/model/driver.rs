@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::{Poll, Waker};
 
 use arneb_amqp::{Properties, TableBuf, Value};
-use arneb_core::{ChannelKey, Config, ConnectionKey, Delivery, DiskJob, Entry, Got, Memory, Message, Millis, QueueSpec, Record, Replayed, Vhost};
+use arneb_core::{
+    ChannelKey, Config, ConnectionKey, Delivery, DiskJob, Entry, Got, Memory, Message, Millis,
+    QueueSpec, Record, Replayed, Vhost,
+};
 
 pub(crate) struct Driver {
     pub(crate) vhost: Vhost,
@@ -20,8 +23,20 @@ pub(crate) struct Driver {
     jobs: VecDeque<DiskJob>,
 }
 
-pub(crate) fn message(exchange: &str, key: &str, properties: Properties<'_>, number: u32) -> Message {
-    Message::new(exchange.as_bytes(), key.as_bytes(), &properties, &properties.to_vec(), &number.to_le_bytes()).unwrap()
+pub(crate) fn message(
+    exchange: &str,
+    key: &str,
+    properties: Properties<'_>,
+    number: u32,
+) -> Message {
+    Message::new(
+        exchange.as_bytes(),
+        key.as_bytes(),
+        &properties,
+        &properties.to_vec(),
+        &number.to_le_bytes(),
+    )
+    .unwrap()
 }
 
 pub(crate) fn number(message: &Message) -> u32 {
@@ -31,26 +46,41 @@ pub(crate) fn number(message: &Message) -> u32 {
 impl Driver {
     fn new_vhost() -> Vhost {
         // Three or four entries to a segment.
-        Vhost::new("/", Config { segment_bytes_max: 200, consumer_timeout_ms: None, ..Config::default() })
+        Vhost::new(
+            "/",
+            Config { segment_bytes_max: 200, consumer_timeout_ms: None, ..Config::default() },
+        )
     }
 
     pub(crate) fn new() -> Self {
         let (connection, channel, records, pinned, segments, jobs) = Default::default();
-        let mut driver = Self { vhost: Self::new_vhost(), connection, channel, now: 1, records, pinned, segments, next_segment: 0, jobs };
+        let mut driver = Self {
+            vhost: Self::new_vhost(),
+            connection,
+            channel,
+            now: 1,
+            records,
+            pinned,
+            segments,
+            next_segment: 0,
+            jobs,
+        };
         driver.crash();
         driver
     }
 
     pub(crate) fn queue(&mut self, name: &str, arguments: &[(&str, Value<'_>)]) {
         let arguments: TableBuf = arguments.iter().copied().collect();
-        let spec = QueueSpec { name: name.into(), durable: true, arguments, ..QueueSpec::default() };
+        let spec =
+            QueueSpec { name: name.into(), durable: true, arguments, ..QueueSpec::default() };
         self.vhost.declare_queue(None, spec, false).unwrap();
     }
 
     /// Ends the turn, and begins the next; the disk's jobs are only queued
     pub(crate) fn next_turn(&mut self) {
         let effects = self.vhost.effects();
-        self.records.extend(effects.records.drain(..).map(|record| postcard::to_stdvec(&record).unwrap()));
+        self.records
+            .extend(effects.records.drain(..).map(|record| postcard::to_stdvec(&record).unwrap()));
         self.jobs.extend(effects.jobs.drain(..));
         self.vhost.begin_turn(self.now);
     }
@@ -64,13 +94,21 @@ impl Driver {
                 for entry in entries {
                     let mut bytes = Vec::new();
                     entry.encode(&mut bytes);
-                    self.segments.entry(segment).or_default().insert(offset, Entry::decode(&bytes).unwrap());
+                    self.segments
+                        .entry(segment)
+                        .or_default()
+                        .insert(offset, Entry::decode(&bytes).unwrap());
                     offset += (Entry::FRAME_BYTES + bytes.len()) as u64;
                 }
             }
             Some(DiskJob::Read(read)) => {
-                let entries: Vec<_> = self.segments[&read.segment].range(read.range.clone()).take(2).map(|(_, it)| it.clone()).collect();
-                let next_offset = read.range.start + entries.iter().map(Entry::disk_bytes).sum::<u64>();
+                let entries: Vec<_> = self.segments[&read.segment]
+                    .range(read.range.clone())
+                    .take(2)
+                    .map(|(_, it)| it.clone())
+                    .collect();
+                let next_offset =
+                    read.range.start + entries.iter().map(Entry::disk_bytes).sum::<u64>();
                 self.vhost.handle_read(&read, entries, next_offset);
             }
             Some(DiskJob::Discard { segment }) if self.pinned.contains(&segment) => {}
@@ -97,7 +135,9 @@ impl Driver {
     }
 
     pub(crate) fn drain(&mut self, queue: &str) -> Vec<u32> {
-        std::iter::from_fn(|| self.get(queue, true)).map(|delivery| number(&delivery.message)).collect()
+        std::iter::from_fn(|| self.get(queue, true))
+            .map(|delivery| number(&delivery.message))
+            .collect()
     }
 
     pub(crate) fn spill(&mut self) {
@@ -111,7 +151,8 @@ impl Driver {
     pub(crate) fn checkpoint(&mut self) {
         while self.run_job() {}
         let snapshot = self.vhost.snapshot();
-        self.records = snapshot.records.iter().map(|record| postcard::to_stdvec(record).unwrap()).collect();
+        self.records =
+            snapshot.records.iter().map(|record| postcard::to_stdvec(record).unwrap()).collect();
         self.pinned = snapshot.segments.iter().map(|&(segment, _)| segment).collect();
         let live: BTreeSet<_> = self.vhost.runs().map(|(_, run)| run.segment()).collect();
         self.segments.retain(|segment, _| live.contains(segment));

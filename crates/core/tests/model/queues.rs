@@ -13,11 +13,20 @@ use crate::driver::{Driver, message, number};
 
 #[derive(Clone, Debug)]
 enum Step {
-    Publish { priority: u8, is_persistent: bool },
+    Publish {
+        priority: u8,
+        is_persistent: bool,
+    },
     Get,
     /// Starts a consumer, lets it have what it may, and cancels it
-    Consume { prefetch: u16 },
-    Settle { which: sample::Index, multiple: bool, outcome: Outcome },
+    Consume {
+        prefetch: u16,
+    },
+    Settle {
+        which: sample::Index,
+        multiple: bool,
+        outcome: Outcome,
+    },
     Purge,
     CloseChannel,
     Spill,
@@ -28,7 +37,8 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let outcome = sample::select(&[Outcome::Ack, Outcome::Requeue, Outcome::Requeue, Outcome::Reject]);
+    let outcome =
+        sample::select(&[Outcome::Ack, Outcome::Requeue, Outcome::Requeue, Outcome::Reject]);
     prop_oneof![
         24 => (0..3_u8, prop::bool::weighted(0.8)).prop_map(|(priority, is_persistent)| Step::Publish { priority, is_persistent }),
         8 => Just(Step::Get),
@@ -63,7 +73,10 @@ struct Model {
 impl Model {
     fn handle_delivery(&mut self, delivery: &Delivery) {
         let item = self.ready.pop_first().expect("the model has one too");
-        assert_eq!((number(&delivery.message), delivery.redelivered), (item.number, item.is_redelivered));
+        assert_eq!(
+            (number(&delivery.message), delivery.redelivered),
+            (item.number, item.is_redelivered)
+        );
         self.unacked.insert(delivery.tag, Item { is_redelivered: true, ..item });
     }
 
@@ -82,9 +95,18 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
     let channel = driver.channel;
     match step {
         Step::Publish { priority, is_persistent } => {
-            let properties = Properties { priority: Some(priority), delivery_mode: Some(1 + u8::from(is_persistent)), ..Default::default() };
+            let properties = Properties {
+                priority: Some(priority),
+                delivery_mode: Some(1 + u8::from(is_persistent)),
+                ..Default::default()
+            };
             driver.vhost.publish(channel, message("", "q", properties, count), false).unwrap();
-            model.ready.insert(Item { priority: Reverse(priority.min(1)), number: count, is_persistent, is_redelivered: false });
+            model.ready.insert(Item {
+                priority: Reverse(priority.min(1)),
+                number: count,
+                is_persistent,
+                is_redelivered: false,
+            });
         }
         Step::Get => match driver.get("q", false) {
             Some(delivery) => model.handle_delivery(&delivery),
@@ -92,7 +114,13 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
         },
         Step::Consume { prefetch } => {
             driver.vhost.set_prefetch(channel, prefetch, false);
-            driver.vhost.consume(channel, ConsumerSpec { queue: "q".into(), tag: "c".into(), ..Default::default() }).unwrap();
+            driver
+                .vhost
+                .consume(
+                    channel,
+                    ConsumerSpec { queue: "q".into(), tag: "c".into(), ..Default::default() },
+                )
+                .unwrap();
             driver.settle_down();
             driver.vhost.cancel(channel, "c");
             let mut outputs = Vec::new();
@@ -107,14 +135,20 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
         Step::Settle { which, multiple, outcome } => {
             let tag = *model.unacked.keys().nth(which.index(model.unacked.len())).unwrap();
             driver.vhost.settle(channel, tag, multiple, outcome).unwrap();
-            let settled = model.unacked.extract_if(if multiple { 0..=tag } else { tag..=tag }, |_, _| true).map(|(_, item)| item);
+            let settled = model
+                .unacked
+                .extract_if(if multiple { 0..=tag } else { tag..=tag }, |_, _| true)
+                .map(|(_, item)| item);
             match outcome {
                 Outcome::Ack => settled.for_each(drop),
                 Outcome::Requeue => model.ready.extend(settled),
                 Outcome::Reject => model.dead.extend(settled),
             }
         }
-        Step::Purge => assert_eq!(driver.vhost.purge_queue(None, "q"), Ok(std::mem::take(&mut model.ready).len() as u64)),
+        Step::Purge => assert_eq!(
+            driver.vhost.purge_queue(None, "q"),
+            Ok(std::mem::take(&mut model.ready).len() as u64)
+        ),
         Step::CloseChannel => {
             driver.vhost.close_channel(channel);
             driver.channel = driver.vhost.open_channel(driver.connection, 1);

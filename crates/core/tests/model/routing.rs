@@ -17,8 +17,12 @@ fn words(key: &str) -> Vec<&str> {
 fn topic_matches(pattern: &[&str], key: &[&str]) -> bool {
     match (pattern, key) {
         ([], _) => key.is_empty(),
-        (["#", rest @ ..], _) => (0..=key.len()).any(|skipped| topic_matches(rest, &key[skipped..])),
-        ([first, rest @ ..], [word, others @ ..]) => (*first == "*" || first == word) && topic_matches(rest, others),
+        (["#", rest @ ..], _) => {
+            (0..=key.len()).any(|skipped| topic_matches(rest, &key[skipped..]))
+        }
+        ([first, rest @ ..], [word, others @ ..]) => {
+            (*first == "*" || first == word) && topic_matches(rest, others)
+        }
         (_, []) => false,
     }
 }
@@ -36,7 +40,7 @@ struct Route {
     needs_all: bool,
 }
 
-fn header_entries(headers: Headers) -> impl Iterator<Item = (&'static str, Value<'static>)> {
+fn header_entries<'a>(headers: Headers) -> impl Iterator<Item = (&'a str, Value<'a>)> {
     ["a", "b"].into_iter().zip(headers).filter_map(|(key, value)| Some((key, Value::I8(value?))))
 }
 
@@ -46,14 +50,23 @@ impl Route {
         let name = self.destination.to_string().into();
         Binding {
             source: self.source.to_string().into(),
-            destination: if self.to_queue { Destination::Queue(name) } else { Destination::Exchange(name) },
+            destination: if self.to_queue {
+                Destination::Queue(name)
+            } else {
+                Destination::Exchange(name)
+            },
             routing_key: self.key.as_str().into(),
             arguments: header_entries(self.wanted).chain([mode]).collect(),
         }
     }
 
     fn matches(&self, kind: &str, keys: &[String], headers: Headers) -> bool {
-        let mut holds = self.wanted.iter().zip(headers).filter(|(wanted, _)| wanted.is_some()).map(|(a, b)| *a == b);
+        let mut holds = self
+            .wanted
+            .iter()
+            .zip(headers)
+            .filter(|(wanted, _)| wanted.is_some())
+            .map(|(a, b)| *a == b);
         match kind {
             "direct" => keys.contains(&self.key),
             "fanout" => true,
@@ -65,7 +78,8 @@ impl Route {
 }
 
 fn key() -> impl Strategy<Value = String> {
-    collection::vec(sample::select(&["a", "a", "b", "", "*", "#", "#", "a*"]), 0..5).prop_map(|words| words.join("."))
+    collection::vec(sample::select(&["a", "a", "b", "", "*", "#", "#", "a*"]), 0..5)
+        .prop_map(|words| words.join("."))
 }
 
 fn headers() -> impl Strategy<Value = Headers> {
@@ -74,7 +88,14 @@ fn headers() -> impl Strategy<Value = Headers> {
 
 fn route() -> impl Strategy<Value = Route> {
     (0..COUNT, prop::bool::weighted(0.8), 0..COUNT, key(), headers(), any::<bool>()).prop_map(
-        |(source, to_queue, destination, key, wanted, needs_all)| Route { source, to_queue, destination, key, wanted, needs_all },
+        |(source, to_queue, destination, key, wanted, needs_all)| Route {
+            source,
+            to_queue,
+            destination,
+            key,
+            wanted,
+            needs_all,
+        },
     )
 }
 
@@ -135,10 +156,26 @@ proptest! {
 fn a_pattern_of_many_hashes_does_not_take_forever() {
     let mut driver = Driver::new();
     driver.queue("q", &[]);
-    let (destination, routing_key) = (Destination::Queue("q".into()), format!("{}b", "#.a.".repeat(60)).into());
-    driver.vhost.bind(None, Binding { source: "amq.topic".into(), destination, routing_key, arguments: TableBuf::default() }).unwrap();
+    let (destination, routing_key) =
+        (Destination::Queue("q".into()), format!("{}b", "#.a.".repeat(60)).into());
+    driver
+        .vhost
+        .bind(
+            None,
+            Binding {
+                source: "amq.topic".into(),
+                destination,
+                routing_key,
+                arguments: TableBuf::default(),
+            },
+        )
+        .unwrap();
     for (last, is_routed) in [("a", false), ("b", true)] {
-        let message = message("amq.topic", &format!("{}{last}", "a.".repeat(120)), Properties::default(), 0);
-        assert_eq!(driver.vhost.publish(driver.channel, message, false).unwrap().is_routed, is_routed);
+        let message =
+            message("amq.topic", &format!("{}{last}", "a.".repeat(120)), Properties::default(), 0);
+        assert_eq!(
+            driver.vhost.publish(driver.channel, message, false).unwrap().is_routed,
+            is_routed
+        );
     }
 }
