@@ -1,7 +1,7 @@
 use crate::folder::{Folder, Name};
 use crate::journal::JournalFiles;
 use crate::manifest::{self, Summary};
-use crate::{JournalMark, JournalMarks, Sizes, Space, StoreError, Unsynced};
+use crate::{JournalMark, JournalMarks, Sizes, StoreError, Unsynced};
 
 /// Where a state stands in the journal and the segments
 #[derive(Debug)]
@@ -19,7 +19,8 @@ pub struct Keeper {
     folder: Folder,
     sizes: Sizes,
     files: JournalFiles,
-    has_reserve: bool,
+    /// The size of the reserve, now
+    reserve_bytes: u64,
 }
 
 impl Keeper {
@@ -27,19 +28,14 @@ impl Keeper {
         folder: Folder,
         sizes: Sizes,
         files: JournalFiles,
-        has_reserve: bool,
+        reserve_bytes: u64,
     ) -> Self {
-        Self { folder, sizes, files, has_reserve }
+        Self { folder, sizes, files, reserve_bytes }
     }
 
     /// A handle that tells where the journal is
     pub fn marks(&self) -> JournalMarks {
         self.files.marks().clone()
-    }
-
-    /// The room on the disk
-    pub fn space(&self) -> Result<Space, StoreError> {
-        self.folder.space()
     }
 
     /// Makes `records` the state that recovery starts from, and returns their size
@@ -48,7 +44,7 @@ impl Keeper {
     pub fn checkpoint<R>(
         &mut self,
         checkpoint: &Checkpoint,
-        records: impl IntoIterator<Item = R>,
+        records: impl Iterator<Item = R> + Clone,
         encode: impl Fn(R, &mut Vec<u8>),
     ) -> Result<u64, StoreError> {
         let Checkpoint { index, mark, ref segments } = *checkpoint;
@@ -59,13 +55,30 @@ impl Keeper {
             self.folder.sync()?;
         }
         let summary = Summary { index, term: 0, mark, segments: segments.lengths.clone() };
-        let written = manifest::write(&self.folder, &summary, records, encode);
-        match &written {
-            Ok(_) => self.files.retire_before(mark)?,
-            Err(error) if !error.is_fatal() => self.folder.remove(Name::NextManifest)?,
-            Err(_) => {}
-        }
-        written
+        let folder = self.folder.clone();
+        let write = || {
+            manifest::write(&folder, &summary, records.clone(), &encode).or_else(|error| {
+                if !error.is_fatal() {
+                    folder.remove(Name::NextManifest)?;
+                }
+                Err(error)
+            })
+        };
+        let manifest_bytes = match write() {
+            // The reserve is free for just this write, or the journal would grow into it and
+            // nothing could ever free the segments that consumers have emptied.
+            Err(error) if error.is_disk_full() && self.reserve_bytes > 0 => {
+                let reserve_bytes = self.reserve_bytes;
+                self.resize_reserve(0)?;
+                let written = write();
+                if !written.as_ref().is_err_and(StoreError::is_fatal) {
+                    self.resize_reserve(reserve_bytes.min(self.folder.space()?.free_bytes))?;
+                }
+                written?
+            }
+            written => written?,
+        };
+        self.files.retire_before(mark).map(|()| manifest_bytes)
     }
 
     /// Prepares journal files until there are enough to spare
@@ -83,24 +96,37 @@ impl Keeper {
 
     /// Sets space aside for a checkpoint, if that leaves `free_bytes_min`
     pub fn take_reserve(&mut self, free_bytes_min: u64) -> Result<(), StoreError> {
-        let needed_bytes = free_bytes_min.saturating_add(self.sizes.reserve_bytes);
-        if !self.has_reserve && self.space()?.free_bytes >= needed_bytes {
-            let taken = self.folder.create(Name::Reserve)?.allocate(self.sizes.reserve_bytes);
-            taken.or_else(|error| self.folder.remove(Name::Reserve).and(Err(error)))?;
-            self.has_reserve = true;
+        let missing_bytes = self.sizes.reserve_bytes.saturating_sub(self.reserve_bytes);
+        if missing_bytes > 0
+            && self.folder.space()?.free_bytes >= free_bytes_min.saturating_add(missing_bytes)
+        {
+            self.resize_reserve(self.sizes.reserve_bytes)?;
         }
         Ok(())
     }
 
-    /// Frees the space that was set aside: the disk is full
-    pub fn release_reserve(&mut self) -> Result<(), StoreError> {
-        if self.has_reserve {
-            self.folder.remove(Name::Reserve)?;
-            self.has_reserve = false;
-            // Some file systems hand freed space out only once its release is durable.
-            self.folder.sync()?;
+    /// Frees half of the reserve, for segments that must be written before a checkpoint can be
+    pub fn lend_reserve(&mut self) -> Result<(), StoreError> {
+        let kept_bytes = self.sizes.reserve_bytes / 2;
+        if self.reserve_bytes > kept_bytes { self.resize_reserve(kept_bytes) } else { Ok(()) }
+    }
+
+    /// Settles for less if the disk has no room for all of `bytes`
+    fn resize_reserve(&mut self, mut bytes: u64) -> Result<(), StoreError> {
+        let file = self
+            .folder
+            .open_if_present(Name::Reserve)?
+            .map_or_else(|| self.folder.create(Name::Reserve), Ok)?;
+        while bytes > self.reserve_bytes {
+            match file.allocate(bytes) {
+                Err(error) if error.is_disk_full() => bytes = self.reserve_bytes.midpoint(bytes),
+                allocated => self.reserve_bytes = allocated.map(|()| bytes)?,
+            }
         }
-        Ok(())
+        file.limit(bytes)?;
+        self.reserve_bytes = bytes;
+        // Some file systems hand freed space out only once its release is durable.
+        file.sync()
     }
 
     /// Notes that nothing has happened since the last checkpoint, and that nothing will

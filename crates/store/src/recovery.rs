@@ -121,7 +121,8 @@ impl Recovery {
                 .or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
         }
         let committed_index = self.journal.next_index - 1;
-        let has_reserve = self.names.contains(&Name::Reserve);
+        let reserve_bytes =
+            self.folder.open_if_present(Name::Reserve)?.map_or(Ok(0), |file| file.size())?;
         Ok(Store {
             journal: Journal::new(
                 self.folder.clone(),
@@ -130,7 +131,7 @@ impl Recovery {
                 committed_index,
             ),
             segments: self.segments,
-            keeper: Keeper::new(self.folder, sizes, files, has_reserve),
+            keeper: Keeper::new(self.folder, sizes, files, reserve_bytes),
         })
     }
 

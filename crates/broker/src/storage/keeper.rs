@@ -33,7 +33,7 @@ impl KeeperWorker {
             let mut handover = lock(&shared.handover);
             (handover.to_write.take(), mem::take(&mut handover.needs_reserve))
         };
-        let tidied = self.release_reserve_if(needs_reserve).and_then(|()| self.tidy(broker));
+        let tidied = self.lend_reserve_if(needs_reserve).and_then(|()| self.tidy(broker));
         match tidied {
             Err(error) if error.is_fatal() => return Err(error),
             // The journal and the checkpoints report for themselves, if it comes to harm them.
@@ -42,16 +42,13 @@ impl KeeperWorker {
         }
         let Some(mut job) = job else { return Ok(false) };
 
-        let written = self.write(&mut job);
-        let is_disk_full = written.as_ref().is_err_and(StoreError::is_disk_full);
-        let job = match written {
+        let job = match self.write(&mut job) {
             Ok(()) => Some(job),
             failed => {
                 track(failed, &shared.pressure.checkpoint_is_stalled, shared).map(|_| None)?
             }
         };
-        let mut handover = lock(&shared.handover);
-        (handover.written, handover.needs_reserve) = (Some(job), is_disk_full);
+        lock(&shared.handover).written = Some(job);
         shared.bells.segments.ring();
         shared.bells.journal.ring();
         Ok(true)
@@ -97,8 +94,8 @@ impl KeeperWorker {
         Ok(())
     }
 
-    pub(super) fn release_reserve_if(&mut self, is_needed: bool) -> Result<(), StoreError> {
-        if is_needed { self.keeper.release_reserve() } else { Ok(()) }
+    pub(super) fn lend_reserve_if(&mut self, is_needed: bool) -> Result<(), StoreError> {
+        if is_needed { self.keeper.lend_reserve() } else { Ok(()) }
     }
 
     pub(super) fn close(self) -> Result<(), StoreError> {

@@ -61,21 +61,17 @@ impl Workers {
     /// Writes a last checkpoint, from which the next start knows exactly what has been delivered
     pub(crate) fn close(mut self, broker: &Broker) -> Result<(), StoreError> {
         self.run_until_idle(broker)?;
-        self.checkpoint_now(broker).or_else(|error| match error.is_disk_full() {
-            // The failure has freed the reserve.
-            true => self.checkpoint_now(broker),
-            false => Err(error),
-        })?;
+        self.checkpoint_now(broker)?;
         self.keeper.close()
     }
 
     fn checkpoint_now(&mut self, broker: &Broker) -> Result<(), StoreError> {
-        let outcome = self
-            .segments
-            .take_snapshot(broker)
-            .and_then(|mut job| self.keeper.write(&mut job).map(|()| job));
-        self.keeper.release_reserve_if(outcome.as_ref().is_err_and(StoreError::is_disk_full))?;
-        self.segments.end_checkpoint(outcome?, broker)
+        let mut job = self.segments.take_snapshot(broker).or_else(|error| {
+            self.keeper.lend_reserve_if(error.is_disk_full())?;
+            self.segments.take_snapshot(broker)
+        })?;
+        self.keeper.write(&mut job)?;
+        self.segments.end_checkpoint(job, broker)
     }
 }
 
