@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 /// Only a test that is failing waits this long
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) fn arneb() -> Command {
     Command::new(env!("CARGO_BIN_EXE_arneb"))
@@ -185,8 +185,9 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// A body that tells whether it has been altered, and which of a series it is
 pub(crate) fn numbered(number: u64, len: usize) -> Vec<u8> {
-    let mut body = format!("message {number:08} ").into_bytes().repeat(len.div_ceil(17));
-    body.truncate(len.max(17));
+    let mark = format!("message {number:08} ");
+    let mut body = mark.repeat(len / mark.len() + 1).into_bytes();
+    body.truncate(len.max(mark.len()));
     body
 }
 

@@ -28,7 +28,7 @@ fn the_memory_alarm_blocks_publishers_and_clears_as_consumers_go_on() {
             for number in 0..COUNT {
                 let delivery = hoarder.delivery();
                 assert_eq!(number_of(&delivery.body), number);
-                sender.send(delivery.tag()).unwrap();
+                _ = sender.send(delivery.tag());
             }
         });
         assert_eq!(

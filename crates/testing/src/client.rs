@@ -8,7 +8,7 @@ use arneb_amqp::{ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, Prope
 use crate::table;
 
 /// Only a test that is failing waits this long
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What a client says and asks for in its handshake
 #[derive(Clone, Copy, Debug)]

@@ -87,10 +87,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     fn poll_with_buffers(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
         let mut moved_bytes = 0;
         while moved_bytes < BYTES_PER_POLL {
-            let read_bytes = self.read(cx)?;
+            let mut read_bytes = self.read(cx)?;
             while self.session.poll() {
                 let taken = self.session.receive(&self.unread);
                 self.unread = self.unread.split_off(taken);
+                // The socket may have been passed over for the pause, so it is due another look.
+                read_bytes += taken;
             }
             let written_bytes = self.write(cx)?;
             if self.is_over(cx)? {
