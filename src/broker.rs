@@ -1,11 +1,15 @@
 //! `arneb broker`
 
 mod settings;
+mod tls;
 
 use std::net::SocketAddr;
 
-use anyhow::Result;
-use arneb_broker::{Listener, Server};
+use anyhow::{Result, ensure};
+use arneb_broker::{Broker, Listener, Server, Tls};
+use arneb_settings::value::OrNone;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::daemon;
@@ -23,51 +27,81 @@ pub(crate) fn run(args: Args) -> Result<()> {
     daemon::run(&args.daemon, async {
         let stop = daemon::stop_signal()?;
         let node = Node::start(&args.broker)?;
-        let Addresses { amqp, http } = &node.addresses;
-        let data_dir = args.broker.data_dir.display();
-        info!(amqp = list(amqp), http = list(http.as_slice()), %data_dir, "ready");
+        let Addresses { amqp, amqps, http, https } = &node.addresses;
+        let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
+        info!(amqp, amqps, http, https, data_dir = ?args.broker.data_dir, "ready");
         daemon::notify_ready();
         node.run_until(stop).await
     })
 }
 
-/// A broker that clients can connect to
+/// A broker that serves AMQP clients from its start, and HTTP clients once it is run
 pub(crate) struct Node {
     pub(crate) server: Server,
     pub(crate) addresses: Addresses,
-    http: Option<Listener>,
+    management: Option<Listener>,
+    /// Ends when it is dropped
+    _reloader: JoinSet<()>,
 }
 
 /// Where a node listens, with the ports that the system chose
 pub(crate) struct Addresses {
     pub(crate) amqp: Vec<SocketAddr>,
-    pub(crate) http: Option<SocketAddr>,
+    pub(crate) amqps: Vec<SocketAddr>,
+    pub(crate) http: Vec<SocketAddr>,
+    pub(crate) https: Vec<SocketAddr>,
 }
 
 impl Node {
+    /// Checks all that it can before it touches the data folder
     pub(crate) fn start(settings: &Settings) -> Result<Self> {
-        let mut server = Server::open(&settings.data_dir, settings.config()?)?;
-        let amqp = settings.listen.iter().filter_map(|it| it.0).map(|it| server.listen(it));
-        let amqp = amqp.collect::<Result<_, _>>()?;
-        let http = settings.http.0.map(|it| Listener::bind(server.broker(), it)).transpose()?;
-        let addresses = Addresses { amqp, http: http.as_ref().map(Listener::address) };
-        Ok(Self { server, addresses, http })
+        let Settings { listen, http, tls: tls::TlsSettings { tls_listen, https, .. }, .. } =
+            settings;
+        let has_address = listen.iter().chain(tls_listen).any(|it| it.0.is_some());
+        ensure!(has_address, "no client could connect: give an address in listen or tls_listen");
+        let (config, tls) = (settings.config()?, settings.tls.load()?);
+        let reloader =
+            JoinSet::from_iter([tls::keep_fresh(tls.clone(), signal(SignalKind::hangup())?)]);
+
+        let mut server = Server::open(&settings.data_dir, config)?;
+        let (broker, tls) = (server.broker(), tls.as_ref());
+        let (amqp, amqps) = (bind(broker, listen, None)?, bind(broker, tls_listen, tls)?);
+        let (http, https) = (bind(broker, http, None)?, bind(broker, https, tls)?);
+        let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
+        let addresses =
+            Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
+        amqp.into_iter().chain(amqps).for_each(|listener| server.serve(listener));
+        let management = http.into_iter().chain(https).reduce(Listener::merge);
+        Ok(Self { server, addresses, management, _reloader: reloader })
     }
 
+    /// Serves until `stop` completes, and then stops cleanly
     pub(crate) async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
         let broker = self.server.broker().clone();
-        let stop = async {
-            match self.http {
-                Some(http) => arneb_admin::serve(broker, http, stop).await,
+        let manage = async {
+            match self.management {
+                Some(listener) => arneb_admin::serve(broker, listener, stop).await,
                 None => stop.await,
             }
         };
-        Ok(self.server.run_until(stop).await?)
+        Ok(self.server.run_until(manage).await?)
     }
 }
 
+fn bind(
+    broker: &Broker,
+    addresses: &[OrNone<SocketAddr>],
+    tls: Option<&Tls>,
+) -> Result<Vec<Listener>> {
+    let bind = |address| {
+        let listener = Listener::bind(broker, address)?;
+        Ok(if let Some(tls) = tls { listener.with_tls(tls) } else { listener })
+    };
+    addresses.iter().filter_map(|it| it.0).map(bind).collect()
+}
+
 /// A field of the log, which is left out if there is no address
-fn list(addresses: &[SocketAddr]) -> Option<impl tracing::Value> {
+fn field(addresses: &[SocketAddr]) -> Option<impl tracing::Value + use<>> {
     let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
     (!addresses.is_empty()).then(|| tracing::field::display(addresses.join(",")))
 }

@@ -13,6 +13,7 @@ use crate::logging;
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(next_help_heading = "Process")]
 pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigFile,

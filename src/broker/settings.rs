@@ -28,11 +28,13 @@ pub(crate) struct Settings {
     pub(super) listen: Vec<OrNone<SocketAddr>>,
     /// Where the management API, the metrics and the console are served, or none
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:15672")]
-    #[arg(value_parser = or_none(address))]
-    pub(super) http: OrNone<SocketAddr>,
+    #[arg(value_delimiter = ',', value_parser = or_none(address))]
+    pub(super) http: Vec<OrNone<SocketAddr>>,
     /// Where queues, messages and users are kept
     #[arg(long, value_name = "DIR", default_value = "arneb-data")]
     pub(crate) data_dir: PathBuf,
+    #[command(flatten)]
+    pub(super) tls: super::tls::TlsSettings,
     #[command(flatten)]
     users: Users,
     #[command(flatten)]

@@ -58,6 +58,10 @@ impl Process {
 
     pub(crate) fn stop_with(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
+        self.wait()
+    }
+
+    pub(crate) fn wait(&mut self) -> ExitStatus {
         self.child.wait().unwrap()
     }
 }
@@ -74,6 +78,7 @@ pub(crate) struct Broker {
     pub(crate) process: Process,
     pub(crate) amqp: SocketAddr,
     pub(crate) http: SocketAddr,
+    ready_line: String,
     command: Command,
     folder: TempDir,
 }
@@ -91,8 +96,13 @@ impl Broker {
     pub(crate) fn start_as(mut command: Command, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         add_arguments(&mut command, &folder.path().join("data")).args(flags);
-        let (process, [amqp, http]) = launch(&mut command);
-        Self { process, amqp, http, command, folder }
+        let (process, [amqp, http], ready_line) = launch(&mut command);
+        Self { process, amqp, http, ready_line, command, folder }
+    }
+
+    /// Where it serves a protocol, such as `amqps`
+    pub(crate) fn address(&self, protocol: &str) -> SocketAddr {
+        address_in(&self.ready_line, protocol)
     }
 
     pub(crate) fn client(&self) -> Client {
@@ -142,7 +152,7 @@ impl Broker {
 
     /// Starts it again on the same folder, and returns a client of it
     pub(crate) fn start_again(&mut self) -> Client {
-        (self.process, [self.amqp, self.http]) = launch(&mut self.command);
+        (self.process, [self.amqp, self.http], self.ready_line) = launch(&mut self.command);
         self.client()
     }
 
@@ -163,14 +173,15 @@ fn add_arguments<'a>(command: &'a mut Command, data_dir: &Path) -> &'a mut Comma
         .arg(data_dir)
 }
 
-fn launch(command: &mut Command) -> (Process, [SocketAddr; 2]) {
+fn launch(command: &mut Command) -> (Process, [SocketAddr; 2], String) {
     let process = Process::spawn(command);
-    let ready = process.wait_for_log(" ready ");
-    let address = |field| {
-        ready.split(' ').find_map(|word| word.strip_prefix(field)).unwrap().parse().unwrap()
-    };
-    let addresses = ["amqp=", "http="].map(address);
-    (process, addresses)
+    let ready_line = process.wait_for_log(" ready ");
+    (process, ["amqp", "http"].map(|protocol| address_in(&ready_line, protocol)), ready_line)
+}
+
+fn address_in(ready_line: &str, protocol: &str) -> SocketAddr {
+    let mut fields = ready_line.split(' ').filter_map(|word| word.split_once('='));
+    fields.find(|&(name, _)| name == protocol).unwrap().1.parse().unwrap()
 }
 
 /// Waits for a state that no event announces

@@ -1,5 +1,6 @@
 //! Tests of the real `arneb` process, over real sockets and on a real disk.
 
+mod configuration;
 mod connections;
 mod consumers;
 mod damage;
@@ -10,3 +11,4 @@ mod pressure;
 mod queue_types;
 mod queues;
 mod routing;
+mod tls;

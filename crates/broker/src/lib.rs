@@ -34,6 +34,7 @@ mod signal;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod tls;
 
 pub use access::{
     Denied, Directory, Edit, EditError, Grants, HashAlgorithm, LoginError, PasswordHash,
@@ -47,3 +48,6 @@ pub use peers::{Link, Peer, PeerState, Tuning};
 pub use pressure::Alarms;
 pub use server::{Listener, Server, Socket};
 pub use storage::{DataReport, QueueDamage, check_data, salvage_data};
+pub use tls::{
+    ClientCertificates, ClientIdentity, LoginFrom, Tls, TlsConfig, TlsError, TlsSession,
+};

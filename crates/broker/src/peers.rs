@@ -10,8 +10,8 @@ use arneb_amqp::TableBuf;
 use arneb_core::{ConnectionKey, Millis};
 use foldhash::HashMap;
 
-use crate::Host;
 use crate::signal::WaiterId;
+use crate::{Host, TlsSession};
 
 /// The two ends of a socket
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,15 @@ pub struct Link {
     pub peer: SocketAddr,
     /// The broker's
     pub local: SocketAddr,
+    /// `None` if it is not encrypted
+    pub tls: Option<Arc<TlsSession>>,
+}
+
+impl Link {
+    /// Whom the client's certificate lets it log in as
+    pub(crate) fn certified_user(&self) -> Option<&str> {
+        self.tls.as_ref()?.client.as_ref()?.user.as_deref()
+    }
 }
 
 /// What the client chose of what was offered

@@ -75,8 +75,3 @@ pub fn complete(
     }
     Ok(line)
 }
-
-/// The key and the variable of each setting of `command`, with the flag that declares it
-pub fn describe(command: &Command) -> impl Iterator<Item = (&str, String, &clap::Arg)> {
-    Setting::all(command).map(|setting| (setting.key(), setting.variable(), setting.0))
-}

@@ -7,7 +7,7 @@ use clap::builder::{BoolishValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, Command, ValueHint};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Setting<'a>(pub(crate) &'a Arg);
+pub(crate) struct Setting<'a>(&'a Arg);
 
 impl<'a> Setting<'a> {
     pub(crate) fn all(command: &'a Command) -> impl Iterator<Item = Self> {

@@ -1,19 +1,20 @@
 //! Accepts sockets, but never the file descriptors that the store needs.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tracing::warn;
+use tokio::task::JoinSet;
+use tracing::{debug, warn};
 
-use crate::{Broker, Error, Link};
+use super::Socket;
+use crate::{Broker, Error, Link, Tls};
 
 /// A thousand agents that reconnect at once must not wait for a SYN to be sent again
 const BACKLOG: u32 = 4096;
@@ -43,13 +44,31 @@ impl Descriptors {
     }
 }
 
-/// A listening socket that refuses connections rather than run out of file descriptors
+/// One socket's share of the limit, until it is dropped
+pub(super) struct Permit(Arc<Descriptors>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.socket_count.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Listening sockets that refuse connections rather than run out of file descriptors
 pub struct Listener {
-    socket: TcpListener,
+    /// Never empty. The one that accepted last is at the back, so that none is starved
+    ports: Vec<Port>,
     address: SocketAddr,
+    /// Each has a task, so that a slow client holds up no other
+    handshakes: JoinSet<Option<(Socket, Link)>>,
+    handshake_timeout: Duration,
     descriptors: Arc<Descriptors>,
     socket_count_max: u64,
     is_refusing: bool,
+}
+
+struct Port {
+    socket: TcpListener,
+    tls: Option<Tls>,
 }
 
 impl Listener {
@@ -67,105 +86,121 @@ impl Listener {
         let (address, socket) = listen().map_err(|error| Error::Listen { address, error })?;
         let descriptors = broker.descriptors().clone();
         Ok(Self {
-            socket,
+            ports: vec![Port { socket, tls: None }],
             address,
+            handshakes: JoinSet::new(),
+            handshake_timeout: broker.config().handshake_timeout,
             socket_count_max: descriptors.socket_count_max(),
             descriptors,
             is_refusing: false,
         })
     }
 
-    pub(super) fn bind_for_clients(broker: &Broker, address: SocketAddr) -> Result<Self, Error> {
-        let mut listener = Self::bind(broker, address)?;
-        listener.socket_count_max -=
-            Descriptors::KEPT_FOR_MANAGEMENT.min(listener.socket_count_max / 4);
-        Ok(listener)
+    /// Has every connection begin with a TLS handshake
+    pub fn with_tls(mut self, tls: &Tls) -> Self {
+        self.ports.iter_mut().for_each(|port| port.tls = Some(tls.clone()));
+        self
     }
 
-    /// Where it listens, with the port that the system chose
+    /// Also accepts what `other` would, so that one server can serve both
+    pub fn merge(mut self, other: Self) -> Self {
+        self.ports.extend(other.ports);
+        self
+    }
+
+    pub(super) fn for_clients(mut self) -> Self {
+        self.socket_count_max -= Descriptors::KEPT_FOR_MANAGEMENT.min(self.socket_count_max / 4);
+        self
+    }
+
+    /// Where it was bound, with the port that the system chose
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Waits for the next connection that there is room for. Cancel safe
+    /// Waits for the next connection that there is room for, past its TLS handshake. Cancel safe
     pub async fn accept(&mut self) -> (Socket, Link) {
         loop {
-            let refusal = match self.socket.accept().await {
-                Ok((stream, peer)) => {
-                    let link = Link { peer, local: stream.local_addr().unwrap_or(self.address) };
-                    let count = self.descriptors.socket_count.fetch_add(1, Relaxed);
-                    let socket = Socket { stream, descriptors: self.descriptors.clone() };
-                    if count < self.socket_count_max {
-                        self.is_refusing = false;
-                        return (socket, link);
+            let accepted = tokio::select! {
+                accepted = poll_fn(|cx| poll_accept(&mut self.ports, cx)) => accepted,
+                Some(shaken) = self.handshakes.join_next() => match shaken {
+                    Ok(Some(connection)) => return connection,
+                    _ => continue,
+                },
+            };
+            match accepted {
+                Ok((stream, link, tls)) => match (self.admit(&link), tls) {
+                    (None, _) => {}
+                    (Some(permit), None) => return (Socket::plain(stream, permit), link),
+                    (Some(permit), Some(tls)) => {
+                        let timeout = self.handshake_timeout;
+                        self.handshakes.spawn(shake_hands(tls, stream, link, permit, timeout));
                     }
-                    format!(
-                        "{count} sockets are all that the limit of {} open files allows",
-                        self.descriptors.max
-                    )
-                }
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                },
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
+                    self.refuse(self.address, error);
                     // The connection stays in the backlog, so trying again at once would spin.
                     tokio::time::sleep(Duration::from_millis(50)).await;
-                    error.to_string()
                 }
-            };
-            if !std::mem::replace(&mut self.is_refusing, true) {
-                warn!(address = %self.address, "refusing new connections: {refusal}");
             }
+        }
+    }
+
+    fn admit(&mut self, link: &Link) -> Option<Permit> {
+        let count = self.descriptors.socket_count.fetch_add(1, Relaxed);
+        let permit = Permit(self.descriptors.clone());
+        if count >= self.socket_count_max {
+            let max = self.descriptors.max;
+            let why = format!("{count} sockets are all that the limit of {max} open files allows");
+            self.refuse(link.local, why);
+            return None;
+        }
+        self.is_refusing = false;
+        Some(permit)
+    }
+
+    fn refuse(&mut self, address: SocketAddr, why: impl std::fmt::Display) {
+        if !std::mem::replace(&mut self.is_refusing, true) {
+            warn!(%address, "refusing new connections: {why}");
         }
     }
 }
 
-/// An accepted connection, which counts against the limit until it is dropped
-pub struct Socket {
+fn poll_accept(
+    ports: &mut [Port],
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<(TcpStream, Link, Option<Tls>)>> {
+    for index in 0..ports.len() {
+        if let Poll::Ready((stream, peer)) = ports[index].socket.poll_accept(cx)? {
+            let link = Link { peer, local: stream.local_addr()?, tls: None };
+            let tls = ports[index].tls.clone();
+            ports.rotate_left(index + 1);
+            return Poll::Ready(Ok((stream, link, tls)));
+        }
+    }
+    Poll::Pending
+}
+
+async fn shake_hands(
+    tls: Tls,
     stream: TcpStream,
-    descriptors: Arc<Descriptors>,
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        self.descriptors.socket_count.fetch_sub(1, Relaxed);
+    link: Link,
+    permit: Permit,
+    timeout: Duration,
+) -> Option<(Socket, Link)> {
+    let peer = link.peer;
+    match tokio::time::timeout(timeout, tls.accept(stream)).await {
+        Ok(Ok((stream, session))) => {
+            let link = Link { tls: Some(session.into()), ..link };
+            return Some((Socket::encrypted(stream, permit), link));
+        }
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            warn!(%peer, "a TLS handshake has failed: {error}");
+        }
+        // A load balancer's check connects and leaves.
+        Ok(Err(error)) => debug!(%peer, "a client has left its TLS handshake: {error}"),
+        Err(_) => warn!(%peer, "a TLS handshake took too long"),
     }
-}
-
-impl AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
+    None
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod listener;
+mod socket;
 mod threads;
 
 use std::net::SocketAddr;
@@ -14,7 +15,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub(crate) use listener::Descriptors;
-pub use listener::{Listener, Socket};
+pub use listener::Listener;
+pub use socket::Socket;
 use threads::Threads;
 
 use crate::monitor::Monitor;
@@ -62,10 +64,16 @@ impl Server {
     ///
     /// Call it inside a tokio runtime.
     pub fn listen(&mut self, address: SocketAddr) -> Result<SocketAddr, Error> {
-        let listener = Listener::bind_for_clients(&self.broker, address)?;
+        let listener = Listener::bind(&self.broker, address)?;
         let address = listener.address();
-        self.acceptors.spawn(accept(self.broker.clone(), listener, self.is_stopping.subscribe()));
+        self.serve(listener);
         Ok(address)
+    }
+
+    /// Serves AMQP clients from now on with a listener that the caller has set up, as for TLS
+    pub fn serve(&mut self, listener: Listener) {
+        let is_stopping = self.is_stopping.subscribe();
+        self.acceptors.spawn(accept(self.broker.clone(), listener.for_clients(), is_stopping));
     }
 
     /// Runs until `stop` completes, then closes every connection and writes a last checkpoint

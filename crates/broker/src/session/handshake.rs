@@ -8,7 +8,7 @@ use tracing::warn;
 use super::fault::Fault;
 use super::open::Open;
 use super::{Context, Session, State};
-use crate::{Broker, Peer, Tuning, User};
+use crate::{Broker, Link, LoginError, Peer, Tuning, User};
 
 /// The limit before tuning, and the least that a client may ask for
 pub(super) const FRAME_BYTES_MIN: u32 = 8192;
@@ -37,26 +37,34 @@ pub(super) fn has_capability(client_properties: Table<'_>, name: &str) -> bool {
     matches!(client_properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
 }
 
-/// The mechanism's name, the user's and the password
+/// What shows that a client is who it says
+enum Proof<'a> {
+    Password(&'a [u8]),
+    Certificate,
+}
+
+/// The mechanism's name, the user's and the proof
 fn credentials<'a>(
     mechanism: &str,
     response: &'a [u8],
-) -> Option<(&'static str, &'a [u8], &'a [u8])> {
+    link: &'a Link,
+) -> Option<(&'static str, &'a [u8], Proof<'a>)> {
     match mechanism {
         "PLAIN" => {
             let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
-            Some(("PLAIN", fields.next()?, fields.next()?))
+            Some(("PLAIN", fields.next()?, Proof::Password(fields.next()?)))
         }
         "AMQPLAIN" => match Table::decode(response)
             .ok()
             .map(|table| (table.get("LOGIN"), table.get("PASSWORD")))?
         {
             (Some(Value::String(name)), Some(Value::String(password))) => {
-                Some(("AMQPLAIN", name, password))
+                Some(("AMQPLAIN", name, Proof::Password(password)))
             }
             _ => None,
         },
-        "ANONYMOUS" => Some(("ANONYMOUS", b"guest", b"guest")),
+        "ANONYMOUS" => Some(("ANONYMOUS", b"guest", Proof::Password(b"guest"))),
+        "EXTERNAL" => Some(("EXTERNAL", link.certified_user()?.as_bytes(), Proof::Certificate)),
         _ => None,
     }
 }
@@ -83,11 +91,14 @@ impl Session {
             ("product", "Arneb".into()),
             ("version", env!("CARGO_PKG_VERSION").into()),
         ]);
-        let (server_properties, mechanisms) = (properties.as_table(), b"PLAIN AMQPLAIN ANONYMOUS");
+        let mechanisms: &[u8] = match self.cx.link.certified_user() {
+            Some(_) => b"PLAIN AMQPLAIN ANONYMOUS EXTERNAL",
+            None => b"PLAIN AMQPLAIN ANONYMOUS",
+        };
         let start = Method::ConnectionStart {
             version_major: 0,
             version_minor: 9,
-            server_properties,
+            server_properties: properties.as_table(),
             mechanisms,
             locales: b"en_US",
         };
@@ -139,7 +150,7 @@ impl Session {
         mechanism: &str,
         response: &[u8],
     ) -> Result<(), Fault> {
-        let Some((mechanism, name, password)) = credentials(mechanism, response) else {
+        let Some((mechanism, name, proof)) = credentials(mechanism, response, &self.cx.link) else {
             self.hang_up(format_args!(
                 "its login by {mechanism:?} is malformed, or that mechanism is not offered"
             ));
@@ -147,7 +158,15 @@ impl Session {
         };
         let name = String::from_utf8_lossy(name);
         let (broker, peer) = (&self.cx.broker, self.cx.link.peer);
-        match broker.log_in(&name, password, peer.ip()) {
+        let user = match proof {
+            Proof::Password(password) => broker.log_in(&name, password, peer.ip()),
+            Proof::Certificate => {
+                let user = broker.directory().user(&name).cloned();
+                let user = user.ok_or(LoginError::BadCredentials);
+                user.and_then(|user| broker.check_origin(&name, peer.ip()).map(|()| user))
+            }
+        };
+        match user {
             Ok(user) => {
                 let config = broker.config();
                 let (channel_max, frame_max) = (config.channel_count_max, config.frame_bytes_max);
@@ -167,8 +186,10 @@ impl Session {
             }
             Err(error) => {
                 // A name that is no user's may be a password in the wrong field.
-                let user = broker.directory().user(&name).map(|user| user.name.clone());
-                warn!(%peer, user = ?user.as_deref().unwrap_or("(unknown)"), "login refused: {error}");
+                let is_name =
+                    matches!(proof, Proof::Certificate) || broker.directory().user(&name).is_some();
+                let user = if is_name { &name } else { "(unknown)" };
+                warn!(%peer, user, "login refused: {error}");
                 if has_capability(client_properties, "authentication_failure_close") {
                     let text = format_args!(
                         "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."

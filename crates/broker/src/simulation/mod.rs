@@ -61,7 +61,11 @@ impl Sim {
     }
 
     fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
-        let link = Link { peer: peer.parse().unwrap(), local: "127.0.0.1:5672".parse().unwrap() };
+        let link = Link {
+            peer: peer.parse().unwrap(),
+            local: "127.0.0.1:5672".parse().unwrap(),
+            tls: None,
+        };
         let session = Session::new(self.broker.clone(), link, Waker::noop().clone());
         Client::new(Socket { sim: self.clone(), session, unread: Vec::new() })
             .log_in(Login::default())

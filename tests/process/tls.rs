@@ -1,0 +1,346 @@
+//! TLS for AMQP and HTTP, with certificates that are made for each test.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use arneb_amqp::Method;
+use arneb_testing::{Client, Failure, Letter, Login};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+};
+use rustix::process::Signal;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::version::{TLS12, TLS13};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
+};
+use tempfile::TempDir;
+
+use crate::harness::{Broker, arneb, eventually, number_of, numbered};
+
+type Stream = StreamOwned<ClientConnection, TcpStream>;
+
+const EXTERNAL: &str = "EXTERNAL";
+
+struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+struct Identity {
+    certificate: Certificate,
+    key: KeyPair,
+}
+
+fn named(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::new(["localhost".into()]).unwrap();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.distinguished_name.push(DnType::OrganizationName, "Cloud");
+    params
+}
+
+impl Authority {
+    fn new() -> Self {
+        let mut params = named("authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    fn sign(&self, params: CertificateParams) -> Identity {
+        let key = KeyPair::generate().unwrap();
+        Identity { certificate: params.signed_by(&key, &self.0).unwrap(), key }
+    }
+
+    fn issue(&self, common_name: &str) -> Identity {
+        self.sign(named(common_name))
+    }
+
+    fn issue_expired(&self, common_name: &str) -> Identity {
+        let mut params = named(common_name);
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        self.sign(params)
+    }
+}
+
+/// A folder with `arneb.toml`, and the files that it names
+struct Files {
+    folder: TempDir,
+    authority: Authority,
+}
+
+impl Files {
+    fn new(settings: &str) -> Self {
+        let files = Self { folder: tempfile::tempdir().unwrap(), authority: Authority::new() };
+        let always = "tls_listen = '127.0.0.1:0'\nhttps = '127.0.0.1:0'\n\
+                      tls_cert = 'server.pem'\ntls_key = 'server.key'";
+        files.write("arneb.toml", format!("{always}\n{settings}"));
+        files.write("ca.pem", files.authority.0.pem());
+        files.install(&files.authority.issue("first"));
+        files
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).to_str().unwrap().into()
+    }
+
+    /// Whole or not at all, so that a test knows what the broker can have seen
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path("new"), content).unwrap();
+        fs::rename(self.path("new"), self.path(name)).unwrap();
+    }
+
+    fn install(&self, server: &Identity) {
+        self.write("server.pem", server.certificate.pem());
+        self.write("server.key", server.key.serialize_pem());
+    }
+}
+
+struct Site {
+    files: Files,
+    broker: Broker,
+    version: &'static SupportedProtocolVersion,
+}
+
+impl Site {
+    fn start(settings: &str) -> Self {
+        Self::start_on(Files::new(settings))
+    }
+
+    fn start_on(files: Files) -> Self {
+        let broker = Broker::start_with(&["--config", &files.path("arneb.toml")]);
+        Self { files, broker, version: &TLS13 }
+    }
+
+    fn stream(&self, protocol: &str, identity: Option<&Identity>) -> Stream {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.files.authority.0.der().clone()).unwrap();
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is Arneb's provider"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ClientConfig::builder_with_provider(provider);
+        let config = config.with_protocol_versions(&[self.version]).unwrap();
+        let config = match (config.with_root_certificates(roots), identity) {
+            (config, None) => config.with_no_client_auth(),
+            (config, Some(Identity { certificate, key })) => {
+                let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+                config.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+            }
+        };
+        let connection = ClientConnection::new(config.into(), "localhost".try_into().unwrap());
+        Stream::new(
+            connection.unwrap(),
+            Client::bare(self.broker.address(protocol)).unwrap().stream,
+        )
+    }
+
+    fn log_in(
+        &self,
+        mechanism: &str,
+        identity: Option<&Identity>,
+    ) -> Result<Client<Stream>, Failure> {
+        let password = if mechanism == EXTERNAL { "" } else { "guest" };
+        let login = Login { mechanism, password, ..Login::default() };
+        Client::new(self.stream("amqps", identity)).log_in(login)
+    }
+
+    fn client(&self) -> Client<Stream> {
+        self.log_in("PLAIN", None).unwrap()
+    }
+
+    fn offers_external(&self, identity: Option<&Identity>) -> bool {
+        match Client::new(self.stream("amqps", identity)).greet().unwrap().method() {
+            Method::ConnectionStart { mechanisms, .. } => mechanisms.ends_with(b" EXTERNAL"),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn serves(&self, server: &Identity) -> bool {
+        self.client().stream.conn.peer_certificates().unwrap()[0] == *server.certificate.der()
+    }
+
+    fn https(&self, identity: Option<&Identity>) -> std::io::Result<String> {
+        let (mut stream, mut reply) = (self.stream("https", identity), String::new());
+        let login = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
+        write!(stream, "GET /api/exchanges HTTP/1.0\r\n{login}\r\n\r\n")?;
+        stream.read_to_string(&mut reply).map(|_| reply)
+    }
+}
+
+#[test]
+fn large_messages_pass_both_ways_in_either_version_beside_plain_clients() {
+    let mut site = Site::start("");
+    for version in [&TLS12, &TLS13] {
+        site.version = version;
+        let mut client = site.client();
+        client.queue("q", &[]);
+        (0..8).for_each(|number| client.publish(Letter::to("q", &numbered(number, 1 << 20))));
+        client.sync();
+        assert_eq!(site.broker.client().count("q"), Some(8));
+        client.consume("q", "c", &[]);
+        for number in 0..8 {
+            let delivery = client.delivery();
+            assert_eq!(number_of(&delivery.body), number);
+            client.ack(delivery.tag());
+        }
+        client.close();
+    }
+}
+
+#[test]
+fn the_management_api_answers_on_both_of_its_ports() {
+    let site = Site::start("");
+    assert!(site.https(None).unwrap().contains("amq.topic"));
+    assert!(site.broker.api("exchanges").to_string().contains("amq.topic"));
+}
+
+#[test]
+fn what_a_client_sent_counts_though_it_left_without_a_goodbye() {
+    let site = Site::start("");
+    let mut client = site.client();
+    client.queue("q", &[]);
+    (0..300).for_each(|number| client.publish(Letter::to("q", &numbered(number, 64 << 10))));
+    client.stream.flush().unwrap();
+    drop(client);
+    let mut plain = site.broker.client();
+    eventually("all have arrived", || plain.count("q") == Some(300));
+}
+
+#[test]
+fn silent_and_unencrypted_clients_hold_up_nobody() {
+    let site = Site::start("handshake_timeout = '10m'");
+    let _silent = ["amqps", "https"].map(|it| TcpStream::connect(site.broker.address(it)).unwrap());
+    assert!(Client::connect_as(site.broker.address("amqps"), Login::default()).is_err());
+    site.broker.process.wait_for_log("a TLS handshake has failed");
+    site.client().close();
+    site.https(None).unwrap();
+}
+
+#[test]
+fn a_handshake_that_takes_too_long_is_dropped() {
+    let site = Site::start("handshake_timeout = '100ms'");
+    for protocol in ["amqps", "https"] {
+        let mut silent = Client::bare(site.broker.address(protocol)).unwrap().stream;
+        assert_eq!(silent.read(&mut [0]).unwrap(), 0);
+        site.broker.process.wait_for_log("a TLS handshake took too long");
+    }
+}
+
+#[test]
+fn a_required_certificate_must_be_there_current_and_from_the_authority() {
+    let site = Site::start("tls_client_ca = 'ca.pem'");
+    let (stranger, expired) =
+        (Authority::new().issue("nova"), site.files.authority.issue_expired("nova"));
+    for identity in [None, Some(&stranger), Some(&expired)] {
+        assert!(site.log_in("PLAIN", identity).is_err() && site.https(identity).is_err());
+        site.broker.process.wait_for_log("a TLS handshake has failed");
+    }
+    let nova = site.files.authority.issue("nova");
+    site.log_in("PLAIN", Some(&nova)).unwrap();
+    site.https(Some(&nova)).unwrap();
+}
+
+#[test]
+fn an_optional_certificate_may_be_missing_but_not_wrong() {
+    let site = Site::start("tls_client_ca = 'ca.pem'\ntls_client_cert = 'optional'");
+    site.client().close();
+    assert!(site.log_in("PLAIN", Some(&Authority::new().issue("nova"))).is_err());
+}
+
+#[test]
+fn a_certificate_is_no_login_unless_the_operator_says_so() {
+    let site = Site::start("tls_client_ca = 'ca.pem'");
+    let guest = site.files.authority.issue("guest");
+    assert!(!site.offers_external(Some(&guest)));
+    assert!(site.log_in(EXTERNAL, Some(&guest)).is_err());
+}
+
+#[test]
+fn external_logs_in_the_user_that_the_certificate_names_and_no_other() {
+    let site = Site::start(
+        "tls_client_ca = 'ca.pem'\ntls_client_cert = 'optional'\ntls_login_from = 'common_name'",
+    );
+    let [guest, nobody] = ["guest", "nobody"].map(|name| site.files.authority.issue(name));
+    assert!(site.offers_external(Some(&guest)) && !site.offers_external(None));
+    site.log_in(EXTERNAL, Some(&guest)).unwrap().queue("q", &[]);
+
+    // Each of these claims to be guest in its response.
+    let refusal = site.log_in(EXTERNAL, Some(&nobody)).err();
+    assert!(matches!(refusal, Some(Failure::Closed { code: 403, .. })), "{refusal:?}");
+    assert!(site.broker.process.wait_for_log("login refused").contains("nobody"));
+    assert!(site.log_in(EXTERNAL, None).is_err());
+    let plain = Login { mechanism: EXTERNAL, ..Login::default() };
+    assert!(Client::connect_as(site.broker.amqp, plain).is_err());
+}
+
+#[test]
+fn new_files_are_noticed_and_open_connections_go_on() {
+    let site = Site::start("");
+    let mut old = site.client();
+    let second = site.files.authority.issue("second");
+    site.files.install(&second);
+    site.broker.process.wait_for_log("the TLS files are reloaded");
+    assert!(site.serves(&second));
+    old.queue("q", &[]);
+}
+
+#[test]
+fn sighup_reloads_even_what_has_not_changed() {
+    let site = Site::start("");
+    site.broker.process.signal(Signal::HUP);
+    site.broker.process.wait_for_log("the TLS files are reloaded");
+    site.client().close();
+}
+
+#[test]
+fn a_new_authority_turns_the_old_ones_clients_away() {
+    let (site, successor) = (Site::start("tls_client_ca = 'ca.pem'"), Authority::new());
+    site.files.write("ca.pem", successor.0.pem());
+    site.broker.process.signal(Signal::HUP);
+    site.broker.process.wait_for_log("the TLS files are reloaded");
+    assert!(site.log_in("PLAIN", Some(&site.files.authority.issue("nova"))).is_err());
+    site.log_in("PLAIN", Some(&successor.issue("nova"))).unwrap();
+}
+
+#[test]
+fn bad_new_files_are_reported_and_the_old_ones_stay() {
+    let files = Files::new("");
+    let [good, other] = ["good", "other"].map(|name| files.authority.issue(name));
+    files.install(&good);
+    let site = Site::start_on(files);
+    let is_kept_despite = |problem| {
+        site.broker.process.signal(Signal::HUP);
+        assert!(site.broker.process.wait_for_log(problem).contains("keeping the old TLS files"));
+        assert!(site.serves(&good));
+    };
+    site.files.write("server.pem", other.certificate.pem());
+    is_kept_despite("server.key for TLS: it is not the key of the first certificate in");
+    site.files.write("server.pem", &good.certificate.pem()[..200]);
+    is_kept_despite("server.pem for TLS: expected whole certificates");
+    site.files.install(&site.files.authority.issue_expired("stale"));
+    is_kept_despite("server.pem for TLS: it expired at 2001-01-01");
+    fs::remove_file(site.files.path("server.key")).unwrap();
+    is_kept_despite("server.key for TLS: No such file");
+}
+
+#[test]
+fn a_pair_in_one_file_saved_on_windows_is_served() {
+    let files = Files::new("");
+    let server = files.authority.issue("server");
+    let both = format!("\u{feff}{}{}", server.certificate.pem(), server.key.serialize_pem());
+    for name in ["server.pem", "server.key"] {
+        files.write(name, both.replace('\n', "\r\n"));
+    }
+    assert!(Site::start_on(files).serves(&server));
+}
+
+#[test]
+fn a_bad_key_stops_the_start_before_anything_is_written() {
+    let files = Files::new("data_dir = 'data'\nlisten = []\nhttp = []");
+    files.write("server.key", "-----BEGIN PRIVATE KEY----secret\n");
+    let output = arneb().args(["broker", "--config", &files.path("arneb.toml")]).output().unwrap();
+    let problem = "expected a private key in PEM form, with no passphrase";
+    let expected = format!("arneb: cannot use {} for TLS: {problem}\n", files.path("server.key"));
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), expected);
+    assert!(!output.status.success() && !fs::exists(files.path("data")).unwrap());
+}
