@@ -245,6 +245,21 @@ fn a_silent_client_is_dropped_and_its_messages_return() {
 }
 
 #[test]
+fn a_client_that_only_publishes_gets_heartbeats_too() {
+    let broker = Broker::start();
+    let mut client =
+        Client::connect_as(broker.amqp, Login { heartbeat: 1, ..Login::default() }).unwrap();
+    let mut stream = client.stream.try_clone().unwrap();
+    let flood = publish_head(0).repeat(10_000);
+    std::thread::scope(|scope| {
+        let listening = scope.spawn(|| client.stream.read_exact(&mut [0; 8]).unwrap());
+        while !listening.is_finished() {
+            stream.write_all(&flood).unwrap();
+        }
+    });
+}
+
+#[test]
 fn heartbeats_keep_an_idle_connection_open() {
     let broker = Broker::start();
     let mut client =

@@ -36,6 +36,8 @@ pub(crate) enum Pause {
     Connection,
     /// Another is the single active consumer
     Standby,
+    /// Its stream has nothing for it until the next commit or read
+    Starved,
 }
 
 pub(crate) struct Consumer {
@@ -94,11 +96,6 @@ impl Rota {
             self.levels.insert(at, (priority, VecDeque::new()));
         }
         self.levels[at].1.push_back(key);
-    }
-
-    /// How many are not paused
-    pub(crate) fn len(&self) -> usize {
-        self.levels.iter().map(|(_, turns)| turns.len()).sum()
     }
 
     #[inline]

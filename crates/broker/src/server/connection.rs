@@ -98,12 +98,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             if self.is_over(cx)? {
                 return Poll::Ready(Ok(Next::End));
             }
-            if read_bytes + written_bytes == 0 {
-                match self.poll_timer(cx) {
-                    Poll::Ready(true) => {}
-                    Poll::Ready(false) => return Poll::Ready(Ok(Next::End)),
-                    Poll::Pending => return Poll::Pending,
-                }
+            // Even when busy: a client that only publishes is owed heartbeats too.
+            match self.poll_timer(cx) {
+                Poll::Ready(false) => return Poll::Ready(Ok(Next::End)),
+                Poll::Pending if read_bytes + written_bytes == 0 => return Poll::Pending,
+                _ => {}
             }
             moved_bytes += read_bytes + written_bytes;
         }

@@ -14,7 +14,7 @@ use super::fault::Fault;
 use super::handshake::has_capability;
 use super::{Context, Outbox};
 use crate::host::Receipt;
-use crate::{Grants, Peer, Right};
+use crate::{Grants, Peer, PeerState, Right};
 
 /// The vhost may send more once no more than this is unwritten
 const ROOM_BYTES: usize = 64 << 10;
@@ -87,6 +87,10 @@ impl Open {
             self.send_outputs(cx);
         }
         self.close_timed_out(cx);
+        // The publish that was blocked may never be tried again, if its channel has been closed.
+        if has_rung && self.peer.state() != PeerState::Running {
+            _ = self.poll_pressure(cx);
+        }
     }
 
     #[inline]

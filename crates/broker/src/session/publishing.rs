@@ -90,7 +90,8 @@ impl Open {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_pressure(&mut self, cx: &mut Context) -> Poll<()> {
+    /// Says whether the publisher may go on, and tells it when it is blocked or unblocked
+    pub(super) fn poll_pressure(&mut self, cx: &mut Context) -> Poll<()> {
         let pressure = &cx.broker.shared().pressure;
         let look = || (pressure.alarms().reason(), pressure.is_congested());
         let (mut alarm, mut is_congested) = look();

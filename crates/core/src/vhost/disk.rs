@@ -62,7 +62,7 @@ impl Vhost {
 
     /// Takes the entries that a [`Read`] found, and where it stopped
     pub fn handle_read(&mut self, read: &Read, entries: Vec<Entry>, next_offset: u64) {
-        let key = match read.reader {
+        match read.reader {
             Reader::Queue(key) => {
                 let Some(queue) = self.queues.get_mut(key) else { return };
                 let lost_count =
@@ -70,16 +70,15 @@ impl Vhost {
                 queue.counters.add(Counter::Damaged, lost_count);
                 self.totals.counters.add(Counter::Damaged, lost_count);
                 self.effects.wakers.append(&mut queue.waiters);
-                key
+                self.serve(key);
             }
             Reader::StreamConsumer(key) => {
                 let Some(consumer) = self.consumers.get_mut(key) else { return };
                 let cursor = consumer.cursor.as_mut().expect("a stream's consumer has one");
                 cursor.handle_read(read, entries, next_offset, &mut self.effects);
-                consumer.queue
+                self.resume_if_starved(key);
             }
-        };
-        self.serve(key);
+        }
         self.do_chores();
     }
 
@@ -107,6 +106,9 @@ impl Vhost {
                 && let Order::Stream { committed_below, .. } = &mut queue.backlog.order
             {
                 (*committed_below, queue.is_trimming) = (end_seq, true);
+                for consumer in queue.consumers.all().to_vec() {
+                    self.resume_if_starved(consumer);
+                }
                 self.schedule(key);
             }
         }

@@ -103,25 +103,18 @@ impl Vhost {
         if queue.arrival.take().is_some() {
             return NEVER;
         }
-        let mut turns = queue.consumers.len();
-        while turns > 0
-            && let Some(consumer_key) = self.able_consumer(key)
-        {
-            let queue = &mut self.queues[key];
-            let cursor =
-                self.consumers[consumer_key].cursor.as_mut().expect("a stream's consumer has one");
+        while let Some(consumer_key) = self.able_consumer(key) {
+            let (queue, consumer) = (&mut self.queues[key], &mut self.consumers[consumer_key]);
+            let cursor = consumer.cursor.as_mut().expect("a stream's consumer has one");
             match cursor.next(
                 &queue.backlog,
                 Reader::StreamConsumer(consumer_key),
                 &mut self.effects,
             ) {
-                Some(entry) => {
-                    turns = queue.consumers.len();
-                    self.deliver(key, consumer_key, 0, entry);
-                }
+                Some(entry) => self.deliver(key, consumer_key, 0, entry),
                 None => {
-                    turns -= 1;
-                    queue.consumers.pass();
+                    consumer.pause = Some(Pause::Starved);
+                    queue.consumers.pause_current();
                 }
             }
         }
@@ -205,6 +198,13 @@ impl Vhost {
             let queue = consumer.queue;
             self.queues[queue].consumers.resume(key, consumer.priority);
             self.schedule(queue);
+        }
+    }
+
+    /// Lets a stream's consumer look again, if it had found nothing. Leaves a chore
+    pub(super) fn resume_if_starved(&mut self, key: ConsumerKey) {
+        if self.consumers[key].pause == Some(Pause::Starved) {
+            self.resume_consumer(key);
         }
     }
 
