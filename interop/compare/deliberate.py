@@ -3,4 +3,8 @@
 A case that is listed here fails if it stops differing. Keep docs/compatibility.md in step.
 """
 
-DELIBERATE_DIFFERENCES: dict[str, str] = {}
+DELIBERATE_DIFFERENCES: dict[str, str] = {
+    "unknown_protocol": "Arneb names the one protocol that it speaks, and RabbitMQ AMQP 1.0",
+    "delivery_count_between_quorum_queues": "a dead letter starts its count anew in its next queue",
+    "stream_converts_to_amqp_1_0_and_back": "a stream hands messages out as they were published",
+}

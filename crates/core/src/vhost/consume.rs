@@ -172,7 +172,7 @@ impl Vhost {
         match queue.kind {
             QueueType::Classic if clashes => Err(Refusal::InExclusiveUse(resource())),
             QueueType::Classic => Ok(None),
-            QueueType::Stream if channel.prefetch == 0 && !spec.no_ack => {
+            QueueType::Stream if channel.prefetch == 0 => {
                 Err(Refusal::StreamNeedsPrefetch(resource()))
             }
             QueueType::Stream if spec.no_ack => Err(Refusal::StreamNeedsAcks(resource())),
