@@ -154,6 +154,16 @@ impl Broker {
         }
     }
 
+    /// What has run short. Unlike [`Self::status`], this asks the system nothing
+    pub fn alarms(&self) -> Alarms {
+        self.shared().pressure.alarms()
+    }
+
+    /// Whether the file descriptor limit leaves room for another AMQP connection
+    pub fn has_room_for_clients(&self) -> bool {
+        self.descriptors().socket_count() < self.descriptors().client_count_max()
+    }
+
     /// The users, vhosts and permissions
     ///
     /// Edits wait while this is held. Call no other method of the broker meanwhile, and do not
@@ -256,7 +266,8 @@ impl Broker {
         Ok(None)
     }
 
-    fn vhost_config(&self, spec: &VhostSpec) -> arneb_core::Config {
+    /// What a vhost with this description is configured with
+    pub fn vhost_config(&self, spec: &VhostSpec) -> arneb_core::Config {
         let queue_count_max = arneb_core::Config::default().queue_count_max;
         arneb_core::Config {
             default_queue_type: spec.default_queue_type,

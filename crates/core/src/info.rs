@@ -124,6 +124,8 @@ pub struct Totals {
     pub unacked_count: u64,
     /// Messages that wait in delayed exchanges
     pub delayed_count: u64,
+    /// Declares of queues, new or not
+    pub queues_declared: u64,
     /// Queues ever created
     pub queues_created: u64,
     /// Queues ever deleted

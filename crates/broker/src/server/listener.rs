@@ -42,6 +42,10 @@ impl Descriptors {
     pub(crate) fn socket_count_max(&self) -> u64 {
         self.max - Self::KEPT_FOR_FILES.min(self.max / 2)
     }
+
+    pub(crate) fn client_count_max(&self) -> u64 {
+        self.socket_count_max() - Self::KEPT_FOR_MANAGEMENT.min(self.socket_count_max() / 4)
+    }
 }
 
 /// One socket's share of the limit, until it is dropped
@@ -109,7 +113,7 @@ impl Listener {
     }
 
     pub(super) fn for_clients(mut self) -> Self {
-        self.socket_count_max -= Descriptors::KEPT_FOR_MANAGEMENT.min(self.socket_count_max / 4);
+        self.socket_count_max = self.descriptors.client_count_max();
         self
     }
 

@@ -36,6 +36,7 @@ impl Vhost {
         if spec.name.starts_with(RESERVED_PREFIX) && !server_named {
             return Err(Refusal::ReservedName { kind: "queue", name: spec.name });
         }
+        self.totals.queues_declared += 1;
         let spec = with_queue_type(spec, self.config.default_queue_type);
         let resource = || Resource::queue(&*spec.name, &self.name);
         if let Some(&key) = self.queue_names.get(spec.name.as_bytes()) {
