@@ -6,6 +6,7 @@ mod tls;
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
+use arneb_admin::{Deployment, Protocol};
 use arneb_broker::{Broker, Listener, Server, Tls};
 use arneb_settings::value::OrNone;
 use tokio::signal::unix::{SignalKind, signal};
@@ -39,7 +40,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 pub(crate) struct Node {
     pub(crate) server: Server,
     pub(crate) addresses: Addresses,
-    management: Option<Listener>,
+    management: Option<(Deployment, Listener)>,
     /// Ends when it is dropped
     _reloader: JoinSet<()>,
 }
@@ -50,6 +51,15 @@ pub(crate) struct Addresses {
     pub(crate) amqps: Vec<SocketAddr>,
     pub(crate) http: Vec<SocketAddr>,
     pub(crate) https: Vec<SocketAddr>,
+}
+
+impl Addresses {
+    fn by_protocol(&self) -> Vec<(Protocol, SocketAddr)> {
+        let Self { amqp, amqps, http, https } = self;
+        let protocols = [Protocol::Amqp, Protocol::Amqps, Protocol::Http, Protocol::Https];
+        let all = protocols.into_iter().zip([amqp, amqps, http, https]);
+        all.flat_map(|(protocol, list)| list.iter().map(move |&it| (protocol, it))).collect()
+    }
 }
 
 impl Node {
@@ -72,6 +82,11 @@ impl Node {
             Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
         amqp.into_iter().chain(amqps).for_each(|listener| server.serve(listener));
         let management = http.into_iter().chain(https).reduce(Listener::merge);
+        let deployment = Deployment {
+            data_dir: std::path::absolute(&settings.data_dir)?,
+            listeners: addresses.by_protocol(),
+        };
+        let management = management.map(|listener| (deployment, listener));
         Ok(Self { server, addresses, management, _reloader: reloader })
     }
 
@@ -80,7 +95,9 @@ impl Node {
         let broker = self.server.broker().clone();
         let manage = async {
             match self.management {
-                Some(listener) => arneb_admin::serve(broker, listener, stop).await,
+                Some((deployment, listener)) => {
+                    arneb_admin::serve(broker, deployment, listener, stop).await
+                }
                 None => stop.await,
             }
         };

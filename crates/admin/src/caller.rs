@@ -27,9 +27,24 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        if let Some(user) = app.sessions.find(parts, &app.broker) {
+            return Self::admit(app, parts, user);
+        }
         let (name, password) =
             basic_credentials(&parts.headers).ok_or(Error::LoginFailed("Not_Authorized"))?;
         Self::log_in(app, parts, &name, &password)
+    }
+}
+
+/// A caller with the tag `administrator`
+pub(crate) struct Administrator(pub(crate) Caller);
+
+impl FromRequestParts<App> for Administrator {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        caller.require_administrator().map(|()| Self(caller))
     }
 }
 
@@ -48,7 +63,9 @@ impl Caller {
 
     fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
         let is_confined = app.broker.config().loopback_users.iter().any(|it| **it == *user.name);
-        if is_confined && !names_this_machine(&parts.headers, &app.broker) {
+        if app.broker.check_origin(&user.name, link(parts).peer.ip()).is_err()
+            || is_confined && !names_this_machine(&parts.headers, &app.broker)
+        {
             return Err(Error::LoginFailed(NOT_LOCAL));
         }
         let caller = Self { app: app.clone(), user };
@@ -74,6 +91,20 @@ impl Caller {
 
     pub(crate) fn require_administrator(&self) -> Result<()> {
         require(self.is_administrator(), "Not administrator user")
+    }
+
+    pub(crate) fn require_monitor(&self) -> Result<()> {
+        require(self.is_monitor(), "Not monitor user")
+    }
+
+    pub(crate) fn require_policymaker(&self) -> Result<()> {
+        require(self.has_any(&["administrator", "policymaker"]), "Not policymaker user")
+    }
+
+    /// One vhost, to set its policies
+    pub(crate) fn governed_host(&self, vhost: &str) -> Result<Arc<Host>> {
+        self.require_policymaker()?;
+        if self.is_administrator() { self.visible_host(vhost) } else { Ok(self.enter(vhost)?.0) }
     }
 
     fn may_enter(&self, vhost: &str) -> bool {

@@ -29,6 +29,14 @@ pub(crate) enum Error {
     Missing(String),
     #[error("Method Not Allowed")]
     MethodNotAllowed,
+    #[error("the body did not arrive in time")]
+    Timeout,
+    #[error("{0}")]
+    PreconditionFailed(String),
+    #[error("the body is larger than this request's limit of {0} bytes")]
+    TooLarge(usize),
+    #[error("the broker takes no messages while it is {0}")]
+    Alarm(&'static str),
 }
 
 impl Error {
@@ -47,6 +55,10 @@ impl IntoResponse for Error {
             Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
             Self::Missing(_) => (StatusCode::NOT_FOUND, "not_found"),
             Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
+            Self::PreconditionFailed(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large"),
+            Self::Alarm(_) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable"),
         };
         let mut response = reply(&json!({ "error": error, "reason": self.to_string() }));
         *response.status_mut() = status;
@@ -76,6 +88,9 @@ impl From<Denied> for Error {
 
 impl From<EditError> for Error {
     fn from(error: EditError) -> Self {
-        Self::bad(error)
+        match error {
+            EditError::Protected(_) => Self::PreconditionFailed(error.to_string()),
+            _ => Self::bad(error),
+        }
     }
 }

@@ -1,12 +1,28 @@
-//! The broker's HTTP port: RabbitMQ's management API.
+//! The broker's HTTP port: RabbitMQ's management API, and metrics for Prometheus.
+//!
+//! [`serve`] answers requests, and [`import_definitions`] loads a definitions file.
+//!
+//! A vhost is locked only to copy its `Info` structs out. Sorting and JSON happen afterwards,
+//! and away from the threads that serve AMQP. A change is answered once it is durable.
 
 mod api;
 mod app;
 mod caller;
+mod definitions;
 mod error;
+mod forms;
 mod listing;
+mod metrics;
+mod rates;
 mod request;
 mod server;
+mod sessions;
 mod table;
 
+pub use app::{Deployment, Protocol};
+pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
 pub use server::serve;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The RabbitMQ whose API this is. Terraform and others choose their features by it
+const RABBITMQ_VERSION: &str = "4.2.5";

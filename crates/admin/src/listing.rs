@@ -4,14 +4,16 @@
 //! each queue, for the sort, and all fields of only 50.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
+use arneb_broker::Host;
 use arneb_core::Pattern;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::request::reply;
+use crate::request::{Scope, reply};
 
 const PAGE_SIZE_DEFAULT: usize = 100;
 const PAGE_SIZE_MAX: usize = 500;
@@ -91,6 +93,20 @@ impl Listing {
         rows: impl FnOnce(&Caller) -> Result<Vec<R>> + Send + 'static,
     ) -> Result {
         caller.app.clone().offload(move || self.reply(&rows(&caller)?)).await
+    }
+
+    /// Answers with the rows of each vhost in `scope`
+    pub(crate) async fn answer_by_vhost<R: Row>(
+        self,
+        caller: Caller,
+        scope: Scope,
+        rows: impl Fn(&Caller, &Arc<Host>) -> Vec<R> + Send + 'static,
+    ) -> Result {
+        self.answer(caller, move |caller| {
+            let hosts = caller.scope(scope.vhost.as_deref())?;
+            Ok(hosts.iter().flat_map(|host| rows(caller, host)).collect())
+        })
+        .await
     }
 
     /// Answers with the columns of one object

@@ -1,47 +1,21 @@
-//! Extractors whose refusals are the API's errors, and the JSON reply.
+//! Extractors whose refusals are the API's errors, and the replies that all routes share.
 
-use std::ops::Deref;
+use std::time::Duration;
 
-use arneb_amqp::SHORT_STRING_BYTES_MAX;
-use axum::extract::FromRequestParts;
-use axum::http::header;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// Text that fits an AMQP short string, as every name and key must
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(try_from = "String")]
-pub(crate) struct Name(pub(crate) Box<str>);
-
-impl Name {
-    /// As the name of an exchange, where `amq.default` stands for the empty one
-    pub(crate) fn as_exchange(&self) -> &str {
-        if &**self == "amq.default" { "" } else { self }
-    }
-}
-
-impl TryFrom<String> for Name {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.len() {
-            ..=SHORT_STRING_BYTES_MAX => Ok(Self(text.into())),
-            len => Err(format!("{len} bytes are more than the {SHORT_STRING_BYTES_MAX} of a name")),
-        }
-    }
-}
-
-impl Deref for Name {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
+/// For every request but a publish and an import
+pub(crate) const BODY_BYTES_MAX: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The variable parts of the path
 pub(crate) struct Path<T>(pub(crate) T);
@@ -73,7 +47,54 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// The body, whatever its content type says. An empty one is `{}`
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let body = read(request.into_body(), BODY_BYTES_MAX).await?;
+        parse(if body.is_empty() { b"{}" } else { &body }).map(Self).map_err(Error::BadRequest)
+    }
+}
+
+pub(crate) async fn read(body: Body, bytes_max: usize) -> Result<Bytes> {
+    if body.size_hint().lower() > bytes_max as u64 {
+        return Err(Error::TooLarge(bytes_max));
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, bytes_max).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Error::TooLarge(bytes_max)),
+        Ok(Err(error)) => Err(Error::bad(error)),
+        Err(_) => Err(Error::Timeout),
+    }
+}
+
+/// Reads a JSON object. An error names the field, the line and the column
+pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    let text = str::from_utf8(json).map_err(|error| format!("the text is not UTF-8: {error}"))?;
+    let text = text.trim_start_matches('\u{feff}');
+    // Serde would fill a struct from an array as well.
+    if !text.trim_start().starts_with('{') {
+        return Err("expected a JSON object, which begins with {".into());
+    }
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let value = serde_path_to_error::deserialize(&mut parser).map_err(|it| it.to_string())?;
+    parser.end().map(|()| value).map_err(|error| error.to_string())
+}
+
 pub(crate) fn reply(body: &impl Serialize) -> Response {
     let body = serde_json::to_vec(body).expect("every key of a reply is text");
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// The answer to a PUT
+pub(crate) fn put_status(is_new: bool) -> StatusCode {
+    if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }
+}
+
+/// The answer to a DELETE
+pub(crate) fn delete_status(existed: bool) -> Result<StatusCode> {
+    existed.then_some(StatusCode::NO_CONTENT).ok_or(Error::NotFound)
 }

@@ -15,9 +15,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tower_service::Service;
 
-use crate::app::App;
+use crate::app::{App, Deployment};
 use crate::error::Error;
-use crate::{api, caller};
+use crate::{api, caller, metrics, rates, sessions};
 
 /// For a request's line and headers, and so also for a connection that sits idle
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,22 +26,29 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Serves HTTP on `listener` until `stop` completes
-pub async fn serve(broker: Broker, mut listener: Listener, stop: impl Future<Output = ()>) {
-    let app = App::new(broker);
+pub async fn serve(
+    broker: Broker,
+    deployment: Deployment,
+    mut listener: Listener,
+    stop: impl Future<Output = ()>,
+) {
+    let app = App::new(broker, deployment);
     let router = Router::new()
         .nest("/api", api::routes())
+        .merge(metrics::routes())
         .fallback(async || Error::NotFound)
         .method_not_allowed_fallback(async || Error::MethodNotAllowed)
         .with_state(app.clone());
     let is_stopping = watch::Sender::new(false);
     let mut connections = JoinSet::new();
-    let mut stop = pin!(stop);
+    let (mut stop, mut sampling) = (pin!(stop), pin!(rates::keep_sampling(&app)));
     loop {
         tokio::select! {
             (socket, link) = listener.accept() => {
                 connections.spawn(converse(router.clone(), socket, link, is_stopping.subscribe()));
             }
             Some(_) = connections.join_next() => {}
+            () = &mut sampling => {}
             () = &mut stop => break,
         }
     }
@@ -76,11 +83,16 @@ async fn answer(mut router: Router, mut request: Request<Incoming>) -> Response 
     if let Some(uri) = canonical(request.uri()) {
         *request.uri_mut() = uri;
     }
+    let is_console = sessions::is_from_console(request.headers());
     let mut response = match caller::check_same_site(request.method(), request.headers()) {
         Ok(()) => router.call(request).await.into_response(),
         Err(error) => error.into_response(),
     };
     let headers = response.headers_mut();
+    if is_console {
+        // The browser would put its own login box over the console's.
+        headers.remove(header::WWW_AUTHENTICATE);
+    }
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response

@@ -1,0 +1,103 @@
+//! Health checks: 200 with `"status": "ok"`, or 503 with a reason.
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde_json::{Value, json};
+
+use crate::app::{App, Protocol};
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::forms::Name;
+use crate::request::{Path, reply};
+
+pub(super) fn routes() -> Router<App> {
+    let checks = Router::new()
+        .route("/alarms", get(alarms))
+        .route("/local-alarms", get(alarms))
+        .route("/is-in-service", get(is_in_service))
+        .route("/virtual-hosts", get(is_in_service))
+        .route("/node-is-quorum-critical", get(is_in_service))
+        .route("/ready-to-serve-clients", get(is_ready))
+        .route("/below-node-connection-limit", get(has_room))
+        .route("/port-listener/{port}", get(listens_on))
+        .route("/protocol-listener/{protocols}", get(speaks));
+    Router::new()
+        .nest("/health/checks", checks)
+        .route("/aliveness-test/{vhost}", get(is_alive))
+        .route("/healthchecks/node", get(is_in_service))
+        .route("/healthchecks/node/{node}", get(is_node_in_service))
+}
+
+fn verdict(failure: Option<&str>, mut details: Value) -> Response {
+    details["status"] = if failure.is_some() { "failed" } else { "ok" }.into();
+    let Some(reason) = failure else { return reply(&details) };
+    details["reason"] = reason.into();
+    (StatusCode::SERVICE_UNAVAILABLE, reply(&details)).into_response()
+}
+
+async fn alarms(caller: Caller) -> Response {
+    let (alarms, node) = (caller.broker().alarms(), caller.broker().node_name());
+    let raised = [(alarms.memory, "memory"), (alarms.disk, "disk")].into_iter().filter(|it| it.0);
+    let raised: Value = raised.map(|(_, it)| json!({ "node": node, "resource": it })).collect();
+    match alarms.reason() {
+        Some(_) => verdict(Some("resource alarm(s) in effect"), json!({ "alarms": raised })),
+        None => verdict(None, json!({})),
+    }
+}
+
+/// HTTP is served only while every vhost is, so what is left to check is that the journal syncs
+async fn is_in_service(caller: Caller) -> Response {
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+    let is_stuck = tokio::time::timeout(PATIENCE, caller.broker().committed()).await.is_err();
+    verdict(is_stuck.then_some("the disk has not synced in 5 seconds"), json!({}))
+}
+
+async fn is_node_in_service(caller: Caller, Path(node): Path<Name>) -> Result {
+    let is_known = *node == *caller.broker().node_name();
+    if is_known { Ok(is_in_service(caller).await) } else { Err(Error::NotFound) }
+}
+
+async fn is_alive(caller: Caller, Path(vhost): Path<Name>) -> Result {
+    caller.enter(&vhost)?;
+    Ok(is_in_service(caller).await)
+}
+
+async fn is_ready(caller: Caller) -> Response {
+    let mut listeners = caller.app.deployment.listeners.iter();
+    if listeners.any(|it| matches!(it.0, Protocol::Amqp | Protocol::Amqps)) {
+        has_room(caller).await
+    } else {
+        verdict(Some("no active listeners for messaging protocols"), json!({}))
+    }
+}
+
+async fn has_room(caller: Caller) -> Response {
+    let is_full = !caller.broker().has_room_for_clients();
+    verdict(is_full.then_some("node connection limit is reached"), json!({}))
+}
+
+async fn listens_on(caller: Caller, Path(port): Path<u16>) -> Response {
+    let ports: Vec<_> = caller.app.deployment.listeners.iter().map(|it| it.1.port()).collect();
+    if ports.contains(&port) {
+        verdict(None, json!({ "port": port }))
+    } else {
+        verdict(Some("No active listener"), json!({ "missing": port, "ports": ports }))
+    }
+}
+
+async fn speaks(caller: Caller, Path(wanted): Path<String>) -> Response {
+    let spoken: Vec<_> = caller.app.deployment.listeners.iter().map(|it| it.0.name()).collect();
+    let is_spoken = |name: &str| match &*name.to_ascii_lowercase() {
+        "amqp091" | "amqp0-9-1" | "amqp0.9.1" => spoken.contains(&Protocol::Amqp.name()),
+        "amqps" => spoken.contains(&Protocol::Amqps.name()),
+        name => spoken.contains(&name),
+    };
+    let missing: Vec<_> = wanted.split(',').filter(|name| !is_spoken(name)).collect();
+    if missing.is_empty() {
+        verdict(None, json!({ "protocols": spoken }))
+    } else {
+        verdict(Some("No active listener"), json!({ "missing": missing, "protocols": spoken }))
+    }
+}

@@ -1,0 +1,131 @@
+//! The broker as a whole.
+
+use arneb_broker::Edit;
+use arneb_core::{Millis, Totals};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::app::now;
+use crate::caller::{Administrator, Caller};
+use crate::error::Result;
+use crate::forms::Name;
+use crate::listing::Listing;
+use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic};
+use crate::request::{Json, Query, reply};
+use crate::{RABBITMQ_VERSION, VERSION};
+
+const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-delayed-message"];
+
+/// How many seconds of samples to add to the depths and to the message counts
+#[derive(Deserialize)]
+pub(super) struct Ages {
+    lengths_age: Option<u64>,
+    msg_rates_age: Option<u64>,
+}
+
+pub(super) async fn overview(
+    caller: Caller,
+    Query(ages): Query<Ages>,
+    listing: Query<Listing>,
+) -> Result {
+    caller.app.clone().offload(move || listing.0.one(&describe(&caller, &ages))).await
+}
+
+fn describe(caller: &Caller, ages: &Ages) -> Value {
+    let (app, broker, hosts) = (&caller.app, caller.broker(), caller.visible_hosts());
+    let window = app.rates.window();
+    let totals: Vec<_> = hosts.iter().map(|host| host.turn().totals()).collect();
+    let sum = |count: fn(&Totals) -> u64| totals.iter().map(count).sum::<u64>();
+    let before = hosts.iter().map(|it| window.vhost(it)).fold(Traffic::default(), Traffic::plus);
+    let current = totals.iter().map(Traffic::of_vhost).fold(Traffic::default(), Traffic::plus);
+    let report = |measures: &[Measure], age: Option<u64>| {
+        let mut report = window.report(measures, &before, &current);
+        // The history is of all vhosts together.
+        if let Some(age) = age.filter(|_| caller.is_monitor()) {
+            add_samples(&mut report, measures, &app.rates.history(age));
+        }
+        report
+    };
+    let mut peers = broker.connections();
+    peers.retain(|peer| caller.is_monitor() || peer.user == caller.user.name);
+    let opened_count =
+        if caller.is_monitor() { broker.status().connections_opened } else { peers.len() as u64 };
+    let exchange_types =
+        EXCHANGE_TYPES.map(|name| json!({ "name": name, "description": "", "enabled": true }));
+    json!({
+        "product_name": "Arneb",
+        "product_version": VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "management_version": RABBITMQ_VERSION,
+        "erlang_version": "none",
+        "erlang_full_version": "none",
+        "cluster_name": broker.cluster_name(),
+        "node": broker.node_name(),
+        "rates_mode": "basic",
+        "statistics_db_event_queue": 0,
+        "sampled_at": now(),
+        "exchange_types": exchange_types,
+        "listeners": if caller.is_monitor() { super::nodes::listeners(app) } else { json!([]) },
+        "alarm": broker.alarms().reason(),
+        "queue_totals": report(&DEPTHS, ages.lengths_age),
+        "message_stats": report(&MESSAGE_STATS, ages.msg_rates_age),
+        "messages_delayed": sum(|it| it.delayed_count),
+        "object_totals": {
+            "connections": peers.len(),
+            "channels": peers.iter().map(|peer| peer.channel_count()).sum::<u64>(),
+            "consumers": sum(|it| it.consumer_count as u64),
+            "exchanges": sum(|it| it.exchange_count as u64),
+            "queues": sum(|it| it.queue_count as u64),
+        },
+        "churn_rates": {
+            "connection_created": opened_count,
+            "connection_closed": opened_count.saturating_sub(peers.len() as u64),
+            "channel_created": sum(|it| it.channels_opened),
+            "channel_closed": sum(|it| it.channels_opened - it.channel_count as u64),
+            "queue_declared": sum(|it| it.queues_declared),
+            "queue_created": sum(|it| it.queues_created),
+            "queue_deleted": sum(|it| it.queues_deleted),
+        },
+    })
+}
+
+fn add_samples(report: &mut Value, measures: &[Measure], history: &[(Millis, Traffic)]) {
+    for (name, measure) in measures {
+        let samples =
+            history.iter().map(|(at, it)| json!({ "timestamp": at, "sample": measure(it) }));
+        report[format!("{name}_details")]["samples"] = samples.collect();
+    }
+}
+
+pub(super) async fn version(_: Caller) -> Response {
+    reply(&RABBITMQ_VERSION)
+}
+
+pub(super) async fn whoami(Caller { user, .. }: Caller) -> Response {
+    reply(&json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }))
+}
+
+/// The list of something that only RabbitMQ has
+pub(super) async fn none(_: Caller) -> Response {
+    reply(&json!([]))
+}
+
+pub(super) async fn cluster_name(caller: Caller) -> Response {
+    reply(&json!({ "name": caller.broker().cluster_name() }))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Named {
+    name: Name,
+}
+
+pub(super) async fn set_cluster_name(
+    Administrator(caller): Administrator,
+    Json(Named { name }): Json<Named>,
+) -> Result<StatusCode> {
+    let value = json!(*name).to_string().into();
+    let edit = Edit::PutGlobalParameter { name: "cluster_name".into(), value };
+    caller.broker().edit(|_| Ok((vec![edit], StatusCode::NO_CONTENT))).await
+}

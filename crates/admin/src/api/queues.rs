@@ -1,0 +1,162 @@
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arneb_broker::{Host, Right};
+use arneb_core::{Counter, QueueInfo, QueueType};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Place, channels};
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::forms::{Declaration, Name};
+use crate::listing::{Listing, Row, row};
+use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic};
+use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
+use crate::table;
+
+/// How long a queue goes unused before it shows `idle_since`
+const IDLE_MS: u64 = 5000;
+
+struct Queue {
+    place: Arc<Place>,
+    info: QueueInfo,
+}
+
+row!(Queue, |it| &it.info.spec.name, {
+    "name" => it.info.spec.name,
+    "vhost" => it.place.host.name(),
+    "node" => it.place.node(),
+    "type" => it.info.kind,
+    "state" => "running",
+    "durable" => it.info.spec.durable,
+    "auto_delete" => it.info.spec.auto_delete,
+    "exclusive" => it.info.spec.exclusive,
+    "arguments" => table::to_json(it.info.spec.arguments.as_table()),
+    "policy" => it.info.policy.as_ref().and_then(|it| it.policy.as_deref()),
+    "operator_policy" => it.info.policy.as_ref().and_then(|it| it.operator_policy.as_deref()),
+    "effective_policy_definition" => table::to_json(
+        it.info.policy.as_ref().map(|it| it.definition.as_table()).unwrap_or_default()
+    ),
+    "consumers" => it.info.consumer_count,
+    "memory" => it.info.memory_bytes,
+    "messages" => it.info.ready_count + it.info.unacked_count,
+    "messages_ready" => it.info.ready_count,
+    "messages_unacknowledged" => it.info.unacked_count,
+    "messages_details" => it.details(DEPTHS[0]),
+    "messages_ready_details" => it.details(DEPTHS[1]),
+    "messages_unacknowledged_details" => it.details(DEPTHS[2]),
+    "message_bytes" => it.info.ready_bytes + it.info.unacked_bytes,
+    "message_bytes_ready" => it.info.ready_bytes,
+    "message_bytes_unacknowledged" => it.info.unacked_bytes,
+    "messages_died" => it.info.counters[Counter::Died],
+    "messages_damaged" => it.info.counters[Counter::Damaged],
+} optional {
+    "message_stats" => it.message_stats(),
+    "idle_since" => it.idle_since(),
+    "leader" => it.member(),
+    "members" => it.member().map(|node| [node]),
+    "online" => it.member().map(|node| [node]),
+});
+
+impl Queue {
+    fn details(&self, (_, measure): Measure) -> Value {
+        let before = self.place.window.queue(&self.info);
+        self.place.window.details(measure(&before), measure(&Traffic::of_queue(&self.info)))
+    }
+
+    /// As in RabbitMQ, a queue has none until a message has come or gone
+    fn message_stats(&self) -> Option<Value> {
+        let (window, now) = (&self.place.window, Traffic::of_queue(&self.info));
+        let report = || window.report(&MESSAGE_STATS, &window.queue(&self.info), &now);
+        (now.counters != Default::default()).then(report)
+    }
+
+    fn idle_since(&self) -> Option<String> {
+        let since = SystemTime::UNIX_EPOCH + Duration::from_millis(self.info.active_at);
+        let is_idle = self.place.now >= self.info.active_at + IDLE_MS;
+        is_idle.then(|| humantime::format_rfc3339_millis(since).to_string().replace('Z', "+00:00"))
+    }
+
+    fn member(&self) -> Option<&str> {
+        (self.info.kind != QueueType::Classic).then(|| self.place.node())
+    }
+}
+
+fn rows(caller: &Caller, host: &Arc<Host>) -> Vec<Queue> {
+    let place = Place::new(caller, host);
+    let mut queues: Vec<_> = host.turn().queues().collect();
+    queues.sort_by_cached_key(|info| info.spec.name.clone());
+    queues.into_iter().map(|info| Queue { place: place.clone(), info }).collect()
+}
+
+pub(super) async fn list(caller: Caller, scope: Path<Scope>, listing: Query<Listing>) -> Result {
+    listing.0.answer_by_vhost(caller, scope.0, rows).await
+}
+
+pub(super) async fn get(
+    caller: Caller,
+    Path((vhost, name)): Path<(Name, Name)>,
+    Query(listing): Query<Listing>,
+) -> Result {
+    let host = caller.visible_host(&vhost)?;
+    let info = host.turn().queue_info(&name).map_err(|_| Error::NotFound)?;
+    let queue = Queue { place: Place::new(&caller, &host), info };
+    let consumers = match queue.info.consumer_count {
+        0 => json!([]),
+        _ => {
+            let app = caller.app.clone();
+            app.offload(move || {
+                channels::consumer_details(&caller, &host, |it| it.spec.queue == name.0)
+            })
+            .await
+        }
+    };
+    let mut object = queue.object();
+    object["consumer_details"] = consumers;
+    listing.one(&object)
+}
+
+pub(super) async fn put(
+    caller: Caller,
+    Path((vhost, name)): Path<(Name, Name)>,
+    Json(form): Json<Declaration>,
+) -> Result<StatusCode> {
+    let (host, grants) = caller.enter(&vhost)?;
+    let spec = form.queue(name);
+    grants.check_declare_queue(&spec)?;
+    let status = host.turn().declare_queue(None, spec, false)?;
+    caller.broker().committed().await;
+    Ok(put_status(status.is_new))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(super) struct Conditions {
+    pub(super) if_unused: bool,
+    if_empty: bool,
+}
+
+pub(super) async fn delete(
+    caller: Caller,
+    Path((vhost, name)): Path<(Name, Name)>,
+    Query(Conditions { if_unused, if_empty }): Query<Conditions>,
+) -> Result<StatusCode> {
+    let (host, grants) = caller.enter(&vhost)?;
+    grants.check_queue(Right::Configure, &name)?;
+    let deleted = host.turn().delete_queue(None, &name, if_unused, if_empty)?;
+    caller.broker().committed().await;
+    delete_status(deleted.is_some())
+}
+
+pub(super) async fn purge(
+    caller: Caller,
+    Path((vhost, name)): Path<(Name, Name)>,
+) -> Result<StatusCode> {
+    let (host, grants) = caller.enter(&vhost)?;
+    grants.check_queue(Right::Read, &name)?;
+    host.turn().purge_queue(None, &name)?;
+    caller.broker().committed().await;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,107 @@
+use std::sync::Arc;
+
+use arneb_broker::{Edit, Host, Permission, VhostSpec};
+use arneb_core::Pattern;
+use axum::http::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use crate::caller::{Administrator, Caller};
+use crate::error::{Error, Result};
+use crate::forms::{Name, VhostForm};
+use crate::listing::Listing;
+use crate::rates::{DEPTHS, MESSAGE_STATS, Traffic};
+use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
+
+pub(crate) fn metadata(spec: &VhostSpec) -> Value {
+    json!({
+        "description": spec.description,
+        "tags": spec.tags,
+        "default_queue_type": spec.default_queue_type,
+        "protected_from_deletion": spec.is_protected,
+    })
+}
+
+/// `None` if it has just been deleted
+fn describe(caller: &Caller, host: &Arc<Host>) -> Option<Value> {
+    let spec = caller.broker().directory().vhost(host.name())?.clone();
+    let window = caller.app.rates.window();
+    let (before, now) = (window.vhost(host), Traffic::of_vhost(&host.turn().totals()));
+    let mut vhost = window.report(&DEPTHS, &before, &now);
+    vhost.as_object_mut()?.append(metadata(&spec).as_object_mut()?);
+    vhost["name"] = (*spec.name).into();
+    vhost["metadata"] = metadata(&spec);
+    vhost["tracing"] = false.into();
+    vhost["cluster_state"] = json!({ caller.broker().node_name(): "running" });
+    vhost["message_stats"] = window.report(&MESSAGE_STATS, &before, &now);
+    Some(vhost)
+}
+
+pub(super) async fn list(caller: Caller, listing: Query<Listing>) -> Result {
+    let rows = |caller: &Caller, host: &Arc<Host>| Vec::from_iter(describe(caller, host));
+    listing.0.answer_by_vhost(caller, Scope { vhost: None }, rows).await
+}
+
+pub(super) async fn get(caller: Caller, Path(name): Path<Name>, listing: Query<Listing>) -> Result {
+    listing.0.one(&describe(&caller, &caller.visible_host(&name)?).ok_or(Error::NotFound)?)
+}
+
+pub(super) async fn put(
+    Administrator(caller): Administrator,
+    Path(name): Path<Name>,
+    Json(form): Json<VhostForm>,
+) -> Result<StatusCode> {
+    if form.tracing.0 {
+        return Err(Error::bad("tracing is not supported"));
+    }
+    let editing = caller.broker().edit(|directory| {
+        let old = directory.vhost(&name);
+        let mut edits = vec![Edit::PutVhost(form.vhost(&name, old)?.into())];
+        if old.is_none() {
+            let [configure, write, read] =
+                [".*"; 3].map(|all| Pattern::new(all).expect("it is valid"));
+            let (user, vhost) = (caller.user.name.clone(), name.shared());
+            edits.push(Edit::PutPermission(
+                Permission { user, vhost, configure, write, read }.into(),
+            ));
+        }
+        Ok((edits, put_status(old.is_none())))
+    });
+    editing.await
+}
+
+pub(super) async fn delete(
+    Administrator(caller): Administrator,
+    Path(name): Path<Name>,
+) -> Result<StatusCode> {
+    let editing = caller.broker().edit(|directory| {
+        let status = delete_status(directory.vhost(&name).is_some())?;
+        Ok((vec![Edit::DeleteVhost(name.shared())], status))
+    });
+    editing.await
+}
+
+pub(super) async fn protect(
+    Administrator(caller): Administrator,
+    Path(name): Path<Name>,
+    method: Method,
+) -> Result<StatusCode> {
+    change(&caller, &name, |spec| {
+        spec.is_protected = method == Method::POST;
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
+}
+
+/// Changes a vhost that must exist
+pub(super) async fn change(
+    caller: &Caller,
+    name: &str,
+    change: impl FnOnce(&mut VhostSpec) -> Result<StatusCode>,
+) -> Result<StatusCode> {
+    let editing = caller.broker().edit(|directory| {
+        let mut spec = VhostSpec::clone(directory.vhost(name).ok_or(Error::NotFound)?);
+        let status = change(&mut spec)?;
+        Ok((vec![Edit::PutVhost(spec.into())], status))
+    });
+    editing.await
+}

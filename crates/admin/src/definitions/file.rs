@@ -1,0 +1,120 @@
+//! A definitions file as it is written.
+
+use std::collections::BTreeMap;
+
+use arneb_core::{Binding, Destination};
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::forms::{
+    Declaration, Limits, Name, PermissionForm, PolicyForm, TopicPermissionForm, UserForm, VhostForm,
+};
+use crate::table::Arguments;
+
+/// The keys with which an export describes itself
+const HEADING: [&str; 13] = [
+    "rabbit_version",
+    "rabbitmq_version",
+    "product_name",
+    "product_version",
+    "rabbitmq_definition_format",
+    "original_cluster_name",
+    "original_vhost_name",
+    "explanation",
+    "name",
+    "description",
+    "metadata",
+    "tags",
+    "default_queue_type",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct File {
+    pub(super) users: Vec<Named<UserForm>>,
+    pub(super) vhosts: Vec<Named<VhostForm>>,
+    pub(super) permissions: Vec<Granted<PermissionForm>>,
+    pub(super) topic_permissions: Vec<Granted<TopicPermissionForm>>,
+    pub(super) global_parameters: Vec<Named<Valued>>,
+    pub(super) parameters: Vec<Named<ParameterForm>>,
+    pub(super) policies: Vec<Named<PolicyForm>>,
+    pub(super) exchanges: Vec<Named<Declaration>>,
+    pub(super) queues: Vec<Named<Declaration>>,
+    pub(super) bindings: Vec<BindingForm>,
+    /// In the export of one vhost
+    pub(super) limits: Option<Limits>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl File {
+    pub(super) fn unknown_keys(&self) -> impl Iterator<Item = &str> {
+        self.others.keys().map(String::as_str).filter(|key| !HEADING.contains(key))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Named<T> {
+    pub(super) name: Name,
+    pub(super) vhost: Option<Name>,
+    #[serde(flatten, deserialize_with = "naming_fields", bound = "T: Deserialize<'de>")]
+    pub(super) form: T,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Granted<T> {
+    pub(super) user: Name,
+    pub(super) vhost: Name,
+    #[serde(flatten, deserialize_with = "naming_fields", bound = "T: Deserialize<'de>")]
+    pub(super) form: T,
+}
+
+/// An error's path would otherwise end at the object that a form is flattened into
+fn naming_fields<'de, D: Deserializer<'de>, T: Deserialize<'de>>(form: D) -> Result<T, D::Error> {
+    serde_path_to_error::deserialize(form).map_err(D::Error::custom)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Valued {
+    pub(super) value: Value,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ParameterForm {
+    pub(super) component: String,
+    pub(super) value: Value,
+}
+
+#[derive(Deserialize)]
+pub(super) struct BindingForm {
+    pub(super) vhost: Option<Name>,
+    source: Name,
+    destination: Name,
+    destination_type: DestinationType,
+    #[serde(default)]
+    routing_key: Name,
+    #[serde(default)]
+    arguments: Arguments,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum DestinationType {
+    Queue,
+    Exchange,
+}
+
+impl BindingForm {
+    pub(super) fn binding(self) -> Binding {
+        Binding {
+            source: self.source.0,
+            destination: match self.destination_type {
+                DestinationType::Queue => Destination::Queue(self.destination.0),
+                DestinationType::Exchange => Destination::Exchange(self.destination.0),
+            },
+            routing_key: self.routing_key.0,
+            arguments: self.arguments.0,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Metrics for Prometheus.
+//!
+//! `/metrics` has only sums, and like RabbitMQ's it needs no login. `/metrics/per-object` names
+//! every queue and connection, so it is for monitors.
+
+mod families;
+mod text;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arneb_broker::{Broker, Host};
+use arneb_core::Totals;
+use axum::Router;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::Mutex;
+
+use crate::app::App;
+use crate::caller::Caller;
+use crate::error::Result;
+use crate::{RABBITMQ_VERSION, VERSION};
+use families::{CHANNEL, CONNECTION, Depth, GLOBAL, NODE, QUEUE, QUEUE_TRAFFIC, TOTALS};
+use text::{Labels, Page};
+
+const REST_MAX: Duration = Duration::from_millis(250);
+
+/// What one scrape leaves for the next. They run one at a time
+#[derive(Clone, Default)]
+pub(crate) struct Scrapes(Arc<Mutex<Ledger>>);
+
+#[derive(Default)]
+struct Ledger {
+    /// As the last scrape found them, in the order of their names
+    hosts: Vec<Arc<Host>>,
+    /// What deleted vhosts had counted. Without it, Prometheus would see every counter restart
+    departed: Totals,
+    /// Anybody may scrape, so scrapes get a tenth of the time at most
+    rests_until: Option<Instant>,
+}
+
+pub(crate) fn routes() -> Router<App> {
+    Router::new().route("/metrics", get(aggregated)).route("/metrics/per-object", get(per_object))
+}
+
+async fn aggregated(State(app): State<App>) -> Response {
+    scrape(app, "aggregated", write_sums).await
+}
+
+async fn per_object(caller: Caller) -> Result {
+    caller.require_monitor()?;
+    Ok(scrape(caller.app, "per-object", |page, broker, _| write_objects(page, broker)).await)
+}
+
+async fn scrape(
+    app: App,
+    endpoint: &'static str,
+    write: fn(&mut Page, &Broker, &Totals),
+) -> Response {
+    let mut ledger = app.scrapes.0.clone().lock_owned().await;
+    if let Some(until) = ledger.rests_until {
+        tokio::time::sleep_until(until.into()).await;
+    }
+    let broker = app.broker.clone();
+    let writing = app.offload(move || {
+        let (began, mut page) = (Instant::now(), Page::default());
+        let totals = ledger.totals(&broker);
+        write_identity(&mut page, &broker, endpoint);
+        page.one(NODE, broker.status());
+        page.one(TOTALS, totals);
+        page.each(GLOBAL, &[(Labels::new(&[("protocol", "amqp091")]), totals.counters)]);
+        write(&mut page, &broker, &totals);
+        ledger.rests_until = Some(Instant::now() + REST_MAX.min(began.elapsed() * 9));
+        page.0
+    });
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], writing.await)
+        .into_response()
+}
+
+impl Ledger {
+    fn totals(&mut self, broker: &Broker) -> Totals {
+        for old in std::mem::replace(&mut self.hosts, broker.hosts()) {
+            let index = self.hosts.binary_search_by(|host| host.name().cmp(old.name()));
+            if !index.is_ok_and(|index| Arc::ptr_eq(&self.hosts[index], &old)) {
+                add_counts(&mut self.departed, &old.turn().totals());
+            }
+        }
+        let mut sum = self.departed;
+        for totals in self.hosts.iter().map(|host| host.turn().totals()) {
+            add_counts(&mut sum, &totals);
+            sum.exchange_count += totals.exchange_count;
+            sum.queue_count += totals.queue_count;
+            sum.channel_count += totals.channel_count;
+            sum.consumer_count += totals.consumer_count;
+            sum.delayed_count += totals.delayed_count;
+        }
+        sum
+    }
+}
+
+fn add_counts(sum: &mut Totals, totals: &Totals) {
+    sum.queues_declared += totals.queues_declared;
+    sum.queues_created += totals.queues_created;
+    sum.queues_deleted += totals.queues_deleted;
+    sum.channels_opened += totals.channels_opened;
+    sum.counters += &totals.counters;
+}
+
+/// RabbitMQ's dashboards join every other series with these
+fn write_identity(page: &mut Page, broker: &Broker, endpoint: &str) {
+    let build = [
+        ("rabbitmq_version", RABBITMQ_VERSION),
+        ("product_name", "Arneb"),
+        ("product_version", VERSION),
+    ];
+    page.each(&[("rabbitmq_build_info", "The versions", |()| 1)], &[(Labels::new(&build), ())]);
+    let identity = Labels::new(&[
+        ("rabbitmq_node", broker.node_name()),
+        ("rabbitmq_cluster", &broker.cluster_name()),
+        ("rabbitmq_endpoint", endpoint),
+    ]);
+    page.each(&[("rabbitmq_identity_info", "The node and its cluster", |()| 1)], &[(identity, ())]);
+}
+
+fn write_sums(page: &mut Page, broker: &Broker, totals: &Totals) {
+    let add =
+        |sum: Depth, host: &Arc<Host>| host.turn().queues().fold(sum, |sum, it| sum.plus(&it));
+    page.one(QUEUE, broker.hosts().iter().fold(Depth::default(), add));
+    page.one(CHANNEL, totals.counters);
+}
+
+fn write_objects(page: &mut Page, broker: &Broker) {
+    let (mut depths, mut traffic) = (Vec::new(), Vec::new());
+    for host in broker.hosts() {
+        let queues: Vec<_> = host.turn().queues().collect();
+        for queue in queues {
+            let labels = || Labels::new(&[("vhost", host.name()), ("queue", &queue.spec.name)]);
+            depths.push((labels(), Depth::default().plus(&queue)));
+            // As in RabbitMQ, a queue has no counters until a message has come or gone.
+            if queue.counters != Default::default() {
+                traffic.push((labels(), queue.counters));
+            }
+        }
+    }
+    page.each(QUEUE, &depths);
+    page.each(QUEUE_TRAFFIC, &traffic);
+
+    let (mut connections, mut channels) = (Vec::new(), Vec::new());
+    for peer in broker.connections() {
+        let (name, vhost) = (peer.name(), peer.host.name());
+        let numbers = [peer.received_bytes(), peer.sent_bytes(), peer.channel_count()];
+        connections.push((Labels::new(&[("vhost", vhost), ("connection", &name)]), numbers));
+        let infos: Vec<_> = peer.host.turn().channels_of(peer.key).collect();
+        channels.extend(infos.iter().map(|it| {
+            let name = format!("{name} ({})", it.number);
+            (Labels::new(&[("vhost", vhost), ("channel", &name)]), it.counters)
+        }));
+    }
+    page.each(CONNECTION, &connections);
+    page.each(CHANNEL, &channels);
+}
