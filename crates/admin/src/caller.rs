@@ -13,7 +13,9 @@ use tracing::warn;
 
 use crate::app::App;
 use crate::error::{Error, Result};
+use crate::sessions::is_from_console;
 
+const NO_LOGIN: &str = "Not_Authorized";
 const NOT_LOCAL: &str = "User can only log in via localhost";
 
 /// A user who has logged in, and has one of the tags that open the API
@@ -27,11 +29,13 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        if let Some(user) = app.sessions.find(parts, &app.broker) {
-            return Self::admit(app, parts, user);
+        // A password that the browser remembers must not outlast the console's logout.
+        if is_from_console(&parts.headers) {
+            let user = app.sessions.find(parts, &app.broker);
+            return Self::admit(app, parts, user.ok_or(Error::LoginFailed(NO_LOGIN))?);
         }
         let (name, password) =
-            basic_credentials(&parts.headers).ok_or(Error::LoginFailed("Not_Authorized"))?;
+            basic_credentials(&parts.headers).ok_or(Error::LoginFailed(NO_LOGIN))?;
         Self::log_in(app, parts, &name, &password)
     }
 }
@@ -54,7 +58,7 @@ impl Caller {
         let user = app.broker.log_in(name, password, from.ip()).map_err(|error| {
             warn!(user = ?name, %from, "HTTP login refused: {error}");
             Error::LoginFailed(match error {
-                LoginError::BadCredentials => "Not_Authorized",
+                LoginError::BadCredentials => NO_LOGIN,
                 LoginError::NotLoopback => NOT_LOCAL,
             })
         })?;

@@ -1,4 +1,4 @@
-//! The broker's HTTP port: RabbitMQ's management API, and metrics for Prometheus.
+//! The broker's HTTP port: RabbitMQ's management API, metrics for Prometheus, and a web console.
 //!
 //! [`serve`] answers requests, and [`import_definitions`] loads a definitions file.
 //!
@@ -8,6 +8,7 @@
 mod api;
 mod app;
 mod caller;
+mod console;
 mod definitions;
 mod error;
 mod forms;

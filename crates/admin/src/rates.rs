@@ -161,10 +161,13 @@ impl Rates {
         Window { seconds: now().saturating_sub(start.at).max(1000) as f64 / 1000.0, start }
     }
 
-    /// Newest first
-    pub(crate) fn history(&self, age_seconds: u64) -> Vec<(Millis, Traffic)> {
+    /// The last sample of each step, newest first
+    pub(crate) fn history(&self, age_seconds: u64, step_seconds: u64) -> Vec<(Millis, Traffic)> {
         let since = now().saturating_sub(age_seconds.saturating_mul(1000));
-        lock(&self.history).iter().take_while(|(at, _)| *at >= since).copied().collect()
+        let mut samples: Vec<_> =
+            lock(&self.history).iter().take_while(|(at, _)| *at >= since).copied().collect();
+        samples.dedup_by_key(|(at, _)| *at / 1000 / step_seconds.max(1));
+        samples
     }
 }
 

@@ -17,7 +17,7 @@ use tower_service::Service;
 
 use crate::app::{App, Deployment};
 use crate::error::Error;
-use crate::{api, caller, metrics, rates, sessions};
+use crate::{api, caller, console, metrics, rates, sessions};
 
 /// For a request's line and headers, and so also for a connection that sits idle
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,6 +36,7 @@ pub async fn serve(
     let router = Router::new()
         .nest("/api", api::routes())
         .merge(metrics::routes())
+        .merge(console::routes())
         .fallback(async || Error::NotFound)
         .method_not_allowed_fallback(async || Error::MethodNotAllowed)
         .with_state(app.clone());

@@ -36,7 +36,7 @@ struct Session {
 impl Sessions {
     /// The user of a request's session as it is now, unless its password has changed
     pub(crate) fn find(&self, parts: &Parts, broker: &Broker) -> Option<Arc<User>> {
-        let key = key(parts).filter(|_| is_from_console(&parts.headers))?;
+        let key = key(parts)?;
         let then = lock(&self.0).get(&key).filter(|it| it.began.elapsed() < LIFETIME)?.user.clone();
         broker.directory().user(&then.name).filter(|now| now.password == then.password).cloned()
     }

@@ -14,6 +14,7 @@ pub(crate) mod parameters;
 mod permissions;
 pub(crate) mod policies;
 mod queues;
+mod routing;
 mod users;
 pub(crate) mod vhosts;
 
@@ -112,6 +113,7 @@ fn topology() -> Router<App> {
         .route("/exchanges/{vhost}/{name}/bindings/source", get(bindings::list_from_exchange))
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::list_to_exchange))
         .route("/exchanges/{vhost}/{name}/publish", post(messages::publish))
+        .route("/routing/{vhost}", get(routing::get))
         .route("/bindings", get(bindings::list))
         .route("/bindings/{vhost}", get(bindings::list))
         .route(between, get(bindings::list_between).post(bindings::bind))

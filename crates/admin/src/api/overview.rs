@@ -7,7 +7,6 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::app::now;
 use crate::caller::{Administrator, Caller};
 use crate::error::Result;
 use crate::forms::Name;
@@ -18,11 +17,13 @@ use crate::{RABBITMQ_VERSION, VERSION};
 
 const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-delayed-message"];
 
-/// How many seconds of samples to add to the depths and to the message counts
+/// How many seconds of samples to add to the depths and to the message counts, and how far apart
 #[derive(Deserialize)]
 pub(super) struct Ages {
     lengths_age: Option<u64>,
+    lengths_incr: Option<u64>,
     msg_rates_age: Option<u64>,
+    msg_rates_incr: Option<u64>,
 }
 
 pub(super) async fn overview(
@@ -40,11 +41,11 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
     let sum = |count: fn(&Totals) -> u64| totals.iter().map(count).sum::<u64>();
     let before = hosts.iter().map(|it| window.vhost(it)).fold(Traffic::default(), Traffic::plus);
     let current = totals.iter().map(Traffic::of_vhost).fold(Traffic::default(), Traffic::plus);
-    let report = |measures: &[Measure], age: Option<u64>| {
+    let report = |measures: &[Measure], age: Option<u64>, step: Option<u64>| {
         let mut report = window.report(measures, &before, &current);
         // The history is of all vhosts together.
         if let Some(age) = age.filter(|_| caller.is_monitor()) {
-            add_samples(&mut report, measures, &app.rates.history(age));
+            add_samples(&mut report, measures, &app.rates.history(age, step.unwrap_or_default()));
         }
         report
     };
@@ -65,12 +66,11 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
         "node": broker.node_name(),
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
-        "sampled_at": now(),
         "exchange_types": exchange_types,
         "listeners": if caller.is_monitor() { super::nodes::listeners(app) } else { json!([]) },
         "alarm": broker.alarms().reason(),
-        "queue_totals": report(&DEPTHS, ages.lengths_age),
-        "message_stats": report(&MESSAGE_STATS, ages.msg_rates_age),
+        "queue_totals": report(&DEPTHS, ages.lengths_age, ages.lengths_incr),
+        "message_stats": report(&MESSAGE_STATS, ages.msg_rates_age, ages.msg_rates_incr),
         "messages_delayed": sum(|it| it.delayed_count),
         "object_totals": {
             "connections": peers.len(),

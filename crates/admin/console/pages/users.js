@@ -1,0 +1,120 @@
+import { create, get, getPage, path, put, remove } from "../api.js";
+import { ask, confirm, vhostField } from "../dialog.js";
+import { h } from "../dom.js";
+import { session } from "../state.js";
+import { actions, badge, button, chips, heading, muted, pagedTable, row } from "../widgets.js";
+
+const ROLES = [
+  ["", "None: AMQP only"],
+  ["management", "Management: its own virtual hosts"],
+  ["policymaker", "Policymaker: those, and their policies"],
+  ["monitoring", "Monitoring: sees everything"],
+  ["administrator", "Administrator: changes everything"],
+];
+const RIGHTS = [
+  ["configure", "Configure", "What it may declare and delete."],
+  ["write", "Write", "What it may publish to."],
+  ["read", "Read", "What it may consume from."],
+];
+
+export const users = {
+  path: "users",
+  label: "Users",
+  icon: "M12 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM4 20c1-3 4-4.5 8-4.5s7 1.5 8 4.5",
+  tag: "administrator",
+
+  async load(params) {
+    const [list, permissions] = await Promise.all([getPage("users", params, "name,tags,limits"), get("permissions")]);
+    return { list, permissions: Map.groupBy(permissions, (it) => it.user) };
+  },
+
+  view: ({ list, permissions }) => [
+    heading("Users", "A change applies at once, to open connections too", button("New user", add, "primary")),
+    pagedTable("user", list, [
+      { label: "Name", cell: (it) => h("span.name", {}, it.name) },
+      { label: "Tags", cell: (it) => row(it.tags.map((tag) => badge(tag, "accent")), chips(it.limits)) },
+      { label: "Virtual hosts", cell: (it) => row(permissions.get(it.name)?.map(permissionButton) ?? muted("none")) },
+      actions((it) => [
+        button("Grant", () => grant(it.name, permissions.get(it.name) ?? []), "small"),
+        permissions.has(it.name) && button("Revoke", () => revoke(it.name, permissions.get(it.name)), "small"),
+        button("Edit", () => edit(it), "small"),
+        button("Delete", () => destroy(it), "small danger"),
+      ]),
+    ]),
+  ],
+};
+
+function permissionButton(it) {
+  const isFull = RIGHTS.every(([right]) => it[right] === ".*");
+  return button([it.vhost, !isFull && muted(" · limited")], () => setPermission(it.user, it), "small");
+}
+
+const passwordField = { name: "password", label: "Password", type: "password", autocomplete: "new-password" };
+
+function add() {
+  ask({
+    title: "New user",
+    text: "It can enter no virtual host until you grant it one.",
+    verb: "Create",
+    fields: [{ name: "name", label: "Name", required: true }, { ...passwordField, required: true }, { name: "tags", label: "Role in the console", options: ROLES }],
+    async run({ name, ...user }) {
+      await create(path`users/${name}`, user);
+      return `Created ${name}.`;
+    },
+  });
+}
+
+function edit({ name, tags }) {
+  ask({
+    title: `Edit ${name}`,
+    verb: "Save",
+    fields: [
+      { ...passwordField, placeholder: "unchanged" },
+      { name: "tags", label: "Tags", value: tags.join(", "), hint: "With commas: management, policymaker, monitoring, administrator." },
+    ],
+    async run({ password, tags }) {
+      const { password_hash, hashing_algorithm } = await get(path`users/${name}`);
+      await put(path`users/${name}`, password ? { password, tags } : { password_hash, hashing_algorithm, tags });
+      return `Saved ${name}.`;
+    },
+  });
+}
+
+function grant(user, held) {
+  const vhost = session.vhosts.find((name) => !held.some((it) => it.vhost === name));
+  setPermission(user, null, vhostField(vhost));
+}
+
+function setPermission(user, old, vhostChoice) {
+  ask({
+    title: old ? `Permissions of ${user} in ${old.vhost}` : `Grant ${user} a virtual host`,
+    text: "Each is a regular expression for names. An empty one allows nothing.",
+    verb: "Save",
+    fields: [vhostChoice, ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: old?.[name] ?? ".*" }))],
+    async run({ vhost = old.vhost, ...rights }) {
+      await put(path`permissions/${vhost}/${user}`, rights);
+      return `Saved the permissions of ${user}.`;
+    },
+  });
+}
+
+function revoke(user, held) {
+  ask({
+    title: `Revoke a virtual host from ${user}`,
+    verb: "Revoke",
+    isDangerous: true,
+    fields: [{ name: "vhost", label: "Virtual host", options: held.map((it) => [it.vhost, it.vhost]) }],
+    async run({ vhost }) {
+      await remove(path`permissions/${vhost}/${user}`);
+      return `${user} can no longer enter ${vhost}.`;
+    },
+  });
+}
+
+function destroy({ name }) {
+  const text = name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.";
+  confirm("Delete", `the user ${name}`, text, async () => {
+    await remove(path`users/${name}`);
+    return `Deleted ${name}.`;
+  });
+}
