@@ -132,8 +132,13 @@ impl Resource<'_> {
         self.send(Method::PUT, body.to_string()).map(drop)
     }
 
-    pub(crate) fn post(&self, body: &Value) -> Result<(), Error> {
-        self.send(Method::POST, body.to_string()).map(drop)
+    /// Arneb names what it has skipped, and otherwise answers as RabbitMQ does, with no body
+    pub(crate) fn post_for_warnings(&self, body: &Value) -> Result<Vec<String>, Error> {
+        match &*self.send(Method::POST, body.to_string())? {
+            [] => Ok(Vec::new()),
+            answer => serde_json::from_value(self.parse::<Value>(answer)?["warnings"].take())
+                .map_err(|_| self.not_the_api()),
+        }
     }
 
     pub(crate) fn post_and_read<T: DeserializeOwned>(&self, body: &Value) -> Result<T, Error> {

@@ -4,7 +4,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Context;
 use crate::Error;
@@ -54,9 +54,16 @@ impl Verb {
                 };
                 let document = document.map_err(|error| unusable(&file, error))?;
                 context.out.say(format!("Importing definitions in JSON from {source} ..."));
-                definitions.post(&document)?;
+                let warnings = definitions.post_for_warnings(&document)?;
                 context.out.say("Successfully imported the definitions.");
-                Ok(())
+                if warnings.is_empty() {
+                    return Ok(());
+                }
+                // Even with --quiet, since a part of the file has had no effect.
+                if context.out.is_json() {
+                    return context.out.json(&json!({ "warnings": warnings }));
+                }
+                warnings.iter().try_for_each(|it| context.out.line(&format!("Warning: {it}")))
             }
         }
     }
@@ -89,8 +96,6 @@ fn read(source: impl Read) -> io::Result<Value> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::PermissionsExt;
-
-    use serde_json::json;
 
     use super::*;
 
