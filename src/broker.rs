@@ -1,5 +1,6 @@
 //! `arneb broker`
 
+mod definitions;
 mod settings;
 mod tls;
 
@@ -11,9 +12,10 @@ use arneb_broker::{Broker, Listener, Server, Tls};
 use arneb_settings::value::OrNone;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::daemon;
+use definitions::Definitions;
 pub(crate) use settings::Settings;
 
 #[derive(clap::Args)]
@@ -27,7 +29,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<()> {
     daemon::run(&args.daemon, async {
         let stop = daemon::stop_signal()?;
-        let node = Node::start(&args.broker)?;
+        let node = Node::start(&args.broker).await?;
         let Addresses { amqp, amqps, http, https } = &node.addresses;
         let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
         info!(amqp, amqps, http, https, data_dir = ?args.broker.data_dir, "ready");
@@ -64,17 +66,28 @@ impl Addresses {
 
 impl Node {
     /// Checks all that it can before it touches the data folder
-    pub(crate) fn start(settings: &Settings) -> Result<Self> {
+    pub(crate) async fn start(settings: &Settings) -> Result<Self> {
         let Settings { listen, http, tls: tls::TlsSettings { tls_listen, https, .. }, .. } =
             settings;
         let has_address = listen.iter().chain(tls_listen).any(|it| it.0.is_some());
         ensure!(has_address, "no client could connect: give an address in listen or tls_listen");
-        let (config, tls) = (settings.config()?, settings.tls.load()?);
+        let definitions = settings.definitions.as_deref().map(Definitions::read).transpose()?;
+        let config =
+            settings.config(definitions.as_ref().is_some_and(Definitions::may_bring_users))?;
+        let tls = settings.tls.load()?;
         let reloader =
             JoinSet::from_iter([tls::keep_fresh(tls.clone(), signal(SignalKind::hangup())?)]);
 
         let mut server = Server::open(&settings.data_dir, config)?;
         let (broker, tls) = (server.broker(), tls.as_ref());
+        if let Some(definitions) = definitions {
+            definitions.import(broker).await?;
+        }
+        if let Some(user) =
+            settings.default_user().filter(|it| broker.directory().user(it).is_none())
+        {
+            warn!(?user, "the default user is not made, since the data folder has users already");
+        }
         let (amqp, amqps) = (bind(broker, listen, None)?, bind(broker, tls_listen, tls)?);
         let (http, https) = (bind(broker, http, None)?, bind(broker, https, tls)?);
         let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
@@ -85,6 +98,7 @@ impl Node {
         let deployment = Deployment {
             data_dir: std::path::absolute(&settings.data_dir)?,
             listeners: addresses.by_protocol(),
+            tls: tls.cloned(),
         };
         let management = management.map(|listener| (deployment, listener));
         Ok(Self { server, addresses, management, _reloader: reloader })

@@ -33,6 +33,9 @@ pub(crate) struct Settings {
     /// Where queues, messages and users are kept
     #[arg(long, value_name = "DIR", default_value = "arneb-data")]
     pub(crate) data_dir: PathBuf,
+    /// A definitions file, from Arneb or RabbitMQ, to import before any client is served
+    #[arg(long, value_name = "FILE")]
+    pub(super) definitions: Option<PathBuf>,
     #[command(flatten)]
     pub(super) tls: super::tls::TlsSettings,
     #[command(flatten)]
@@ -94,8 +97,14 @@ struct Limits {
 }
 
 impl Settings {
-    pub(super) fn config(&self) -> Result<Config> {
+    pub(super) fn default_user(&self) -> Option<&str> {
+        self.users.default_user.as_deref()
+    }
+
+    /// There is no `guest` if users come from elsewhere
+    pub(super) fn config(&self, has_other_users: bool) -> Result<Config> {
         let Self { users, limits, .. } = self;
+        let guest = Config::default().first_user.filter(|_| !has_other_users);
         Ok(Config {
             body_bytes_max: limits.max_message_size,
             frame_bytes_max: limits.frame_max.try_into()?,
@@ -107,7 +116,7 @@ impl Settings {
             disk_free_bytes_min: limits.disk_free_limit,
             backlog_memory_bytes: limits.backlog_memory,
             loopback_users: users.loopback_users.iter().filter_map(|it| it.0.clone()).collect(),
-            first_user: users.chosen_first_user()?.or(Config::default().first_user),
+            first_user: users.chosen_first_user()?.or(guest),
         })
     }
 }
@@ -136,4 +145,42 @@ impl Users {
 fn read_password(path: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(path)?.take(2 * PASSWORD_BYTES_MAX as u64))?;
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use clap::{CommandFactory, FromArgMatches};
+
+    use super::*;
+    use crate::Cli;
+
+    #[test]
+    fn the_reference_page_has_every_flag_with_its_default_and_no_other() {
+        let rows = include_str!("../../docs/configuration.md").lines().filter_map(|row| {
+            let (flag, rest) = row.strip_prefix("| `--")?.split_once("` |")?;
+            Some((flag, rest.split('|').next()?.trim()))
+        });
+        let mut documented = BTreeMap::from_iter(rows);
+        for flag in Cli::command().find_subcommand("broker").unwrap().get_arguments() {
+            let name = flag.get_long().unwrap();
+            assert_eq!(flag.get_id(), &name.replace('-', "_"), "its key is its flag's name");
+            let cell = documented.remove(name).unwrap_or_else(|| panic!("--{name} is missing"));
+            if let [default] = flag.get_default_values() {
+                assert_eq!(cell, format!("`{}`", default.display()), "--{name}");
+            }
+        }
+        assert_eq!(documented, BTreeMap::new(), "these are no flags");
+    }
+
+    #[test]
+    fn the_defaults_of_the_flags_are_those_of_the_library() {
+        let matches = Cli::command().get_matches_from(["arneb", "broker"]);
+        let settings = Settings::from_arg_matches(matches.subcommand().unwrap().1).unwrap();
+        let config = settings.config(false).unwrap();
+        assert_eq!(config.memory_bytes_max, Some(Config::machine_memory_bytes() * 3 / 5));
+        let rest = Config { memory_bytes_max: None, ..config };
+        assert_eq!(format!("{rest:?}"), format!("{:?}", Config::default()));
+    }
 }

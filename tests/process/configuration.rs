@@ -143,6 +143,69 @@ fn the_password_is_in_no_help_error_or_log() {
     assert!(!end.contains("hunter2"), "{end}");
 }
 
+const DEFINITIONS: &str = r#"{
+    "users": [{"name": "nova", "password": "secret", "tags": []}],
+    "vhosts": [{"name": "/"}],
+    "permissions": [{"user": "nova", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}],
+    "queues": [{"name": "q", "vhost": "/", "durable": true}]
+}"#;
+
+#[test]
+fn definitions_are_there_for_the_first_client_and_their_users_replace_guest() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = broker_in(&folder, &[("d.json", &format!("\u{feff}{DEFINITIONS}"))]);
+    let (_process, amqp) = start(command.args(["--definitions", "d.json"]));
+    let nova = Login { user: "nova", password: "secret", ..Login::default() };
+    assert_eq!(Client::connect_as(amqp[0], nova).unwrap().count("q"), Some(0));
+    assert!(!logs_in(amqp[0], "guest", "guest"));
+}
+
+#[test]
+fn definitions_without_users_leave_guest_and_keep_the_messages_of_the_last_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [("d.json", r#"{"queues": [{"name": "q", "vhost": "/", "durable": true}]}"#)];
+    for count in 0..2 {
+        let (mut process, amqp) = start(broker_in(&folder, &files).arg("--definitions=d.json"));
+        let mut client = Client::connect(amqp[0]);
+        assert_eq!(client.count("q"), Some(count));
+        client.fill("q", &["kept"]);
+        client.close();
+        assert!(process.stop_with(Signal::TERM).success());
+    }
+}
+
+#[test]
+fn a_chosen_first_user_is_made_beside_those_of_the_definitions() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = broker_in(&folder, &[("d.json", DEFINITIONS)]);
+    command.envs([("ARNEB_DEFAULT_USER", "admin"), ("ARNEB_DEFAULT_PASS", "ours")]);
+    let (_process, amqp) = start(command.args(["--definitions", "d.json"]));
+    assert!(logs_in(amqp[0], "admin", "ours") && logs_in(amqp[0], "nova", "secret"));
+}
+
+#[test]
+fn broken_definitions_stop_the_start_and_leave_no_guest_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let with = |text: &str| {
+        let mut command = broker_in(&folder, &[("d.json", text)]);
+        command.args(["--definitions", "d.json"]);
+        command
+    };
+    let (status, message) = refusal(&mut with(&DEFINITIONS.replace("[]}],", "[]}]")));
+    assert!(status == 1 && message.contains("d.json") && message.contains("line 3"), "{message}");
+    let (_process, amqp) = start(&mut with(DEFINITIONS));
+    assert!(logs_in(amqp[0], "nova", "secret") && !logs_in(amqp[0], "guest", "guest"));
+}
+
+#[test]
+fn a_default_user_that_comes_too_late_is_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(start(&mut broker_in(&folder, &[])).0.stop_with(Signal::TERM).success());
+    let variables = [("ARNEB_DEFAULT_USER", "admin"), ("ARNEB_DEFAULT_PASS", "late")];
+    Process::spawn(broker_in(&folder, &[]).envs(variables))
+        .wait_for_log("default user is not made");
+}
+
 #[test]
 fn a_name_from_a_client_stays_text_in_either_log() {
     let vhost = "a\nINFO forged\u{1b}[2J\u{9b}\u{202e}z";

@@ -195,6 +195,16 @@ fn the_management_api_answers_on_both_of_its_ports() {
 }
 
 #[test]
+fn the_api_tells_of_encrypted_connections_and_the_certificates_end() {
+    let site = Site::start("");
+    let _client = site.client();
+    assert_eq!(site.broker.api("connections")[0]["ssl_protocol"], "tlsv1.3");
+    let check = |span| site.broker.api(&format!("health/checks/certificate-expiration/{span}"));
+    assert_eq!(check("1/weeks")["status"], "ok");
+    assert_eq!(check("9999/years")["status"], "failed");
+}
+
+#[test]
 fn what_a_client_sent_counts_though_it_left_without_a_goodbye() {
     let site = Site::start("");
     let mut client = site.client();

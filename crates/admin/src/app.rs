@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
-use arneb_broker::Broker;
+use arneb_broker::{Broker, Tls};
 use arneb_core::Millis;
 use tokio::sync::Semaphore;
 
@@ -16,12 +16,14 @@ use crate::sessions::Sessions;
 const WORKERS_MAX: usize = 2;
 
 /// What the API tells of a process, and its [`Broker`] does not know
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Deployment {
     /// Where it keeps its data
     pub data_dir: PathBuf,
     /// Where it listens
     pub listeners: Vec<(Protocol, SocketAddr)>,
+    /// What its TLS listeners serve
+    pub tls: Option<Tls>,
 }
 
 /// What a listener speaks

@@ -146,6 +146,11 @@ impl Tls {
         }
     }
 
+    /// When the certificate that is being served runs out
+    pub fn expires_at(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + lock(&self.0.serving).expires_at.to_unix_duration()
+    }
+
     fn replace(&self, new: Serving) -> Result<Time, TlsError> {
         let mut serving = lock(&self.0.serving);
         if new.has_expired() && !serving.has_expired() {

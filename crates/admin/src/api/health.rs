@@ -1,5 +1,8 @@
 //! Health checks: 200 with `"status": "ok"`, or 503 with a reason.
 
+use std::time::{Duration, SystemTime};
+
+use arneb_broker::Tls;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -21,6 +24,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/node-is-quorum-critical", get(is_in_service))
         .route("/ready-to-serve-clients", get(is_ready))
         .route("/below-node-connection-limit", get(has_room))
+        .route("/certificate-expiration/{count}/{unit}", get(certificate_lasts))
         .route("/port-listener/{port}", get(listens_on))
         .route("/protocol-listener/{protocols}", get(speaks));
     Router::new()
@@ -49,7 +53,7 @@ async fn alarms(caller: Caller) -> Response {
 
 /// HTTP is served only while every vhost is, so what is left to check is that the journal syncs
 async fn is_in_service(caller: Caller) -> Response {
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+    const PATIENCE: Duration = Duration::from_secs(5);
     let is_stuck = tokio::time::timeout(PATIENCE, caller.broker().committed()).await.is_err();
     verdict(is_stuck.then_some("the disk has not synced in 5 seconds"), json!({}))
 }
@@ -76,6 +80,21 @@ async fn is_ready(caller: Caller) -> Response {
 async fn has_room(caller: Caller) -> Response {
     let is_full = !caller.broker().has_room_for_clients();
     verdict(is_full.then_some("node connection limit is reached"), json!({}))
+}
+
+async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, String)>) -> Result {
+    let units = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
+    let days = units.into_iter().find(|it| it.0 == unit).map(|it| it.1 * u64::from(count));
+    let days = days.ok_or_else(|| Error::bad("the unit must be days, weeks, months or years"))?;
+    let until = SystemTime::now() + Duration::from_hours(24 * days);
+    Ok(match caller.app.deployment.tls.as_ref().map(Tls::expires_at).filter(|&end| end < until) {
+        Some(end) => {
+            let (node, end) = (caller.broker().node_name(), humantime::format_rfc3339_seconds(end));
+            let expired = json!([{ "node": node, "certificate_expires_on": [end.to_string()] }]);
+            verdict(Some("Certificates expiring"), json!({ "expired": expired }))
+        }
+        None => verdict(None, json!({})),
+    })
 }
 
 async fn listens_on(caller: Caller, Path(port): Path<u16>) -> Response {
