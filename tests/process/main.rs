@@ -7,6 +7,7 @@ mod damage;
 mod dead_letters;
 mod durability;
 mod harness;
+mod management;
 mod pressure;
 mod queue_types;
 mod queues;

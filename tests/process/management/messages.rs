@@ -1,0 +1,128 @@
+//! Publish, get, peek and move.
+
+use arneb_testing::{Client, Letter};
+use serde_json::{Value, json};
+
+use super::{Http, column, start};
+use crate::harness::{Broker, eventually, number_of, numbered};
+
+#[test]
+fn a_message_crosses_between_http_and_amqp_unchanged() {
+    let (_broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    let properties = json!({"delivery_mode": 2, "headers": {"n": [1, {"a": true}]}, "type": "t"});
+    let letter = |key| json!({"routing_key": key, "payload": "/wA=", "payload_encoding": "base64", "properties": properties});
+    let publish = |key| admin.must("POST exchanges/%2F/amq.default/publish", letter(key)).json();
+    assert_eq!(
+        [publish("q"), publish("lost")],
+        [json!({"routed": true}), json!({"routed": false})]
+    );
+
+    let get = json!({"count": 5, "ackmode": "ack_requeue_true", "encoding": "auto"});
+    let got = admin.must("POST queues/%2F/q/get", get).json();
+    assert_eq!((column(&got, "payload"), &got[0]["properties"]), (json!(["/wA="]), &properties));
+    let delivery = client.drain("q").remove(0);
+    assert_eq!((delivery.is_redelivered(), delivery.body), (true, vec![255, 0]));
+}
+
+/// A broker whose queue `q` holds numbered messages, most of them on disk
+fn with_backlog(count: u64) -> (Broker, Http, Client) {
+    let broker = Broker::start_with(&["--backlog-memory", "64KiB"]);
+    let (admin, mut client) = (Http::user(&broker, "guest"), broker.client());
+    client.queue("q", &[]);
+    (0..count).for_each(|number| client.publish(Letter::to("q", &numbered(number, 2000))));
+    client.sync();
+    eventually("it has spilled", || !broker.files("segment").is_empty());
+    (broker, admin, client)
+}
+
+fn numbers(client: &mut Client, queue: &str) -> Vec<u64> {
+    client.drain(queue).iter().map(|reply| number_of(&reply.body)).collect()
+}
+
+#[test]
+fn a_peek_reads_from_the_disk_and_changes_nothing() {
+    let (_broker, admin, mut client) = with_backlog(1000);
+    let peeked = admin.get("queues/%2F/q/peek?offset=500&count=2&truncate=16");
+    assert_eq!(column(&peeked, "payload"), json!(["message 00000500", "message 00000501"]));
+    assert_eq!(column(&peeked, "message_count"), json!([499, 498]));
+    assert_eq!(admin.get("queues/%2F/q/peek?offset=1000"), json!([]));
+    admin.call("GET queues/%2F/q/peek?count=100001", Value::Null).assert_refused(400, "100000");
+
+    let drained = client.drain("q");
+    assert!(drained.iter().map(|it| number_of(&it.body)).eq(0..1000));
+    assert!(!drained.iter().any(|it| it.is_redelivered()));
+}
+
+#[test]
+fn a_move_keeps_the_order_and_survives_a_kill() {
+    let (mut broker, admin, mut client) = with_backlog(1000);
+    client.queue("to", &[]);
+    let moved = admin.must("POST queues/%2F/q/move", json!({"count": 700, "to": {"queue": "to"}}));
+    assert_eq!(moved.json(), json!({"moved": 700, "stopped": null}));
+
+    let mut client = broker.crash_and_restart();
+    assert_eq!(numbers(&mut client, "to"), Vec::from_iter(0..700));
+    assert_eq!(numbers(&mut client, "q"), Vec::from_iter(700..1000));
+}
+
+#[test]
+fn a_kill_during_a_move_leaves_each_message_in_one_place() {
+    let (mut broker, admin, mut client) = with_backlog(4000);
+    client.queue("to", &[]);
+    let mut stream = std::net::TcpStream::connect(admin.address).unwrap();
+    let body = r#"{"to": {"queue": "to"}}"#;
+    let head = format!("POST /api/queues/%2F/q/move HTTP/1.0\r\n{}", admin.headers);
+    let request = format!("{head}content-length: {}\r\n\r\n{body}", body.len());
+    std::io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+    eventually("the move is under way", || client.count("to") > Some(300));
+
+    let mut client = broker.crash_and_restart();
+    let (moved, left) = (numbers(&mut client, "to"), numbers(&mut client, "q"));
+    assert!(!moved.is_empty());
+    assert_eq!([moved, left].concat(), Vec::from_iter(0..4000));
+}
+
+#[test]
+fn dead_letters_go_back_to_where_each_died_and_only_there() {
+    let (_broker, admin, mut client) = start();
+    client.queue("dead", &[]);
+    client.bind("dead", "amq.fanout", "");
+    for queue in ["a", "b"] {
+        client.queue(queue, &[("x-dead-letter-exchange", "amq.fanout".into())]);
+        client.bind(queue, "amq.direct", "both");
+    }
+    client.publish(Letter::to("both", "job").via("amq.direct"));
+    let tag = client.get("a").unwrap().tag();
+    client.reject(tag, false);
+    client.fill("dead", &["never died"]);
+    assert_eq!(client.count("dead"), Some(2));
+
+    let outcome = admin.must("POST queues/%2F/dead/move", json!({"to": "origin"})).json();
+    assert_eq!(
+        outcome,
+        json!({"moved": 1, "stopped": "it is no dead letter, so it has no origin"})
+    );
+    assert_eq!(["a", "b"].map(|queue| client.drain_texts(queue)), [["job"], ["job"]]);
+    assert_eq!(client.drain_texts("dead"), ["never died"]);
+}
+
+#[test]
+fn a_move_that_would_lose_a_message_stops() {
+    let (_broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    client.queue(
+        "small",
+        &[("x-max-length", arneb_amqp::Value::I32(1)), ("x-overflow", "reject-publish".into())],
+    );
+    client.fill("q", &["a", "b", "c"]);
+    client.sync();
+    let request = |body| admin.call("POST queues/%2F/q/move", body);
+    let unroutable = request(json!({"to": {"exchange": "amq.direct"}})).json();
+    assert_eq!(unroutable, json!({"moved": 0, "stopped": "no queue would get it"}));
+    assert_eq!(request(json!({"to": {"queue": "small"}})).json()["moved"], 1);
+    assert_eq!(request(json!({"to": {"queue": "q"}})).json()["moved"], 2);
+    request(json!({"to": {"queue": "missing"}})).assert_refused(404, "missing");
+    request(json!({"cuont": 1, "to": {"queue": "q"}})).assert_refused(400, "cuont");
+    assert_eq!(client.drain_texts("q"), ["b", "c"]);
+}

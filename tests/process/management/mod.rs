@@ -1,0 +1,137 @@
+//! The HTTP port: the management API, definitions, metrics and the console's defences.
+
+mod access;
+mod browsers;
+mod definitions;
+mod messages;
+mod metrics;
+mod objects;
+mod rights;
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use arneb_testing::{Client, Failure, Login};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::harness::Broker;
+
+const PASSWORD: &str = "guest";
+/// Markup, quotes, a path, an escape sequence and a line of its own
+const HOSTILE: &str = "<b>\"a\\\"/../%2F?#\u{1b}[2J\né";
+
+/// A client of the HTTP port that sends these headers
+#[derive(Clone)]
+struct Http {
+    address: SocketAddr,
+    headers: String,
+}
+
+struct Answer {
+    status: u16,
+    head: String,
+    text: String,
+}
+
+impl Answer {
+    #[track_caller]
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("{}{}", self.head, self.text))
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    #[track_caller]
+    fn assert_refused(&self, status: u16, reason: &str) {
+        assert_eq!(self.status, status, "{}", self.text);
+        assert!(self.json()["reason"].as_str().unwrap().contains(reason), "{}", self.text);
+    }
+}
+
+impl Http {
+    fn anonymous(broker: &Broker) -> Self {
+        Self { address: broker.http, headers: String::new() }
+    }
+
+    fn user(broker: &Broker, name: &str) -> Self {
+        let login = BASE64_STANDARD.encode(format!("{name}:{PASSWORD}"));
+        Self::anonymous(broker).with("authorization", &format!("Basic {login}"))
+    }
+
+    fn with(&self, header: &str, value: &str) -> Self {
+        Self { headers: format!("{}{header}: {value}\r\n", self.headers), ..*self }
+    }
+
+    /// `request` is a method and a whole path
+    fn send(&self, request: &str, body: &str) -> Answer {
+        let mut stream = TcpStream::connect(self.address).unwrap();
+        let length = if body.is_empty() {
+            String::new()
+        } else {
+            format!("content-length: {}\r\n", body.len())
+        };
+        let request = format!("{request} HTTP/1.0\r\n{}{length}\r\n{body}", self.headers);
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        let (head, text) = reply.split_once("\r\n\r\n").unwrap();
+        Answer { status: head[9..12].parse().unwrap(), head: head.into(), text: text.into() }
+    }
+
+    /// `request` is a method and a path under `/api`
+    fn call(&self, request: &str, body: Value) -> Answer {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.send(&request.replacen(' ', " /api/", 1), &body)
+    }
+
+    #[track_caller]
+    fn must(&self, request: &str, body: Value) -> Answer {
+        let answer = self.call(request, body);
+        assert!(answer.status < 300, "{request}: {} {}", answer.status, answer.text);
+        answer
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> Value {
+        self.must(&format!("GET {path}"), Value::Null).json()
+    }
+
+    #[track_caller]
+    fn delete(&self, path: &str) {
+        self.must(&format!("DELETE {path}"), Value::Null);
+    }
+
+    /// Adds a user who may do everything in `/`
+    fn add_user(&self, name: &str, tags: &str) {
+        self.must(&format!("PUT users/{name}"), json!({"password": PASSWORD, "tags": tags}));
+        self.permit(name, [".*"; 3]);
+    }
+
+    fn permit(&self, user: &str, [configure, write, read]: [&str; 3]) {
+        let rights = json!({"configure": configure, "write": write, "read": read});
+        self.must(&format!("PUT permissions/%2F/{user}"), rights);
+    }
+}
+
+/// A broker, and its administrator's clients
+fn start() -> (Broker, Http, Client) {
+    let broker = Broker::start();
+    let (http, client) = (Http::user(&broker, "guest"), broker.client());
+    (broker, http, client)
+}
+
+fn connect(broker: &Broker, user: &str) -> Result<Client, Failure> {
+    Client::connect_as(broker.amqp, Login { user, password: PASSWORD, ..Login::default() })
+}
+
+fn escaped(name: &str) -> String {
+    name.bytes().map(|byte| format!("%{byte:02X}")).collect()
+}
+
+/// One field of each object of a list
+fn column(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}

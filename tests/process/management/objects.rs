@@ -1,0 +1,136 @@
+//! Queues, exchanges, bindings and lists.
+
+use arneb_testing::Letter;
+use serde_json::{Value, json};
+
+use super::{HOSTILE, column, escaped, start};
+
+#[test]
+fn counts_are_current() {
+    let (_broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    client.fill("q", &["a", "bb", "ccc"]);
+    client.get("q").unwrap();
+    let columns = "messages_ready,messages_unacknowledged,message_bytes,message_stats.publish";
+    let expected = json!({
+        "messages_ready": 2, "messages_unacknowledged": 1, "message_bytes": 6, "message_stats": {"publish": 3},
+    });
+    assert_eq!(admin.get(&format!("queues/%2F/q?columns={columns}")), expected);
+    admin.delete("queues/%2F/q/contents");
+    assert_eq!(admin.get("overview")["queue_totals"]["messages"], 1);
+}
+
+#[test]
+fn statuses_are_rabbitmqs() {
+    let (_broker, admin, _client) = start();
+    for (request, body, status) in [
+        ("PUT queues/%2F/q", json!({"durable": true}), 201),
+        ("PUT queues/%2F/q", json!({"durable": "true"}), 204),
+        ("PUT queues/%2F/q", json!({"durable": false}), 400),
+        ("PUT queues/missing/q", json!({}), 404),
+        ("PUT exchanges/%2F/x", json!({"type": "odd"}), 400),
+        ("POST bindings/%2F/e/missing/q/q", json!({}), 404),
+        ("POST queues/%2F/q", json!({}), 405),
+        ("DELETE queues/%2F/q", Value::Null, 204),
+        ("DELETE queues/%2F/q", Value::Null, 404),
+        ("GET health/checks/port-listener/1", Value::Null, 503),
+        ("GET health/checks/certificate-expiration/1/months", Value::Null, 200),
+        ("GET no/such/thing", Value::Null, 404),
+    ] {
+        let answer = admin.call(request, body);
+        assert_eq!(answer.status, status, "{request}: {}", answer.text);
+        assert!(status < 400 || answer.json()["reason"].is_string());
+    }
+}
+
+#[test]
+fn a_list_is_filtered_sorted_and_paged() {
+    let (_broker, admin, mut client) = start();
+    for (queue, depth) in [("a.1", 2), ("a.2", 10), ("A.3", 1), ("ab", 5)] {
+        client.queue(queue, &[]);
+        client.fill(queue, &vec![""; depth]);
+    }
+    client.sync();
+    let page =
+        admin.get("queues?name=a.&sort=messages&sort_reverse=true&page=2&page_size=2&columns=name");
+    let expected = json!({
+        "items": [{"name": "A.3"}], "page": 2, "page_size": 2, "page_count": 2,
+        "item_count": 1, "filtered_count": 3, "total_count": 4,
+    });
+    assert_eq!(page, expected);
+    assert_eq!(column(&admin.get("queues?name=%5Ea.$&use_regex=true"), "name"), json!(["ab"]));
+    admin.call("GET queues?page=9", Value::Null).assert_refused(400, "page_out_of_range");
+}
+
+#[test]
+fn a_hostile_name_addresses_its_own_object_and_comes_back_as_it_went() {
+    let (_broker, admin, mut client) = start();
+    // As in RabbitMQ, a declare drops line breaks from a name.
+    let name = HOSTILE.replace('\n', "");
+    let path = escaped(&name);
+    admin.must(&format!("PUT queues/%2F/{path}"), json!({}));
+    admin.must(&format!("PUT exchanges/%2F/{path}"), json!({}));
+    let between = format!("bindings/%2F/e/{path}/q");
+    let binding = json!({"routing_key": "a~b %25/", "arguments": {"z": HOSTILE, "a": 1}});
+    let bound = admin.must(&format!("POST {between}/{path}"), binding);
+    client.publish(Letter::to("a~b %25/", "hello").via(&name));
+    assert_eq!(client.drain_texts(&name), ["hello"]);
+
+    let location = format!("{between}/{}", bound.header("location").unwrap());
+    let found = admin.get(&location);
+    assert_eq!((&found["source"], &found["arguments"]["z"]), (&json!(name), &json!(HOSTILE)));
+    admin.delete(&location);
+    assert_eq!(admin.get(&format!("{between}/{path}")), json!([]));
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_cause() {
+    let (_broker, admin, _client) = start();
+    let long = "n".repeat(256);
+    admin.call(&format!("PUT queues/%2F/{long}"), json!({})).assert_refused(400, "255");
+    admin.call("PUT queues/%2F/%FF", json!({})).assert_refused(400, "UTF-8");
+    admin.call("PUT queues/%2F/q", json!({"durable": 3})).assert_refused(400, "durable");
+    admin.send("PUT /api/queues/%2F/q", "{\n,}").assert_refused(400, "line 2");
+    let deep = format!(r#"{{"arguments": {}"#, "[".repeat(10_000));
+    admin.send("PUT /api/queues/%2F/q", &deep).assert_refused(400, "recursion limit");
+    let huge = admin.with("content-length", "1000000000");
+    for request in ["PUT queues/%2F/q", "POST definitions", "POST exchanges/%2F/amq.topic/publish"]
+    {
+        huge.call(request, Value::Null).assert_refused(413, "limit");
+    }
+    for component in ["shovel", "federation-upstream"] {
+        let refusal =
+            admin.call(&format!("PUT parameters/{component}/%2F/s"), json!({"value": {}}));
+        refusal.assert_refused(400, "unsupported");
+    }
+    let refusal = admin.call("PUT users/u", json!({"password": 123456, "tags": ""}));
+    assert!(refusal.status == 400 && !refusal.text.contains("123456"));
+    assert_eq!(admin.get("queues"), json!([]));
+}
+
+#[test]
+fn a_large_exchange_crowds_no_other_route_out_of_the_graph() {
+    let (_broker, admin, mut client) = start();
+    for number in 0..100 {
+        admin.must(&format!("PUT queues/%2F/q{number}"), json!({}));
+        client.bind(&format!("q{number}"), "amq.direct", "k");
+    }
+    client.queue("z", &[("x-dead-letter-exchange", "gone".into())]);
+    client.bind("z", "amq.topic", "b");
+    client.bind("z", "amq.topic", "a");
+
+    let graph = admin.get("routing/%2F");
+    assert_eq!(
+        (&graph["route_count"], graph["routes"].as_array().unwrap().len()),
+        (&json!(102), 81)
+    );
+    assert_eq!(graph["nodes"][0]["routes_left_out"], 21);
+    let graph = admin.get("routing/%2F?name=Z");
+    assert_eq!(column(&graph["nodes"], "name"), json!(["amq.topic", "gone", "z"]));
+    assert_eq!(column(&graph["nodes"], "type"), json!(["topic", null, "classic"]));
+    let routes = json!([
+        {"from": 0, "to": 2, "kind": "binding", "keys": ["a", "b"], "key_count": 2},
+        {"from": 2, "to": 1, "kind": "dead-letter", "keys": [], "key_count": 0},
+    ]);
+    assert_eq!(graph["routes"], routes);
+}
