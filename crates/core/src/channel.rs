@@ -1,6 +1,5 @@
 //! The vhost's side of connections and channels, and what it sends through them.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -8,7 +7,7 @@ use arneb_amqp::{Properties, Value};
 use foldhash::{HashMap, HashSet};
 use slotmap::new_key_type;
 
-use crate::consumer::ConsumerKey;
+use crate::consumer::{ConsumerKey, Line};
 use crate::queue::QueueKey;
 use crate::unacked::{Unacked, UnackedList};
 use crate::vhost::Routes;
@@ -106,7 +105,7 @@ pub(crate) struct Connection {
     /// The size of those that were taken since the socket last had room
     pub(crate) sending_bytes: u64,
     /// Consumers that wait for the socket, longest first
-    pub(crate) stalled: VecDeque<ConsumerKey>,
+    pub(crate) stalled: Line,
     /// Whether it is in the vhost's list of connections to wake
     pub(crate) is_signalled: bool,
 }
@@ -125,7 +124,7 @@ impl Connection {
             outputs: Vec::new(),
             waiting_bytes: 0,
             sending_bytes: 0,
-            stalled: VecDeque::new(),
+            stalled: Line::default(),
             is_signalled: false,
         }
     }
@@ -156,7 +155,7 @@ pub(crate) struct Channel {
     /// The unsettled deliveries that went to consumers
     pub(crate) shared_count: u64,
     /// Consumers that wait for anything on this channel to be settled, longest first
-    pub(crate) stalled: VecDeque<ConsumerKey>,
+    pub(crate) stalled: Line,
     pub(crate) confirms: bool,
     pub(crate) transaction: Option<Box<Transaction>>,
     pub(crate) timer_at: Millis,
@@ -179,7 +178,7 @@ impl Channel {
             prefetch: 0,
             shared_prefetch: 0,
             shared_count: 0,
-            stalled: VecDeque::new(),
+            stalled: Line::default(),
             confirms: false,
             transaction: None,
             timer_at: NEVER,

@@ -1,14 +1,17 @@
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use arneb_amqp::TableBuf;
-use slotmap::new_key_type;
+use slotmap::{SlotMap, new_key_type};
 
 use crate::ChannelKey;
 use crate::backlog::Cursor;
 use crate::queue::QueueKey;
 
 new_key_type! { pub(crate) struct ConsumerKey; }
+
+pub(crate) type Consumers = SlotMap<ConsumerKey, Consumer>;
 
 /// A consumer as it was asked for
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,6 +48,7 @@ pub(crate) struct Consumer {
     pub(crate) channel: ChannelKey,
     pub(crate) queue: QueueKey,
     pub(crate) priority: i64,
+    pub(crate) rank: Rank,
     /// Zero for no limit
     pub(crate) prefetch: u16,
     pub(crate) unacked_count: u64,
@@ -54,16 +58,61 @@ pub(crate) struct Consumer {
     pub(crate) cursor: Option<Box<Cursor>>,
 }
 
+/// The lower is first to become the single active consumer
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    /// Counts on a quorum queue only
+    pub(crate) priority: Reverse<i64>,
+    /// Ascends with each consumer of the queue
+    number: u64,
+}
+
+/// Consumers in the order in which they are due
+///
+/// One that ends stays in line until it comes up or is swept out, since a search for each would
+/// make the end of many take the square of their number.
+#[derive(Debug, Default)]
+pub(crate) struct Line {
+    keys: VecDeque<ConsumerKey>,
+    /// At least as many as there are keys of consumers that have ended
+    ended_count: usize,
+}
+
+impl Line {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, key: ConsumerKey) {
+        self.keys.push_back(key);
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<ConsumerKey> {
+        self.keys.pop_front()
+    }
+
+    /// Notes that a consumer which may be in line has left `consumers`
+    pub(crate) fn handle_end(&mut self, consumers: &Consumers) {
+        self.ended_count += 1;
+        if self.ended_count * 2 > self.keys.len() {
+            self.keys.retain(|&key| consumers.contains_key(key));
+            self.ended_count = 0;
+        }
+    }
+}
+
 /// A queue's consumers, and whose turn it is
 ///
 /// One that turns out to be unable to take a message leaves the rota until that changes, so the
 /// cost of a delivery does not grow with the number of busy consumers.
 #[derive(Debug, Default)]
 pub(crate) struct Rota {
-    /// Oldest first
-    all: Vec<ConsumerKey>,
+    all: BTreeMap<Rank, ConsumerKey>,
+    added_count: u64,
     /// Those that are not paused, by descending priority
-    levels: Vec<(i64, VecDeque<ConsumerKey>)>,
+    levels: Vec<(i64, Line)>,
     /// The single active consumer
     pub(crate) active: Option<ConsumerKey>,
     /// The active one gets nothing more, and a better one takes over once it has settled all
@@ -71,39 +120,63 @@ pub(crate) struct Rota {
 }
 
 impl Rota {
-    pub(crate) fn all(&self) -> &[ConsumerKey] {
-        &self.all
+    /// By rank
+    pub(crate) fn all(&self) -> impl Iterator<Item = ConsumerKey> {
+        self.all.values().copied()
     }
 
-    pub(crate) fn add(&mut self, key: ConsumerKey, priority: i64) {
-        self.all.push(key);
-        self.resume(key, priority);
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
     }
 
-    pub(crate) fn remove(&mut self, key: ConsumerKey) {
-        self.all.retain(|&other| other != key);
-        self.levels.retain_mut(|(_, turns)| {
-            turns.retain(|&other| other != key);
-            !turns.is_empty()
-        });
-        self.active = self.active.filter(|&active| active != key);
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// The rank of the next consumer to be added
+    pub(crate) fn next_rank(&self, priority: i64) -> Rank {
+        Rank { priority: Reverse(priority), number: self.added_count }
+    }
+
+    pub(crate) fn add(&mut self, key: ConsumerKey, consumer: &Consumer) {
+        self.added_count += 1;
+        self.all.insert(consumer.rank, key);
+        self.resume(key, consumer.priority);
+    }
+
+    /// Forgets a consumer that has left `consumers`
+    pub(crate) fn remove(&mut self, consumer: &Consumer, consumers: &Consumers) {
+        let key = self.all.remove(&consumer.rank);
+        self.active = self.active.filter(|_| self.active != key);
+        if let Ok(at) = self.find_level(consumer.priority) {
+            let (_, line) = &mut self.levels[at];
+            line.handle_end(consumers);
+            if line.is_empty() {
+                self.levels.remove(at);
+            }
+        }
     }
 
     pub(crate) fn resume(&mut self, key: ConsumerKey, priority: i64) {
-        let at = self.levels.partition_point(|&(other, _)| other > priority);
-        if self.levels.get(at).is_none_or(|&(other, _)| other != priority) {
+        let at = self.find_level(priority).unwrap_or_else(|at| {
             self.levels.reserve_exact(1);
-            self.levels.insert(at, (priority, VecDeque::new()));
-        }
-        self.levels[at].1.push_back(key);
+            self.levels.insert(at, (priority, Line::default()));
+            at
+        });
+        self.levels[at].1.push(key);
+    }
+
+    fn find_level(&self, priority: i64) -> Result<usize, usize> {
+        self.levels.binary_search_by_key(&Reverse(priority), |&(other, _)| Reverse(other))
     }
 
     #[inline]
     fn best_level(&mut self) -> Option<&mut VecDeque<ConsumerKey>> {
-        self.levels.iter_mut().map(|(_, turns)| turns).find(|turns| !turns.is_empty())
+        self.levels.iter_mut().map(|(_, line)| &mut line.keys).find(|turns| !turns.is_empty())
     }
 
-    /// The consumer whose turn it is
+    /// The consumer whose turn it is, which may have ended
     #[inline]
     pub(crate) fn current(&mut self) -> Option<ConsumerKey> {
         self.best_level()?.front().copied()

@@ -187,7 +187,7 @@ impl Queue {
     #[inline]
     pub(crate) fn expires_at(&self) -> Millis {
         match self.settings.expires_ms {
-            Some(ms) if self.consumers.all().is_empty() => self.used_at + ms,
+            Some(ms) if self.consumers.is_empty() => self.used_at + ms,
             _ => NEVER,
         }
     }

@@ -63,7 +63,7 @@ impl Vhost {
             self.connections[key].sending_bytes = 0;
             // One at a time, so that the first does not lose its place when the window fills.
             while self.connections[key].has_room()
-                && let Some(consumer) = self.connections[key].stalled.pop_front()
+                && let Some(consumer) = self.connections[key].stalled.pop()
             {
                 self.resume_consumer(consumer);
                 self.do_chores();

@@ -1,4 +1,3 @@
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -50,11 +49,14 @@ impl Vhost {
         let priority = argument("x-priority").unwrap_or(0);
         let timeout_ms = argument("x-consumer-timeout").and_then(|ms| ms.try_into().ok());
         let (tag, prefetch) = (spec.tag.clone(), if spec.no_ack { 0 } else { channel.prefetch });
+        let queue = &mut self.queues[queue_key];
+        let ranks_by_priority = queue.kind == QueueType::Quorum;
         let key = self.consumers.insert(Consumer {
             spec: Arc::new(spec),
             channel: channel_key,
             queue: queue_key,
             priority,
+            rank: queue.consumers.next_rank(if ranks_by_priority { priority } else { 0 }),
             prefetch,
             unacked_count: 0,
             timeout_ms,
@@ -62,7 +64,7 @@ impl Vhost {
             cursor,
         });
         self.channels[channel_key].consumers.insert(tag, key);
-        self.queues[queue_key].consumers.add(key, priority);
+        queue.consumers.add(key, &self.consumers[key]);
         self.elect_active_consumer(queue_key);
         self.schedule(queue_key);
         self.do_chores();
@@ -166,7 +168,7 @@ impl Vhost {
             (&self.channels[channel], &self.queues[key], spec.arguments.as_table());
         let resource = || self.queue_resource(key);
         check_consumer(arguments, queue.kind, resource)?;
-        let first = queue.consumers.all().first().map(|&first| &self.consumers[first].spec);
+        let first = queue.consumers.all().next().map(|first| &self.consumers[first].spec);
         let clashes = first.is_some_and(|first| first.exclusive || spec.exclusive)
             || spec.exclusive && queue.settings.single_active_consumer;
         match queue.kind {
@@ -194,15 +196,11 @@ impl Vhost {
         else {
             return;
         };
-        let rank = |key: ConsumerKey| {
-            (queue.kind == QueueType::Quorum).then_some(self.consumers[key].priority)
-        };
+        let priority = |key: ConsumerKey| self.consumers[key].rank.priority;
         let rota = &mut queue.consumers;
-        let Some(best) = rota.all().iter().copied().min_by_key(|&key| Reverse(rank(key))) else {
-            return;
-        };
+        let Some(best) = rota.all().next() else { return };
         let (active, is_handing_over) = match rota.active {
-            Some(active) if rank(active) >= rank(best) => (active, false),
+            Some(active) if priority(active) == priority(best) => (active, false),
             Some(active) if self.consumers[active].unacked_count > 0 => (active, true),
             _ => (best, false),
         };
@@ -223,36 +221,32 @@ impl Vhost {
     }
 
     fn remove_consumer(&mut self, key: ConsumerKey) {
-        let queue_key = self.consumers[key].queue;
-        self.discard_consumer(key);
-        let queue = &mut self.queues[queue_key];
-        queue.consumers.remove(key);
+        let consumer = self.discard_consumer(key);
+        let (queue_key, queue) = (consumer.queue, &mut self.queues[consumer.queue]);
+        queue.consumers.remove(&consumer, &self.consumers);
         queue.used_at = self.now;
-        if queue.spec.auto_delete
-            && queue.consumers.all().is_empty()
-            && self.phase == Phase::Running
-        {
+        if queue.spec.auto_delete && queue.consumers.is_empty() && self.phase == Phase::Running {
             return self.delete_queue_now(queue_key);
         }
         self.elect_active_consumer(queue_key);
         self.schedule(queue_key);
     }
 
-    /// Forgets a consumer everywhere but in its queue, and returns its channel and tag
-    pub(super) fn discard_consumer(&mut self, key: ConsumerKey) -> (ChannelKey, Arc<str>) {
-        let consumer = self.consumers.remove(key).expect("the consumer exists");
+    /// Forgets a consumer everywhere but in its queue
+    pub(super) fn discard_consumer(&mut self, key: ConsumerKey) -> Consumer {
+        let mut consumer = self.consumers.remove(key).expect("the consumer exists");
         let channel = &mut self.channels[consumer.channel];
         channel.consumers.remove(&consumer.spec.tag);
         match consumer.pause {
-            Some(Pause::Channel) => channel.stalled.retain(|&other| other != key),
+            Some(Pause::Channel) => channel.stalled.handle_end(&self.consumers),
             Some(Pause::Connection) => {
-                self.connections[channel.connection].stalled.retain(|&other| other != key)
+                self.connections[channel.connection].stalled.handle_end(&self.consumers)
             }
             _ => {}
         }
-        if let Some(cursor) = consumer.cursor {
+        if let Some(cursor) = consumer.cursor.take() {
             cursor.discard(&mut self.effects);
         }
-        (consumer.channel, consumer.spec.tag.clone())
+        consumer
     }
 }

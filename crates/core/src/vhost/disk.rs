@@ -106,7 +106,7 @@ impl Vhost {
                 && let Order::Stream { committed_below, .. } = &mut queue.backlog.order
             {
                 (*committed_below, queue.is_trimming) = (end_seq, true);
-                for consumer in queue.consumers.all().to_vec() {
+                for consumer in queue.consumers.all().collect::<Vec<_>>() {
                     self.resume_if_starved(consumer);
                 }
                 self.schedule(key);

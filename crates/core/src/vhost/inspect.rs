@@ -172,7 +172,7 @@ fn describe_queue(queue: &Queue) -> QueueInfo {
         unacked_count: queue.unacked.count,
         unacked_bytes: queue.unacked.bytes,
         memory_bytes: queue.backlog.memory_bytes(),
-        consumer_count: queue.consumers.all().len(),
+        consumer_count: queue.consumers.len(),
         active_at: queue.active_at,
         counters: queue.counters,
     }

@@ -34,7 +34,7 @@ use timers::Timer;
 pub use transfer::{MoveTarget, Moved};
 
 use crate::channel::{Channel, Connection};
-use crate::consumer::{Consumer, ConsumerKey};
+use crate::consumer::Consumers;
 use crate::exchange::{Exchange, ExchangeKey};
 use crate::policy::Policies;
 use crate::queue::{Queue, QueueKey};
@@ -111,7 +111,7 @@ pub struct Vhost {
 
     connections: SlotMap<ConnectionKey, Connection>,
     channels: SlotMap<ChannelKey, Channel>,
-    consumers: SlotMap<ConsumerKey, Consumer>,
+    consumers: Consumers,
     /// The channel that each direct reply-to address leads to
     reply_routes: HashMap<Box<[u8]>, ChannelKey>,
 

@@ -4,6 +4,7 @@ use super::exchanges::RESERVED_PREFIX;
 use super::timers::Timer;
 use super::{DIRECT_REPLY_TO, Phase, Vhost};
 use crate::arguments::{check_new_queue, compare_queues, with_queue_type};
+use crate::consumer::Consumer;
 use crate::exchange::ExchangeKey;
 use crate::queue::{Queue, QueueKey};
 use crate::record::QueueId;
@@ -128,7 +129,7 @@ impl Vhost {
                 return Err(Refusal::ConditionalQuorumDelete { resource, flag });
             }
             QueueType::Classic if if_empty && count > 0 => return Err(Refusal::NotEmpty(resource)),
-            QueueType::Classic if if_unused && !queue.consumers.all().is_empty() => {
+            QueueType::Classic if if_unused && !queue.consumers.is_empty() => {
                 return Err(Refusal::InUse(resource));
             }
             _ => self.delete_queue_now(key),
@@ -193,7 +194,7 @@ impl Vhost {
         QueueStatus {
             is_new: false,
             message_count: queue.backlog.ready.count,
-            consumer_count: queue.consumers.all().len(),
+            consumer_count: queue.consumers.len(),
         }
     }
 
@@ -232,11 +233,11 @@ impl Vhost {
         if let Some(owner) = queue.owner.and_then(|owner| self.connections.get_mut(owner)) {
             owner.exclusive_queues.remove(&key);
         }
-        for &consumer in queue.consumers.all() {
-            let (channel, tag) = self.discard_consumer(consumer);
+        for consumer in queue.consumers.all() {
+            let Consumer { channel, spec, .. } = self.discard_consumer(consumer);
             let (connection, channel) =
                 (self.channels[channel].connection, self.channels[channel].number);
-            self.send(connection, Output::Cancel { channel, tag });
+            self.send(connection, Output::Cancel { channel, tag: spec.tag.clone() });
         }
         self.journal(queue.spec.durable, || Record::DeleteQueue { id: queue.id });
         sources

@@ -162,7 +162,10 @@ impl Vhost {
         loop {
             let queue = &mut self.queues[key];
             let consumer_key = queue.consumers.current()?;
-            let consumer = &mut self.consumers[consumer_key];
+            let Some(consumer) = self.consumers.get_mut(consumer_key) else {
+                queue.consumers.pause_current();
+                continue;
+            };
             let channel = &mut self.channels[consumer.channel];
             let (connection_key, rota) = (channel.connection, &mut queue.consumers);
             let connection = &mut self.connections[connection_key];
@@ -174,10 +177,10 @@ impl Vhost {
             } else if consumer.prefetch != 0 && consumer.unacked_count >= consumer.prefetch.into() {
                 Pause::Full
             } else if !channel.has_room(self.memory_is_short) {
-                channel.stalled.push_back(consumer_key);
+                channel.stalled.push(consumer_key);
                 Pause::Channel
             } else if !connection.has_room() {
-                connection.stalled.push_back(consumer_key);
+                connection.stalled.push(consumer_key);
                 Pause::Connection
             } else {
                 return Some(consumer_key);
@@ -212,7 +215,7 @@ impl Vhost {
     #[inline]
     pub(super) fn resume_channel(&mut self, key: ChannelKey) {
         while self.channels[key].has_room(self.memory_is_short)
-            && let Some(consumer) = self.channels[key].stalled.pop_front()
+            && let Some(consumer) = self.channels[key].stalled.pop()
         {
             self.resume_consumer(consumer);
             self.do_chores();

@@ -2,6 +2,7 @@
 
 mod delays;
 mod driver;
+mod limits;
 mod queues;
 mod routing;
 

@@ -1,0 +1,82 @@
+//! What one client can make the vhost do, in one turn and in memory.
+
+use std::sync::mpsc;
+use std::task::{Poll, Waker};
+use std::thread;
+use std::time::Duration;
+
+use arneb_amqp::{ArrayBuf, Properties, TableBuf, Value};
+use arneb_core::{Binding, ConsumerSpec, Destination, Got, Message, Output};
+
+use crate::driver::{Driver, message};
+
+const MIB: usize = 1 << 20;
+
+/// For work that takes about a second, and many minutes if it grows faster than its input
+fn must_end(work: impl FnOnce() + Send + 'static) {
+    let (done, ended) = mpsc::channel();
+    thread::spawn(move || {
+        work();
+        done.send(())
+    });
+    ended.recv_timeout(Duration::from_secs(60)).expect("the work should end");
+}
+
+fn sized(exchange: &str, key: &str, body_bytes: usize) -> Message {
+    let (properties, body) = (Properties::default(), vec![0; body_bytes]);
+    Message::new(exchange.as_bytes(), key.as_bytes(), &properties, &properties.to_vec(), &body)
+        .unwrap()
+}
+
+impl Driver {
+    fn send(&mut self, message: Message) {
+        self.vhost.publish(self.channel, message, false).unwrap();
+    }
+
+    fn bind_queue(&mut self, queue: &str, exchange: &str, key: &str, arguments: TableBuf) {
+        let (source, destination) = (exchange.into(), Destination::Queue(queue.into()));
+        let binding = Binding { source, destination, routing_key: key.into(), arguments };
+        self.vhost.bind(None, binding).unwrap();
+    }
+
+    fn start_consumer(&mut self, queue: &str, tag: &str) {
+        let spec = ConsumerSpec { queue: queue.into(), tag: tag.into(), ..ConsumerSpec::default() };
+        self.vhost.consume(self.channel, spec).unwrap();
+    }
+
+    fn take_deliveries(&mut self) -> Vec<(String, u64)> {
+        let mut outputs = Vec::new();
+        self.vhost.poll_outputs(self.connection, true, &mut outputs);
+        let describe = |output| match output {
+            Output::Deliver(consumer, delivery) => (consumer.tag.to_string(), delivery.tag),
+            other => panic!("{other:?} is no delivery"),
+        };
+        outputs.into_iter().map(describe).collect()
+    }
+}
+
+#[test]
+fn a_connection_with_very_many_consumers_can_close() {
+    must_end(|| {
+        let mut driver = Driver::new();
+        driver.queue("idle", &[("x-single-active-consumer", Value::Bool(true))]);
+        driver.queue("busy", &[]);
+        // The first fills the connection's window, so the second stalls every consumer.
+        (0..2).for_each(|_| driver.send(sized("", "busy", MIB)));
+        for number in 0..200_000 {
+            driver.start_consumer(["idle", "busy"][number % 2], &number.to_string());
+        }
+        driver.assert_nothing_leaks();
+    });
+}
+
+#[test]
+fn consumers_keep_their_turns_when_others_leave() {
+    let mut driver = Driver::new();
+    driver.queue("q", &[]);
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|tag| driver.start_consumer("q", tag));
+    ["a", "d"].into_iter().for_each(|tag| driver.vhost.cancel(driver.channel, tag));
+    (0..6).for_each(|_| driver.send(sized("", "q", 0)));
+    let served: String = driver.take_deliveries().into_iter().map(|(tag, _)| tag).collect();
+    assert_eq!(served, "bcebce");
+}
