@@ -43,7 +43,7 @@ impl HeadersRouter {
     pub(super) fn unbind(&mut self, arguments: &TableBuf, target: Target) {
         let Some((_, targets)) = self.0.get_mut(arguments) else { return };
         targets.remove(target);
-        if targets.0.is_empty() {
+        if targets.is_empty() {
             self.0.remove(arguments);
         }
     }
@@ -63,7 +63,7 @@ impl HeadersRouter {
                 |key: &[u8]| key != b"x-match" && (mode.counts_x_keys || !key.starts_with(b"x-"));
             let mut conditions = arguments.as_table().iter().filter(|&(key, _)| counts(key));
             if if mode.needs_all { conditions.all(holds) } else { conditions.any(holds) } {
-                targets.0.iter().copied().for_each(&mut *each);
+                targets.for_each(each);
             }
         }
     }

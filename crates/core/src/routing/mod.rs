@@ -1,15 +1,16 @@
 //! Finds the bindings of one exchange that a message matches.
 
 mod headers;
+mod targets;
 mod topic;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use crate::exchange::ExchangeKey;
 use crate::queue::QueueKey;
 use crate::{Binding, Message, Refusal};
 use headers::HeadersRouter;
+use targets::Targets;
 use topic::TopicRouter;
 
 /// The far end of a binding
@@ -17,22 +18,6 @@ use topic::TopicRouter;
 pub(crate) enum Target {
     Queue(QueueKey),
     Exchange(ExchangeKey),
-}
-
-/// Sorted, with a repeat for each binding that differs only in what routing ignores
-#[derive(Debug, Default)]
-pub(crate) struct Targets(SmallVec<[Target; 1]>);
-
-impl Targets {
-    fn add(&mut self, target: Target) {
-        self.0.insert(self.0.partition_point(|&other| other <= target), target);
-    }
-
-    fn remove(&mut self, target: Target) {
-        if let Ok(at) = self.0.binary_search(&target) {
-            self.0.remove(at);
-        }
-    }
 }
 
 /// Bindings by their exact key
@@ -47,14 +32,16 @@ impl KeyRouter {
     fn unbind(&mut self, key: &[u8], target: Target) {
         let Some(targets) = self.0.get_mut(key) else { return };
         targets.remove(target);
-        if targets.0.is_empty() {
+        if targets.is_empty() {
             self.0.remove(key);
         }
     }
 
     #[inline]
     fn route(&self, key: &[u8], each: &mut impl FnMut(Target)) {
-        self.0.get(key).into_iter().flat_map(|targets| &targets.0).copied().for_each(each);
+        if let Some(targets) = self.0.get(key) {
+            targets.for_each(each);
+        }
     }
 }
 
@@ -103,7 +90,7 @@ impl Router {
     pub(crate) fn route(&mut self, message: &Message, each: &mut impl FnMut(Target)) {
         match self {
             Self::Direct(router) => for_each_key(message, |key| router.route(key, each)),
-            Self::Fanout(targets) => targets.0.iter().copied().for_each(each),
+            Self::Fanout(targets) => targets.for_each(each),
             Self::Topic(router) => for_each_key(message, |key| router.route(key, each)),
             Self::Headers(router) => router.route(message.headers(), each),
         }

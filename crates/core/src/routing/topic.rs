@@ -41,7 +41,7 @@ impl Node {
     }
 
     fn is_unused(&self) -> bool {
-        self.targets.0.is_empty()
+        self.targets.is_empty()
             && self.words.is_empty()
             && self.star.is_none()
             && self.hash.is_none()
@@ -108,7 +108,7 @@ impl TopicRouter {
         self.literals.route(key, each);
         if self.root.is_some() {
             self.run(key);
-            self.live.iter().flat_map(|&node| &self.nodes[node].targets.0).copied().for_each(each);
+            self.live.iter().for_each(|&node| self.nodes[node].targets.for_each(each));
         }
     }
 
