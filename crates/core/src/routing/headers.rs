@@ -48,7 +48,7 @@ impl HeadersRouter {
         }
     }
 
-    pub(super) fn route(&self, headers: Table<'_>, each: &mut impl FnMut(Target)) {
+    pub(super) fn route(&self, headers: Table<'_>, each: &mut impl FnMut(Target)) -> usize {
         // Sorted once, or many headers against many conditions would take their product.
         let mut headers: Vec<_> = headers.iter().collect();
         headers.sort_by_key(|&(key, _)| key);
@@ -66,5 +66,6 @@ impl HeadersRouter {
                 targets.for_each(each);
             }
         }
+        headers.len() + self.0.len()
     }
 }

@@ -4,7 +4,7 @@ mod headers;
 mod targets;
 mod topic;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::exchange::ExchangeKey;
 use crate::queue::QueueKey;
@@ -86,21 +86,30 @@ impl Router {
     }
 
     /// Calls `each` for every match; a target may come more than once
+    ///
+    /// Returns how many keys, patterns or conditions it looked at.
     #[inline]
-    pub(crate) fn route(&mut self, message: &Message, each: &mut impl FnMut(Target)) {
+    pub(crate) fn route(&mut self, message: &Message, each: &mut impl FnMut(Target)) -> usize {
         match self {
             Self::Direct(router) => for_each_key(message, |key| router.route(key, each)),
-            Self::Fanout(targets) => targets.for_each(each),
-            Self::Topic(router) => for_each_key(message, |key| router.route(key, each)),
+            Self::Fanout(targets) => {
+                targets.for_each(each);
+                0
+            }
+            Self::Topic(router) => router.route(message, each),
             Self::Headers(router) => router.route(message.headers(), each),
         }
     }
 }
 
+/// Calls `each` once for every different key of a message, and returns how many there are
 #[inline]
-pub(crate) fn for_each_key(message: &Message, mut each: impl FnMut(&[u8])) {
+pub(crate) fn for_each_key(message: &Message, mut each: impl FnMut(&[u8])) -> usize {
     each(message.routing_key());
-    if message.has_copy_keys() {
-        message.copy_keys().for_each(each);
+    if !message.has_copy_keys() {
+        return 1;
     }
+    let mut seen = HashSet::from_iter([message.routing_key()]);
+    message.copy_keys().filter(|key| seen.insert(key)).for_each(each);
+    seen.len()
 }

@@ -6,7 +6,8 @@
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 
-use super::{KeyRouter, Target, Targets};
+use super::{KeyRouter, Target, Targets, for_each_key};
+use crate::Message;
 
 new_key_type! { struct NodeKey; }
 
@@ -20,6 +21,8 @@ struct Node {
     targets: Targets,
     /// The last step in which it was made live
     step: u64,
+    /// The last step in which a key ended here
+    matched_step: u64,
 }
 
 impl Node {
@@ -103,21 +106,35 @@ impl TopicRouter {
         }
     }
 
+    /// Returns how many keys and nodes it looked at
     #[inline]
-    pub(super) fn route(&mut self, key: &[u8], each: &mut impl FnMut(Target)) {
-        self.literals.route(key, each);
-        if self.root.is_some() {
-            self.run(key);
-            self.live.iter().for_each(|&node| self.nodes[node].targets.for_each(each));
-        }
+    pub(super) fn route(&mut self, message: &Message, each: &mut impl FnMut(Target)) -> usize {
+        let (step_before, mut visit_count) = (self.step, 0);
+        let key_count = for_each_key(message, |key| {
+            self.literals.route(key, each);
+            if self.root.is_none() {
+                return;
+            }
+            visit_count += self.run(key);
+            for &node in &self.live {
+                let node = &mut self.nodes[node];
+                // Once for a message, however many of its keys the pattern matches.
+                if std::mem::replace(&mut node.matched_step, self.step) <= step_before {
+                    node.targets.for_each(each);
+                }
+            }
+        });
+        key_count + visit_count
     }
 
-    /// Leaves in `live` the nodes at which `key` ends
-    fn run(&mut self, key: &[u8]) {
+    /// Leaves in `live` the nodes at which `key` ends, and returns how many it went through
+    fn run(&mut self, key: &[u8]) -> usize {
+        let mut visit_count = 0;
         self.begin_step();
         self.enliven(self.root);
         for word in words(key) {
             self.begin_step();
+            visit_count += self.was_live.len();
             for at in 0..self.was_live.len() {
                 let key = self.was_live[at];
                 let node = &self.nodes[key];
@@ -126,6 +143,7 @@ impl TopicRouter {
                 }
             }
         }
+        visit_count
     }
 
     fn begin_step(&mut self) {

@@ -11,6 +11,9 @@ use crate::queue::{QueueKey, delay_ms};
 use crate::routing::{Target, for_each_key};
 use crate::{ChannelKey, Counter, Delivery, Message, Output, QueueType, Record, Refusal, Resource};
 
+/// About how many exchanges, patterns or conditions can be looked at in the time of one enqueue
+const LOOKS_PER_ENQUEUE: usize = 8;
+
 /// What became of a publish
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Published {
@@ -67,6 +70,7 @@ impl Vhost {
                 transaction.bytes += bytes;
                 self.effects.memory.held_bytes += bytes;
                 transaction.publishes.push((message, routes.clone(), mandatory));
+                self.spend_work(routes.len());
                 Published::default()
             }
             None => self.complete_publish(channel, message, &routes, mandatory),
@@ -131,7 +135,7 @@ impl Vhost {
             routes.replies.dedup();
             return routes;
         }
-        let mut next = Some(first);
+        let (mut next, mut look_count) = (Some(first), 0);
         while let Some(key) = next.take().or_else(|| self.exchanges_to_visit.pop()) {
             let exchange = &mut self.exchanges[key];
             if mem::replace(&mut exchange.routing_mark, mark) == mark {
@@ -144,7 +148,7 @@ impl Vhost {
                 continue;
             }
             let mut is_matched = false;
-            exchange.router.route(message, &mut |target| {
+            look_count += 1 + exchange.router.route(message, &mut |target| {
                 is_matched = true;
                 match target {
                     Target::Queue(key) => reach(key),
@@ -159,6 +163,7 @@ impl Vhost {
                     .copied();
             }
         }
+        self.spend_work(look_count / LOOKS_PER_ENQUEUE);
         routes
     }
 

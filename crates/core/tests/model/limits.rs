@@ -80,3 +80,42 @@ fn consumers_keep_their_turns_when_others_leave() {
     let served: String = driver.take_deliveries().into_iter().map(|(tag, _)| tag).collect();
     assert_eq!(served, "bcebce");
 }
+
+#[test]
+fn routing_that_matches_nothing_still_ends_the_turn() {
+    let mut driver = Driver::new();
+    driver.queue("q", &[]);
+    for number in 0..1000 {
+        let arguments = TableBuf::from_iter([("tenant", Value::I32(number))]);
+        driver.bind_queue("q", "amq.headers", "", arguments);
+    }
+    driver.next_turn();
+    (0..100).for_each(|_| driver.send(sized("amq.headers", "", 0)));
+    assert!(driver.vhost.is_turn_spent());
+}
+
+#[test]
+fn many_copy_keys_do_not_multiply_many_bindings() {
+    must_end(|| {
+        let mut driver = Driver::new();
+        let numbers: Vec<_> = (0..12_000).map(|number| number.to_string()).collect();
+        for queue in &numbers {
+            driver.queue(
+                queue,
+                &[("x-max-length", Value::I32(0)), ("x-overflow", "reject-publish".into())],
+            );
+            driver.bind_queue(queue, "amq.direct", "same", TableBuf::default());
+            driver.bind_queue(queue, "amq.topic", "#", TableBuf::default());
+        }
+        let distinct: ArrayBuf = numbers.iter().map(|key| key.as_str().into()).collect();
+        let repeated: ArrayBuf = numbers.iter().map(|_| "same".into()).collect();
+        for (exchange, keys) in [("amq.topic", distinct), ("amq.direct", repeated)] {
+            let headers = TableBuf::from_iter([("CC", Value::Array(keys.as_array()))]);
+            let properties = Properties { headers: Some(headers.as_table()), ..Default::default() };
+            for number in 0..20 {
+                let letter = message(exchange, "", properties, number);
+                assert!(driver.vhost.publish(driver.channel, letter, false).unwrap().is_routed);
+            }
+        }
+    });
+}
