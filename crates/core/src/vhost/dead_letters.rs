@@ -1,3 +1,5 @@
+use std::collections::VecDeque;
+
 use super::{Chore, Routes, Vhost};
 use crate::death::{Death, Reason, would_cycle};
 use crate::queue::QueueKey;
@@ -5,6 +7,14 @@ use crate::{Counter, Entry, Message};
 
 /// How often a dead letter that must not be dropped is offered again
 const RETRY_MS: u64 = 1000;
+/// Of the dead letters that full queues make of one message. Queues that dead-letter to each other
+/// would make one for every order in which they can be visited, all in one turn
+const REFUSED_BYTES_MAX: usize = 256 << 20;
+/// What a dead letter of a dead letter counts on top of its size, which allows 4,096 of them
+const REPEAT_BYTES: usize = 64 << 10;
+
+/// Messages, each with a full queue that is to dead-letter it
+pub(super) type Refused = VecDeque<(QueueKey, Message)>;
 
 impl Vhost {
     /// Ends an entry that has been taken from its queue and was not acknowledged. Leaves chores
@@ -20,13 +30,26 @@ impl Vhost {
             self.chores.push_back(Chore::Forward(key));
         } else {
             self.effects.settle(queue.id, lane, &entry);
-            self.dead_letter(key, &entry.message, reason);
+            self.chores.extend(self.letter(key, &entry.message, reason).map(Chore::Bury));
         }
     }
 
-    /// Sends a message to the queue's dead-letter exchange, if it has one. Leaves a chore
-    pub(super) fn dead_letter(&mut self, key: QueueKey, message: &Message, reason: Reason) {
-        self.chores.extend(self.letter(key, message, reason).map(Chore::Bury));
+    /// Dead-letters what full queues have refused, and then those of the letters that are refused in turn
+    #[cold]
+    pub(super) fn bury_refused(&mut self, mut refused: Refused) {
+        let mut bytes = 0;
+        while let Some((key, message)) = refused.pop_front() {
+            bytes += message.size() + if message.has_died() { REPEAT_BYTES } else { 0 };
+            if let Some(letter) = self.letter(key, &message, Reason::Overflowed) {
+                let mut routes = self.route_letter(&letter);
+                self.avoid_cycles(&letter, &mut routes);
+                self.offer(&letter, &routes, &mut refused);
+                self.spare_routes = routes;
+            }
+            if bytes >= REFUSED_BYTES_MAX {
+                return;
+            }
+        }
     }
 
     fn letter(&self, key: QueueKey, message: &Message, reason: Reason) -> Option<Message> {
@@ -38,17 +61,24 @@ impl Vhost {
     }
 
     pub(super) fn bury(&mut self, letter: &Message) {
-        if let Ok(exchange) = self.exchange(letter.exchange()) {
-            let routes = self.route(exchange, letter);
-            self.enqueue_letter(letter, routes);
-        }
+        let routes = self.route_letter(letter);
+        self.enqueue_letter(letter, routes);
     }
 
-    fn enqueue_letter(&mut self, letter: &Message, mut routes: Routes) {
+    fn route_letter(&mut self, letter: &Message) -> Routes {
+        let exchange = self.exchange(letter.exchange()).ok();
+        exchange.map(|exchange| self.route(exchange, letter)).unwrap_or_default()
+    }
+
+    fn avoid_cycles(&self, letter: &Message, routes: &mut Routes) {
         routes.queues.retain(|&key| {
             let queue = &self.queues[key];
             queue.holds_for.is_some() || !would_cycle(letter, &queue.spec.name)
         });
+    }
+
+    fn enqueue_letter(&mut self, letter: &Message, mut routes: Routes) {
+        self.avoid_cycles(letter, &mut routes);
         self.enqueue(letter, &routes);
         self.spare_routes = routes;
     }
@@ -60,10 +90,7 @@ impl Vhost {
         {
             // A policy may have taken the exchange away, which leaves nowhere to wait for.
             let letter = self.letter(key, &entry.message, *reason);
-            let routed = letter.map(|letter| {
-                let exchange = self.exchange(letter.exchange()).ok();
-                (exchange.map(|exchange| self.route(exchange, &letter)).unwrap_or_default(), letter)
-            });
+            let routed = letter.map(|letter| (self.route_letter(&letter), letter));
             if routed.as_ref().is_some_and(|(routes, letter)| !self.all_accept(routes, letter)) {
                 return self.wake_queue_at(key, self.now + RETRY_MS);
             }

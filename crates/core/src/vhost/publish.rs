@@ -3,9 +3,9 @@ use std::mem;
 use smallvec::SmallVec;
 
 use super::Vhost;
+use super::dead_letters::Refused;
 use crate::arguments::Overflow;
 use crate::channel::Transaction;
-use crate::death::Reason;
 use crate::exchange::ExchangeKey;
 use crate::queue::{QueueKey, delay_ms};
 use crate::routing::{Target, for_each_key};
@@ -170,6 +170,22 @@ impl Vhost {
     /// Gives a message to its queues, and lets each deliver. Leaves chores
     #[inline]
     pub(super) fn enqueue(&mut self, message: &Message, routes: &Routes) -> Published {
+        let mut refused = Refused::new();
+        let published = self.offer(message, routes, &mut refused);
+        if !refused.is_empty() {
+            self.bury_refused(refused);
+        }
+        published
+    }
+
+    /// As [`Self::enqueue`], but only notes the full queues that want to dead-letter the message
+    #[inline]
+    pub(super) fn offer(
+        &mut self,
+        message: &Message,
+        routes: &Routes,
+        refused: &mut Refused,
+    ) -> Published {
         let mut published = Published { is_routed: routes.len() > 0, ..Published::default() };
         let mut places = SmallVec::new();
         for &key in &routes.queues {
@@ -179,7 +195,7 @@ impl Vhost {
                 published.is_refused = true;
                 queue.counters.add(Counter::Refused, 1);
                 if queue.settings.overflow == Overflow::RejectAndDeadLetter {
-                    self.dead_letter(key, message, Reason::Overflowed);
+                    refused.push_back((key, message.clone()));
                 }
                 continue;
             }

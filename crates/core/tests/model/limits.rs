@@ -119,3 +119,22 @@ fn many_copy_keys_do_not_multiply_many_bindings() {
         }
     });
 }
+
+#[test]
+fn full_queues_that_dead_letter_to_each_other_come_to_an_end() {
+    must_end(|| {
+        let mut driver = Driver::new();
+        let arguments = [
+            ("x-max-length", Value::I32(0)),
+            ("x-overflow", "reject-publish-dlx".into()),
+            ("x-dead-letter-exchange", "amq.fanout".into()),
+        ];
+        // A letter could take any of 11! ways through them without meeting a queue twice.
+        for number in 0..11 {
+            driver.queue(&number.to_string(), &arguments);
+            driver.bind_queue(&number.to_string(), "amq.fanout", "", TableBuf::default());
+        }
+        let published = driver.vhost.publish(driver.channel, sized("", "0", 0), false);
+        assert!(published.unwrap().is_refused);
+    });
+}
