@@ -7,6 +7,8 @@ use crate::{Counter, Entry, Message};
 
 /// How often a dead letter that must not be dropped is offered again
 const RETRY_MS: u64 = 1000;
+/// A dead letter is a copy, so this lets a turn make 16 MiB of them
+const BYTES_PER_WORK: usize = 4 << 10;
 /// Of the dead letters that full queues make of one message. Queues that dead-letter to each other
 /// would make one for every order in which they can be visited, all in one turn
 const REFUSED_BYTES_MAX: usize = 256 << 20;
@@ -19,7 +21,8 @@ pub(super) type Refused = VecDeque<(QueueKey, Message)>;
 impl Vhost {
     /// Ends an entry that has been taken from its queue and was not acknowledged. Leaves chores
     pub(super) fn kill(&mut self, key: QueueKey, lane: u8, entry: Entry, reason: Reason) {
-        self.spend_work(1);
+        let is_copied = self.queues[key].settings.dead_letter_exchange.is_some();
+        self.spend_work(1 + if is_copied { entry.message.size() / BYTES_PER_WORK } else { 0 });
         self.totals.counters.add(Counter::Died, 1);
         let queue = &mut self.queues[key];
         queue.counters.add(Counter::Died, 1);

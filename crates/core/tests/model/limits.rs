@@ -138,3 +138,27 @@ fn full_queues_that_dead_letter_to_each_other_come_to_an_end() {
         assert!(published.unwrap().is_refused);
     });
 }
+
+#[test]
+fn a_turn_copies_only_so_many_large_dead_letters() {
+    let mut driver = Driver::new();
+    let arguments = [
+        ("x-message-ttl", Value::I32(1)),
+        ("x-dead-letter-exchange", "".into()),
+        ("x-dead-letter-routing-key", "dead".into()),
+    ];
+    driver.queue("dead", &[]);
+    for number in 0..40 {
+        driver.queue(&number.to_string(), &arguments);
+        driver.bind_queue(&number.to_string(), "amq.fanout", "", TableBuf::default());
+    }
+    driver.send(sized("amq.fanout", "", MIB));
+    driver.now += 1;
+    driver.next_turn();
+    let dead_count = |it: &mut Driver| it.vhost.check_queue(None, "dead").unwrap().message_count;
+
+    driver.vhost.handle_timeout();
+    assert!(dead_count(&mut driver) <= 16);
+    driver.settle_down();
+    assert_eq!(dead_count(&mut driver), 40);
+}
