@@ -37,6 +37,7 @@ pub(crate) struct Queue {
     pub(crate) unacked: Tally,
     /// Dead letters that must not be dropped, and that their queues cannot take yet
     pub(crate) undelivered: VecDeque<(u8, Entry, Reason)>,
+    pub(crate) undelivered_bytes: u64,
 
     pub(crate) consumers: Rota,
     /// Requests that wait for the next message to be read, or for expired ones to be cleared
@@ -61,6 +62,7 @@ pub(crate) struct Queue {
 impl Queue {
     /// Above this, a message goes to a quorum queue's high lane
     const QUORUM_NORMAL_PRIORITY_MAX: u8 = 4;
+    const UNDELIVERED_BYTES_MAX: u64 = 64 << 20;
 
     pub(crate) fn new(
         id: QueueId,
@@ -89,6 +91,7 @@ impl Queue {
             redelivered_below: 0,
             unacked: Tally::default(),
             undelivered: VecDeque::new(),
+            undelivered_bytes: 0,
             consumers: Rota::default(),
             waiters: Vec::new(),
             arrival: None,
@@ -116,6 +119,13 @@ impl Queue {
             QueueType::Quorum => self.is_refusing,
             _ => self.settings.is_over_limit(self.backlog.ready + Tally::of(message)),
         }
+    }
+
+    /// Whether nothing may leave it until its dead letters can. They wait in memory, and any
+    /// message that is taken from the disk could join them
+    #[inline]
+    pub(crate) fn is_jammed(&self) -> bool {
+        self.undelivered_bytes >= Self::UNDELIVERED_BYTES_MAX
     }
 
     pub(crate) fn update_refusing(&mut self) {

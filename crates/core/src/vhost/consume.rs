@@ -134,7 +134,8 @@ impl Vhost {
         self.serve(key);
         self.do_chores();
         let queue = &mut self.queues[key];
-        let Some(pick) = queue.backlog.next().filter(|_| self.phase == Phase::Running) else {
+        let is_open = self.phase == Phase::Running && !queue.is_jammed();
+        let Some(pick) = queue.backlog.next().filter(|_| is_open) else {
             return Poll::Ready(None);
         };
         queue.backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);

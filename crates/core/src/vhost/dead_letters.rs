@@ -29,6 +29,7 @@ impl Vhost {
         if queue.settings.dead_letter_at_least_once && queue.settings.dead_letter_exchange.is_some()
         {
             self.effects.memory.held_bytes += entry.memory_bytes();
+            queue.undelivered_bytes += entry.memory_bytes();
             queue.undelivered.push_back((lane, entry, reason));
             self.chores.push_back(Chore::Forward(key));
         } else {
@@ -99,6 +100,7 @@ impl Vhost {
             }
             let queue = &mut self.queues[key];
             let (lane, entry, _) = queue.undelivered.pop_front().expect("it was just seen");
+            queue.undelivered_bytes -= entry.memory_bytes();
             self.effects.memory.held_bytes -= entry.memory_bytes();
             self.effects.settle(queue.id, lane, &entry);
             self.schedule(key);

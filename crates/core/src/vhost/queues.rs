@@ -247,8 +247,7 @@ impl Vhost {
     pub(super) fn discard_queue(&mut self, key: QueueKey) -> Queue {
         let mut queue = self.queues.remove(key).expect("the queue exists");
         queue.backlog.clear(&mut self.effects);
-        self.effects.memory.held_bytes -=
-            queue.undelivered.iter().map(|(_, entry, _)| entry.memory_bytes()).sum::<u64>();
+        self.effects.memory.held_bytes -= queue.undelivered_bytes;
         self.effects.wakers.append(&mut queue.waiters);
         self.timers.remove(&(queue.timer_at, Timer::Queue(key)));
         self.queue_ids.remove(&queue.id);

@@ -74,7 +74,7 @@ impl Vhost {
     #[inline]
     fn next_step(&mut self, key: QueueKey, arrival: Option<u64>) -> Result<(Pick, Step), Millis> {
         let queue = &self.queues[key];
-        if queue.backlog.ready.count == 0 {
+        if queue.backlog.ready.count == 0 || queue.is_jammed() {
             return Err(NEVER);
         }
         let (Some(next), Some(soonest)) = (queue.backlog.next(), queue.backlog.next_to_expire())

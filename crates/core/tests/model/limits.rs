@@ -162,3 +162,29 @@ fn a_turn_copies_only_so_many_large_dead_letters() {
     driver.settle_down();
     assert_eq!(dead_count(&mut driver), 40);
 }
+
+#[test]
+fn dead_letters_with_nowhere_to_go_do_not_pull_a_backlog_into_memory() {
+    let mut driver = Driver::new();
+    let arguments = [
+        ("x-queue-type", "quorum".into()),
+        ("x-message-ttl", Value::I32(1)),
+        ("x-overflow", "reject-publish".into()),
+        ("x-dead-letter-strategy", "at-least-once".into()),
+        ("x-dead-letter-exchange", "".into()),
+        ("x-dead-letter-routing-key", "dead".into()),
+    ];
+    driver.queue("q", &arguments);
+    (0..80).for_each(|_| driver.send(sized("", "q", MIB)));
+    driver.spill();
+    driver.now += 1;
+    driver.settle_down();
+    assert!(driver.vhost.memory().total_bytes() < 70 * MIB as u64);
+    assert_eq!(driver.get("q", true), None);
+
+    driver.queue("dead", &[]);
+    driver.now += 1000;
+    driver.settle_down();
+    assert_eq!(driver.vhost.check_queue(None, "dead").unwrap().message_count, 80);
+    driver.assert_nothing_leaks();
+}
