@@ -116,7 +116,14 @@ impl Vhost {
                 self.queue_resource(key),
             )));
         }
-        let Some(pick) = std::task::ready!(self.poll_head(key, waker)) else {
+        let last_tag = self.channels[channel].last_tag;
+        let head = std::task::ready!(self.poll_head(key, waker));
+        // The answer goes out ahead of this turn's deliveries, and tags must reach a client in order.
+        if self.channels[channel].last_tag != last_tag {
+            self.effects.wakers.push(waker.clone());
+            return Poll::Pending;
+        }
+        let Some(pick) = head else {
             self.queues[key].counters.add(Counter::GotEmpty, 1);
             self.count_on_channel(channel, Counter::GotEmpty);
             return Poll::Ready(Ok(Got::Empty));

@@ -188,3 +188,23 @@ fn dead_letters_with_nowhere_to_go_do_not_pull_a_backlog_into_memory() {
     assert_eq!(driver.vhost.check_queue(None, "dead").unwrap().message_count, 80);
     driver.assert_nothing_leaks();
 }
+
+#[test]
+fn a_get_never_overtakes_a_delivery_with_a_lower_tag() {
+    let mut driver = Driver::new();
+    let dead_letters =
+        [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())];
+    driver.queue("q", &dead_letters);
+    driver.queue("dead", &[]);
+    driver.start_consumer("dead", "c");
+    driver.send(message("", "q", Properties { expiration: Some(b"1"), ..Default::default() }, 1));
+    driver.send(message("", "q", Properties::default(), 2));
+    driver.now += 1;
+    driver.next_turn();
+
+    // A client that saw tag 2 first, and acknowledged all up to it, would lose the dead letter.
+    assert!(driver.vhost.get(driver.channel, "q", false, Waker::noop()).is_pending());
+    assert_eq!(driver.take_deliveries(), [("c".into(), 1)]);
+    let got = driver.vhost.get(driver.channel, "q", false, Waker::noop());
+    assert!(matches!(got, Poll::Ready(Ok(Got::Message(delivery, _))) if delivery.tag == 2));
+}
