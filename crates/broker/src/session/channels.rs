@@ -147,7 +147,10 @@ impl Open {
             | Method::BasicCancel { .. }
             | Method::BasicRecover { .. }
             | Method::BasicRecoverAsync { .. } => request.handle_consuming(method),
-            _ => request.handle_declaring(method),
+            _ => {
+                std::task::ready!(request.open.poll_journal(request.cx));
+                request.handle_declaring(method)
+            }
         })
     }
 

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
 
 use arneb_amqp::{Method, ReplyCode};
 use arneb_core::{Delivery, Output, Vhost};
@@ -18,6 +19,8 @@ use crate::{Grants, Peer, PeerState, Right};
 
 /// The vhost may send more once no more than this is unwritten
 const ROOM_BYTES: usize = 64 << 10;
+/// Each can be as large as a frame
+const UNAWAITED_COUNT_MAX: u32 = 256;
 
 pub(super) struct Open {
     pub(super) peer: Arc<Peer>,
@@ -34,6 +37,9 @@ pub(super) struct Open {
     pub(super) congesting_bytes: u64,
     /// The size of the bodies that have arrived in part
     pub(super) partial_bytes: u64,
+    /// The journal entries that its other requests have made since it last waited for them
+    unawaited_count: u32,
+    last_index: u64,
 }
 
 impl Open {
@@ -48,6 +54,8 @@ impl Open {
             has_stalled_consumers: false,
             congesting_bytes: 0,
             partial_bytes: 0,
+            unawaited_count: 0,
+            last_index: 0,
         }
     }
 
@@ -61,9 +69,24 @@ impl Open {
         let mut turn = self.peer.host.turn();
         self.has_stalled_consumers = turn.poll_outputs(self.peer.key, false, &mut cx.outputs);
         let result = work(&mut turn);
-        turn.end();
+        if let index @ 1.. = turn.end().index {
+            (self.unawaited_count, self.last_index) =
+                (self.unawaited_count.saturating_add(1), index);
+        }
         self.send_outputs(cx);
         result
+    }
+
+    /// Holds back a client that declares faster than the journal is written
+    pub(super) fn poll_journal(&mut self, cx: &Context) -> Poll<()> {
+        if self.unawaited_count >= UNAWAITED_COUNT_MAX {
+            let log = &cx.broker.shared().log;
+            if !log.poll_committed(self.last_index, cx.id, &cx.vitals.waker) {
+                return Poll::Pending;
+            }
+            self.unawaited_count = 0;
+        }
+        Poll::Ready(())
     }
 
     /// Does `work` in the vhost, and brings back all that there is to send; call [`Self::send_outputs`] next

@@ -103,3 +103,22 @@ fn a_backlog_that_is_taken_whole_and_given_back_returns_to_disk() {
     sim.wait();
     assert!(sim.disk.list().unwrap().iter().all(|name| !name.starts_with("segment")));
 }
+
+#[test]
+fn a_client_that_declares_without_waiting_is_held_to_the_pace_of_the_journal() {
+    let sim = Sim::new(1);
+    let mut client = sim.client();
+    client.queue("q", &[]);
+    let log = &sim.broker.shared().log;
+    for number in 0..600 {
+        let (routing_key, arguments) = (&number.to_string(), Default::default());
+        let (queue, exchange, no_wait) = ("q", "amq.direct", true);
+        client
+            .send(Method::QueueBind { queue, exchange, routing_key, no_wait, arguments })
+            .unwrap();
+    }
+    assert!(log.last_index() - log.committed_index() <= 256);
+
+    client.publish(Letter::to("599", "m").via("amq.direct"));
+    assert_eq!(client.count("q"), Some(1));
+}
