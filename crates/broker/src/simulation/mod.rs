@@ -3,6 +3,7 @@
 //! A seeded generator decides which worker takes the next step, so a seed replays a failure.
 
 mod full_disk;
+mod permissions;
 mod power_cuts;
 mod stories;
 
