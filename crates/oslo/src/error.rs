@@ -37,14 +37,13 @@ impl DecodeError {
     /// Wraps serde's error, without the offending text that serde likes to quote
     pub(crate) fn json(what: impl Into<String>, error: &serde_json::Error) -> Self {
         let reason = error.to_string();
-        let quoting = ["invalid type: string", "invalid value: string", "unknown variant"];
-        match quoting.iter().find(|start| reason.starts_with(**start)) {
-            Some(start) => {
-                let expected = reason.rfind(", expected ").map_or("", |at| &reason[at..]);
-                Self::invalid(what, format!("{start}{expected}"))
-            }
-            None => Self::invalid(what, reason),
+        let quotes = ["invalid type", "invalid value", "unknown variant"];
+        if !quotes.iter().any(|start| reason.starts_with(start)) {
+            return Self::invalid(what, reason);
         }
+        let (came, expected) = reason.split_at(reason.rfind(", expected ").unwrap_or(reason.len()));
+        let kind = came.split(['`', '"']).next().unwrap_or_default().trim_end();
+        Self::invalid(what, format!("{kind}{expected}"))
     }
 }
 

@@ -145,4 +145,14 @@ mod tests {
         assert!(errors[0].to_string().starts_with("bad value: invalid type: string, expected u8"));
         assert!(!format!("{errors:?} {secret:?}").contains("hunter2"));
     }
+
+    #[test]
+    fn an_error_quotes_no_number_either() {
+        let pin = Json::new(&90210).unwrap();
+        let errors = [pin.parse::<String>().unwrap_err(), pin.parse::<u8>().unwrap_err()];
+        assert!(
+            errors[1].to_string().starts_with("bad value: invalid value: integer, expected u8")
+        );
+        assert!(!format!("{errors:?}").contains("90210"));
+    }
 }
