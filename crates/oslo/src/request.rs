@@ -194,6 +194,18 @@ mod tests {
     }
 
     #[test]
+    fn a_cast_in_the_form_of_2015_is_read() {
+        let payload = r#"{"_context_tenant": "p", "version": "1.15", "_unique_id": "u",
+            "_context_timestamp": "2015-01-02T03:04:05.678901", "method": "delete_volume",
+            "_context_user": null, "args": {"volume_id": "v", "unmanage_only": false}}"#;
+        let body = format!(r#"{{"oslo.message": {}, "oslo.version": "2.0"}}"#, json!(payload));
+        let request = Request::decode(&crate::envelope::open(body.as_bytes()).unwrap()).unwrap();
+        assert_eq!((request.version, &request.caller), (Some(Version::new(1, 15)), &None));
+        assert_eq!(request.context.get("tenant"), Some(&json!("p")));
+        assert_eq!(request.args.keywords().unwrap().take::<String>("volume_id").unwrap(), "v");
+    }
+
+    #[test]
     fn a_bad_call_names_its_fault_and_its_caller_can_be_told() {
         for (key, value, fault) in [
             ("args", json!(null), "`args` is not an object"),
