@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use arneb_amqp::{Method, TableBuf, Value};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::warn;
 
@@ -26,9 +27,15 @@ struct Consumer {
     /// How many deliveries may be unsettled
     prefetch: u16,
     sink: Sink,
-    /// Of the last message that came from a stream
-    stream_offset: Arc<Mutex<Option<i64>>>,
+    position: Arc<Mutex<Option<Position>>>,
     state: Mutex<State>,
+}
+
+/// The last message that came from a stream
+#[derive(Clone, Copy)]
+struct Position {
+    offset: i64,
+    received: Instant,
 }
 
 #[derive(Default)]
@@ -49,17 +56,17 @@ impl Subscription {
         prefetch: u16,
         mut sink: Sink,
     ) -> Result<Self, Error> {
-        let stream_offset = Arc::<Mutex<_>>::default();
+        let position = Arc::<Mutex<_>>::default();
         if queue.kind == QueueKind::Stream {
-            let last = Arc::clone(&stream_offset);
+            let last = Arc::clone(&position);
             sink = Arc::new(move |delivery: Delivery| {
-                *lock(&last) = delivery.stream_offset();
+                let received = delivery.received;
+                *lock(&last) = delivery.stream_offset().map(|offset| Position { offset, received });
                 sink(delivery);
             });
         }
         let state = Mutex::default();
-        let consumer =
-            Arc::new(Consumer { link, dialer, queue, prefetch, sink, stream_offset, state });
+        let consumer = Arc::new(Consumer { link, dialer, queue, prefetch, sink, position, state });
         let channel = consumer.attach(true).await?;
         Ok(Self { task: Task::spawn(Arc::clone(&consumer).maintain(channel)), consumer })
     }
@@ -140,17 +147,54 @@ impl Subscription {
 
 impl Consumer {
     async fn maintain(self: Arc<Self>, mut channel: OwnedChannel) {
+        let mut resumed_from = None;
         loop {
-            let fault = channel.ended().await;
-            if channel.connection().is_open() {
-                warn!(queue = self.queue.name, "subscribing again: {fault}");
-                sleep(self.dialer.url.options.backoff(1)).await;
+            tokio::select! {
+                fault = channel.ended() => {
+                    if channel.connection().is_open() {
+                        warn!(queue = self.queue.name, "subscribing again: {fault}");
+                        sleep(self.dialer.url.options.backoff(1)).await;
+                    }
+                }
+                Some(before) = self.find_new_stream(channel.connection(), resumed_from) => {
+                    warn!(queue = self.queue.name, "the stream was lost and has begun anew");
+                    *lock(&self.position) = Some(before);
+                }
             }
+            drop(channel);
+            resumed_from = *lock(&self.position);
             match self.attach(false).await {
                 Ok(attached) => channel = attached,
                 Err(_closed) => return,
             }
         }
+    }
+
+    /// Returns where to go on from, if the stream is not the one that `last` came from
+    ///
+    /// A stream that was deleted counts from zero again, and a consumer that resumes at its old
+    /// offset would hear nothing for as many messages. The first one newer than `last` shows it.
+    async fn find_new_stream(
+        &self,
+        connection: &Connection,
+        last: Option<Position>,
+    ) -> Option<Position> {
+        let last = last?;
+        let (sender, mut deliveries) = mpsc::unbounded_channel();
+        let sink = Arc::new(move |delivery| _ = sender.send(delivery));
+        let channel = open(connection, 1, sink).await.ok()?;
+        // Rounded down, so that it takes in nothing that came before `last` did.
+        let age = match last.received.elapsed().as_secs() {
+            0 => "next".into(),
+            seconds => format!("{seconds}s"),
+        };
+        let arguments = TableBuf::from_iter([("x-stream-offset", age.as_str().into())]);
+        self.request_deliveries(&channel, "probe", &arguments).await.ok()?;
+        let first = deliveries.recv().await?;
+        // Before `first` is dropped, since giving it back would only bring the next.
+        drop(channel);
+        let offset = first.stream_offset().filter(|offset| *offset <= last.offset)?;
+        Some(Position { offset: offset.saturating_sub(1), received: first.received })
     }
 
     /// Only the first time is a refusal an error: later on there is nobody to tell
@@ -175,12 +219,7 @@ impl Consumer {
 
     async fn try_attach(&self, connection: &Connection) -> Result<OwnedChannel, Fault> {
         self.queue.declare(connection).await?;
-        let channel = connection.open_channel().await?;
-        channel.deliver_to(Arc::clone(&self.sink));
-        let prefetch_count = self.prefetch;
-        channel
-            .request(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false })
-            .await?;
+        let channel = open(connection, self.prefetch, Arc::clone(&self.sink)).await?;
         let consuming = {
             let mut state = lock(&self.state);
             state.channel = Some(channel.clone());
@@ -204,8 +243,8 @@ impl Consumer {
             // An age needs no agreement between clocks, and is rounded up so as to miss nothing.
             let age =
                 state.first_consumed.map(|start| format!("{}s", start.elapsed().as_secs() + 1));
-            let offset = match *lock(&self.stream_offset) {
-                Some(last) => Value::I64(last.saturating_add(1)),
+            let offset = match *lock(&self.position) {
+                Some(last) => Value::I64(last.offset.saturating_add(1)),
                 None => Value::String(age.as_deref().unwrap_or("next").as_bytes()),
             };
             arguments.push("x-stream-offset", offset);
@@ -213,9 +252,18 @@ impl Consumer {
             arguments.push("x-cancel-on-ha-failover", Value::Bool(true));
         }
         state.tag += 1;
+        self.request_deliveries(channel, &state.tag.to_string(), &arguments)
+    }
+
+    fn request_deliveries(
+        &self,
+        channel: &Channel,
+        consumer_tag: &str,
+        arguments: &TableBuf,
+    ) -> impl Future<Output = Result<Option<Delivery>, Fault>> + use<> {
         channel.request(Method::BasicConsume {
             queue: &self.queue.name,
-            consumer_tag: &state.tag.to_string(),
+            consumer_tag,
             no_local: false,
             no_ack: false,
             exclusive: false,
@@ -223,4 +271,15 @@ impl Consumer {
             arguments: arguments.as_table(),
         })
     }
+}
+
+async fn open(
+    connection: &Connection,
+    prefetch_count: u16,
+    sink: Sink,
+) -> Result<OwnedChannel, Fault> {
+    let channel = connection.open_channel().await?;
+    channel.deliver_to(sink);
+    channel.request(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }).await?;
+    Ok(channel)
 }

@@ -286,6 +286,23 @@ async fn a_server_that_reconnects_misses_no_stream_fanout() {
 }
 
 #[tokio::test]
+async fn a_server_gets_the_fanouts_of_a_stream_that_was_deleted_and_made_anew() {
+    let running = Running::start(Config::default());
+    let mut world = running.world(KOLLA);
+    let _server = world.serve("a", 1).await;
+    let host = running.broker.host("/").unwrap();
+    for job in 0..3 {
+        if job == 2 {
+            host.turn().delete_queue(None, "shop_fanout", false, false).unwrap();
+            // One for each of the server's queues, and the one that watches for a new stream.
+            until(|| host.turn().totals().consumer_count == 4).await;
+        }
+        world.shop.with_fanout().start_work(&world.context, job, INSTANT).await.unwrap();
+        assert_eq!(world.started.next().await.job, job);
+    }
+}
+
+#[tokio::test]
 async fn an_overloaded_server_never_runs_a_cast_into_the_delivery_limit() {
     let running = Running::start(Config::default());
     let mut world = running.world(&format!("{KOLLA}&rabbit_quorum_delivery_limit=1"));
