@@ -1,0 +1,90 @@
+use std::net::IpAddr;
+
+use hyper::StatusCode;
+
+use super::fault::{Fault, Result};
+use super::fields::TEXT_CHARS_MAX;
+use super::keystone::Keystone;
+use crate::Error;
+
+/// How the API learns who is asking
+pub struct Auth(Option<Keystone>);
+
+/// Each may do all that the one before may
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    Reader,
+    Member,
+    /// In every project, as in Cinder
+    Admin,
+}
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub(super) user_id: String,
+    pub(super) project_id: String,
+    pub(super) role: Role,
+}
+
+impl Auth {
+    /// Takes any token of the form `USER:PROJECT` for an administrator's, as Cinder's noauth does
+    pub fn none() -> Self {
+        Self(None)
+    }
+
+    /// Has the Keystone at `url` check each token
+    pub fn keystone(url: &str) -> Result<Self, Error> {
+        Ok(Self(Some(Keystone::new(url)?)))
+    }
+
+    pub(super) fn checks_tokens(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The value of `WWW-Authenticate`
+    pub(super) fn challenge(&self) -> Option<String> {
+        self.0.as_ref().map(|keystone| format!("Keystone uri=\"{}\"", keystone.url()))
+    }
+
+    /// `host` is the name under which the client addressed the API
+    pub(super) async fn identify(&self, token: Option<&str>, host: &str) -> Result<Caller> {
+        let token = token.filter(|token| !token.is_empty());
+        if let Some(keystone) = &self.0 {
+            return keystone.identify(token.ok_or_else(unauthorized)?).await;
+        }
+        // A web page could otherwise point a name of its own at loopback, and act from the browser.
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        if !host.eq_ignore_ascii_case("localhost") && address.is_err() {
+            return Err(Fault::forbidden(
+                "Without Keystone, use localhost or an IP address as the API's host.",
+            ));
+        }
+        let ids = token.map(|token| token.split_once(':').unwrap_or((token, token)));
+        let is_id = |id: &str| (1..=TEXT_CHARS_MAX).contains(&id.len());
+        match ids {
+            Some((user, project)) if is_id(user) && is_id(project) => {
+                Ok(Caller { user_id: user.into(), project_id: project.into(), role: Role::Admin })
+            }
+            _ => Err(Fault::new(
+                StatusCode::UNAUTHORIZED,
+                "Send the header X-Auth-Token: USER:PROJECT.",
+            )),
+        }
+    }
+}
+
+impl Role {
+    pub(super) const ALL: [Self; 3] = [Self::Reader, Self::Member, Self::Admin];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Reader => "reader",
+            Self::Member => "member",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+pub(super) fn unauthorized() -> Fault {
+    Fault::new(StatusCode::UNAUTHORIZED, "The request you have made requires authentication.")
+}

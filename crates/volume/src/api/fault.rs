@@ -1,0 +1,90 @@
+use std::fmt::Display;
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+use tracing::error;
+
+use crate::DatabaseError;
+
+pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// A refusal, as Cinder would word it
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub(super) status: StatusCode,
+    message: String,
+}
+
+impl Fault {
+    pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    /// Also for a resource in the wrong state
+    pub(super) fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(super) fn not_found(kind: &str, id: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("{kind} {id} could not be found."))
+    }
+
+    pub(super) fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "The resource could not be found.")
+    }
+
+    pub(super) fn forbidden(message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub(super) fn conflict(message: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, message)
+    }
+
+    pub(super) fn over_limit(message: impl Display) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    }
+
+    pub(super) fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    /// For a route or an action of Cinder's that this service lacks
+    pub(super) fn not_implemented(feature: &str) -> Self {
+        Self { status: StatusCode::NOT_IMPLEMENTED, ..Self::unsupported(feature) }
+    }
+
+    /// For a field or a filter that asks for such a feature
+    pub(super) fn unsupported(feature: &str) -> Self {
+        Self::bad_request(format!("Arneb does not support {feature}."))
+    }
+
+    pub(super) fn body(&self) -> Value {
+        let code = self.status.as_u16();
+        let mut details = json!({"code": code, "message": self.message});
+        let key = match code {
+            400 => "badRequest",
+            401 => "unauthorized",
+            403 => "forbidden",
+            404 => "itemNotFound",
+            405 => "badMethod",
+            409 => "conflictingRequest",
+            413 => {
+                details["retryAfter"] = "0".into();
+                "overLimit"
+            }
+            415 => "badMediaType",
+            501 => "notImplemented",
+            503 => "serviceUnavailable",
+            _ => "computeFault",
+        };
+        json!({key: details})
+    }
+}
+
+impl From<DatabaseError> for Fault {
+    fn from(error: DatabaseError) -> Self {
+        error!(%error, "a request failed");
+        Self::unavailable("The database failed; the API's log says why.")
+    }
+}

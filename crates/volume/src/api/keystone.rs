@@ -1,0 +1,140 @@
+//! Checking tokens. A token may validate itself, so the service needs no account of its own.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arneb_rpc::{BoxError, Timestamp};
+use hyper::{StatusCode, Uri};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tracing::warn;
+use ureq::Agent;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::auth::{Caller, Role, unauthorized};
+use super::fault::{Fault, Result};
+use crate::{Error, lock};
+
+/// How long a revoked token may still work
+const CACHE_TIME: Duration = Duration::from_secs(30);
+const CACHED_TOKENS_MAX: usize = 10_000;
+const CHECKS_AT_ONCE: usize = 16;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+const TOKEN_BYTES_MAX: usize = 8192;
+
+pub(super) struct Keystone {
+    /// Ends in `/v3`
+    url: String,
+    agent: Agent,
+    checks: Semaphore,
+    /// Each token's bearer, and until when that may be believed
+    cache: Mutex<HashMap<String, (Caller, Timestamp)>>,
+}
+
+#[derive(Deserialize)]
+struct Validation {
+    token: Token,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    expires_at: Timestamp,
+    user: Identified,
+    project: Option<Identified>,
+    #[serde(default)]
+    roles: Vec<Named>,
+}
+
+#[derive(Deserialize)]
+struct Identified {
+    id: String,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+impl Keystone {
+    pub(super) fn new(url: &str) -> Result<Self, Error> {
+        let url = format!("{}/v3", url.trim_end_matches('/').trim_end_matches("/v3"));
+        let uri: Uri = url.parse().map_err(|_| Error::KeystoneUrl)?;
+        // A token goes to this host and to no other.
+        let config = Agent::config_builder().proxy(None).max_redirects(0);
+        let config = config.http_status_as_error(false).timeout_global(Some(CHECK_TIMEOUT));
+        let config = match uri.scheme_str() {
+            // Clients are shown the URL, so it must hold no password.
+            _ if url.contains(['@', '?']) => return Err(Error::KeystoneUrl),
+            Some("http") => config,
+            Some("https") => config.tls_config(tls_config()),
+            _ => return Err(Error::KeystoneUrl),
+        };
+        let (agent, checks) = (config.build().into(), Semaphore::new(CHECKS_AT_ONCE));
+        Ok(Self { url, agent, checks, cache: Mutex::default() })
+    }
+
+    pub(super) fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub(super) async fn identify(&self, token: &str) -> Result<Caller> {
+        let now = Timestamp::now();
+        if let Some((caller, _)) = lock(&self.cache).get(token).filter(|(_, until)| now < *until) {
+            return Ok(caller.clone());
+        }
+        if token.len() > TOKEN_BYTES_MAX {
+            return Err(unauthorized());
+        }
+        let validated = self.validate(token).await.map_err(|error| {
+            warn!(%error, "cannot check a token with Keystone");
+            Fault::unavailable("The Keystone service is temporarily unavailable.")
+        });
+        let Token { expires_at, user, project, roles } = validated?.ok_or_else(unauthorized)?;
+        let project =
+            project.ok_or_else(|| Fault::forbidden("The token must be scoped to a project."))?;
+        let is_held =
+            |role: &Role| roles.iter().any(|it| it.name.eq_ignore_ascii_case(role.name()));
+        let role = Role::ALL.into_iter().rfind(is_held);
+        let role = role.ok_or_else(|| {
+            Fault::forbidden("The token has none of the roles reader, member and admin.")
+        })?;
+
+        let caller = Caller { user_id: user.id, project_id: project.id, role };
+        let mut cache = lock(&self.cache);
+        if cache.len() >= CACHED_TOKENS_MAX {
+            cache.clear();
+        }
+        cache.insert(token.into(), (caller.clone(), expires_at.min(Timestamp(now.0 + CACHE_TIME))));
+        Ok(caller)
+    }
+
+    /// Returns `None` if Keystone does not honour the token
+    async fn validate(&self, token: &str) -> Result<Option<Token>, BoxError> {
+        let request = self.agent.get(format!("{}/auth/tokens?nocatalog", self.url));
+        let request = request.header("X-Auth-Token", token).header("X-Subject-Token", token);
+        let _turn = self.checks.acquire().await?;
+        let check = move || {
+            let mut response = request.call()?;
+            let body = response.body_mut().read_to_vec()?;
+            match response.status() {
+                StatusCode::OK => Ok(Some(serde_json::from_slice::<Validation>(&body)?.token)),
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
+                    Ok(None)
+                }
+                status => Err(format!("it answered {status}").into()),
+            }
+        };
+        tokio::task::spawn_blocking(check).await?
+    }
+}
+
+/// Trusts what the system trusts, or what `SSL_CERT_FILE` names
+fn tls_config() -> TlsConfig {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
+    config.unversioned_rustls_crypto_provider(provider).build()
+}

@@ -1,0 +1,178 @@
+//! The steps that the two attachment interfaces share.
+//!
+//! The API only marks a connection as opening or closing, and then calls the node. If that call is
+//! lost, the node finds the mark by itself.
+
+use arneb_rpc::Timestamp;
+
+use super::guards::{self, invalid_volume};
+use crate::api::call::{Call, Errand, Reply};
+use crate::api::fault::{Fault, Result};
+use crate::api::fields::{Fields, invalid};
+use crate::driver::ConnectionInfo;
+use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Volume, new_id};
+
+/// For each volume, of attachments and of connections
+const COUNT_MAX: usize = 256;
+
+/// Checks that the volume can take one more attachment, and returns it unsaved
+pub(super) fn new_attachment(
+    call: &Call,
+    volume: &Volume,
+    instance_id: Option<String>,
+    mode: Option<String>,
+) -> Result<Attachment> {
+    guards::can_be_attached(call, volume)?;
+    let others = volume.attachments(call.tx)?;
+    // During a live migration, one instance is attached on two hosts.
+    let is_same_instance =
+        |other: &Attachment| instance_id.is_some() && other.instance_id == instance_id;
+    if !volume.is_multiattach && !others.iter().all(is_same_instance) {
+        return Err(invalid_volume(
+            volume,
+            "is already attached, and its type does not allow multiattach",
+        ));
+    }
+    check_count(others.len())?;
+    let is_read_only = match mode.as_deref() {
+        Some("ro") => true,
+        Some("rw") if volume.is_read_only() => return Err(invalid_volume(volume, "is read-only")),
+        None | Some("rw" | "null") => volume.is_read_only(),
+        Some(_) => return Err(invalid("mode", "rw or ro")),
+    };
+    Ok(Attachment {
+        id: new_id(),
+        volume_id: volume.id.clone(),
+        project_id: volume.project_id.clone(),
+        instance_id,
+        host_name: None,
+        mountpoint: None,
+        status: AttachmentStatus::Reserved,
+        is_read_only,
+        created_at: Timestamp::now(),
+        attached_at: None,
+    })
+}
+
+pub(super) fn mark_attached(call: &Call, mut volume: Volume, attachment: Attachment) -> Result<()> {
+    call.outbox.volume_event(&call.context, "attach.start", &volume);
+    let attached_at = attachment.attached_at.or(Some(Timestamp::now()));
+    call.tx.update(&Attachment {
+        status: AttachmentStatus::Attached,
+        attached_at,
+        ..attachment
+    })?;
+    volume.follow_attachments(call.tx)?;
+    call.outbox.volume_event(&call.context, "attach.end", &volume);
+    Ok(())
+}
+
+/// What tells one client from another in the older interface
+pub(super) fn initiator(connector: Fields) -> Result<Option<String>> {
+    Ok(connector.name("initiator")?.or(connector.name("host")?))
+}
+
+/// Opens the attachment's connection, or without an attachment the connector's, unless it is open.
+/// `then` is told how to reach the volume, or else why that could not be arranged.
+pub(super) fn connect(
+    call: &Call,
+    volume: &Volume,
+    attachment: Option<&Attachment>,
+    connector: Fields,
+    then: impl FnOnce(&Call, Result<ConnectionInfo>) -> Result<Reply> + Send + 'static,
+) -> Result<Reply> {
+    guards::can_be_attached(call, volume)?;
+    let wanted = Connection {
+        id: new_id(),
+        volume_id: volume.id.clone(),
+        backend: guards::pool(call, volume)?.service.host,
+        attachment_id: attachment.map(|it| it.id.clone()),
+        initiator: initiator(connector)?,
+        secret: uuid::Uuid::new_v4().simple().to_string(),
+        is_read_only: attachment.map_or(volume.is_read_only(), |it| it.is_read_only),
+        state: ConnectionState::Opening,
+        info: None,
+    };
+    let others = volume.connections(call.tx)?;
+    let known = others.iter().find(|other| {
+        other.attachment_id == wanted.attachment_id
+            && (attachment.is_some() || other.initiator == wanted.initiator)
+    });
+    let Connection { id, backend, volume_id, .. } = match known {
+        Some(known) if known.state == ConnectionState::Closing => {
+            return Err(invalid_volume(volume, "is still being disconnected; try again shortly"));
+        }
+        Some(known) => known.clone(),
+        None => {
+            check_count(others.len())?;
+            call.tx.insert(&wanted)?;
+            wanted
+        }
+    };
+    let then = Box::new(move |call: &Call| {
+        match call.tx.find::<Connection>(&id)? {
+            Some(Connection { state: ConnectionState::Open, info: Some(info), .. }) => {
+                return then(call, Ok(info));
+            }
+            Some(connection) => connection.close(call.tx)?,
+            None => {}
+        }
+        let fault = Fault::unavailable("The volume's node did not export it; the logs say why.");
+        then(call, Err(fault))
+    });
+    Ok(Reply::after(Errand { backend, volume_id, then }))
+}
+
+/// Removes attachments with their connections, and closes further connections. `then` runs once
+/// access has been cut off.
+pub(super) fn detach(
+    call: &Call,
+    mut volume: Volume,
+    attachments: Vec<Attachment>,
+    mut connections: Vec<Connection>,
+    then: fn(&Call, &Volume) -> Result<Reply>,
+) -> Result<Reply> {
+    let is_detach = !attachments.is_empty();
+    for attachment in attachments {
+        if let Some(connection) = attachment.connection(call.tx)? {
+            connections.push(connection);
+            call.tx.update(&Attachment { status: AttachmentStatus::Detaching, ..attachment })?;
+        } else {
+            call.tx.delete::<Attachment>(&attachment.id)?;
+        }
+    }
+    if is_detach {
+        call.outbox.volume_event(&call.context, "detach.start", &volume);
+        volume.follow_attachments(call.tx)?;
+    }
+    let finish = move |call: &Call, volume: &Volume| {
+        if is_detach {
+            call.outbox.volume_event(&call.context, "detach.end", volume);
+        }
+        then(call, volume)
+    };
+    let Some(backend) = connections.first().map(|it| it.backend.clone()) else {
+        return finish(call, &volume);
+    };
+    let closing: Vec<_> = connections.iter().map(|it| it.id.clone()).collect();
+    connections.into_iter().try_for_each(|connection| connection.close(call.tx))?;
+    let volume_id = volume.id.clone();
+    let then = Box::new(move |call: &Call| {
+        if volume.connections(call.tx)?.iter().any(|it| closing.contains(&it.id)) {
+            let message =
+                "The volume's node has not yet cut off access. It will do so as soon as it can.";
+            return Err(Fault::unavailable(message));
+        }
+        finish(call, &call.tx.find(&volume.id)?.unwrap_or(volume))
+    });
+    Ok(Reply::after(Errand { backend, volume_id, then }))
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count >= COUNT_MAX {
+        return Err(Fault::over_limit(format!(
+            "A volume can have at most {COUNT_MAX} attachments."
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! What clients read to learn what the API can do.
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::{attachments, messages, snapshots, types, volume_views};
+use crate::api::call::{Call, Reply};
+use crate::api::fault::Result;
+use crate::api::listing::Listing;
+use crate::api::version;
+
+/// When Cinder added the last microversion that is served here
+const UPDATED: &str = "2023-08-31T00:00:00Z";
+
+/// Cinder's names and aliases
+const EXTENSIONS: &[(&str, &str, &str)] = &[
+    ("AdminActions", "os-admin-actions", "Reset a status, and delete or detach by force."),
+    ("AvailabilityZones", "os-availability-zone", "List zones."),
+    ("Capabilities", "capabilities", "Describe a backend."),
+    (
+        "Extended_snapshot_attributes",
+        "os-extended-snapshot-attributes",
+        "Show a snapshot's project and progress.",
+    ),
+    ("Hosts", "os-hosts", "List hosts, and what they hold."),
+    ("QuotaClasses", "os-quota-class-sets", "Set default quotas."),
+    ("Quotas", "os-quota-sets", "Set a project's quotas."),
+    ("Scheduler_stats", "scheduler-stats", "List pools."),
+    ("Services", "os-services", "List, disable and freeze services."),
+    ("SnapshotActions", "os-snapshot-actions", "Report a snapshot's progress."),
+    ("TypesExtraSpecs", "os-types-extra-specs", "Set a type's extra specs."),
+    ("TypesManage", "os-types-manage", "Create, change and delete types."),
+    ("UsedLimits", "os-used-limits", "Show usage beside limits."),
+    ("VolumeActions", "os-volume-actions", "Attach, detach, extend and retype volumes."),
+    ("VolumeHostAttribute", "os-vol-host-attr", "Show a volume's host."),
+    ("VolumeTenantAttribute", "os-vol-tenant-attr", "Show a volume's project."),
+    ("VolumeTypeAccess", "os-volume-type-access", "Keep a type to some projects."),
+];
+
+pub(in crate::api) fn versions(status: StatusCode, base_url: &str) -> Reply {
+    let version = json!({
+        "id": "v3.0",
+        "status": "CURRENT",
+        "min_version": "3.0",
+        "version": format!("3.{}", version::LATEST),
+        "updated": UPDATED,
+        "links": [{"rel": "self", "href": format!("{base_url}/v3/")}],
+        "media-types": [
+            {"base": "application/json", "type": "application/vnd.openstack.volume+json;version=3"},
+        ],
+    });
+    Reply::json(status, &json!({"versions": [version]}))
+}
+
+pub(in crate::api) fn extensions() -> Reply {
+    let views = EXTENSIONS.iter().map(|(name, alias, description)| {
+        json!({"name": name, "alias": alias, "description": description, "updated": UPDATED, "links": []})
+    });
+    Reply::ok(json!({"extensions": views.collect::<Value>()}))
+}
+
+pub(in crate::api) fn resource_filters(call: &Call) -> Result<Reply> {
+    fn with<R>(listing: Listing<R>, others: &[&'static str]) -> Vec<&'static str> {
+        listing.text_filters.iter().map(|&(key, _)| key).chain(others.iter().copied()).collect()
+    }
+    call.since(33)?;
+    let of_volumes = [
+        "metadata",
+        "bootable",
+        "multiattach",
+        "size",
+        "created_at",
+        "updated_at",
+        "consumes_quota",
+    ];
+    let resources = [
+        ("volume", with(volume_views::LISTING, &of_volumes)),
+        (
+            "snapshot",
+            with(snapshots::LISTING, &["metadata", "availability_zone", "consumes_quota"]),
+        ),
+        ("attachment", with(attachments::LISTING, &[])),
+        ("message", with(messages::LISTING, &["message_level"])),
+        ("volume_type", with(types::LISTING, &["is_public", "extra_specs"])),
+        ("pool", vec!["name", "volume_type"]),
+    ];
+    let asked = resources
+        .iter()
+        .filter(|(name, _)| call.parameter("resource").is_none_or(|it| it == *name));
+    let views = asked.map(|(name, filters)| json!({"resource": name, "filters": filters}));
+    Ok(Reply::ok(json!({"resource_filters": views.collect::<Value>()})))
+}

@@ -1,0 +1,161 @@
+use arneb_rpc::Timestamp;
+use hyper::StatusCode;
+use serde_json::json;
+
+use super::{guards, quotas, types, volume_views};
+use crate::api::call::{Call, Owned, Reply};
+use crate::api::fault::{Fault, Result};
+use crate::api::fields::Fields;
+use crate::model::{
+    Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume, VolumeStatus, VolumeType,
+    new_id,
+};
+
+const FIELDS: &[&str] = &[
+    "size",
+    "name",
+    "description",
+    "display_name",
+    "display_description",
+    "metadata",
+    "volume_type",
+    "availability_zone",
+    "snapshot_id",
+    "source_volid",
+];
+/// Cinder's fields, with the features that they ask for
+const UNSUPPORTED_FIELDS: &[(&str, &str)] = &[
+    ("imageRef", "volumes from images"),
+    ("image_id", "volumes from images"),
+    ("backup_id", "backups"),
+    ("group_id", "groups"),
+    ("consistencygroup_id", "groups"),
+    ("source_replica", "replication"),
+    ("multiattach", "the field multiattach; use a type with multiattach=\"<is> True\""),
+];
+
+/// What a new volume copies
+struct Source {
+    /// The volume itself, or the snapshot's
+    volume: Volume,
+    size: i64,
+    type_id: String,
+}
+
+pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
+    let fields = call.fields("volume")?;
+    refuse_unsupported(call, fields)?;
+    let (snapshot_id, source_volume_id) =
+        (fields.name("snapshot_id")?, fields.name("source_volid")?);
+    let source = find_source(call, snapshot_id.as_deref(), source_volume_id.as_deref())?;
+    let size = match &source {
+        Some(source) => size_of_copy(fields, source)?,
+        None => fields.required("size", Fields::size)?,
+    };
+    let volume_type = match (fields.name("volume_type")?, &source) {
+        (Some(name_or_id), _) => types::find_by_name_or_id(call, &name_or_id)?,
+        (None, Some(source)) => call.tx.get(&source.type_id)?,
+        (None, None) => call.tx.get(VolumeType::DEFAULT_ID)?,
+    };
+    let source = source.map(|source| source.volume);
+    let mut volume = Volume {
+        id: new_id(),
+        project_id: call.caller.project_id.clone(),
+        user_id: call.caller.user_id.clone(),
+        name: None,
+        description: None,
+        metadata: fields.pairs("metadata")?.unwrap_or_default(),
+        status: VolumeStatus::Creating,
+        size,
+        new_size: None,
+        type_id: volume_type.id.clone(),
+        zone: choose_zone(call, fields.name("availability_zone")?, source.as_ref())?,
+        is_bootable: source.as_ref().is_some_and(|source| source.is_bootable),
+        backend: source.and_then(|source| source.backend),
+        claimed_gib: 0,
+        snapshot_id,
+        source_volume_id,
+        read_only_flag: None,
+        is_multiattach: volume_type.is_multiattach(),
+        created_at: Timestamp::now(),
+        updated_at: None,
+    };
+    fields.update_label("name", &mut volume.name)?;
+    fields.update_label("description", &mut volume.description)?;
+
+    let usage = Usage { volumes: 1, gigabytes: size, ..Usage::default() };
+    quotas::admit(call, &volume.project_id, &volume_type, usage, Some(size))?;
+    call.tx.insert(&volume)?;
+    let task = Task::CreateVolume { tried: Vec::new() };
+    call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
+    let view = volume_views::view(call, &volume, &volume_type.name, &[]);
+    Ok(Reply::json(StatusCode::ACCEPTED, &json!({"volume": view})))
+}
+
+fn refuse_unsupported(call: &Call, fields: Fields) -> Result<()> {
+    if let Some((_, feature)) = UNSUPPORTED_FIELDS.iter().find(|(key, _)| fields.is_set(key)) {
+        return Err(Fault::unsupported(feature));
+    }
+    if Fields::lenient(&call.body).is_set("OS-SCH-HNT:scheduler_hints") {
+        return Err(Fault::unsupported("scheduler hints"));
+    }
+    // Until 3.53 Cinder takes any field, and clients rely on that.
+    if call.version >= 53 { fields.allow_only(FIELDS) } else { Ok(()) }
+}
+
+fn find_source(
+    call: &Call,
+    snapshot_id: Option<&str>,
+    volume_id: Option<&str>,
+) -> Result<Option<Source>> {
+    match (snapshot_id, volume_id) {
+        (None, None) => Ok(None),
+        (Some(id), None) => {
+            let Snapshot { status, volume_id, size, type_id, .. } = call.find(id)?;
+            guards::status_among(Snapshot::KIND, id, status, &[SnapshotStatus::Available])?;
+            Ok(Some(Source { volume: call.tx.get(&volume_id)?, size, type_id }))
+        }
+        (None, Some(id)) => {
+            let volume: Volume = call.find(id)?;
+            guards::can_be_copied(call, &volume)?;
+            Ok(Some(Source { size: volume.size, type_id: volume.type_id.clone(), volume }))
+        }
+        (Some(_), Some(_)) => {
+            Err(Fault::bad_request("Give snapshot_id or source_volid, not both."))
+        }
+    }
+}
+
+fn size_of_copy(fields: Fields, source: &Source) -> Result<i64> {
+    let size = fields.size("size")?.unwrap_or(source.size);
+    if size < source.size {
+        return Err(Fault::bad_request(format!(
+            "Invalid input received: Volume size {size} GiB cannot be smaller than its source's {} GiB.",
+            source.size
+        )));
+    }
+    Ok(size)
+}
+
+/// Returns `None` to leave the choice to the scheduler
+fn choose_zone(
+    call: &Call,
+    asked: Option<String>,
+    source: Option<&Volume>,
+) -> Result<Option<String>> {
+    let mut zones: Vec<_> = match source {
+        Some(source) => vec![guards::pool(call, source)?.service.zone],
+        None => Pool::all(call.tx)?.into_iter().map(|pool| pool.service.zone).collect(),
+    };
+    zones.sort();
+    zones.dedup();
+    match asked {
+        // While no node has started, any zone may yet come.
+        Some(zone) if zones.is_empty() || zones.contains(&zone) => Ok(Some(zone)),
+        Some(zone) => Err(Fault::bad_request(format!(
+            "Availability zone '{zone}' is invalid. This volume can be in: {}.",
+            zones.join(", ")
+        ))),
+        None => Ok(zones.pop().filter(|_| zones.is_empty())),
+    }
+}

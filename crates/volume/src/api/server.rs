@@ -1,0 +1,186 @@
+//! From an HTTP request to its response.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arneb_rpc::Context;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Method, Response, StatusCode};
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use tracing::{debug, warn};
+
+use super::auth::{Auth, Role};
+use super::call::{Call, Handler, Reply, Request};
+use super::fault::{Fault, Result};
+use super::resources::discovery;
+use super::{routes, version};
+use crate::Backbone;
+use crate::rpc::NodeClient;
+
+const BODY_BYTES_MAX: usize = 256 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a node to open or close a connection
+const NODE_TIMEOUT: Duration = Duration::from_secs(20);
+const REQUEST_ID: &str = "x-openstack-request-id";
+const PUBLISHER_ID: &str = "volume.api";
+
+pub(super) struct Server {
+    pub(super) backbone: Backbone,
+    pub(super) auth: Auth,
+    pub(super) address: SocketAddr,
+}
+
+impl Server {
+    pub(super) async fn answer(&self, request: hyper::Request<Incoming>) -> Response<Full<Bytes>> {
+        let (head, body) = request.into_parts();
+        let context = Context::new();
+        let version = version::requested(&head.headers);
+        let echo = version.as_ref().ok().map(|minor| format!("volume 3.{minor}"));
+        let reply = match version {
+            Ok(version) => self.handle(&head, body, version, context.clone()).await,
+            Err(fault) => Err(fault),
+        };
+        let Reply { status, body, etag, .. } = reply.unwrap_or_else(Reply::from);
+        let request_id = context.request_id();
+        debug!(method = %head.method, path = head.uri.path(), %status, request_id, "answered");
+
+        let headers = [
+            ("content-type", body.as_ref().map(|_| "application/json".into())),
+            ("etag", etag),
+            ("retry-after", (status == StatusCode::PAYLOAD_TOO_LARGE).then(|| "0".into())),
+            (
+                "www-authenticate",
+                self.auth.challenge().filter(|_| status == StatusCode::UNAUTHORIZED),
+            ),
+            ("vary", Some("OpenStack-API-Version".into())),
+            (version::HEADER, echo),
+            (REQUEST_ID, request_id.map(String::from)),
+        ];
+        let mut response = Response::new(Full::from(body.unwrap_or_default()));
+        *response.status_mut() = status;
+        for (name, value) in headers {
+            if let Some(Ok(value)) = value.map(HeaderValue::try_from) {
+                response.headers_mut().insert(name, value);
+            }
+        }
+        response
+    }
+
+    async fn handle(
+        &self,
+        head: &Parts,
+        body: Incoming,
+        version: u32,
+        context: Context,
+    ) -> Result<Reply> {
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        let host = header("host").map_or_else(|| self.address.to_string(), String::from);
+        let host: Authority =
+            host.parse().map_err(|_| Fault::bad_request("The Host header is malformed."))?;
+        let scheme = if header("x-forwarded-proto") == Some("https") { "https" } else { "http" };
+        let base_url = format!("{scheme}://{host}");
+        let path = head.uri.path();
+        // Clients read these with no token.
+        match (&head.method, path) {
+            (&Method::GET, "/") => {
+                return Ok(discovery::versions(StatusCode::MULTIPLE_CHOICES, &base_url));
+            }
+            (&Method::GET, "/v3" | "/v3/") => {
+                return Ok(discovery::versions(StatusCode::OK, &base_url));
+            }
+            _ => {}
+        }
+        let segments = path.strip_prefix("/v3/").ok_or_else(Fault::no_route)?.split('/');
+        let caller = self.auth.identify(header("x-auth-token"), host.host()).await?;
+
+        let mut context = context
+            .with("user_id", caller.user_id.as_str())
+            .with("project_id", caller.project_id.as_str())
+            .with("roles", [caller.role.name()])
+            .with("is_admin", caller.role == Role::Admin);
+        if let Some(id) = header(REQUEST_ID).filter(|id| is_request_id(id)) {
+            context = context.with("global_request_id", id);
+        }
+        let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let request = Request {
+            method: head.method.clone(),
+            url: format!("{base_url}{path}"),
+            base_url,
+            segments: segments
+                .map(|it| percent_decode_str(it).decode_utf8_lossy().into())
+                .collect(),
+            query: query.into_owned().collect(),
+            if_match: header("if-match").map(String::from),
+            body: read_json(&head.headers, body).await?,
+            version,
+            caller,
+            context,
+        };
+        request.refuse_nul()?;
+        self.run(Arc::new(request)).await
+    }
+
+    async fn run(&self, request: Arc<Request>) -> Result<Reply> {
+        if request.method == Method::GET {
+            let outbox = self.backbone.outbox(PUBLISHER_ID);
+            let read = self
+                .backbone
+                .database
+                .read(move |tx| routes::dispatch(&Call { tx, outbox: &outbox, request: &request }));
+            return read.await;
+        }
+        let mut reply = self.write(&request, Box::new(routes::dispatch)).await?;
+        let Some(errand) = reply.errand.take() else { return Ok(reply) };
+        let node =
+            NodeClient::of(&self.backbone.transport, &errand.backend).with_timeout(NODE_TIMEOUT);
+        if let Err(error) = node.update_connections(&request.context, errand.volume_id).await {
+            warn!(backend = errand.backend, %error, "a node did not update a volume's connections");
+        }
+        self.write(&request, errand.then).await
+    }
+
+    async fn write(&self, request: &Arc<Request>, handler: Handler) -> Result<Reply> {
+        let request = Arc::clone(request);
+        self.backbone
+            .write(PUBLISHER_ID, move |tx, outbox| handler(&Call { tx, outbox, request: &request }))
+            .await
+    }
+}
+
+fn is_request_id(text: &str) -> bool {
+    text.strip_prefix("req-").is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
+}
+
+/// Returns null for an empty body
+async fn read_json(headers: &HeaderMap, body: Incoming) -> Result<Value> {
+    let collected =
+        tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, BODY_BYTES_MAX).collect());
+    let bytes = match collected.await {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            return Err(Fault::over_limit(format!(
+                "The request's body is over {BODY_BYTES_MAX} bytes."
+            )));
+        }
+        _ => return Err(Fault::bad_request("The request's body did not arrive in full.")),
+    };
+    if bytes.is_empty() {
+        return Ok(Value::Null);
+    }
+    let content_type = headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+    if content_type.is_some_and(|it| !it.to_ascii_lowercase().starts_with(b"application/json")) {
+        return Err(Fault::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Unsupported Content-Type: send application/json.",
+        ));
+    }
+    serde_json::from_slice(&bytes)
+        .map_err(|error| Fault::bad_request(format!("Malformed request body: {error}.")))
+}

@@ -1,0 +1,83 @@
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::types::ValueRef;
+use rusqlite::{OpenFlags, params_from_iter};
+
+use super::tx::{Access, Connection};
+use super::{DatabaseError, Result, Row, Value};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+const CACHED_STATEMENTS_MAX: usize = 96;
+
+pub(super) struct Sqlite(rusqlite::Connection);
+
+impl Sqlite {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let failed = |error| DatabaseError::Failed(format!("{}: {error}", path.display()));
+        // Processes that start together take turns: the switch to WAL does not wait for a lock.
+        let folder = std::path::absolute(path).map_err(failed)?.with_file_name("");
+        let turn = File::open(folder).map_err(failed)?;
+        turn.lock().map_err(failed)?;
+        // It holds the secrets of iSCSI exports. One that exists is left unopened, since closing
+        // it would drop the locks of this process's other connections.
+        if !path.exists() {
+            File::options().write(true).create_new(true).mode(0o600).open(path).map_err(failed)?;
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = rusqlite::Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(LOCK_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS_MAX);
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
+        )?;
+        Ok(Self(connection))
+    }
+}
+
+impl Connection for Sqlite {
+    fn begin(&self, access: Access) -> Result<()> {
+        self.script(match access {
+            Access::Read => "BEGIN",
+            Access::Write => "BEGIN IMMEDIATE",
+        })
+    }
+
+    fn script(&self, sql: &str) -> Result<()> {
+        Ok(self.0.execute_batch(sql)?)
+    }
+
+    fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        let width = statement.column_count();
+        let rows = statement.query_map(params_from_iter(params.iter().map(borrowed)), |row| {
+            let values = (0..width).map(|index| match row.get_ref(index)? {
+                ValueRef::Null => Ok(Value::Null),
+                ValueRef::Integer(number) => Ok(Value::Integer(number)),
+                _ => row.get(index).map(Value::Text),
+            });
+            Ok(Row(values.collect::<Result<Vec<_>, _>>()?.into_iter()))
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    fn metadata_pairs(&self) -> &'static str {
+        "json_each(metadata)"
+    }
+}
+
+fn borrowed(value: &Value) -> ValueRef<'_> {
+    match value {
+        Value::Null => ValueRef::Null,
+        Value::Integer(number) => ValueRef::Integer(*number),
+        Value::Text(text) => ValueRef::Text(text.as_bytes()),
+    }
+}
+
+impl From<rusqlite::Error> for DatabaseError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

@@ -1,0 +1,79 @@
+use std::time::Duration;
+
+use arneb_rpc::Timestamp;
+
+use super::{Operation, Task, new_id};
+use crate::db::{Result, Tx, record};
+
+record! {
+    /// Tells a user why something failed in the background
+    #[table("messages")]
+    struct Message {
+        id: String,
+        project_id: String,
+        resource_type: String,
+        resource_id: String,
+        event_id: String,
+        text: String,
+        request_id: String,
+        created_at: Timestamp,
+    }
+}
+
+impl Message {
+    pub(crate) const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+    /// The scheduler found no pool
+    pub(crate) fn unplaced(operation: &Operation, project_id: &str, reasons: &str) -> Self {
+        let action = match operation.task {
+            Task::CreateVolume { .. } => ("001", "schedule allocate volume"),
+            _ => action(&operation.task),
+        };
+        let detail = format!("Could not find any available weighted backend. {reasons}");
+        Self::new(operation, project_id, action, ("003", &detail))
+    }
+
+    /// The driver failed. Its own words are for the log, since they may name the node's files.
+    pub(crate) fn driver_failed(operation: &Operation, project_id: &str) -> Self {
+        let backend = operation.backend.as_deref().unwrap_or_default();
+        let detail = format!("The driver of {backend} failed; that node's log says why.");
+        Self::new(operation, project_id, action(&operation.task), ("001", &detail))
+    }
+
+    pub(crate) fn delete_expired(tx: &Tx) -> Result<()> {
+        let cutoff = Timestamp(Timestamp::now().0 - Self::LIFETIME);
+        tx.execute("DELETE FROM messages WHERE created_at < ?1", &[&cutoff])
+    }
+
+    /// The action and the detail each come with Cinder's number for them
+    fn new(
+        operation: &Operation,
+        project_id: &str,
+        action: (&str, &str),
+        detail: (&str, &str),
+    ) -> Self {
+        let resource_type = if operation.is_on_snapshot() { "VOLUME_SNAPSHOT" } else { "VOLUME" };
+        Self {
+            id: new_id(),
+            project_id: project_id.into(),
+            resource_type: resource_type.into(),
+            resource_id: operation.resource_id.clone(),
+            event_id: format!("VOLUME_{resource_type}_{}_{}", action.0, detail.0),
+            text: format!("{}:{}", action.1, detail.1),
+            request_id: operation.context.request_id().unwrap_or_default().into(),
+            created_at: Timestamp::now(),
+        }
+    }
+}
+
+/// Cinder has no number for a delete or a revert of a volume, which get 000
+fn action(task: &Task) -> (&'static str, &'static str) {
+    match task {
+        Task::CreateVolume { .. } => ("008", "create volume from backend storage"),
+        Task::ExtendVolume { .. } => ("007", "extend volume"),
+        Task::CreateSnapshot => ("009", "create snapshot"),
+        Task::DeleteSnapshot => ("010", "delete snapshot"),
+        Task::DeleteVolume => ("000", "delete volume"),
+        Task::RevertVolume { .. } => ("000", "revert volume"),
+    }
+}

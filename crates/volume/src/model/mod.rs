@@ -1,0 +1,24 @@
+//! What the database holds, and the rules that keep its rows in step.
+
+mod attachment;
+mod ledger;
+mod message;
+mod operation;
+pub(crate) mod quota;
+mod service;
+mod volume;
+mod volume_type;
+
+pub(crate) use self::attachment::{Attachment, AttachmentStatus, Connection, ConnectionState};
+pub(crate) use self::ledger::Usage;
+pub(crate) use self::message::Message;
+pub(crate) use self::operation::{Operation, Task};
+pub(crate) use self::service::{Pool, Program, Service};
+pub(crate) use self::volume::{Snapshot, SnapshotStatus, Volume, VolumeStatus};
+pub(crate) use self::volume_type::VolumeType;
+
+pub(crate) type Metadata = std::collections::BTreeMap<String, String>;
+
+pub(crate) fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}

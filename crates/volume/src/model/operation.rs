@@ -1,0 +1,140 @@
+//! Work that has been promised and is not finished.
+//!
+//! An operation is written in the transaction that changes the status, and deleted in the one that
+//! records the outcome. Whoever it is handed to has a lease on it. If a message is lost or a process
+//! dies, the lease lapses and a sweep takes the operation up. Every step is safe to repeat.
+
+use std::time::Duration;
+
+use arneb_rpc::{Context, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Snapshot, SnapshotStatus, Volume, new_id};
+use crate::db::{Result, Tx, json_column, record};
+
+const LEASE: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+pub(crate) enum Task {
+    CreateVolume {
+        /// The backends whose drivers have failed at it
+        tried: Vec<String>,
+    },
+    /// With its snapshots
+    DeleteVolume,
+    ExtendVolume {
+        new_size: i64,
+    },
+    RevertVolume {
+        snapshot_id: String,
+    },
+    CreateSnapshot,
+    DeleteSnapshot,
+}
+
+json_column!(Task);
+
+record! {
+    #[table("operations")]
+    struct Operation {
+        id: String,
+        /// The volume or the snapshot that it changes, which has no other operation
+        resource_id: String,
+        /// That volume, or that snapshot's
+        volume_id: String,
+        /// The volume or the snapshot that it copies, which must hold still meanwhile
+        source_id: Option<String>,
+        task: Task,
+        /// The node whose turn it is, or none while it is a scheduler's
+        backend: Option<String>,
+        /// Who asked; it holds no token
+        context: Context,
+        begun_at: Timestamp,
+        lease_until: Timestamp,
+    }
+}
+
+impl Operation {
+    /// How often schedulers and nodes look for lapsed leases
+    pub(crate) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+    /// Returns an operation on a volume. A task that needs space goes to a scheduler first.
+    pub(crate) fn on_volume(task: Task, volume: &Volume, context: &Context) -> Self {
+        let (source_id, backend) = match &task {
+            Task::CreateVolume { .. } => {
+                (volume.snapshot_id.clone().or(volume.source_volume_id.clone()), None)
+            }
+            Task::ExtendVolume { .. } => (None, None),
+            Task::CreateSnapshot => (Some(volume.id.clone()), None),
+            Task::RevertVolume { snapshot_id } => {
+                (Some(snapshot_id.clone()), volume.backend.clone())
+            }
+            Task::DeleteVolume | Task::DeleteSnapshot => (None, volume.backend.clone()),
+        };
+        let now = Timestamp::now();
+        Self {
+            id: new_id(),
+            resource_id: volume.id.clone(),
+            volume_id: volume.id.clone(),
+            source_id,
+            task,
+            backend,
+            context: context.clone(),
+            begun_at: now,
+            lease_until: Timestamp(now.0 + LEASE),
+        }
+    }
+
+    pub(crate) fn on_snapshot(
+        task: Task,
+        snapshot: &Snapshot,
+        volume: &Volume,
+        context: &Context,
+    ) -> Self {
+        Self { resource_id: snapshot.id.clone(), ..Self::on_volume(task, volume, context) }
+    }
+
+    pub(crate) fn of(tx: &Tx, resource_id: &str) -> Result<Option<Self>> {
+        Ok(tx.select("WHERE resource_id = ?1", &[&resource_id])?.pop())
+    }
+
+    /// Whether an operation is copying from this volume or snapshot
+    pub(crate) fn is_copying(tx: &Tx, source_id: &str) -> Result<bool> {
+        tx.exists::<Self>("WHERE source_id = ?1", &[&source_id])
+    }
+
+    pub(crate) fn is_on_snapshot(&self) -> bool {
+        self.resource_id != self.volume_id
+    }
+
+    /// Makes it a node's turn, or a scheduler's, with a fresh lease
+    pub(crate) fn hand_to(&mut self, tx: &Tx, backend: Option<&str>) -> Result<()> {
+        self.backend = backend.map(Into::into);
+        self.lease_until = Timestamp(Timestamp::now().0 + LEASE);
+        tx.update(self)
+    }
+
+    /// Cancels what is under way on a volume, and frees what that held. The caller saves the volume.
+    pub(crate) fn cancel_on_volume(tx: &Tx, volume: &mut Volume) -> Result<()> {
+        let Some(operation) = Self::of(tx, &volume.id)? else { return Ok(()) };
+        volume.drop_extension();
+        operation.abandon_snapshots(tx, volume)?;
+        tx.delete::<Self>(&operation.id)
+    }
+
+    pub(crate) fn cancel_on_snapshot(tx: &Tx, snapshot: &Snapshot) -> Result<()> {
+        tx.execute("DELETE FROM operations WHERE resource_id = ?1", &[&snapshot.id])
+    }
+
+    /// Gives a lasting status to the snapshots that a revert or a cascading delete has marked
+    pub(crate) fn abandon_snapshots(&self, tx: &Tx, volume: &Volume) -> Result<()> {
+        let (marked, lasting) = match self.task {
+            Task::RevertVolume { .. } => (SnapshotStatus::Restoring, SnapshotStatus::Available),
+            Task::DeleteVolume => (SnapshotStatus::Deleting, SnapshotStatus::ErrorDeleting),
+            _ => return Ok(()),
+        };
+        let mut snapshots = volume.snapshots(tx)?.into_iter().filter(|it| it.status == marked);
+        snapshots.try_for_each(|mut snapshot| snapshot.save_as(tx, lasting))
+    }
+}

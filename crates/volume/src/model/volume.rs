@@ -1,0 +1,173 @@
+use arneb_rpc::Timestamp;
+
+use super::{Attachment, AttachmentStatus, Connection, Metadata, Pool, ledger};
+use crate::db::{Result, Tx, record, text_enum};
+
+text_enum! {
+    enum VolumeStatus {
+        Creating = "creating",
+        Available = "available",
+        Reserved = "reserved",
+        Attaching = "attaching",
+        InUse = "in-use",
+        Detaching = "detaching",
+        Extending = "extending",
+        Reverting = "reverting",
+        Deleting = "deleting",
+        Maintenance = "maintenance",
+        Error = "error",
+        ErrorDeleting = "error_deleting",
+        ErrorExtending = "error_extending",
+    }
+}
+
+text_enum! {
+    enum SnapshotStatus {
+        Creating = "creating",
+        Available = "available",
+        Restoring = "restoring",
+        Deleting = "deleting",
+        Error = "error",
+        ErrorDeleting = "error_deleting",
+    }
+}
+
+record! {
+    #[table("volumes", on_change = ledger::post)]
+    struct Volume {
+        id: String,
+        project_id: String,
+        user_id: String,
+        name: Option<String>,
+        description: Option<String>,
+        metadata: Metadata,
+        status: VolumeStatus,
+        /// In GiB
+        size: i64,
+        /// What an extension will make it; quota is reserved for the difference
+        new_size: Option<i64>,
+        type_id: String,
+        zone: Option<String>,
+        /// `HOST@BACKEND`. Without one, no storage holds anything of this volume.
+        backend: Option<String>,
+        /// What the scheduler has granted it in the backend's pool
+        claimed_gib: i64,
+        snapshot_id: Option<String>,
+        source_volume_id: Option<String>,
+        is_bootable: bool,
+        /// None until somebody sets it, and only then does the metadata show it
+        read_only_flag: Option<bool>,
+        is_multiattach: bool,
+        created_at: Timestamp,
+        updated_at: Option<Timestamp>,
+    }
+}
+
+record! {
+    #[table("snapshots", on_change = ledger::post)]
+    struct Snapshot {
+        id: String,
+        volume_id: String,
+        project_id: String,
+        user_id: String,
+        name: Option<String>,
+        description: Option<String>,
+        metadata: Metadata,
+        status: SnapshotStatus,
+        progress: String,
+        /// The volume's size and type when it was taken
+        size: i64,
+        type_id: String,
+        backend: String,
+        claimed_gib: i64,
+        created_at: Timestamp,
+        updated_at: Option<Timestamp>,
+    }
+}
+
+impl VolumeStatus {
+    /// Whether the attachments alone decide this status
+    pub(crate) fn follows_attachments(self) -> bool {
+        matches!(
+            self,
+            Self::Available | Self::Reserved | Self::Attaching | Self::InUse | Self::Detaching
+        )
+    }
+}
+
+impl Volume {
+    pub(crate) fn save(&mut self, tx: &Tx) -> Result<()> {
+        self.updated_at = Some(Timestamp::now());
+        tx.update(self)
+    }
+
+    pub(crate) fn save_as(&mut self, tx: &Tx, status: VolumeStatus) -> Result<()> {
+        self.status = status;
+        self.save(tx)
+    }
+
+    /// Saves it with the status that its attachments give it
+    pub(crate) fn save_at_rest(&mut self, tx: &Tx) -> Result<()> {
+        let attachments = self.attachments(tx)?;
+        let by_precedence = [
+            (AttachmentStatus::Attached, VolumeStatus::InUse),
+            (AttachmentStatus::Attaching, VolumeStatus::Attaching),
+            (AttachmentStatus::Detaching, VolumeStatus::Detaching),
+            (AttachmentStatus::Reserved, VolumeStatus::Reserved),
+        ];
+        let found = by_precedence
+            .into_iter()
+            .find(|(wanted, _)| attachments.iter().any(|it| it.status == *wanted));
+        self.save_as(tx, found.map_or(VolumeStatus::Available, |(_, status)| status))
+    }
+
+    /// To be called when an attachment has changed. An operation or an error keeps its status.
+    pub(crate) fn follow_attachments(&mut self, tx: &Tx) -> Result<()> {
+        if self.status.follows_attachments() { self.save_at_rest(tx) } else { Ok(()) }
+    }
+
+    /// Gives back the quota and the space that an extension holds
+    pub(crate) fn drop_extension(&mut self) {
+        self.new_size = None;
+        self.claimed_gib = self.claimed_gib.min(self.size);
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.read_only_flag == Some(true)
+    }
+
+    /// `HOST@BACKEND#POOL`
+    pub(crate) fn host(&self) -> Option<String> {
+        self.backend.as_deref().map(Pool::full_name)
+    }
+
+    /// Oldest first
+    pub(crate) fn snapshots(&self, tx: &Tx) -> Result<Vec<Snapshot>> {
+        tx.select("WHERE volume_id = ?1 ORDER BY created_at", &[&self.id])
+    }
+
+    pub(crate) fn attachments(&self, tx: &Tx) -> Result<Vec<Attachment>> {
+        tx.select("WHERE volume_id = ?1 ORDER BY created_at", &[&self.id])
+    }
+
+    pub(crate) fn connections(&self, tx: &Tx) -> Result<Vec<Connection>> {
+        tx.select("WHERE volume_id = ?1", &[&self.id])
+    }
+
+    /// Whether somebody may be writing to it, whatever its status has been reset to
+    pub(crate) fn is_attached(&self, tx: &Tx) -> Result<bool> {
+        Ok(!self.attachments(tx)?.is_empty() || !self.connections(tx)?.is_empty())
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn save(&mut self, tx: &Tx) -> Result<()> {
+        self.updated_at = Some(Timestamp::now());
+        tx.update(self)
+    }
+
+    pub(crate) fn save_as(&mut self, tx: &Tx, status: SnapshotStatus) -> Result<()> {
+        self.status = status;
+        self.save(tx)
+    }
+}

@@ -1,0 +1,83 @@
+//! Bringing the driver's exports in line with the rows that ask for them.
+
+use std::io;
+
+use arneb_rpc::BoxError;
+use serde_json::json;
+
+use super::Backend;
+use crate::db::{Result, Tx};
+use crate::driver::ConnectionInfo;
+use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Volume};
+
+impl Backend {
+    /// Opens and closes those of a volume's connections that wait for it
+    pub(super) async fn update_connections(&self, volume_id: String) -> Result<(), BoxError> {
+        let _volume = self.volumes.take(std::slice::from_ref(&volume_id)).await;
+        let _exports = self.exports.read().await;
+        let database = &self.backbone.database;
+        let clauses = "WHERE volume_id = ?1 AND state <> 'open'";
+        let waiting = database.read(move |tx| tx.select::<Connection>(clauses, &[&volume_id]));
+        let mut failure = None;
+        for connection in waiting.await? {
+            let export = connection.export();
+            if connection.state == ConnectionState::Closing {
+                match self.drive(move |driver| driver.disconnect(&export)).await {
+                    Ok(()) => database.write(move |tx| record_closed(tx, &connection)).await?,
+                    Err(error) => failure = Some(error),
+                }
+            } else {
+                let opened = self.drive(move |driver| driver.connect(&export)).await;
+                let info = opened.map_err(|error| failure = Some(error)).ok();
+                database.write(move |tx| record_opened(tx, &connection.id, info)).await?;
+            }
+        }
+        failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    pub(super) async fn restore_exports(&self) -> io::Result<()> {
+        let _exports = self.exports.write().await;
+        let (clauses, backend) = ("WHERE backend = ?1 AND state = 'open'", self.name.clone());
+        let open = self.backbone.database.read(move |tx| tx.select(clauses, &[&backend])).await;
+        let exports: Vec<_> =
+            open.map_err(io::Error::other)?.iter().map(Connection::export).collect();
+        self.drive(move |driver| driver.restore(&exports)).await
+    }
+}
+
+/// `info` is `None` if the driver failed, and then the connection is closed again
+fn record_opened(tx: &Tx, id: &str, info: Option<ConnectionInfo>) -> Result<()> {
+    let connection = tx.find::<Connection>(id)?;
+    let Some(connection) = connection.filter(|it| it.state == ConnectionState::Opening) else {
+        return Ok(());
+    };
+    let Some(mut info) = info else { return connection.close(tx) };
+    if let Some(data) = info.data.as_object_mut() {
+        let access_mode = if connection.is_read_only { "ro" } else { "rw" };
+        data.insert("volume_id".into(), json!(connection.volume_id));
+        data.insert("access_mode".into(), json!(access_mode));
+        data.insert("encrypted".into(), json!(false));
+        data.insert("qos_specs".into(), json!(null));
+    }
+    if let Some(attachment) = attachment_in(tx, &connection, AttachmentStatus::Reserved)? {
+        tx.update(&Attachment { status: AttachmentStatus::Attaching, ..attachment })?;
+        tx.get::<Volume>(&connection.volume_id)?.follow_attachments(tx)?;
+    }
+    tx.update(&Connection { state: ConnectionState::Open, info: Some(info), ..connection })
+}
+
+fn record_closed(tx: &Tx, connection: &Connection) -> Result<()> {
+    if let Some(attachment) = attachment_in(tx, connection, AttachmentStatus::Detaching)? {
+        tx.delete::<Attachment>(&attachment.id)?;
+        tx.get::<Volume>(&connection.volume_id)?.follow_attachments(tx)?;
+    }
+    tx.delete::<Connection>(&connection.id)
+}
+
+fn attachment_in(
+    tx: &Tx,
+    connection: &Connection,
+    status: AttachmentStatus,
+) -> Result<Option<Attachment>> {
+    Ok(tx.select("WHERE id = ?1 AND status = ?2", &[&connection.attachment_id, &status])?.pop())
+}

@@ -1,0 +1,198 @@
+//! A node's step of an operation: what it asks of the driver, and what it then writes down.
+
+use std::io;
+
+use tracing::{debug, error};
+
+use crate::db::{Result, Tx};
+use crate::driver::{Disk, Driver, Export};
+use crate::model::{
+    Connection, Message, Operation, Pool, Snapshot, SnapshotStatus, Task, Volume, VolumeStatus,
+};
+use crate::outbox::Outbox;
+
+const CREATE_ATTEMPTS_MAX: usize = 3;
+
+pub(super) struct Job {
+    pub(super) operation: Operation,
+    volume: Volume,
+    /// The one that the operation is on, or those that go with a deleted volume
+    snapshots: Vec<Snapshot>,
+    /// Those that a forced delete cuts off
+    exports: Vec<Export>,
+}
+
+impl Job {
+    /// Returns `None` if the operation is over, cancelled, or somebody else's
+    pub(super) fn load(tx: &Tx, operation_id: &str, backend: &str) -> Result<Option<Self>> {
+        let operation = tx.find::<Operation>(operation_id)?;
+        let Some(operation) = operation.filter(|it| it.backend.as_deref() == Some(backend)) else {
+            return Ok(None);
+        };
+        let volume: Volume = tx.get(&operation.volume_id)?;
+        let (snapshots, connections) = match operation.task {
+            Task::DeleteVolume => (volume.snapshots(tx)?, volume.connections(tx)?),
+            _ if operation.is_on_snapshot() => (vec![tx.get(&operation.resource_id)?], Vec::new()),
+            _ => (Vec::new(), Vec::new()),
+        };
+        let exports = connections.iter().map(Connection::export).collect();
+        Ok(Some(Self { operation, volume, snapshots, exports }))
+    }
+
+    /// Returns the volumes that an operation reads or changes, a snapshot counting as its volume
+    pub(super) fn volumes_of(tx: &Tx, operation: &Operation) -> Result<Vec<String>> {
+        let mut ids = vec![operation.volume_id.clone()];
+        if let Some(source_id) = &operation.source_id {
+            let snapshot = tx.find::<Snapshot>(source_id)?;
+            ids.push(snapshot.map_or_else(|| source_id.clone(), |it| it.volume_id));
+        }
+        Ok(ids)
+    }
+
+    pub(super) fn announce_start(&self, outbox: &Outbox) {
+        let (context, verb) = (&self.operation.context, self.verb());
+        if !self.operation.is_on_snapshot() {
+            outbox.volume_event(context, &format!("{verb}.start"), &self.volume);
+        }
+        for snapshot in &self.snapshots {
+            outbox.snapshot_event(context, &format!("{verb}.start"), snapshot);
+        }
+    }
+
+    /// Blocks
+    pub(super) fn run(&self, driver: &dyn Driver) -> io::Result<()> {
+        let Self { operation, volume, .. } = self;
+        let (disk, size_gib) = (Disk::Volume(&volume.id), volume.size.cast_unsigned());
+        match &operation.task {
+            Task::CreateVolume { .. } => {
+                let snapshot = volume.snapshot_id.as_deref().map(Disk::Snapshot);
+                let source = snapshot.or(volume.source_volume_id.as_deref().map(Disk::Volume));
+                driver.create(disk, size_gib, source)
+            }
+            Task::DeleteVolume => {
+                self.exports.iter().try_for_each(|export| driver.disconnect(export))?;
+                self.snapshots.iter().try_for_each(|it| driver.delete(Disk::Snapshot(&it.id)))?;
+                driver.delete(disk)
+            }
+            Task::ExtendVolume { new_size } => driver.extend(&volume.id, new_size.cast_unsigned()),
+            Task::RevertVolume { snapshot_id } => driver.revert(&volume.id, size_gib, snapshot_id),
+            Task::CreateSnapshot => {
+                driver.create(Disk::Snapshot(&operation.resource_id), size_gib, Some(disk))
+            }
+            Task::DeleteSnapshot => driver.delete(Disk::Snapshot(&operation.resource_id)),
+        }
+    }
+
+    pub(super) fn record(&self, tx: &Tx, outbox: &Outbox, outcome: io::Result<()>) -> Result<()> {
+        let Operation { id, resource_id, context, .. } = &self.operation;
+        let is_current = tx.find::<Operation>(id)?.is_some();
+        let (verb, request_id) = (self.verb(), context.request_id());
+        match outcome {
+            Ok(()) => {
+                debug!(verb, id = resource_id, request_id, "done");
+                tx.delete::<Operation>(id)?;
+                self.record_success(tx, outbox, is_current)
+            }
+            Err(error) => {
+                error!(verb, id = resource_id, request_id, %error, "the driver failed");
+                if is_current { self.record_failure(tx, outbox) } else { Ok(()) }
+            }
+        }
+    }
+
+    /// If an administrator's reset has cancelled the operation, the status stays theirs. What the
+    /// driver has removed or enlarged is a fact even so.
+    fn record_success(&self, tx: &Tx, outbox: &Outbox, is_current: bool) -> Result<()> {
+        let Operation { task, context, resource_id, volume_id, .. } = &self.operation;
+        let Some(mut volume) = tx.find::<Volume>(volume_id)? else { return Ok(()) };
+        let step = format!("{}.end", self.verb());
+        match task {
+            Task::DeleteSnapshot | Task::DeleteVolume => {
+                for snapshot in &self.snapshots {
+                    Operation::cancel_on_snapshot(tx, snapshot)?;
+                    tx.delete::<Snapshot>(&snapshot.id)?;
+                    outbox.snapshot_event(context, &step, snapshot);
+                }
+                if self.operation.is_on_snapshot() {
+                    return Ok(());
+                }
+                if !volume.snapshots(tx)?.is_empty() {
+                    // Somebody reset the volume and took a snapshot while it was being deleted.
+                    return volume.save_as(tx, VolumeStatus::ErrorDeleting);
+                }
+                tx.delete::<Volume>(volume_id)?;
+            }
+            Task::ExtendVolume { new_size } => {
+                volume.size = volume.size.max(*new_size);
+                volume.claimed_gib = volume.claimed_gib.max(volume.size);
+                if !is_current {
+                    return volume.save(tx);
+                }
+                volume.new_size = None;
+                volume.save_at_rest(tx)?;
+            }
+            _ if !is_current => return Ok(()),
+            Task::CreateVolume { .. } => {
+                let pool = Pool::find(tx, volume.backend.as_deref().unwrap_or_default())?;
+                volume.zone = pool.map(|pool| pool.service.zone);
+                volume.save_as(tx, VolumeStatus::Available)?;
+            }
+            Task::RevertVolume { .. } => {
+                self.operation.abandon_snapshots(tx, &volume)?;
+                volume.save_at_rest(tx)?;
+            }
+            Task::CreateSnapshot => {
+                let mut snapshot = Snapshot { progress: "100%".into(), ..tx.get(resource_id)? };
+                snapshot.save_as(tx, SnapshotStatus::Available)?;
+                outbox.snapshot_event(context, &step, &snapshot);
+                return Ok(());
+            }
+        }
+        outbox.volume_event(context, &step, &volume);
+        Ok(())
+    }
+
+    fn record_failure(&self, tx: &Tx, outbox: &Outbox) -> Result<()> {
+        let operation = &self.operation;
+        let mut volume: Volume = tx.get(&operation.volume_id)?;
+        operation.abandon_snapshots(tx, &volume)?;
+        match &operation.task {
+            Task::CreateVolume { tried } => {
+                let tried: Vec<_> = tried.iter().cloned().chain(volume.backend.take()).collect();
+                volume.claimed_gib = 0;
+                if operation.source_id.is_none() && tried.len() < CREATE_ATTEMPTS_MAX {
+                    let task = Task::CreateVolume { tried };
+                    let mut operation = Operation { task, ..operation.clone() };
+                    operation.hand_to(tx, None)?;
+                    volume.save(tx)?;
+                    return outbox.nudge(tx, operation, &volume);
+                }
+                volume.save_as(tx, VolumeStatus::Error)?;
+            }
+            Task::DeleteVolume => volume.save_as(tx, VolumeStatus::ErrorDeleting)?,
+            Task::ExtendVolume { .. } => {
+                volume.drop_extension();
+                volume.save_as(tx, VolumeStatus::ErrorExtending)?;
+            }
+            Task::RevertVolume { .. } => volume.save_as(tx, VolumeStatus::Error)?,
+            Task::CreateSnapshot => Snapshot { claimed_gib: 0, ..tx.get(&operation.resource_id)? }
+                .save_as(tx, SnapshotStatus::Error)?,
+            Task::DeleteSnapshot => {
+                tx.get::<Snapshot>(&operation.resource_id)?
+                    .save_as(tx, SnapshotStatus::ErrorDeleting)?;
+            }
+        }
+        tx.insert(&Message::driver_failed(operation, &volume.project_id))?;
+        tx.delete::<Operation>(&operation.id)
+    }
+
+    /// As in Cinder's notifications
+    fn verb(&self) -> &'static str {
+        match self.operation.task {
+            Task::CreateVolume { .. } | Task::CreateSnapshot => "create",
+            Task::DeleteVolume | Task::DeleteSnapshot => "delete",
+            Task::ExtendVolume { .. } => "resize",
+            Task::RevertVolume { .. } => "revert",
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What sets a node to work: messages, and the clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arneb_rpc::exceptions::RuntimeError;
+use arneb_rpc::service::{Manager, Periodic, Report};
+use arneb_rpc::{BoxError, Context, Endpoint, Failure, Incoming, Timestamp};
+use serde_json::Value;
+use tracing::warn;
+
+use super::{Backend, PROGRAM};
+use crate::db::{Result, Tx};
+use crate::lock;
+use crate::model::{Operation, Service};
+use crate::rpc::NodeRpc;
+
+const CAPABILITIES_INTERVAL: Duration = Duration::from_secs(60);
+const EXPORTS_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct NodeManager(pub(super) Arc<Backend>);
+
+impl NodeManager {
+    async fn handle(&self, resource_id: String) -> Result<(), Failure> {
+        let find = move |tx: &Tx| Ok(Vec::from_iter(Operation::of(tx, &resource_id)?));
+        Ok(self.0.take_up(find).await?)
+    }
+
+    async fn sweep(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        let clauses =
+            "WHERE backend = ?1 AND (lease_until < ?2 OR begun_at < ?3) ORDER BY begun_at";
+        let (name, started_at) = (self.0.name.clone(), self.0.started_at);
+        let lapsed = move |tx: &Tx| tx.select(clauses, &[&name, &Timestamp::now(), &started_at]);
+        Ok(self.0.take_up(lapsed).await?)
+    }
+
+    /// Finishes the attaches and detaches whose call was lost, and restores lost exports
+    async fn mend_exports(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        let sql =
+            "SELECT DISTINCT volume_id FROM connections WHERE backend = ?1 AND state <> 'open'";
+        let name = self.0.name.clone();
+        let waiting = self.0.backbone.database.read(move |tx| tx.column::<String>(sql, &[&name]));
+        for volume_id in waiting.await? {
+            let backend = Arc::clone(&self.0);
+            self.0.spawn(
+                volume_id.clone(),
+                async move { backend.update_connections(volume_id).await },
+            );
+        }
+        Ok(self.0.restore_exports().await?)
+    }
+
+    async fn measure(self: Arc<Self>, context: Context) -> Result<(), BoxError> {
+        let sql =
+            "UPDATE services SET stats = ?1, measured_at = ?2 WHERE host = ?3 AND program = ?4";
+        let (stats, name) = (self.0.drive(|driver| driver.stats()).await?, self.0.name.clone());
+        let record = move |tx: &Tx| tx.execute(sql, &[&stats, &Timestamp::now(), &name, &PROGRAM]);
+        self.0.backbone.database.write(record).await?;
+        Ok(self.0.publish_capabilities(&context).await?)
+    }
+
+    async fn record_state(&self, is_stopped: bool) -> Result<()> {
+        let name = self.0.name.clone();
+        self.0
+            .backbone
+            .database
+            .write(move |tx| Service::report(tx, PROGRAM, &name, is_stopped))
+            .await
+    }
+}
+
+impl Drop for NodeManager {
+    fn drop(&mut self) {
+        // The tasks hold the backend that holds them.
+        lock(&self.0.tasks).abort_all();
+    }
+}
+
+impl Manager for NodeManager {
+    fn endpoints(self: Arc<Self>) -> Vec<Endpoint> {
+        vec![self.endpoint()]
+    }
+
+    fn periodic_tasks(&self) -> Vec<Periodic<Self>> {
+        vec![
+            Periodic::new("sweep", Operation::SWEEP_INTERVAL, Self::sweep).run_immediately(),
+            Periodic::new("mend_exports", EXPORTS_INTERVAL, Self::mend_exports).run_immediately(),
+            Periodic::new("measure", CAPABILITIES_INTERVAL, Self::measure).run_immediately(),
+        ]
+    }
+
+    async fn report(&self, _: Report) -> Result<(), BoxError> {
+        Ok(self.record_state(false).await?)
+    }
+
+    async fn after_stop(&self) {
+        let mut tasks = std::mem::take(&mut *lock(&self.0.tasks));
+        tasks.shutdown().await;
+        if let Err(error) = self.record_state(true).await {
+            warn!(%error, "could not record the stop");
+        }
+    }
+}
+
+impl NodeRpc for NodeManager {
+    async fn create_volume(
+        &self,
+        _: &Incoming,
+        volume_id: String,
+        _request_spec: Value,
+        _filter_properties: Value,
+        _allow_reschedule: bool,
+        _snapshot_id: Option<String>,
+        _image_id: Option<String>,
+        _source_volid: Option<String>,
+        _source_replicaid: Option<String>,
+        _consistencygroup_id: Option<String>,
+    ) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn delete_volume(&self, _: &Incoming, volume_id: String, _: bool) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn extend_volume(&self, _: &Incoming, volume_id: String, _: i64) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn create_snapshot(
+        &self,
+        _: &Incoming,
+        _: String,
+        snapshot_id: String,
+    ) -> Result<(), Failure> {
+        self.handle(snapshot_id).await
+    }
+
+    async fn delete_snapshot(&self, _: &Incoming, snapshot_id: String) -> Result<(), Failure> {
+        self.handle(snapshot_id).await
+    }
+
+    async fn revert_to_snapshot(
+        &self,
+        _: &Incoming,
+        volume_id: String,
+        _: String,
+    ) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn update_connections(&self, _: &Incoming, volume_id: String) -> Result<(), Failure> {
+        let updated = self.0.update_connections(volume_id).await;
+        updated.map_err(|error| RuntimeError(error.to_string()).into())
+    }
+}

@@ -1,0 +1,168 @@
+//! The part that finds room.
+
+mod filters;
+mod placing;
+mod specs;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arneb_rpc::service::{self, Identity, Manager, Periodic, Report};
+use arneb_rpc::{BoxError, Context, Endpoint, Failure, Incoming, Timestamp};
+use serde_json::Value;
+use tracing::{debug, warn};
+
+pub(crate) use self::filters::mismatch;
+use self::placing::Placing;
+use crate::db::{Result, Tx};
+use crate::model::{Message, Operation, Program, Service};
+use crate::rpc::SchedulerRpc;
+use crate::{Backbone, Error, Name};
+
+const PROGRAM: Program = Program::Scheduler;
+/// The zone that Cinder lists its schedulers in
+const ZONE: &str = "nova";
+const SWEEP_BATCH_MAX: usize = 64;
+
+/// A running scheduler. Any number can serve one database. Dropping it stops it as a crash would.
+#[must_use = "a scheduler stops when it is dropped"]
+pub struct Scheduler(service::Service<Placer>);
+
+impl Scheduler {
+    /// Returns once it takes requests
+    pub async fn start(backbone: &Backbone, host: &Name) -> Result<Self, Error> {
+        let name = host.to_string();
+        backbone
+            .database
+            .write(move |tx| Service::register(tx, PROGRAM, &name, ZONE, None))
+            .await?;
+        let identity = Identity::new(PROGRAM.to_string(), PROGRAM.to_string()).host(host.as_str());
+        let placer =
+            Placer { backbone: backbone.clone(), host: host.clone(), started_at: Timestamp::now() };
+        let started = service::Service::builder(&backbone.transport, identity).start(placer).await;
+        started.map(Self).map_err(Error::Rpc)
+    }
+
+    /// Finishes the requests that it has taken, and marks itself as down
+    pub async fn stop(self) {
+        self.0.stop().await;
+    }
+}
+
+struct Placer {
+    backbone: Backbone,
+    host: Name,
+    started_at: Timestamp,
+}
+
+impl Placer {
+    /// Places the operations on these volumes and snapshots, where it is still a scheduler's turn
+    async fn place(&self, resource_ids: Vec<String>) -> Result<()> {
+        let scheduler_started_at = self.started_at;
+        let place = move |tx: &Tx, outbox: &_| {
+            let placing = Placing { tx, outbox, scheduler_started_at };
+            resource_ids.iter().try_for_each(|id| match Operation::of(tx, id)? {
+                Some(operation) if operation.backend.is_none() => placing.place(operation),
+                _ => Ok(()),
+            })
+        };
+        self.backbone.write(&format!("scheduler.{}", self.host), place).await
+    }
+
+    async fn handle(&self, resource_id: String) -> Result<(), Failure> {
+        Ok(self.place(vec![resource_id]).await?)
+    }
+
+    async fn sweep(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        Ok(self.take_up(self.started_at).await?)
+    }
+
+    /// Places the operations whose lease has lapsed, and those that were begun before `cutoff`
+    async fn take_up(&self, cutoff: Timestamp) -> Result<()> {
+        let sql = "SELECT resource_id FROM operations \
+                   WHERE backend IS NULL AND (lease_until < ?1 OR begun_at < ?2) ORDER BY begun_at";
+        let lapsed =
+            self.backbone.database.read(move |tx| tx.column(sql, &[&Timestamp::now(), &cutoff]));
+        for batch in lapsed.await?.chunks(SWEEP_BATCH_MAX) {
+            self.place(batch.to_vec()).await?;
+        }
+        Ok(())
+    }
+
+    async fn expire_messages(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        Ok(self.backbone.database.write(Message::delete_expired).await?)
+    }
+
+    async fn record_state(&self, is_stopped: bool) -> Result<()> {
+        let host = self.host.to_string();
+        self.backbone
+            .database
+            .write(move |tx| Service::report(tx, PROGRAM, &host, is_stopped))
+            .await
+    }
+}
+
+impl Manager for Placer {
+    fn endpoints(self: Arc<Self>) -> Vec<Endpoint> {
+        vec![self.endpoint()]
+    }
+
+    fn periodic_tasks(&self) -> Vec<Periodic<Self>> {
+        let hour = Duration::from_secs(3600);
+        vec![
+            Periodic::new("sweep", Operation::SWEEP_INTERVAL, Self::sweep).run_immediately(),
+            Periodic::new("expire_messages", hour, Self::expire_messages).run_immediately(),
+        ]
+    }
+
+    async fn report(&self, _: Report) -> Result<(), BoxError> {
+        Ok(self.record_state(false).await?)
+    }
+
+    async fn after_stop(&self) {
+        if let Err(error) = self.record_state(true).await {
+            warn!(%error, "could not record the stop");
+        }
+    }
+}
+
+impl SchedulerRpc for Placer {
+    async fn create_volume(
+        &self,
+        _: &Incoming,
+        _topic: String,
+        volume_id: String,
+        _snapshot_id: Option<String>,
+        _image_id: Option<String>,
+        _request_spec: Value,
+        _filter_properties: Value,
+    ) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn extend_volume(&self, _: &Incoming, volume_id: String, _: i64) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn create_snapshot(
+        &self,
+        _: &Incoming,
+        _: String,
+        snapshot_id: String,
+    ) -> Result<(), Failure> {
+        self.handle(snapshot_id).await
+    }
+
+    /// The figures are in the database already. What is new is that requests which wait for this
+    /// node can go ahead.
+    async fn update_service_capabilities(
+        &self,
+        _: &Incoming,
+        _service_name: String,
+        host: String,
+        _capabilities: Value,
+    ) -> Result<(), Failure> {
+        debug!(host, "a backend has reported");
+        Ok(self.take_up(Timestamp::now()).await?)
+    }
+}
