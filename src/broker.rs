@@ -48,6 +48,7 @@ pub(crate) struct Node {
 }
 
 /// Where a node listens, with the ports that the system chose
+#[derive(Clone)]
 pub(crate) struct Addresses {
     pub(crate) amqp: Vec<SocketAddr>,
     pub(crate) amqps: Vec<SocketAddr>,
@@ -132,7 +133,7 @@ fn bind(
 }
 
 /// A field of the log, which is left out if there is no address
-fn field(addresses: &[SocketAddr]) -> Option<impl tracing::Value + use<>> {
+pub(crate) fn field(addresses: &[SocketAddr]) -> Option<impl tracing::Value + use<>> {
     let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
     (!addresses.is_empty()).then(|| tracing::field::display(addresses.join(",")))
 }

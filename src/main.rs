@@ -8,6 +8,8 @@ mod ctl;
 mod daemon;
 mod logging;
 mod rpc;
+mod up;
+mod volume;
 
 use std::env;
 use std::process::ExitCode;
@@ -24,8 +26,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the broker and the volume service, with nothing else to install
+    Up(Box<up::Args>),
     /// Run the AMQP 0-9-1 broker
     Broker(Box<broker::Args>),
+    /// Run one part of the volume service, on any broker
+    #[command(subcommand)]
+    Volume(Box<volume::Args>),
     /// Report what is damaged in a data directory, or salvage it
     CheckData(check_data::Args),
     /// Measure any AMQP broker under load, and check what arrives
@@ -50,7 +57,9 @@ fn main() -> ExitCode {
         }
     };
     let result = match cli.command {
+        Command::Up(args) => up::run(*args),
         Command::Broker(args) => broker::run(*args),
+        Command::Volume(args) => volume::run(*args),
         Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),

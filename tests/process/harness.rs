@@ -179,7 +179,7 @@ fn launch(command: &mut Command) -> (Process, [SocketAddr; 2], String) {
     (process, ["amqp", "http"].map(|protocol| address_in(&ready_line, protocol)), ready_line)
 }
 
-fn address_in(ready_line: &str, protocol: &str) -> SocketAddr {
+pub(crate) fn address_in(ready_line: &str, protocol: &str) -> SocketAddr {
     let mut fields = ready_line.split(' ').filter_map(|word| word.split_once('='));
     fields.find(|&(name, _)| name == protocol).unwrap().1.parse().unwrap()
 }

@@ -13,3 +13,4 @@ mod queue_types;
 mod queues;
 mod routing;
 mod tls;
+mod volumes;

@@ -1,0 +1,179 @@
+//! `arneb up`: the broker and the whole volume service in one process.
+
+use std::fmt::Write as _;
+use std::io::{self, Write as _};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::Result;
+use arneb_broker::{
+    Broker, Edit, EditError, HashAlgorithm, PasswordHash, Permission, User, VhostSpec,
+};
+use arneb_core::Pattern;
+use arneb_rpc::Transport;
+use arneb_settings::value::address;
+use arneb_volume::{Api, Backbone, BoundApi, DatabaseUrl, Name, Scheduler};
+use tracing::info;
+
+use crate::{broker, daemon, volume};
+
+/// Of its own, so that a real Cinder on `/` never shares the service's queues
+const VHOST: &str = "volume";
+const USER: &str = "arneb-volume";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    broker: broker::Settings,
+    #[command(flatten)]
+    volume: Volumes,
+    #[command(flatten)]
+    daemon: daemon::Args,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Volumes")]
+struct Volumes {
+    /// Where Cinder's Block Storage API is served
+    #[arg(id = "volume.api", long = "volume-api", value_name = "ADDRESS")]
+    #[arg(default_value = volume::API_ADDRESS, value_parser = address)]
+    api: SocketAddr,
+    /// The backends' host. It is not the machine's name, which may change while volumes last
+    #[arg(id = "volume.host", long = "host", value_name = "NAME", default_value = "arneb")]
+    host: Name,
+    #[command(flatten)]
+    identity: volume::Identity,
+    #[command(flatten)]
+    storage: volume::Storage,
+    #[command(flatten)]
+    notifications: volume::Notifications,
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    daemon::run(&args.daemon, async {
+        let signal = daemon::stop_signal()?;
+        // What can be refused is refused before the data folder is touched.
+        args.volume.storage.backends()?;
+        let api = Api::bind(args.volume.api, args.volume.identity.auth()?).await?;
+        let mut node = broker::Node::start(&args.broker).await?;
+        let amqp = match node.addresses.amqp.first() {
+            Some(&address) => reachable(address),
+            None => node.server.listen((Ipv4Addr::LOCALHOST, 0).into())?,
+        };
+        let (broker, addresses) = (node.server.broker().clone(), node.addresses.clone());
+        let serve = async {
+            let transport = own_transport(&broker, amqp).await?;
+            serve_volumes(&args, api, transport, &addresses, signal).await
+        };
+        // The broker stops last, and cleanly even if the volume service could not start.
+        let mut outcome = Ok(());
+        node.run_until(async { outcome = serve.await }).await?;
+        outcome
+    })
+}
+
+async fn serve_volumes(
+    args: &Args,
+    api: BoundApi,
+    transport: Transport,
+    addresses: &broker::Addresses,
+    signal: impl Future<Output = ()>,
+) -> Result<()> {
+    let Volumes { host, identity, storage, notifications, .. } = &args.volume;
+    let data_dir = &args.broker.data_dir;
+    let database = DatabaseUrl::sqlite(data_dir.join("volume.db"));
+    let backbone = Backbone::open(&database, transport.clone()).await?;
+    let backbone = notifications.apply(backbone, &transport)?;
+
+    // The API answers last, so that the very first create finds every backend.
+    backbone.reset_host(host).await?;
+    let scheduler = Scheduler::start(&backbone, host).await?;
+    let nodes = volume::start_nodes(&backbone, host, data_dir, storage).await?;
+    let (volume_api, api) = (api.address(), api.serve(&backbone));
+
+    let broker::Addresses { amqp, amqps, http, https } = addresses;
+    let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| broker::field(it));
+    info!(amqp, amqps, http, https, %volume_api, ?data_dir, "ready");
+    // A closed standard output is no reason to stop serving.
+    _ = io::stdout().write_all(greeting(addresses, volume_api, identity).as_bytes());
+    daemon::notify_ready();
+
+    signal.await;
+    api.stop().await;
+    volume::stop_nodes(nodes).await;
+    scheduler.stop().await;
+    backbone.close().await;
+    Ok(())
+}
+
+/// Returns the service's way to the broker, with a password that lasts as long as the process
+async fn own_transport(broker: &Broker, address: SocketAddr) -> Result<Transport> {
+    let password = uuid::Uuid::new_v4().simple().to_string();
+    admit(broker, &password).await?;
+    Ok(Transport::new(&format!("rabbit://{USER}:{password}@{address}/{VHOST}"))?)
+}
+
+/// Makes the user, and at the first start the vhost, which administrators may then look into
+async fn admit(broker: &Broker, password: &str) -> Result<(), EditError> {
+    let password = Some(PasswordHash::new(HashAlgorithm::default(), password.as_bytes()));
+    let user = User { name: USER.into(), password, ..User::default() };
+    let planned = broker.edit(|directory| {
+        let mut admitted = vec![Arc::clone(&user.name)];
+        let mut edits = vec![Edit::PutUser(Arc::new(user))];
+        if directory.vhost(VHOST).is_none() {
+            let description = "Arneb's volume service".into();
+            let vhost = VhostSpec { name: VHOST.into(), description, ..VhostSpec::default() };
+            edits.push(Edit::PutVhost(Arc::new(vhost)));
+            let administrators = directory.users().filter(|it| it.has_tag("administrator"));
+            admitted.extend(administrators.map(|it| Arc::clone(&it.name)));
+        }
+        for user in admitted {
+            let all = Pattern::new(".*")?;
+            let (vhost, configure, write, read) = (VHOST.into(), all.clone(), all.clone(), all);
+            edits.push(Edit::PutPermission(Arc::new(Permission {
+                user,
+                vhost,
+                configure,
+                write,
+                read,
+            })));
+        }
+        Ok((edits, ()))
+    });
+    planned.await
+}
+
+/// Where this machine reaches a listener
+fn reachable(address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => address,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+    }
+}
+
+fn greeting(broker: &broker::Addresses, api: SocketAddr, identity: &volume::Identity) -> String {
+    let endpoint = format!("http://{}/v3", reachable(api));
+    let mut text = String::from("Arneb is up.\n\n");
+    for (label, scheme, addresses) in [
+        ("Broker", "amqp", &broker.amqp),
+        ("Broker", "amqps", &broker.amqps),
+        ("Console", "http", &broker.http),
+        ("Console", "https", &broker.https),
+    ] {
+        for &address in addresses {
+            _ = writeln!(text, "  {label:<12}{scheme}://{}", reachable(address));
+        }
+    }
+    _ = writeln!(text, "  Volume API  {endpoint}");
+    let login = match identity.keystone {
+        Some(_) => {
+            format!("With your OS_* variables, and {endpoint} as block-storage in the catalog:\n")
+        }
+        None => format!(
+            "Next, in another terminal:\n\n  \
+             export OS_AUTH_TYPE=admin_token OS_TOKEN=me:demo OS_ENDPOINT={endpoint}"
+        ),
+    };
+    format!("{text}\n{login}\n  openstack volume create --size 1 first\n\n")
+}

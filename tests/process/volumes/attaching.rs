@@ -1,0 +1,130 @@
+//! Both attachment interfaces. iSCSI is tested in `interop/`.
+
+use serde_json::{Value, json};
+
+use super::client::{Api, NO_BODY, action, assert_says, items, text};
+use super::cloud::{Cloud, NODE};
+use crate::harness::eventually;
+
+const INSTANCE: &str = "11111111-1111-4111-8111-111111111111";
+const OTHER_INSTANCE: &str = "22222222-2222-4222-8222-222222222222";
+
+fn attachment(volume_id: &str, instance: &str, connector: Value) -> Value {
+    json!({"attachment": {"volume_uuid": volume_id, "instance_uuid": instance, "connector": connector}})
+}
+
+fn attach(api: &Api, volume_id: &str, instance: &str) -> String {
+    let body = attachment(volume_id, instance, json!({"host": "compute-1"}));
+    let id = text(&api.must(200, "POST /attachments", body)["attachment"]["id"]);
+    api.must(204, &format!("POST /attachments/{id}/action"), json!({"os-complete": null}));
+    id
+}
+
+#[test]
+fn attachment_goes_through_the_states_that_nova_expects() {
+    let cloud = Cloud::start();
+    let api = cloud.api.with_version("3.44");
+    let id = api.create(json!({"size": 1}));
+    let status = || text(&api.volume(&id)["status"]);
+
+    let reserved = api.must(200, "POST /attachments", attachment(&id, INSTANCE, Value::Null));
+    let path = format!("/attachments/{}", text(&reserved["attachment"]["id"]));
+    assert_eq!(status(), "reserved");
+
+    let connector = json!({"attachment": {"connector": {"host": "c1", "mountpoint": "/dev/vdb"}}});
+    let info = &api.must(200, &format!("PUT {path}"), connector)["attachment"]["connection_info"];
+    assert_eq!(info["driver_volume_type"], "local");
+    assert_eq!(info["device_path"], cloud.file_of(&id).to_str().unwrap());
+    assert_eq!(info["access_mode"], "rw");
+    assert_eq!(status(), "attaching");
+
+    api.must(204, &format!("POST {path}/action"), json!({"os-complete": null}));
+    let shown = &api.volume(&id)["attachments"][0];
+    assert_eq!([&shown["server_id"], &shown["device"]], [INSTANCE, "/dev/vdb"]);
+    api.refusal(400, &format!("DELETE /volumes/{id}"), NO_BODY);
+    api.with_version("3.41").refusal(400, &action(&id), json!({"os-extend": {"new_size": 2}}));
+    assert_eq!(api.act(&id, json!({"os-extend": {"new_size": 2}}))["status"], "in-use");
+
+    assert_eq!(api.must(200, &format!("DELETE {path}"), NO_BODY), json!({"attachments": []}));
+    assert_eq!(status(), "available");
+    cloud.assert_in_order();
+}
+
+#[test]
+fn older_actions_attach_and_detach() {
+    let cloud = Cloud::start();
+    let api = cloud.api.with_version("3.0");
+    let id = api.create(json!({"size": 1}));
+    let after = |name: &str, arguments| text(&api.act(&id, json!({name: arguments}))["status"]);
+    let connector = json!({"connector": {"initiator": "iqn.2030-01.example:c1"}});
+
+    assert_eq!(after("os-reserve", json!({})), "attaching");
+    api.refusal(400, &action(&id), json!({"os-reserve": {}}));
+    assert_eq!(after("os-unreserve", json!({})), "available");
+    assert_eq!(after("os-reserve", json!({})), "attaching");
+
+    let reply = api.must(200, &action(&id), json!({"os-initialize_connection": connector}));
+    assert_eq!(reply["connection_info"]["driver_volume_type"], "local");
+    let path = &reply["connection_info"]["data"]["device_path"];
+    assert_eq!(path, cloud.file_of(&id).to_str().unwrap());
+
+    let attach = json!({"instance_uuid": INSTANCE, "mountpoint": "/dev/vdb"});
+    assert_eq!(after("os-attach", attach), "in-use");
+    assert_eq!(after("os-begin_detaching", json!({})), "detaching");
+    assert_eq!(after("os-roll_detaching", json!({})), "in-use");
+    assert_eq!(after("os-terminate_connection", connector), "in-use");
+    assert_eq!(after("os-detach", json!({})), "available");
+    api.delete("volume", &id);
+}
+
+#[test]
+fn second_attachment_needs_multiattach_or_the_same_instance() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    let plain = api.create(json!({"size": 1}));
+    attach(api, &plain, INSTANCE);
+    let second = attachment(&plain, OTHER_INSTANCE, Value::Null);
+    assert_says(&api.refusal(400, "POST /attachments", second), "multiattach");
+    attach(api, &plain, INSTANCE);
+
+    api.create_type("shared", json!({"multiattach": "<is> True"}));
+    let shared = api.create(json!({"size": 1, "volume_type": "shared"}));
+    let attachments = [INSTANCE, OTHER_INSTANCE].map(|instance| attach(api, &shared, instance));
+    for (attachment, status) in attachments.iter().zip(["in-use", "available"]) {
+        api.must(200, &format!("DELETE /attachments/{attachment}"), NO_BODY);
+        assert_eq!(api.volume(&shared)["status"], status);
+    }
+}
+
+#[test]
+fn read_only_volume_is_attached_for_reading_only() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    let id = api.create(json!({"size": 1}));
+    for (flag, shown) in [(false, "False"), (true, "True")] {
+        let volume = api.act(&id, json!({"os-update_readonly_flag": {"readonly": flag}}));
+        assert_eq!(volume["metadata"]["readonly"], shown);
+    }
+    let for_writing = json!({"attachment": {"volume_uuid": id, "mode": "rw"}});
+    assert_says(&api.refusal(400, "POST /attachments", for_writing), "read-only");
+    let shown = api.get(&format!("/attachments/{}", attach(api, &id, INSTANCE)));
+    assert_eq!(shown["attachment"]["connection_info"]["access_mode"], "ro");
+}
+
+#[test]
+fn detach_is_finished_though_the_api_and_the_node_die_during_it() {
+    let mut cloud = Cloud::apart(&[("BACKEND", "a=10")]);
+    let api = cloud.api.clone();
+    let id = api.create(json!({"size": 1}));
+    let line = format!("DELETE /attachments/{}", attach(&api, &id, INSTANCE));
+
+    cloud.parts[NODE].kill();
+    std::thread::scope(|scope| {
+        scope.spawn(|| api.try_send(&line, NO_BODY));
+        eventually("the detach has begun", || api.volume(&id)["status"] == "detaching");
+        cloud.parts[0].kill();
+    });
+    [0, NODE].into_iter().for_each(|part| cloud.parts[part].start_again());
+    eventually("the detach has ended", || api.volume(&id)["status"] == "available");
+    assert_eq!(items(&api.get("/attachments")["attachments"]).len(), 0);
+}

@@ -1,0 +1,16 @@
+//! The volume service, as `arneb up` and as separate processes.
+//!
+//! [`cloud`] says how to run these tests on PostgreSQL and another broker.
+
+mod attaching;
+mod bad_input;
+mod client;
+mod cloud;
+mod crashes;
+mod data;
+mod identity;
+mod lists;
+mod messages;
+mod placement;
+mod races;
+mod starting;

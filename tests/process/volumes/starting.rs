@@ -1,0 +1,134 @@
+//! Starts, stops and settings.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use arneb_testing::Client;
+use serde_json::{Value, json};
+
+use super::client::{assert_says, items};
+use super::cloud::{Cloud, GIB, Part, new_folder, up};
+use crate::harness::Process;
+
+/// Returns the message of a process that must not start
+#[track_caller]
+fn refusal(command: &mut Command) -> String {
+    let mut process = Process::spawn(command);
+    let message = process.wait_for_log("arneb: ");
+    assert!(!process.wait().success());
+    message
+}
+
+#[test]
+fn up_needs_no_settings_and_says_what_to_try() {
+    let folder = new_folder();
+    let mut command = up(&folder, &[]);
+    command.stdout(File::create(folder.path().join("output")).unwrap());
+    let mut part = Part::start(command);
+    let api = part.api();
+    let id = api.create(json!({"size": 1}));
+    assert_eq!(api.volume(&id)["os-vol-host-attr:host"], "arneb@default#default");
+    assert_eq!(Client::connect(part.address("amqp")).count("cinder-scheduler"), None);
+
+    part.stop();
+    let output = fs::read_to_string(folder.path().join("output")).unwrap();
+    assert_says(&output, &format!("amqp://{}", part.address("amqp")));
+    assert_says(&output, &format!("OS_ENDPOINT={}\n  openstack volume create", api.url()));
+    part.start_again();
+    api.delete("volume", &id);
+}
+
+#[test]
+fn create_sent_the_moment_that_the_api_answers_succeeds() {
+    let mut cloud = Cloud::up_in(new_folder(), &[("BACKEND", "a=10,b=100")]);
+    for _ in 0..3 {
+        // Only the backend that starts last has room.
+        cloud.api.create(json!({"size": 11}));
+        cloud.parts[0].kill();
+        cloud.parts[0].start_again();
+    }
+    cloud.assert_in_order();
+}
+
+#[test]
+fn one_file_sets_the_broker_and_the_volumes() {
+    let folder = new_folder();
+    let file = "data_dir = 'kept'\n[volume]\nhost = 'h1'\nzone = 'z1'\nbackend = ['a=1', 'b=5']\nthin = 2\n";
+    fs::write(folder.path().join("arneb.toml"), file).unwrap();
+    let mut command = up(&folder, &[]);
+    command
+        .args(["--config", "arneb.toml"])
+        .stdout(File::create(folder.path().join("output")).unwrap());
+    let part = Part::start(command);
+    let id = part.api().create(json!({"size": 10, "availability_zone": "z1"}));
+    assert_eq!(part.api().volume(&id)["os-vol-host-attr:host"], "h1@b#b");
+    assert!(folder.path().join(format!("kept/volumes/b/volume-{id}")).exists());
+}
+
+#[test]
+fn wrong_settings_are_refused_before_anything_is_written() {
+    let folder = new_folder();
+    for (setting, cause) in [
+        (("API", "0.0.0.0:0"), "only on loopback"),
+        (("KEYSTONE", "keystone.example"), "must look like"),
+        (("BACKEND", "../a=1"), "is no name"),
+        (("BACKEND", "a=0"), "from 1"),
+        (("BACKEND", "a=1,a=2"), "given twice"),
+        (("BACKEND", "a,b"), "each need their room"),
+        (("BACKEND", "none"), "needs a backend"),
+        (("THIN", "0.5"), "from 1"),
+    ] {
+        assert_says(&refusal(&mut up(&folder, &[setting])), cause);
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn backend_has_one_node_and_one_folder() {
+    let backend = [("BACKEND", "a=10")];
+    let mut cloud = Cloud::apart(&backend);
+    assert_says(&refusal(&mut cloud.command("node", &backend)), "another node is serving");
+    let mut elsewhere = cloud.command("node", &backend);
+    elsewhere.args(["--data-dir", "elsewhere"]);
+    assert_says(&refusal(&mut elsewhere), "other storage");
+
+    cloud.api.create(json!({"size": 1}));
+    cloud.parts[1..].iter_mut().for_each(Part::stop);
+    let services = items(&cloud.api.get("/os-services")["services"]);
+    assert_eq!(Vec::from_iter(services.iter().map(|it| &it["state"])), ["down", "down"]);
+    assert_says(&refusal(&mut elsewhere), "other storage");
+}
+
+/// The fixture is as release 0.1.0 left it, in the middle of a create. It never changes.
+#[test]
+fn database_of_the_first_schema_opens() {
+    let folder = new_folder();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/volume-schema-1");
+    let data = folder.path().join("arneb-data");
+    fs::create_dir_all(data.join("volumes/a")).unwrap();
+    fs::copy(fixture.join("volume.db"), data.join("volume.db")).unwrap();
+    fs::copy(fixture.join("storage-id"), data.join("volumes/.a.id")).unwrap();
+    for line in fs::read_to_string(fixture.join("files.txt")).unwrap().lines() {
+        let (name, gib) = line.split_once(' ').unwrap();
+        let file = File::create(data.join("volumes/a").join(name)).unwrap();
+        file.set_len(gib.parse::<u64>().unwrap() * GIB).unwrap();
+    }
+    let cloud = Cloud::up_in(folder, &[("BACKEND", "a=100")]);
+    let api = &cloud.api;
+    cloud.assert_in_order();
+
+    let describe = |it: &Value| {
+        json!([it["name"], it["status"], it["size"], it["volume_type"], it["metadata"]])
+    };
+    let volumes = api.all("volumes");
+    let expected = json!([
+        ["unfinished", "available", 1, "__DEFAULT__", {}],
+        ["too large", "error", 500, "__DEFAULT__", {}],
+        ["attached", "in-use", 2, "gold", {"tag": "é"}],
+    ]);
+    assert_eq!(volumes.iter().map(describe).collect::<Value>(), expected);
+    assert_eq!(api.all("snapshots")[0]["volume_id"], volumes[2]["id"]);
+    assert_eq!(api.all("attachments")[0]["connection_info"]["driver_volume_type"], "local");
+    assert_eq!(api.get("/os-quota-sets/demo")["quota_set"]["volumes_gold"], 7);
+}
