@@ -11,7 +11,7 @@ use crate::consumer::{ConsumerKey, Line};
 use crate::queue::QueueKey;
 use crate::unacked::{Unacked, UnackedList};
 use crate::vhost::Routes;
-use crate::{ConsumerSpec, Counters, Entry, Message, Millis, NEVER};
+use crate::{ConsumerSpec, Counters, Entry, Message, Millis, NEVER, Party};
 
 new_key_type! {
     /// Names a connection to its vhost
@@ -108,6 +108,9 @@ pub(crate) struct Connection {
     pub(crate) stalled: Line,
     /// Whether it is in the vhost's list of connections to wake
     pub(crate) is_signalled: bool,
+    pub(crate) party: Arc<Party>,
+    /// Whether the observer was told of a delivery to it, and so must be told of its end
+    pub(crate) is_observed: bool,
 }
 
 impl Connection {
@@ -126,6 +129,8 @@ impl Connection {
             sending_bytes: 0,
             stalled: Line::default(),
             is_signalled: false,
+            party: Arc::default(),
+            is_observed: false,
         }
     }
 

@@ -7,10 +7,14 @@ use crate::{Message, Millis};
 
 /// Why a message left its queue without an acknowledgement
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub enum Reason {
+    /// A consumer rejected it
     Rejected,
+    /// Its time to live ran out
     Expired,
+    /// The queue was over its length limit
     Overflowed,
+    /// It was given back too often
     DeliveryLimit,
 }
 

@@ -1,10 +1,10 @@
 use std::ops::Range;
 use std::task::Waker;
 
-use crate::Entry;
 use crate::consumer::ConsumerKey;
 use crate::queue::QueueKey;
 use crate::record::{QueueId, Record};
+use crate::{Entry, Observation};
 
 /// What a vhost needs its driver to do, and the memory that its messages take
 #[derive(Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Effects {
     pub jobs: Vec<DiskJob>,
     /// Connections that have something to do
     pub wakers: Vec<Waker>,
+    /// For the observer, after [`Vhost::start_observing`](crate::Vhost::start_observing)
+    pub observations: Vec<Observation>,
     pub(crate) memory: Memory,
 }
 

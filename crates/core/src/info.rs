@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arneb_amqp::TableBuf;
 
 use crate::{
-    ChannelKey, ConnectionKey, ConsumerSpec, Counters, ExchangeSpec, Millis, QueueSpec, QueueType,
+    ChannelKey, ConnectionKey, ConsumerSpec, Counters, ExchangeSpec, Line, Millis, QueueSpec,
+    QueueType,
 };
 
 /// The policies that a queue or an exchange is under
@@ -59,6 +60,10 @@ pub struct QueueInfo {
     pub consumer_count: usize,
     /// When a message last came or went, or a client last declared it
     pub active_at: Millis,
+    /// How well it is being served
+    pub line: Line,
+    /// Whether the observer has seen a message of oslo.messaging's go to it
+    pub carries_oslo: bool,
     /// What has happened to its messages
     pub counters: Counters,
 }

@@ -5,6 +5,7 @@ use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
 
 use crate::Refusal;
 use crate::arguments::{TTL_MS_MAX, type_name};
+use crate::observation::looks_like_oslo;
 
 /// A published message: one allocation, which every queue that holds it shares
 ///
@@ -31,6 +32,7 @@ const HAS_TTL: u8 = 2;
 const ROUTES_BY_CC: u8 = 4;
 /// The broker wrote the `x-death` header, and not a client
 const HAS_DIED: u8 = 8;
+const IS_OSLO: u8 = 16;
 
 impl Head {
     const LEN: usize = 20;
@@ -122,7 +124,8 @@ impl Message {
         let flag = |flag, set| if set { flag } else { 0 };
         let flags = flag(PERSISTENT, properties.delivery_mode == Some(Properties::PERSISTENT))
             | flag(HAS_TTL, ttl_ms.is_some())
-            | flag(ROUTES_BY_CC, cc.is_some());
+            | flag(ROUTES_BY_CC, cc.is_some())
+            | flag(IS_OSLO, looks_like_oslo(properties, body));
         let without_bcc = bcc.map(|_| {
             let headers: TableBuf = headers.iter().filter(|(key, _)| *key != b"BCC").collect();
             Properties { headers: Some(headers.as_table()), ..*properties }.to_vec()
@@ -249,11 +252,17 @@ impl Message {
         self.head().flags & HAS_DIED != 0
     }
 
+    #[inline]
+    pub(crate) fn is_oslo(&self) -> bool {
+        self.head().flags & IS_OSLO != 0
+    }
+
     pub(crate) fn priority(&self) -> u8 {
         self.head().priority
     }
 
-    pub(crate) fn ttl_ms(&self) -> Option<u64> {
+    /// Its `expiration`
+    pub fn ttl_ms(&self) -> Option<u64> {
         (self.head().flags & HAS_TTL != 0).then_some(self.head().ttl_ms)
     }
 

@@ -13,8 +13,8 @@ use crate::entry::Tally;
 use crate::exchange::ExchangeKey;
 use crate::record::{Place, QueueId};
 use crate::{
-    AppliedPolicy, Binding, ConnectionKey, Counter, Counters, Effects, Entry, Message, Millis,
-    NEVER, QueueSpec, QueueType,
+    AppliedPolicy, Binding, ChannelKey, ConnectionKey, Counter, Counters, Effects, Entry, Message,
+    Millis, NEVER, QueueSpec, QueueType,
 };
 
 new_key_type! { pub(crate) struct QueueKey; }
@@ -57,6 +57,10 @@ pub(crate) struct Queue {
     /// The last routing that reached it, so that it gets one copy
     pub(crate) routing_mark: u64,
     pub(crate) counters: Counters,
+    /// When a consumer last left, or else when it was made; and that consumer's channel
+    pub(crate) last_consumer: (Millis, ChannelKey),
+    /// Whether the observer was told of a message for it
+    pub(crate) carries_oslo: bool,
 }
 
 impl Queue {
@@ -103,6 +107,8 @@ impl Queue {
             timer_at: NEVER,
             routing_mark: 0,
             counters: Counters::default(),
+            last_consumer: (now, ChannelKey::default()),
+            carries_oslo: false,
         }
     }
 

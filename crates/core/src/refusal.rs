@@ -19,6 +19,11 @@ impl Resource {
     pub fn exchange(name: impl Into<String>, vhost: &Arc<str>) -> Self {
         Self(Box::new(("exchange", name.into(), vhost.clone())))
     }
+
+    /// `queue` or `exchange`, and its name
+    pub fn kind_and_name(&self) -> (&'static str, &str) {
+        (self.0.0, &self.0.1)
+    }
 }
 
 impl fmt::Display for Resource {

@@ -5,7 +5,7 @@ use super::Vhost;
 use super::settle::Giver;
 use super::timers::Timer;
 use crate::channel::{Channel, Connection};
-use crate::{ChannelKey, ConnectionKey, Entry, Output};
+use crate::{ChannelKey, ConnectionKey, Entry, Observation, Output};
 
 impl Vhost {
     /// Adds a connection, whose `waker` is called when it should [`Self::poll_outputs`]
@@ -22,7 +22,9 @@ impl Vhost {
         for queue in mem::take(&mut self.connections[key].exclusive_queues) {
             self.delete_queue_now(queue);
         }
-        self.connections.remove(key);
+        if let Some(connection) = self.connections.remove(key).filter(|it| it.is_observed) {
+            self.effects.observations.push(Observation::Closed(connection.party));
+        }
     }
 
     /// Opens a channel, which outputs will name by `number`

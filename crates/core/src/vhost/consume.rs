@@ -232,6 +232,7 @@ impl Vhost {
         let consumer = self.discard_consumer(key);
         let (queue_key, queue) = (consumer.queue, &mut self.queues[consumer.queue]);
         queue.consumers.remove(&consumer, &self.consumers);
+        queue.last_consumer = (self.now, consumer.channel);
         queue.used_at = self.now;
         if queue.spec.auto_delete && queue.consumers.is_empty() && self.phase == Phase::Running {
             return self.delete_queue_now(queue_key);

@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use super::{Chore, Routes, Vhost};
 use crate::death::{Death, Reason, would_cycle};
 use crate::queue::QueueKey;
-use crate::{Counter, Entry, Message};
+use crate::{Counter, Entry, Message, Observation};
 
 /// How often a dead letter that must not be dropped is offered again
 const RETRY_MS: u64 = 1000;
@@ -21,6 +21,7 @@ pub(super) type Refused = VecDeque<(QueueKey, Message)>;
 impl Vhost {
     /// Ends an entry that has been taken from its queue and was not acknowledged. Leaves chores
     pub(super) fn kill(&mut self, key: QueueKey, lane: u8, entry: Entry, reason: Reason) {
+        self.observe_entry(key, &entry, |spot, line| Observation::Died { spot, reason, line });
         let is_copied = self.queues[key].settings.dead_letter_exchange.is_some();
         self.spend_work(1 + if is_copied { entry.message.size() / BYTES_PER_WORK } else { 0 });
         self.totals.counters.add(Counter::Died, 1);

@@ -9,7 +9,7 @@ use crate::exchange::Exchange;
 use crate::queue::Queue;
 use crate::routing::Router;
 use crate::{
-    Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo,
+    Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo, Line,
     QueueInfo, Refusal, Stretch, Totals,
 };
 
@@ -32,12 +32,13 @@ impl Vhost {
 
     /// Every queue
     pub fn queues(&self) -> impl Iterator<Item = QueueInfo> {
-        self.queues.values().filter(|queue| queue.holds_for.is_none()).map(describe_queue)
+        let named = self.queues.values().filter(|queue| queue.holds_for.is_none());
+        named.map(|queue| describe_queue(queue, self.line(queue)))
     }
 
     /// One queue
     pub fn queue_info(&self, name: &str) -> Result<QueueInfo, Refusal> {
-        self.queue(name).map(|key| describe_queue(&self.queues[key]))
+        self.queue(name).map(|key| describe_queue(&self.queues[key], self.line(&self.queues[key])))
     }
 
     /// Every binding, less the implied ones of the default exchange
@@ -161,7 +162,7 @@ impl Vhost {
     }
 }
 
-fn describe_queue(queue: &Queue) -> QueueInfo {
+fn describe_queue(queue: &Queue, line: Line) -> QueueInfo {
     QueueInfo {
         spec: queue.spec.clone(),
         kind: queue.kind,
@@ -174,6 +175,8 @@ fn describe_queue(queue: &Queue) -> QueueInfo {
         memory_bytes: queue.backlog.memory_bytes(),
         consumer_count: queue.consumers.len(),
         active_at: queue.active_at,
+        line,
+        carries_oslo: queue.carries_oslo,
         counters: queue.counters,
     }
 }

@@ -10,6 +10,7 @@ mod dead_letters;
 mod disk;
 mod exchanges;
 mod inspect;
+mod observe;
 mod policies;
 mod publish;
 mod queues;
@@ -96,6 +97,7 @@ pub struct Vhost {
     now: Millis,
     work_left: usize,
     memory_is_short: bool,
+    is_observed: bool,
 
     exchanges: SlotMap<ExchangeKey, Exchange>,
     exchange_names: HashMap<Box<[u8]>, ExchangeKey>,
@@ -143,6 +145,7 @@ impl Vhost {
             now: 0,
             work_left: WORK_PER_TURN,
             memory_is_short: false,
+            is_observed: false,
             exchanges: SlotMap::default(),
             exchange_names: HashMap::default(),
             default_exchange: ExchangeKey::default(),

@@ -87,6 +87,9 @@ impl Vhost {
         routes: &Routes,
         mandatory: bool,
     ) -> Published {
+        if self.observes(&message) {
+            self.observe_publish(channel, &message, routes, mandatory);
+        }
         let published = self.enqueue(&message, routes);
         self.count_on_channel(channel, Counter::Published);
         if published.is_refused {

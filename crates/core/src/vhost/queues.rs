@@ -90,6 +90,7 @@ impl Vhost {
     ) -> Result<u64, Refusal> {
         let key = self.usable_queue(caller, name)?;
         self.refuse_if_stream(key, "queue.purge")?;
+        self.observe_clearing(key);
         let queue = &mut self.queues[key];
         let count = queue.backlog.clear(&mut self.effects);
         if count > 0 && queue.spec.durable {
@@ -245,6 +246,7 @@ impl Vhost {
 
     /// Frees what a queue holds. Its unacknowledged messages go as they are settled
     pub(super) fn discard_queue(&mut self, key: QueueKey) -> Queue {
+        self.observe_clearing(key);
         let mut queue = self.queues.remove(key).expect("the queue exists");
         queue.backlog.clear(&mut self.effects);
         self.effects.memory.held_bytes -= queue.undelivered_bytes;

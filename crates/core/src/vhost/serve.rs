@@ -246,6 +246,7 @@ impl Vhost {
         lane: u8,
         mut entry: Entry,
     ) -> Delivery {
+        self.observe_delivery(queue_key, channel_key, &entry, no_ack);
         let (queue, channel) = (&mut self.queues[queue_key], &mut self.channels[channel_key]);
         let (stamp, redelivered) = match queue.kind {
             QueueType::Stream => (Some(Stamp::StreamOffset(entry.seq)), false),

@@ -10,7 +10,7 @@ use crate::death::Reason;
 use crate::entry::Tally;
 use crate::queue::QueueKey;
 use crate::unacked::Unacked;
-use crate::{ChannelKey, Counter, Entry, Outcome, QueueType, Record, Refusal};
+use crate::{ChannelKey, Counter, Entry, Observation, Outcome, QueueType, Record, Refusal};
 
 /// Who gives a message back
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,6 +123,7 @@ impl Vhost {
         giver: Giver,
     ) {
         let Unacked { queue: key, consumer, lane, entry, .. } = unacked;
+        self.observe_entry(key, &entry, |spot, line| Observation::Settled { spot, outcome, line });
         let channel = &mut self.channels[channel_key];
         channel.unacked_bytes -= entry.memory_bytes();
         channel.shared_count -= u64::from(consumer.is_some());
@@ -170,6 +171,9 @@ impl Vhost {
             }
             // With no limit, a message that always fails would block all behind it.
             None if giver == Giver::Client => {
+                let to = queue.spot(queue.next_seq);
+                self.observe_entry(key, &entry, |from, _| Observation::Moved { from, to });
+                let queue = &mut self.queues[key];
                 self.effects.settle(queue.id, lane, &entry);
                 let message = entry.message.clone();
                 let place = queue.append(0, entry, &mut self.effects);
