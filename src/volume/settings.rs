@@ -66,14 +66,14 @@ impl Identity {
 impl Storage {
     pub(crate) fn backends(&self) -> Result<Vec<(Name, FileSettings)>> {
         let Self { backends, thin_ratio, iscsi_portal, tgt_control_port, .. } = self;
-        ensure!(
-            backends.len() == 1 || backends.iter().all(|it| it.total_gib.is_some()),
-            "backends that share a disk each need their room: --backend NAME=GIB"
-        );
         let iscsi = iscsi_portal.map(|portal| Iscsi { portal, control_port: *tgt_control_port });
         let mut checked = Vec::new();
         for Backend { name, total_gib } in backends {
             ensure!(checked.iter().all(|(it, _)| it != name), "the backend {name} is given twice");
+            ensure!(
+                backends.len() == 1 || total_gib.is_some(),
+                "backends that share a disk each need their room: --backend {name}=GIB"
+            );
             let (total_gib, thin_ratio, iscsi) = (*total_gib, *thin_ratio, iscsi.clone());
             checked.push((name.clone(), FileSettings { total_gib, thin_ratio, iscsi }));
         }
@@ -97,9 +97,11 @@ fn backend(text: &str) -> Result<Backend, String> {
         return Err("expected NAME=GIB, since a node needs a backend".into());
     }
     let (name, gib) = text.split_once('=').map_or((text, None), |(name, gib)| (name, Some(gib)));
+    let total_gib = gib.map(str::trim).map(count(1..=u32::MAX)).transpose();
     Ok(Backend {
         name: name.trim().parse().map_err(|error: arneb_volume::Error| error.to_string())?,
-        total_gib: gib.map(str::trim).map(count(1..=u32::MAX)).transpose()?,
+        total_gib: total_gib
+            .map_err(|expected| format!("{expected}, in GiB and with no unit: fast=500"))?,
     })
 }
 

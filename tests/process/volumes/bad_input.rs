@@ -76,6 +76,12 @@ fn malformed_requests_get_cinders_codes() {
     api.with_version("3.26").refusal(404, "GET /attachments", NO_BODY);
     // A script whose variable is empty must not get the list.
     api.refusal(404, "GET /volumes/", NO_BODY);
+    api.refusal(404, "POST /limits", json!({}));
+    api.refusal(400, "POST /volumes", json!({"volume": {"snapshot_id": "no UUID"}}));
+    let unforced =
+        json!({"snapshot": {"volume_id": api.create(json!({"size": 1})), "force": false}});
+    api.refusal(400, "POST /snapshots", unforced.clone());
+    api.with_version("3.65").must(202, "POST /snapshots", unforced);
     api.refusal(400, "GET /another-project/volumes", NO_BODY);
     api.refusal(404, "POST /volumes", json!({"volume": {"size": 1, "volume_type": "absent"}}));
     for query in ["limit=-1", "limit=x", "sort=secret", "sort=size:up", "colour=red", "metadata=x"]

@@ -109,7 +109,7 @@ fn reset_cancels_an_operation_for_good() {
 fn ask_for_anything(api: &Api, rng: &mut Rng) -> Option<bool> {
     let mut any = |collection| {
         let (_, list) = api.try_send(&format!("GET /{collection}/detail"), NO_BODY).ok()?;
-        Some(rng.choice(items(&list[collection])).unwrap_or(json!({"id": "none", "size": 1})))
+        Some(rng.choice(items(&list[collection])).unwrap_or(json!({"id": "absent", "size": 1})))
     };
     let (volume, snapshot): (Value, Value) = (any("volumes")?, any("snapshots")?);
     let (volume_id, snapshot_id) = (text(&volume["id"]), text(&snapshot["id"]));
@@ -120,7 +120,7 @@ fn ask_for_anything(api: &Api, rng: &mut Rng) -> Option<bool> {
         4 => ("POST /snapshots".into(), json!({"snapshot": {"volume_id": volume_id}})),
         5 => (action(&volume_id), json!({"os-extend": {"new_size": volume["size"].as_u64()? + 1}})),
         6 => {
-            let owner = snapshot["volume_id"].as_str().unwrap_or("none");
+            let owner = snapshot["volume_id"].as_str().unwrap_or("absent");
             (action(owner), json!({"revert": {"snapshot_id": snapshot_id}}))
         }
         7 => (format!("DELETE /snapshots/{snapshot_id}"), NO_BODY),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::client::{Api, NO_BODY, items, text};
+use super::client::{Api, NO_BODY, assert_says, items, text};
 use super::cloud::Cloud;
 
 /// Follows the links to the last page
@@ -70,6 +70,10 @@ fn types_hosts_and_limits_show_what_exists() {
     api.must(200, "PUT /os-quota-class-sets/default", json!({"quota_class_set": {"gigabytes": 5}}));
     let limits = &api.get("/limits")["limits"]["absolute"];
     assert_eq!([&limits["totalGigabytesUsed"], &limits["maxTotalVolumeGigabytes"]], [4, 5]);
+
+    api.set_quota(json!({"gigabytes": 3}));
+    let lower = json!({"quota_set": {"gigabytes": 2}});
+    assert_says(&api.refusal(400, "PUT /os-quota-sets/demo", lower), "Current usage is 4");
 
     let delete_type = format!("DELETE /types/{}", text(&types[0]["id"]));
     api.refusal(400, &delete_type, NO_BODY);

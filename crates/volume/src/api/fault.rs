@@ -67,7 +67,6 @@ impl Fault {
             401 => "unauthorized",
             403 => "forbidden",
             404 => "itemNotFound",
-            405 => "badMethod",
             409 => "conflictingRequest",
             413 => {
                 details["retryAfter"] = "0".into();

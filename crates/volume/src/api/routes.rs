@@ -47,28 +47,28 @@ fn router(collection: &str) -> Option<Router> {
         "os-quota-class-sets" => quota_class_routes,
         "os-services" => service_routes,
         "os-hosts" => host_routes,
-        "limits" => |call, method, rest| match rest {
-            [] => get(method, || quotas::limits(call)),
+        "limits" => |call, method, rest| match (method, rest) {
+            ("GET", []) => quotas::limits(call),
             _ => Err(Fault::no_route()),
         },
-        "os-availability-zone" => |call, method, rest| match rest {
-            [] | ["detail"] => get(method, || services::zones(call)),
+        "os-availability-zone" => |call, method, rest| match (method, rest) {
+            ("GET", [] | ["detail"]) => services::zones(call),
             _ => Err(Fault::no_route()),
         },
-        "scheduler-stats" => |call, method, rest| match rest {
-            ["get_pools"] => get(method, || services::pools(call)),
+        "scheduler-stats" => |call, method, rest| match (method, rest) {
+            ("GET", ["get_pools"]) => services::pools(call),
             _ => Err(Fault::no_route()),
         },
-        "capabilities" => |call, method, rest| match rest {
-            [host] => get(method, || services::capabilities(call, host)),
+        "capabilities" => |call, method, rest| match (method, rest) {
+            ("GET", [host]) => services::capabilities(call, host),
             _ => Err(Fault::no_route()),
         },
-        "extensions" => |_, method, rest| match rest {
-            [] => get(method, || Ok(discovery::extensions())),
+        "extensions" => |_, method, rest| match (method, rest) {
+            ("GET", []) => Ok(discovery::extensions()),
             _ => Err(Fault::no_route()),
         },
-        "resource_filters" => |call, method, rest| match rest {
-            [] => get(method, || discovery::resource_filters(call)),
+        "resource_filters" => |call, method, rest| match (method, rest) {
+            ("GET", []) => discovery::resource_filters(call),
             _ => Err(Fault::no_route()),
         },
         _ => return None,
@@ -91,14 +91,6 @@ fn missing_feature(collection: &str) -> Option<&'static str> {
         "default-types" => "a default type for each project",
         _ => return None,
     })
-}
-
-fn get(method: &str, handler: impl FnOnce() -> Result<Reply>) -> Result<Reply> {
-    if method == "GET" { handler() } else { Err(bad_method()) }
-}
-
-fn bad_method() -> Fault {
-    Fault::new(StatusCode::METHOD_NOT_ALLOWED, "The method is not allowed for this resource.")
 }
 
 fn volume_routes(call: &Call, method: &str, rest: &[&str]) -> Result<Reply> {

@@ -71,6 +71,13 @@ impl<'a> Owner<'a> {
         Ok(Limits(limits))
     }
 
+    pub(crate) fn has_set(self, tx: &Tx, resource: Resource, type_id: &str) -> Result<bool> {
+        let sql = "SELECT hard_limit FROM quota_limits \
+                   WHERE is_class = ?1 AND owner = ?2 AND resource = ?3 AND type_id = ?4";
+        let (is_class, owner) = self.key();
+        Ok(!tx.rows(sql, &[&is_class, &owner, &resource, &type_id])?.is_empty())
+    }
+
     pub(crate) fn set(self, tx: &Tx, resource: Resource, type_id: &str, limit: i64) -> Result<()> {
         let sql = "INSERT INTO quota_limits VALUES (?1, ?2, ?3, ?4, ?5) \
                    ON CONFLICT (is_class, owner, resource, type_id) DO UPDATE SET hard_limit = ?5";

@@ -57,6 +57,7 @@ fn record_opened(tx: &Tx, id: &str, info: Option<ConnectionInfo>) -> Result<()> 
         data.insert("volume_id".into(), json!(connection.volume_id));
         data.insert("access_mode".into(), json!(access_mode));
         data.insert("encrypted".into(), json!(false));
+        data.insert("cacheable".into(), json!(false));
         data.insert("qos_specs".into(), json!(null));
     }
     if let Some(attachment) = attachment_in(tx, &connection, AttachmentStatus::Reserved)? {

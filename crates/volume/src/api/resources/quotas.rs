@@ -180,10 +180,28 @@ fn store<'a>(
         let quota =
             quota.ok_or_else(|| Fault::bad_request(format!("Bad key in quota set: {key}.")))?;
         if let Some(limit) = fields.integer(key, UNLIMITED..=INTEGER_MAX)? {
+            check_covers_usage(call, owner(name), quota, limit)?;
             owner(name).set(call.tx, quota.resource, &quota.type_id, limit)?;
         }
     }
     Ok(Reply::ok(json!({key: view(call, owner(name))?})))
+}
+
+/// As in Cinder, a project's first limit of a kind may be below its usage, and later ones may not
+fn check_covers_usage(call: &Call, owner: Owner, quota: &Quota, limit: i64) -> Result<()> {
+    let Owner::Project(project_id) = owner else { return Ok(()) };
+    if limit == UNLIMITED || !owner.has_set(call.tx, quota.resource, &quota.type_id)? {
+        return Ok(());
+    }
+    let (in_use, reserved) = Account::load(call, project_id)?.usage(quota);
+    let (name, taken) = (&quota.name, in_use + reserved);
+    if limit < taken {
+        return Err(Fault::bad_request(format!(
+            "Quota {name} limit must be equal or greater than existing resources. \
+             Current usage is {taken} and the requested limit is {limit}."
+        )));
+    }
+    Ok(())
 }
 
 fn view(call: &Call, owner: Owner) -> Result<Map<String, Value>> {

@@ -46,7 +46,10 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     let volume_id =
         if has_null_id { "None".into() } else { fields.required("volume_id", Fields::name)? };
     let volume: Volume = call.find(&volume_id)?;
-    let is_forced = fields.flag("force")?.unwrap_or(false) || call.version >= 66;
+    let is_forced = fields.flag("force")?.unwrap_or(call.version >= 66);
+    if call.version >= 66 && !is_forced {
+        return Err(Fault::bad_request("From API version 3.66 on, force is always true."));
+    }
     guards::can_be_copied(call, &volume)?;
     if volume.status == VolumeStatus::InUse && !is_forced {
         return Err(invalid_volume(&volume, "is in-use, so a snapshot needs force"));

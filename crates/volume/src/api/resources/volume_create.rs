@@ -46,7 +46,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     let fields = call.fields("volume")?;
     refuse_unsupported(call, fields)?;
     let (snapshot_id, source_volume_id) =
-        (fields.name("snapshot_id")?, fields.name("source_volid")?);
+        (fields.uuid("snapshot_id")?, fields.uuid("source_volid")?);
     let source = find_source(call, snapshot_id.as_deref(), source_volume_id.as_deref())?;
     let size = match &source {
         Some(source) => size_of_copy(fields, source)?,

@@ -21,6 +21,10 @@ pub(super) const LISTING: Listing<Volume> = Listing {
         ("size", "size"),
         ("availability_zone", "COALESCE(zone, '')"),
         ("bootable", "is_bootable"),
+        ("host", "COALESCE(backend, '')"),
+        ("project_id", "project_id"),
+        ("user_id", "user_id"),
+        ("volume_type_id", "type_id"),
         ("updated_at", "COALESCE(updated_at, 0)"),
     ],
     text_filters: &[
