@@ -101,8 +101,9 @@ def report(outcome: Outcome, verbose: bool) -> None:
 
 def main() -> int:
     options = parse_options()
-    everything = "all" in options.suites
-    suites = [s for s in SUITES if s.name in options.suites or (everything and not s.slow)]
+    usual = [s.name for s in SUITES if not s.slow and not (s.needs_arneb and options.broker)]
+    chosen = options.suites + (usual if "all" in options.suites else [])
+    suites = [s for s in SUITES if s.name in chosen]
     results: list[Result] = []
     with tempfile.TemporaryDirectory(prefix="arneb-") as scratch:
 

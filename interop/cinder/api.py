@@ -1,4 +1,4 @@
-"""A small client of the Block Storage API, as an administrator without Keystone."""
+"""A small client of the Block Storage API, by default as an administrator without Keystone."""
 
 import http.client
 import json
@@ -18,10 +18,15 @@ class WrongAnswerError(Exception):
 class BlockStorage:
     port: int
     project: str = "a" * 32  # Cinder routes only hexadecimal ids
+    token: str | None = None
 
     def request(self, method: str, path: str, statuses: tuple[int, ...], body: Any = None) -> Any:
         """Returns the JSON of a success, or None."""
-        headers = {"X-Auth-Token": f"admin:{self.project}", "Content-Type": "application/json"}
+        headers = {
+            "X-Auth-Token": self.token or f"admin:{self.project}",
+            "Content-Type": "application/json",
+            "OpenStack-API-Version": "volume 3.71",
+        }
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE_SECONDS)
         with closing(connection):
             connection.request(
@@ -34,7 +39,7 @@ class BlockStorage:
         return json.loads(data) if reply.status < 300 and data else None
 
     def pools(self) -> list[Any]:
-        return list(self.request("GET", "/scheduler-stats/get_pools", (200,))["pools"])
+        return list(self.request("GET", "/scheduler-stats/get_pools?detail=true", (200,))["pools"])
 
     def lift_quota(self) -> None:
         quota = {"quota_set": {"volumes": -1, "gigabytes": -1}}
@@ -43,25 +48,31 @@ class BlockStorage:
     def volumes(self) -> list[Any]:
         return list(self.request("GET", "/volumes/detail", (200,))["volumes"])
 
-    def create(self) -> str:
-        """Returns the id of a new volume of 1 GiB, once it is available."""
-        volume: str = self.request("POST", "/volumes", (202,), {"volume": {"size": 1}})["volume"][
-            "id"
-        ]
-        self._wait(volume, "creating", "available")
-        return volume
+    def create(self, **fields: object) -> str:
+        """Returns the id of a new volume, by default of 1 GiB, once it is available."""
+        return self._make("volume", {"size": 1, **fields})
+
+    def take_snapshot(self, volume: str) -> str:
+        return self._make("snapshot", {"volume_id": volume})
 
     def delete(self, volume: str) -> None:
         self.request("DELETE", f"/volumes/{volume}", (202,))
-        self._wait(volume, "deleting", "gone")
+        self.wait("volume", volume, "deleting", "gone")
 
-    def _wait(self, volume: str, meanwhile: str, goal: str) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+    def wait(self, kind: str, name: str, meanwhile: str, goal: str) -> None:
+        began = time.monotonic()
         while True:
-            reply = self.request("GET", f"/volumes/{volume}", (200, 404))
-            status = reply["volume"]["status"] if reply else "gone"
+            reply = self.request("GET", f"/{kind}s/{name}", (200, 404))
+            status = reply[kind]["status"] if reply else "gone"
             if status == goal:
                 return
-            if status != meanwhile or time.monotonic() > deadline:
-                raise WrongAnswerError(f"volume {volume} is {status}, not {goal}")
-            time.sleep(0.2)
+            waited = time.monotonic() - began
+            if status != meanwhile or waited > _PATIENCE_SECONDS:
+                raise WrongAnswerError(f"{kind} {name} is {status}, not {goal}")
+            # A quick service is seen at once, and a slow one is not swamped.
+            time.sleep(max(0.001, waited / 5))
+
+    def _make(self, kind: str, fields: object) -> str:
+        name: str = self.request("POST", f"/{kind}s", (202,), {kind: fields})[kind]["id"]
+        self.wait(kind, name, "creating", "available")
+        return name

@@ -34,6 +34,8 @@ class Broker(ABC):
 
 
 class Arneb(Broker):
+    subcommand = "broker"
+
     def __init__(
         self, folder: Path, binary: Path, *flags: str | Path, env: Mapping[str, str] | None = None
     ) -> None:
@@ -44,7 +46,7 @@ class Arneb(Broker):
         self.data_dir = folder / "data"
 
     def start(self) -> None:
-        command: list[str | Path] = [self.binary, "broker", "--data-dir", self.data_dir]
+        command: list[str | Path] = [self.binary, self.subcommand, "--data-dir", self.data_dir]
         command += ["--listen", f"127.0.0.1:{self.port}", "--http", f"127.0.0.1:{self.http_port}"]
         self.process = Process([*command, *self.flags], self.folder / "log", self.env)
         self.process.wait_until("Arneb", lambda: accepts(self.port) and accepts(self.http_port))

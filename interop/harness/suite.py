@@ -76,3 +76,5 @@ class Suite:
     run: Callable[[Context], Iterable[Result]]
     slow: bool = False
     """Left out of `all`."""
+    needs_arneb: bool = False
+    """Left out of `all` when RabbitMQ is under test."""

@@ -1,0 +1,1 @@
+"""The volume service, with real clients, Keystone, tgt, PostgreSQL and RabbitMQ."""

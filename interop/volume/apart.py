@@ -1,0 +1,94 @@
+"""The Rust tests of the volume service, with its three parts apart on PostgreSQL and RabbitMQ."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from interop.harness import install, process
+from interop.harness.process import Process, free_port
+from interop.harness.suite import Context, Result, Suite
+
+# `--workspace` chooses the features that `cargo test --workspace` has built already.
+_CARGO_TEST = ("cargo", "test", "--workspace", "--test", "process", "--")
+_SECONDS = 1200
+_DATABASE_TESTS = (
+    "volumes::lists::",
+    "volumes::races::two_",
+    "volumes::bad_input::odd_names",
+    "volumes::attaching::older_actions",
+    "volumes::crashes::files_match_the_list_after_kills_of_each_part",
+)
+
+
+def _start_postgres(context: Context) -> tuple[Process, str]:
+    """Also returns its URL."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    if programs is None:
+        raise install.SetupError(
+            "postgresql is not installed; interop/README.md lists what is needed"
+        )
+    # It refuses to run as root, and another user cannot enter the suite's folder.
+    folder = Path(context.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="arneb-")))
+    (folder / "password").write_text("secret")
+    as_user = []
+    if os.geteuid() == 0:
+        shutil.chown(folder, "nobody")
+        as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    login = ["--username=arneb", "--pwfile=password", "--auth=scram-sha-256"]
+    text = ["--encoding=UTF8", "--no-locale"]
+    install.step(*as_user, programs / "initdb", *login, *text, "--no-sync", "data", cwd=folder)
+    port = free_port()
+    options = f"-D data -h 127.0.0.1 -p {port} -k {folder} -N 400 -c log_connections=on".split()
+    server = Process(
+        [*as_user, programs / "postgres", *options], context.folder / "log", cwd=folder
+    )
+    context.cleanup.callback(server.terminate)
+    server.wait_until("PostgreSQL", lambda: "ready to accept connections" in server.output())
+    return server, f"postgresql://arneb:secret@127.0.0.1:{port}"
+
+
+def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterator[Result]:
+    listing = process.run([*_CARGO_TEST, "--list", *filters], _SECONDS, cwd=install.REPOSITORY)
+    if listing.code != 0:
+        raise install.SetupError(listing.output)
+    tests = list(filter(context.selects, re.findall(r"^(\S+): test$", listing.output, re.M)))
+    if not tests:
+        return
+    postgres, url = _start_postgres(context)
+    env = {"ARNEB_TEST_POSTGRES": url}
+    # What each peer logs when a test uses it
+    signs = {postgres: "database=test_"}
+    if on_rabbitmq:
+        broker = context.rabbitmq()
+        env["ARNEB_TEST_AMQP"] = f"127.0.0.1:{broker.port}"
+        env["ARNEB_TEST_MANAGEMENT"] = f"127.0.0.1:{broker.http_port}"
+        signs[broker.process] = "vhost 'test_"
+
+    command = [*_CARGO_TEST, "--test-threads=4", "--exact", *tests]
+    output = process.run(command, _SECONDS, env, install.REPOSITORY).output
+    for test in tests:
+        passed = f"test {test} ... ok" in output
+        own = re.search(rf"^---- {test} stdout ----$(.*?)^(----|failures:)", output, re.M | re.S)
+        yield Result(test, None if passed else own[1] if own else output)
+    if not context.pattern and not all(sign in peer.output() for peer, sign in signs.items()):
+        yield Result("(the suite itself)", "the tests did not use the peers that it started")
+
+
+SUITES = [
+    Suite(
+        "volume-apart",
+        "the volume tests on PostgreSQL and RabbitMQ",
+        partial(_run, filters=("volumes::",), on_rabbitmq=True),
+        slow=True,
+    ),
+    Suite(
+        "volume-sql",
+        "those of them that lean on the database, on PostgreSQL",
+        partial(_run, filters=_DATABASE_TESTS, on_rabbitmq=False),
+        needs_arneb=True,
+    ),
+]

@@ -1,0 +1,208 @@
+"""Real bytes through a real target and a real initiator."""
+
+import os
+import random
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from interop.harness import install
+from interop.harness.process import Process, accepts, free_port, run
+from interop.harness.suite import Context, Result, Suite, check
+from interop.volume import service
+from interop.volume.libiscsi import BLOCK_BYTES, IscsiError, Session
+
+_BACKEND = "--backend=a=100"
+_DATA = random.Random(1).randbytes(64 << 10)
+_ZEROS = bytes(len(_DATA))
+_GIB_BLOCKS = (1 << 30) // BLOCK_BYTES
+_PLACES = (0, 12345, _GIB_BLOCKS - len(_DATA) // BLOCK_BYTES)
+
+
+class Storage:
+    """`arneb up` with a tgtd of its own."""
+
+    def __init__(self, context: Context, folder: Path | None = None) -> None:
+        self._port = free_port()
+        self._log = context.folder / "tgtd.log"
+        # Keeps it apart from any tgtd that the machine runs.
+        self._env = {"TGT_IPC_SOCKET": str(context.folder / "tgt")}
+        self._env["PATH"] = f"{os.environ['PATH']}:/usr/sbin"
+        if not shutil.which("tgtd", path=self._env["PATH"]):
+            raise install.SetupError("tgt is not installed; interop/README.md lists what is needed")
+        self.start_tgtd()
+        context.cleanup.callback(lambda: self.tgtd.kill())
+        flags = (_BACKEND, f"--iscsi-portal=127.0.0.1:{self._port}")
+        self.arneb = service.up(context, *flags, env=self._env, folder=folder)
+        self.api = self.arneb.volumes
+        self.api.lift_quota()
+
+    def start_tgtd(self) -> None:
+        command = ["tgtd", "--foreground", "--iscsi", f"portal=127.0.0.1:{self._port}"]
+        self.tgtd = Process(command, self._log, self._env)
+        show = ["tgtadm", "--mode", "system", "--op", "show"]
+        self.tgtd.wait_until(
+            "tgtd", lambda: accepts(self._port) and run(show, 5, self._env).code == 0
+        )
+
+    def attach(self, volume: str, mode: str = "rw") -> Any:
+        """Returns the `connection_info`."""
+        fields = {"volume_uuid": volume, "mode": mode, "connector": {"host": "compute-1"}}
+        attachment = self.api.request("POST", "/attachments", (200,), {"attachment": fields})
+        info = attachment["attachment"]["connection_info"]
+        path = f"/attachments/{info['attachment_id']}/action"
+        self.api.request("POST", path, (204,), {"os-complete": None})
+        return info
+
+    def detach(self, info: Any) -> None:
+        self.api.request("DELETE", f"/attachments/{info['attachment_id']}", (200,))
+
+
+def _fill(info: Any, data: bytes) -> None:
+    with Session(info) as disk:
+        for block in _PLACES:
+            disk.write(block, data)
+
+
+def _holds(info: Any, data: bytes) -> bool:
+    with Session(info) as disk:
+        return all(disk.read(block, len(data)) == data for block in _PLACES)
+
+
+def _fails(action: Callable[[], object]) -> bool:
+    try:
+        action()
+    except IscsiError:
+        return True
+    return False
+
+
+def bytes_come_back_from_a_volume_made_from_a_snapshot(storage: Storage) -> None:
+    api = storage.api
+    assert api.pools()[0]["capabilities"]["storage_protocol"] == "iSCSI"
+    info = storage.attach(source := api.create())
+    assert info["driver_volume_type"] == "iscsi"
+    assert _holds(info, _ZEROS)
+    _fill(info, _DATA)
+    storage.detach(info)
+    snapshot = api.take_snapshot(source)
+    _fill(storage.attach(source), _DATA[::-1])
+
+    info = storage.attach(api.create(snapshot_id=snapshot, size=2))
+    assert _holds(info, _DATA)
+    with Session(info) as disk:
+        assert disk.read(2 * _GIB_BLOCKS - 1, BLOCK_BYTES) == bytes(BLOCK_BYTES)
+
+
+def login_needs_the_attachments_own_secret(storage: Storage) -> None:
+    info, other = (storage.attach(storage.api.create()) for _ in range(2))
+    others_login = {key: other[key] for key in ("auth_username", "auth_password")}
+    for wrong in ({"auth_method": None}, {"auth_password": "x" * 32}, others_login):
+        assert _fails(partial(Session, info | wrong)), f"it got in with {list(wrong)}"
+    assert _holds(info, _ZEROS)
+    assert info["auth_password"] not in storage.arneb.process.output()
+
+
+def detach_cuts_off_that_client_alone(storage: Storage) -> None:
+    shared = {"name": "shared", "extra_specs": {"multiattach": "<is> True"}}
+    storage.api.request("POST", "/types", (200,), {"volume_type": shared})
+    volume = storage.api.create(volume_type="shared")
+    leaving, staying = storage.attach(volume), storage.attach(volume, "ro")
+    with Session(leaving) as writer, Session(staying) as reader:
+        writer.write(0, _DATA)
+        storage.detach(leaving)
+        assert _fails(lambda: writer.write(0, _ZEROS))
+        assert _fails(lambda: Session(leaving))
+        assert _fails(lambda: reader.write(0, _ZEROS)), "a read-only attachment can write"
+        assert reader.read(0, len(_DATA)) == _DATA
+
+
+def older_actions_connect_and_disconnect(storage: Storage) -> None:
+    path = f"/volumes/{storage.api.create()}/action"
+    connector = {"connector": {"initiator": "iqn.2030-01.test:initiator"}}
+    reply = storage.api.request("POST", path, (200,), {"os-initialize_connection": connector})
+    assert _holds(info := reply["connection_info"]["data"], _ZEROS)
+    storage.api.request("POST", path, (202,), {"os-terminate_connection": connector})
+    assert _fails(lambda: Session(info))
+
+
+def exports_come_back_after_a_restart(storage: Storage) -> None:
+    kept, ended = (storage.attach(storage.api.create()) for _ in range(2))
+    storage.detach(ended)
+    _fill(kept, _DATA)
+
+    with Session(kept) as disk:
+        storage.arneb.kill()
+        storage.arneb.start()
+        assert disk.read(0, len(_DATA)) == _DATA, "a restart of Arneb interrupts no session"
+
+    storage.arneb.kill()
+    storage.tgtd.kill()
+    storage.start_tgtd()
+    storage.arneb.start()
+    assert _holds(kept, _DATA)
+
+    storage.tgtd.kill()
+    storage.start_tgtd()
+    storage.tgtd.wait_until("the export", lambda: not _fails(lambda: _holds(kept, _DATA)), 30)
+    assert _holds(kept, _DATA)
+    assert _fails(lambda: Session(ended))
+
+
+def node_without_its_portal_does_not_pretend_to_detach(storage: Storage) -> None:
+    info, flags = storage.attach(storage.api.create()), storage.arneb.flags
+    path = f"/attachments/{info['attachment_id']}"
+    storage.arneb.restart(_BACKEND)
+    storage.api.request("DELETE", path, (503,))
+    storage.arneb.restart(*flags)
+    storage.tgtd.wait_until("the detach", lambda: not storage.api.request("GET", path, (200, 404)))
+    assert _fails(lambda: Session(info))
+
+
+def attached_volume_is_copied_in_an_instant(storage: Storage) -> None:
+    api = storage.api
+    info = storage.attach(source := api.create())
+    _fill(info, _DATA)
+    snapshot, clone = api.take_snapshot(source), api.create(source_volid=source)
+    _fill(info, _DATA[::-1])
+    assert _holds(storage.attach(clone), _DATA)
+    assert _holds(storage.attach(api.create(snapshot_id=snapshot)), _DATA)
+    storage.detach(info)
+    api.request("POST", f"/volumes/{source}/action", (202,), {"revert": {"snapshot_id": snapshot}})
+    api.wait("volume", source, "reverting", "available")
+    assert _holds(storage.attach(source), _DATA)
+
+
+def _check(context: Context, storage: Storage, *tests: Callable[[Storage], None]) -> list[Result]:
+    chosen = (test for test in tests if context.selects(test.__name__))
+    return [check(test.__name__, partial(test, storage)) for test in chosen]
+
+
+def _run(context: Context) -> Iterator[Result]:
+    yield from _check(
+        context,
+        Storage(context),
+        bytes_come_back_from_a_volume_made_from_a_snapshot,
+        login_needs_the_attachments_own_secret,
+        detach_cuts_off_that_client_alone,
+        older_actions_connect_and_disconnect,
+        exports_come_back_after_a_restart,
+        node_without_its_portal_does_not_pretend_to_detach,
+    )
+
+
+def _run_on_xfs(context: Context) -> Iterator[Result]:
+    image, folder = context.folder / "xfs.img", context.new_folder("xfs")
+    install.step("truncate", "--size=2G", image)
+    install.step("mkfs.xfs", "-m", "reflink=1", image)
+    install.step("mount", "-o", "loop", image, folder)
+    context.cleanup.callback(install.step, "umount", folder)
+    yield from _check(context, Storage(context, folder), attached_volume_is_copied_in_an_instant)
+
+
+SUITES = [
+    Suite("volume-iscsi", "volumes attached through tgt and libiscsi", _run, needs_arneb=True),
+    Suite("volume-xfs", "copies of attached volumes by reflink, on XFS", _run_on_xfs, slow=True),
+]
