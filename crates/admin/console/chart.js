@@ -19,7 +19,9 @@ let hover = null;
 export function chart(title, series, { spanMs, show = format.count }) {
   const end = Math.max(0, ...series.map(({ points }) => points.at(-1)?.[0] ?? 0)) || Date.now();
   const start = end - spanMs;
-  const lines = series.map(({ points }) => points.filter((_, index) => (points[index + 1]?.[0] ?? end) > start));
+  const lines = series.map(({ points }) =>
+    points.filter((_, index) => (points[index + 1]?.[0] ?? end) > start),
+  );
   const top = roundUp(Math.max(0, ...lines.flat().map(([, value]) => value)));
   const x = (time) => (100 * (time - start)) / spanMs;
   const y = (value) => 100 - (100 * value) / top;
@@ -27,15 +29,57 @@ export function chart(title, series, { spanMs, show = format.count }) {
   const isHovered = hover?.title === title;
   const marks = lines.map((points) => nearest(points, isHovered ? start + hover.share * spanMs : end));
   const legend = series.map(({ label }, index) =>
-    h("span.legend", { class: `series-${index}` }, label, h("b", {}, marks[index] ? show(marks[index][1]) : "–")));
-  const cursor = isHovered && marks[0] &&
-    h("div.cursor", { style: `left: ${Math.max(x(marks[0][0]), 0)}%` }, h("span", {}, format.clock(marks[0][0])));
+    h(
+      "span.legend",
+      { class: `series-${index}` },
+      label,
+      h("b", {}, marks[index] ? show(marks[index][1]) : "–"),
+    ),
+  );
+  const cursor =
+    isHovered &&
+    marks[0] &&
+    h(
+      "div.cursor",
+      { style: `left: ${Math.max(x(marks[0][0]), 0)}%` },
+      h("span", {}, format.clock(marks[0][0])),
+    );
 
-  const drawn = lines.map((points, index) => line(points.map(([time, value]) => [x(time), y(value)]), index));
-  const picture = h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": title }, drawn.reverse());
-  const grid = GRID.map((share) => h("div.grid", { style: `top: ${y(top * share)}%` }, h("span", {}, format.compact(top * share))));
-  const times = h("div.times", {}, [0, 1, 2, 3].map((third) => h("span", {}, format.clock(start + (spanMs * third) / 3))));
-  return card(title, legend, h("div.chart", {}, h("div.plot", following(title), grid, picture, cursor), times));
+  const drawn = lines.map((points, index) =>
+    line(
+      points.map(([time, value]) => [x(time), y(value)]),
+      index,
+    ),
+  );
+  const picture = h(
+    "svg",
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": title },
+    drawn.reverse(),
+  );
+  const grid = GRID.map((share) =>
+    h("div.grid", { style: `top: ${y(top * share)}%` }, h("span", {}, format.compact(top * share))),
+  );
+  const times = h(
+    "div.times",
+    {},
+    [0, 1, 2, 3].map((third) => h("span", {}, format.clock(start + (spanMs * third) / 3))),
+  );
+  const dots = marks.map(
+    (it, index) =>
+      it &&
+      h("i.dot", { class: `series-${index}`, style: `left: ${Math.max(x(it[0]), 0)}%; top: ${y(it[1])}%` }),
+  );
+  const isYoung = lines.every((points) => !points.length || x(points[0][0]) > 85);
+  const plot = h(
+    "div.plot",
+    following(title),
+    grid,
+    picture,
+    cursor,
+    dots.reverse(),
+    isYoung && h("p", {}, "The lines grow from now on."),
+  );
+  return card(title, legend, h("div.chart", {}, plot, times));
 }
 
 function line(points, index) {
@@ -78,6 +122,12 @@ export function remember(memory, name, value) {
 
 /** A counter's growth each second. It falls only when something is deleted, which is no traffic */
 export function perSecond(points) {
-  const slope = ([time, value], index) => [time, Math.max((1000 * (value - points[index][1])) / (time - points[index][0]), 0)];
-  return points.slice(1).map(slope).filter(([, value]) => Number.isFinite(value));
+  const slope = ([time, value], index) => [
+    time,
+    Math.max((1000 * (value - points[index][1])) / (time - points[index][0]), 0),
+  ];
+  return points
+    .slice(1)
+    .map(slope)
+    .filter(([, value]) => Number.isFinite(value));
 }

@@ -47,10 +47,28 @@ export function ask({ title, text, fields = [], verb, isDangerous, run }) {
 
   function draw() {
     const controls = given.map((field) => shown().includes(field) && labelled(field, values[field.name]));
-    const submit = h("button", { class: isDangerous ? "primary danger" : "primary", disabled: isRunning }, verb);
+    const submit = h(
+      "button",
+      { class: isDangerous ? "primary danger" : "primary", disabled: isRunning },
+      verb,
+    );
     const alert = failure && h("p.banner", { role: "alert" }, failure);
-    const buttons = row(button("Cancel", () => dialog.close()), submit);
-    render(dialog, h("form", { oninput, onsubmit }, h("h2", {}, title), text && h("p", {}, text), controls, alert, buttons));
+    const buttons = row(
+      button("Cancel", () => dialog.close()),
+      submit,
+    );
+    render(
+      dialog,
+      h(
+        "form",
+        { oninput, onsubmit },
+        h("h2", {}, title),
+        text && h("p", {}, text),
+        controls,
+        alert,
+        buttons,
+      ),
+    );
   }
 
   dialog.onclose = () => dialog.remove();
@@ -59,7 +77,8 @@ export function ask({ title, text, fields = [], verb, isDangerous, run }) {
 }
 
 /** Asks before something is destroyed */
-export const confirm = (verb, what, text, run) => ask({ title: `${verb} ${what}?`, text, verb, isDangerous: true, run });
+export const confirm = (verb, what, text, run) =>
+  ask({ title: `${verb} ${what}?`, text, verb, isDangerous: true, run });
 
 /** For menus whose values are their labels */
 export const options = (...values) => values.map((value) => [value, value]);
@@ -69,15 +88,27 @@ export function vhostField(value = route().params.vhost) {
 }
 
 export function labelled(field, value) {
-  return h("label", { class: field.type }, h("span", {}, field.label), control(field, value), field.hint && h("small", {}, field.hint));
+  return h(
+    "label",
+    { class: field.type === "checkbox" && "checkbox" },
+    h("span", {}, field.label),
+    control(field, value),
+    field.hint && h("small", {}, field.hint),
+  );
 }
 
 function control({ name, label, type, options, required, placeholder, autocomplete = "off" }, value) {
   const common = { name, required, placeholder, autocomplete, "aria-label": label, spellcheck: "false" };
-  if (options) return h("select", { ...common, value }, options.map(([it, text]) => h("option", { value: it }, text)));
+  if (options)
+    return h(
+      "select",
+      { ...common, value },
+      options.map(([it, text]) => h("option", { value: it }, text)),
+    );
   if (type === "checkbox") return h("input", { ...common, type, checked: Boolean(value) });
   if (type === "file") return h("input", { ...common, type });
-  if (type === "textarea" || type === "json") return h("textarea", { ...common, value, rows: type === "json" ? 3 : 5 });
+  if (type === "textarea" || type === "json")
+    return h("textarea", { ...common, value, rows: type === "json" ? 3 : 5 });
   return h("input", { ...common, type, value });
 }
 
@@ -94,6 +125,7 @@ function parse({ name, label, type }, value) {
 }
 
 function refuseRounding(key, value) {
-  if (Number.isInteger(value) && !Number.isSafeInteger(value)) throw new Error(`"${key}" is too large for a browser`);
+  if (Number.isInteger(value) && !Number.isSafeInteger(value))
+    throw new Error(`"${key}" is too large for a browser`);
   return value;
 }

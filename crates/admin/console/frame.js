@@ -23,7 +23,12 @@ function switchTheme() {
 const logOut = () => remove("login").then(refresh, (error) => toast(error.message, "bad"));
 
 const brand = (note) =>
-  h("div.brand", {}, h("img", { src: "console/icon.svg", alt: "" }), h("div", {}, h("b", {}, "Arneb"), h("small", { title: note }, note)));
+  h(
+    "div.brand",
+    {},
+    h("img", { src: "console/icon.svg", alt: "" }),
+    h("div", {}, h("b", {}, "Arneb"), h("small", { title: note }, note)),
+  );
 
 /** The vhost that the user chose last, which the navigation carries from page to page */
 let scope;
@@ -33,13 +38,30 @@ export function frame(current, broker, main) {
   if (!session.vhosts.includes(scope)) scope = undefined;
   const entry = (page) => {
     const isCurrent = page.path === (current?.parent ?? current?.path);
-    const props = { href: href(page.path, page.isScoped ? { vhost: scope } : {}), "aria-current": isCurrent && "page" };
+    const props = {
+      href: href(page.path, page.isScoped ? { vhost: scope } : {}),
+      "aria-current": isCurrent && "page",
+    };
     return [page.group && h("h2", {}, page.group), h("a", props, icon(page.icon), page.label)];
   };
-  const tool = (label, drawing, onclick) => h("button.plain", { "aria-label": label, title: label, onclick }, icon(drawing));
-  const account = h("footer", {}, h("span.name", {}, session.user.name), tool("Switch theme", CONTRAST, switchTheme), tool("Log out", DOOR, logOut));
+  const tool = (label, drawing, onclick) =>
+    h("button.plain", { "aria-label": label, title: label, onclick }, icon(drawing));
+  const account = h(
+    "footer",
+    {},
+    h("span.name", {}, session.user.name),
+    tool("Switch theme", CONTRAST, switchTheme),
+    tool("Log out", DOOR, logOut),
+  );
   const entries = pages.filter((page) => page.label && (!page.tag || may(page.tag))).map(entry);
-  const side = h("aside", {}, brand(broker?.cluster_name), scopeMenu(current), h("nav", {}, entries), account);
+  const side = h(
+    "aside",
+    {},
+    brand(broker?.cluster_name),
+    scopeMenu(current),
+    h("nav", {}, entries),
+    account,
+  );
   return h("div.frame", { key: "frame" }, side, main);
 }
 
@@ -51,7 +73,11 @@ function scopeMenu(current) {
   }
   const all = [["", "All virtual hosts"], ...session.vhosts.map((name) => [name, name])];
   const menu = { "aria-label": "Show virtual host", value: scope ?? "", onchange };
-  return h("select", menu, all.map(([value, label]) => h("option", { value }, label)));
+  return h(
+    "select",
+    menu,
+    all.map(([value, label]) => h("option", { value }, label)),
+  );
 }
 
 const REFUSALS = {
@@ -77,6 +103,13 @@ export function login(problem) {
     { name: "password", label: "Password", type: "password", autocomplete: "current-password" },
   ];
   const alert = (problem || refusal) && h("p.banner", { role: "alert" }, problem || refusal);
-  const form = h("form.card", { onsubmit }, brand(location.host), fields.map((it) => labelled(it)), alert, h("button.primary", {}, "Log in"));
+  const form = h(
+    "form.card",
+    { onsubmit },
+    brand(location.host),
+    fields.map((it) => labelled(it)),
+    alert,
+    h("button.primary", {}, "Log in"),
+  );
   return h("div.login", { key: "login" }, form, muted("Any user with a management tag can log in."));
 }

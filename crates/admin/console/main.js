@@ -67,7 +67,9 @@ function draw() {
     broker?.alarm && `The broker is ${broker.alarm}. Publishers are blocked until that is over.`,
     !isMissing && error?.message,
   ];
-  const content = isMissing ? empty("This does not exist, or has been deleted.") : data && page.view(data, params, memory);
+  const content = isMissing
+    ? empty("This does not exist, or has been deleted.")
+    : data && page.view(data, params, memory);
   const banners = problems.map((text) => text && h("p.banner", { role: "alert" }, text));
   render(root, frame(page, broker, h("main", { key }, banners, content)));
 }

@@ -38,14 +38,24 @@ export function card(title, tools, ...body) {
 /** Large figures, each `[label, value, note]` */
 export function tiles(...figures) {
   const tile = ([label, value, note]) =>
-    h("div", { role: "group", "aria-label": label }, h("span", {}, label), h("strong", {}, value), h("small", {}, note));
+    h(
+      "div",
+      { role: "group", "aria-label": label },
+      h("span", {}, label),
+      h("strong", {}, value),
+      h("small", {}, note),
+    );
   return h("section.card.tiles", {}, figures.map(tile));
 }
 
 /** `[label, value]` pairs, less those that have no value */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== false);
-  return h("dl", {}, given.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]));
+  return h(
+    "dl",
+    {},
+    given.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]),
+  );
 }
 
 /** The entries of a field table, or null if it has none */
@@ -67,7 +77,11 @@ export function meter(label, text, share) {
 /** Buttons that choose the value of one parameter of the address */
 export function choice(name, current, options) {
   const option = ([value, label]) =>
-    h("button", { "aria-pressed": String(value === current), onclick: () => setParams({ [name]: value }) }, label);
+    h(
+      "button",
+      { "aria-pressed": String(value === current), onclick: () => setParams({ [name]: value }) },
+      label,
+    );
   return h("div.choice", {}, options.map(option));
 }
 
@@ -81,7 +95,11 @@ export function table(items, allColumns, whenEmpty) {
   if (!items.length) return empty(whenEmpty);
   const shown = allColumns.filter(Boolean);
   const cell = (item) => (it) => h("td", { class: it.isNumber && "number" }, it.cell(item));
-  const body = h("tbody", {}, items.map((item) => h("tr", {}, shown.map(cell(item)))));
+  const body = h(
+    "tbody",
+    {},
+    items.map((item) => h("tr", {}, shown.map(cell(item)))),
+  );
   return h("div.scroll", {}, h("table", {}, h("thead", {}, h("tr", {}, shown.map(columnHead))), body));
 }
 
@@ -105,13 +123,24 @@ export function searchBox(placeholder) {
 export function pager({ page, page_count }) {
   const turn = (label, to) =>
     h("button.small", { disabled: to < 1 || to > page_count, onclick: () => setParams({ page: to }) }, label);
-  return page_count > 1 && [muted(`Page ${page} of ${page_count}`), turn("Previous", page - 1), turn("Next", page + 1)];
+  return (
+    page_count > 1 && [
+      muted(`Page ${page} of ${page_count}`),
+      turn("Previous", page - 1),
+      turn("Next", page + 1),
+    ]
+  );
 }
 
 /** What `getPage` returned, with a search box and a pager */
 export function pagedTable(noun, list, allColumns, whenEmpty = `There are no ${noun}s.`) {
   const { items, filtered_count, total_count } = list;
   const found = filtered_count < total_count && `${format.count(filtered_count)} of `;
-  const tools = h("header", {}, row(searchBox(`Search ${noun}s`), muted(found, format.plural(total_count, noun))), row(pager(list)));
+  const tools = h(
+    "header",
+    {},
+    row(searchBox(`Search ${noun}s`), muted(found, format.plural(total_count, noun))),
+    row(pager(list)),
+  );
   return card(null, null, tools, table(items, allColumns, total_count ? "Nothing matches." : whenEmpty));
 }

@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = files![
     "chart.js",
     "dialog.js",
     "dom.js",
+    "drawings.css",
     "format.js",
     "frame.css",
     "frame.js",

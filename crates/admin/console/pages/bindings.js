@@ -13,11 +13,24 @@ export function bindingsCard(title, list, ends) {
       ? link("queue", { vhost: it.vhost, name: it.destination })
       : row(exchangeLink(it.vhost, it.destination), badge("exchange"));
   const tools = [pager(list), ends.source !== "" && button("Bind", () => bind(ends), "small")];
-  return card(title, tools, table(list.items, [
-    "source" in ends ? { label: "To", cell: to } : { label: "From", cell: (it) => exchangeLink(it.vhost, it.source) },
-    { label: "Routing key", cell: (it) => row(it.routing_key && h("code.chip", {}, it.routing_key), chips(it.arguments)) },
-    actions((it) => it.source && button("Unbind", () => unbind(it), "small")),
-  ], "Nothing is bound."));
+  return card(
+    title,
+    tools,
+    table(
+      list.items,
+      [
+        "source" in ends
+          ? { label: "To", cell: to }
+          : { label: "From", cell: (it) => exchangeLink(it.vhost, it.source) },
+        {
+          label: "Routing key",
+          cell: (it) => row(it.routing_key && h("code.chip", {}, it.routing_key), chips(it.arguments)),
+        },
+        actions((it) => it.source && button("Unbind", () => unbind(it), "small")),
+      ],
+      "Nothing is bound.",
+    ),
+  );
 }
 
 function bind(ends) {
@@ -39,10 +52,15 @@ function bind(ends) {
 }
 
 function unbind(it) {
-  confirm("Unbind", `${it.destination} from ${it.source}`, `The routing key is "${it.routing_key}".`, async () => {
-    // The hash of the arguments follows a tilde. With one, even a key of dots is safe in a path.
-    const key = it.properties_key.includes("~") ? it.properties_key : `${it.properties_key}~`;
-    await remove(`${between(it)}/${path`${key}`}`);
-    return "Unbound.";
-  });
+  confirm(
+    "Unbind",
+    `${it.destination} from ${it.source}`,
+    `The routing key is "${it.routing_key}".`,
+    async () => {
+      // The hash of the arguments follows a tilde. With one, even a key of dots is safe in a path.
+      const key = it.properties_key.includes("~") ? it.properties_key : `${it.properties_key}~`;
+      await remove(`${between(it)}/${path`${key}`}`);
+      return "Unbound.";
+    },
+  );
 }

@@ -2,7 +2,23 @@ import { get, getPage, path, remove } from "../api.js";
 import { confirm } from "../dialog.js";
 import * as format from "../format.js";
 import { go } from "../state.js";
-import { actions, badge, button, card, chips, facts, heading, link, muted, numbers, pagedTable, pager, row, table, tiles } from "../widgets.js";
+import {
+  actions,
+  badge,
+  button,
+  card,
+  chips,
+  facts,
+  heading,
+  link,
+  muted,
+  numbers,
+  pagedTable,
+  pager,
+  row,
+  table,
+  tiles,
+} from "../widgets.js";
 import { scopeName, vhostColumn } from "./queues.js";
 
 const TONES = { running: "good", flow: "warn", blocked: "bad" };
@@ -21,17 +37,30 @@ export const connections = {
 
   view: (list, params) => [
     heading("Connections", scopeName(params)),
-    pagedTable("connection", list, [
-      { label: "From", sort: "name", cell: (it) => link("connection", { name: it.name }, it.name.split(" -> ")[0]) },
-      { label: "Client", sort: "user_provided_name", cell: (it) => it.user_provided_name ?? muted(format.value(it.client_properties.product)) },
-      { label: "User", sort: "user", cell: (it) => it.user },
-      vhostColumn(params),
-      { label: "State", sort: "state", cell: (it) => row(state(it)) },
-      numbers("Channels", (it) => it.channels, format.count, "channels"),
-      numbers("In", (it) => it.recv_oct_details.rate, byteRate, "recv_oct_details.rate"),
-      numbers("Out", (it) => it.send_oct_details.rate, byteRate, "send_oct_details.rate"),
-      actions((it) => button("Close", () => close(it), "small")),
-    ], "No client is connected."),
+    pagedTable(
+      "connection",
+      list,
+      [
+        {
+          label: "From",
+          sort: "name",
+          cell: (it) => link("connection", { name: it.name }, it.name.split(" -> ")[0]),
+        },
+        {
+          label: "Client",
+          sort: "user_provided_name",
+          cell: (it) => it.user_provided_name ?? muted(format.value(it.client_properties.product)),
+        },
+        { label: "User", sort: "user", cell: (it) => it.user },
+        vhostColumn(params),
+        { label: "State", sort: "state", cell: (it) => row(state(it)) },
+        numbers("Channels", (it) => it.channels, format.count, "channels"),
+        numbers("In", (it) => it.recv_oct_details.rate, byteRate, "recv_oct_details.rate"),
+        numbers("Out", (it) => it.send_oct_details.rate, byteRate, "send_oct_details.rate"),
+        actions((it) => button("Close", () => close(it), "small")),
+      ],
+      "No client is connected.",
+    ),
   ],
 };
 
@@ -42,37 +71,61 @@ export const connection = {
   load: (params) => Promise.all([get(address(params)), getPage(`${address(params)}/channels`, params)]),
 
   view: ([it, channels]) => [
-    heading(it.user_provided_name ?? it.name, [`${it.user} in ${it.vhost}`, state(it)], button("Close", () => close(it), "danger")),
+    heading(
+      it.user_provided_name ?? it.name,
+      [`${it.user} in ${it.vhost}`, state(it)],
+      button("Close", () => close(it), "danger"),
+    ),
     tiles(
       ["In", byteRate(it.recv_oct_details.rate), `${format.bytes(it.recv_oct)} in all`],
       ["Out", byteRate(it.send_oct_details.rate), `${format.bytes(it.send_oct)} in all`],
       ["Open for", format.duration(Date.now() - it.connected_at), `since ${format.clock(it.connected_at)}`],
     ),
-    card("Channels", pager(channels), table(channels.items, [
-      { label: "Number", cell: (it) => it.number },
-      { label: "Mode", cell: (it) => [it.confirm && badge("confirms"), it.transactional && badge("transactions")] },
-      numbers("Consumers", (it) => it.consumer_count),
-      numbers("Prefetch", (it) => it.prefetch_count),
-      numbers("Unacked", (it) => it.messages_unacknowledged),
-      numbers("Published", (it) => it.message_stats.publish_details.rate, format.rate),
-      numbers("Delivered", (it) => it.message_stats.deliver_get_details.rate, format.rate),
-    ], "No channel is open.")),
-    card("Client", null, facts([
-      ["Socket", it.name],
-      ["Login", it.auth_mechanism],
-      ["TLS", it.ssl && `${it.ssl_protocol}, ${it.ssl_cipher}`],
-      ["Certificate", it.peer_cert_subject],
-      ["Heartbeat", it.timeout ? `${it.timeout} s` : "off"],
-      ["Largest frame", format.bytes(it.frame_max)],
-      ["Properties", chips(it.client_properties)],
-    ])),
+    card(
+      "Channels",
+      pager(channels),
+      table(
+        channels.items,
+        [
+          { label: "Number", cell: (it) => it.number },
+          {
+            label: "Mode",
+            cell: (it) => [it.confirm && badge("confirms"), it.transactional && badge("transactions")],
+          },
+          numbers("Consumers", (it) => it.consumer_count),
+          numbers("Prefetch", (it) => it.prefetch_count),
+          numbers("Unacked", (it) => it.messages_unacknowledged),
+          numbers("Published", (it) => it.message_stats.publish_details.rate, format.rate),
+          numbers("Delivered", (it) => it.message_stats.deliver_get_details.rate, format.rate),
+        ],
+        "No channel is open.",
+      ),
+    ),
+    card(
+      "Client",
+      null,
+      facts([
+        ["Socket", it.name],
+        ["Login", it.auth_mechanism],
+        ["TLS", it.ssl && `${it.ssl_protocol}, ${it.ssl_cipher}`],
+        ["Certificate", it.peer_cert_subject],
+        ["Heartbeat", it.timeout ? `${it.timeout} s` : "off"],
+        ["Largest frame", format.bytes(it.frame_max)],
+        ["Properties", chips(it.client_properties)],
+      ]),
+    ),
   ],
 };
 
 function close(it) {
-  confirm("Close", `the connection ${it.name}`, "What it has not acknowledged goes back to its queues.", async () => {
-    await remove(address(it));
-    go("connections");
-    return "Closed the connection.";
-  });
+  confirm(
+    "Close",
+    `the connection ${it.name}`,
+    "What it has not acknowledged goes back to its queues.",
+    async () => {
+      await remove(address(it));
+      go("connections");
+      return "Closed the connection.";
+    },
+  );
 }

@@ -2,7 +2,18 @@ import { create, get, getPage, path, remove, within } from "../api.js";
 import { ask, confirm, options, vhostField } from "../dialog.js";
 import * as format from "../format.js";
 import { go } from "../state.js";
-import { button, card, chips, exchangeLink, facts, heading, numbers, pagedTable, row, tiles } from "../widgets.js";
+import {
+  button,
+  card,
+  chips,
+  exchangeLink,
+  facts,
+  heading,
+  numbers,
+  pagedTable,
+  row,
+  tiles,
+} from "../widgets.js";
 import { bindingsCard } from "./bindings.js";
 import { publish } from "./messages.js";
 import { scopeName, traits, vhostColumn } from "./queues.js";
@@ -26,8 +37,18 @@ export const exchanges = {
       { label: "Name", sort: "name", cell: (it) => exchangeLink(it.vhost, it.name) },
       vhostColumn(params),
       { label: "Type", sort: "type", cell: (it) => row(traits(it)) },
-      numbers("In", (it) => it.message_stats?.publish_in_details.rate, format.rate, "message_stats.publish_in_details.rate"),
-      numbers("Out", (it) => it.message_stats?.publish_out_details.rate, format.rate, "message_stats.publish_out_details.rate"),
+      numbers(
+        "In",
+        (it) => it.message_stats?.publish_in_details.rate,
+        format.rate,
+        "message_stats.publish_in_details.rate",
+      ),
+      numbers(
+        "Out",
+        (it) => it.message_stats?.publish_out_details.rate,
+        format.rate,
+        "message_stats.publish_out_details.rate",
+      ),
     ]),
   ],
 };
@@ -36,20 +57,33 @@ export const exchange = {
   path: "exchange",
   parent: "exchanges",
 
-  load: (params) => Promise.all([get(address(params)), getPage(`${address(params)}/bindings/source`, params)]),
+  load: (params) =>
+    Promise.all([get(address(params)), getPage(`${address(params)}/bindings/source`, params)]),
 
   view([it, bindings], params) {
     const { vhost, name, message_stats: stats } = it;
     const isBuiltIn = params.name.startsWith("amq.");
     return [
-      heading(name || "(default)", [`Exchange in ${vhost}`, traits(it)], [
-        !it.internal && button("Publish", () => publish(vhost, params.name)),
-        name && button("Show routing", () => go("routing", { vhost, search: name })),
-        !isBuiltIn && button("Delete", () => destroy(it), "danger"),
-      ]),
+      heading(
+        name || "(default)",
+        [`Exchange in ${vhost}`, traits(it)],
+        [
+          !it.internal && button("Publish", () => publish(vhost, params.name)),
+          name && button("Show routing", () => go("routing", { vhost, search: name })),
+          !isBuiltIn && button("Delete", () => destroy(it), "danger"),
+        ],
+      ),
       tiles(
-        ["In", format.rate(stats?.publish_in_details.rate), `${format.compact(stats?.publish_in ?? 0)} in all`],
-        ["Out", format.rate(stats?.publish_out_details.rate), `${format.compact(stats?.publish_out ?? 0)} in all`],
+        [
+          "In",
+          format.rate(stats?.publish_in_details.rate),
+          `${format.compact(stats?.publish_in ?? 0)} in all`,
+        ],
+        [
+          "Out",
+          format.rate(stats?.publish_out_details.rate),
+          `${format.compact(stats?.publish_out ?? 0)} in all`,
+        ],
         ["Bindings", format.count(bindings.total_count)],
         ...(it.type === DELAYED ? [["Delayed", format.count(it.messages_delayed)]] : []),
       ),
@@ -67,8 +101,18 @@ function declare() {
       { name: "name", label: "Name", required: true },
       vhostField(),
       { name: "type", label: "Type", options: options(...TYPES, DELAYED) },
-      { name: "later", label: "After the delay", options: options(...TYPES), when: ({ type }) => type === DELAYED },
-      { name: "arguments", label: "Arguments", type: "json", placeholder: '{"alternate-exchange": "unrouted"}' },
+      {
+        name: "later",
+        label: "After the delay",
+        options: options(...TYPES),
+        when: ({ type }) => type === DELAYED,
+      },
+      {
+        name: "arguments",
+        label: "Arguments",
+        type: "json",
+        placeholder: '{"alternate-exchange": "unrouted"}',
+      },
       { name: "durable", label: "Survives a restart", type: "checkbox", value: true },
     ],
     async run({ vhost, name, later, ...exchange }) {
@@ -81,7 +125,9 @@ function declare() {
 }
 
 function destroy(it) {
-  const delayed = it.messages_delayed ? `, and so do ${format.plural(it.messages_delayed, "delayed message")}` : "";
+  const delayed = it.messages_delayed
+    ? `, and so do ${format.plural(it.messages_delayed, "delayed message")}`
+    : "";
   confirm("Delete", it.name, `Its bindings go with it${delayed}.`, async () => {
     await remove(address(it));
     go("exchanges");

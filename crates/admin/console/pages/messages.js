@@ -8,6 +8,7 @@ import { redraw } from "../state.js";
 import { badge, button, card, chips, empty, muted, row } from "../widgets.js";
 
 const PEEK_COUNT = 5;
+const LINE_LENGTH_MAX = 120;
 const BODY_BYTES_SHOWN_MAX = 50_000;
 
 export function peekCard({ vhost, name }, memory) {
@@ -36,7 +37,9 @@ function message(it, position) {
   const death = headers?.["x-death"]?.[0];
   const isText = it.payload_encoding === "string";
   const all = [chips(properties), chips(headers)].filter(Boolean);
-  return h("article.message", {},
+  return h(
+    "article.message",
+    {},
     row(
       h("b", {}, `#${format.count(position)}`),
       chips({ exchange: it.exchange || "(default)", key: it.routing_key }),
@@ -46,7 +49,7 @@ function message(it, position) {
       !isText && badge("as base64"),
       it.payload_bytes > BODY_BYTES_SHOWN_MAX && badge("cut short"),
     ),
-    h("pre", {}, isText ? format.indented(it.payload) : it.payload),
+    h("pre", {}, isText && it.payload.length > LINE_LENGTH_MAX ? format.indented(it.payload) : it.payload),
     all.length > 0 && h("details", {}, h("summary", {}, "Properties and headers"), all),
   );
 }

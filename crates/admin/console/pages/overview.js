@@ -2,12 +2,36 @@ import { get } from "../api.js";
 import { chart, perSecond, remember } from "../chart.js";
 import * as format from "../format.js";
 import { may } from "../state.js";
-import { badge, bar, card, choice, columns, facts, heading, link, meter, muted, numbers, table, tiles } from "../widgets.js";
+import {
+  badge,
+  bar,
+  card,
+  choice,
+  columns,
+  facts,
+  heading,
+  link,
+  meter,
+  muted,
+  numbers,
+  table,
+  tiles,
+} from "../widgets.js";
 
-const SPANS = [["60", "1 min"], ["600", "10 min"], ["3600", "1 hour"]];
+const SPANS = [
+  ["60", "1 min"],
+  ["600", "10 min"],
+  ["3600", "1 hour"],
+];
 /** About so many points make a line, whatever the span */
 const POINT_COUNT = 120;
-const LONGEST = { page: 1, page_size: 6, sort: "messages", sort_reverse: true, columns: "vhost,name,messages,consumers" };
+const LONGEST = {
+  page: 1,
+  page_size: 6,
+  sort: "messages",
+  sort_reverse: true,
+  columns: "vhost,name,messages,consumers",
+};
 
 export const overview = {
   path: "overview",
@@ -23,14 +47,19 @@ export const overview = {
     ]);
     // The broker's history is of all vhosts, so only a monitor gets it.
     const points = (group, name) =>
-      group[`${name}_details`].samples?.map((it) => [it.timestamp, it.sample]).reverse() ?? remember(memory, name, group[name]);
+      group[`${name}_details`].samples?.map((it) => [it.timestamp, it.sample]).reverse() ??
+      remember(memory, name, group[name]);
     const flow = (label, name) => ({ label, points: perSecond(points(totals.message_stats, name)) });
     const depth = (label, name) => ({ label, points: points(totals.queue_totals, name) });
     return {
       totals,
       nodes,
       longest: longest.items.filter((it) => it.messages > 0),
-      flows: [flow("Published", "publish"), flow("Delivered", "deliver_get"), flow("Redelivered", "redeliver")],
+      flows: [
+        flow("Published", "publish"),
+        flow("Delivered", "deliver_get"),
+        flow("Redelivered", "redeliver"),
+      ],
       depths: [depth("Ready", "messages_ready"), depth("Unacknowledged", "messages_unacknowledged")],
     };
   },
@@ -40,8 +69,14 @@ export const overview = {
     return [
       heading("Overview", `All virtual hosts · Arneb ${totals.product_version}`, choice("span", span, SPANS)),
       figures(totals),
-      columns(chart("Message rates", flows, { spanMs, show: format.rate }), chart("Queued messages", depths, { spanMs })),
-      columns(longestQueues(longest), nodes.map((node) => nodeCard(node, totals.listeners))),
+      columns(
+        chart("Message rates", flows, { spanMs, show: format.rate }),
+        chart("Queued messages", depths, { spanMs }),
+      ),
+      columns(
+        longestQueues(longest),
+        nodes.map((node) => nodeCard(node, totals.listeners)),
+      ),
     ];
   },
 };
@@ -49,21 +84,46 @@ export const overview = {
 function figures({ message_stats: stats, queue_totals: queued, object_totals: objects, messages_delayed }) {
   const unroutable = stats.drop_unroutable + stats.return_unroutable;
   return tiles(
-    ["Published", format.rate(stats.publish_details.rate), `${format.compact(stats.publish)} in all, ${format.compact(unroutable)} unroutable`],
+    [
+      "Published",
+      format.rate(stats.publish_details.rate),
+      `${format.compact(stats.publish)} in all, ${format.compact(unroutable)} unroutable`,
+    ],
     ["Delivered", format.rate(stats.deliver_get_details.rate), `${format.compact(stats.deliver_get)} in all`],
-    ["Ready", format.count(queued.messages_ready), messages_delayed ? `and ${format.count(messages_delayed)} delayed` : `in ${format.plural(objects.queues, "queue")}`],
-    ["Unacknowledged", format.count(queued.messages_unacknowledged), `with ${format.plural(objects.consumers, "consumer")}`],
+    [
+      "Ready",
+      format.count(queued.messages_ready),
+      messages_delayed
+        ? `and ${format.count(messages_delayed)} delayed`
+        : `in ${format.plural(objects.queues, "queue")}`,
+    ],
+    [
+      "Unacknowledged",
+      format.count(queued.messages_unacknowledged),
+      `with ${format.plural(objects.consumers, "consumer")}`,
+    ],
     ["Connections", format.count(objects.connections), `with ${format.plural(objects.channels, "channel")}`],
   );
 }
 
 function longestQueues(queues) {
-  return card("Longest queues", null, table(queues, [
-    { label: "Queue", cell: (it) => link("queue", it) },
-    { label: "Consumers", cell: (it) => (it.consumers ? muted(format.count(it.consumers)) : badge("none", "warn")) },
-    numbers("Messages", (it) => it.messages),
-    { label: "", cell: (it) => bar(it.messages / queues[0].messages) },
-  ], "Every queue is empty."));
+  return card(
+    "Longest queues",
+    null,
+    table(
+      queues,
+      [
+        { label: "Queue", cell: (it) => link("queue", it) },
+        {
+          label: "Consumers",
+          cell: (it) => (it.consumers ? muted(format.count(it.consumers)) : badge("none", "warn")),
+        },
+        numbers("Messages", (it) => it.messages),
+        { label: "", cell: (it) => bar(it.messages / queues[0].messages) },
+      ],
+      "Every queue is empty.",
+    ),
+  );
 }
 
 function nodeCard(node, listeners) {
@@ -73,9 +133,25 @@ function nodeCard(node, listeners) {
   return card(
     node.name,
     alarm ? badge(alarm, "bad") : badge("running", "good"),
-    meter("Memory", `${format.bytes(node.mem_used)} of ${format.bytes(node.mem_limit)}`, node.mem_used / node.mem_limit),
-    meter("Disk", `${format.bytes(node.disk_free)} free, alarm at ${format.bytes(node.disk_free_limit)}`, node.disk_free_limit / node.disk_free),
-    meter("File descriptors", `${format.count(node.fd_used)} of ${format.count(node.fd_total)}`, node.fd_used / node.fd_total),
-    facts([["Up for", format.duration(node.uptime)], ["Listens on", ports.join(" · ") || null], ["Data", node.db_dir]]),
+    meter(
+      "Memory",
+      `${format.bytes(node.mem_used)} of ${format.bytes(node.mem_limit)}`,
+      node.mem_used / node.mem_limit,
+    ),
+    meter(
+      "Disk",
+      `${format.bytes(node.disk_free)} free, alarm at ${format.bytes(node.disk_free_limit)}`,
+      node.disk_free_limit / node.disk_free,
+    ),
+    meter(
+      "File descriptors",
+      `${format.count(node.fd_used)} of ${format.count(node.fd_total)}`,
+      node.fd_used / node.fd_total,
+    ),
+    facts([
+      ["Up for", format.duration(node.uptime)],
+      ["Listens on", ports.join(" · ") || null],
+      ["Journal", `${format.bytes(node.io_write_bytes)} in ${format.plural(node.io_sync_count, "sync")}`],
+    ]),
   );
 }

@@ -39,15 +39,28 @@ export const policies = {
   view: (lists, params) => [
     heading("Policies", scopeName(params)),
     KINDS.map((kind, index) =>
-      card(kind.title, may(kind.tag) && button(`New ${kind.noun}`, () => edit(kind), "small primary"), table(lists[index], [
-        { label: "Name", cell: (it) => h("span.name", {}, it.name) },
-        vhostColumn(params),
-        { label: "Pattern", cell: (it) => h("code.chip", {}, it.pattern) },
-        { label: "Applies to", cell: (it) => badge(it["apply-to"]) },
-        { label: "Definition", cell: (it) => chips(it.definition) },
-        numbers("Priority", (it) => it.priority),
-        may(kind.tag) && actions((it) => [button("Edit", () => edit(kind, it), "small"), button("Delete", () => destroy(kind, it), "small danger")]),
-      ], `There is none. ${kind.about}`))),
+      card(
+        kind.title,
+        may(kind.tag) && button(`New ${kind.noun}`, () => edit(kind), "small primary"),
+        table(
+          lists[index],
+          [
+            { label: "Name", cell: (it) => h("span.name", {}, it.name) },
+            vhostColumn(params),
+            { label: "Pattern", cell: (it) => h("code.chip", {}, it.pattern) },
+            { label: "Applies to", cell: (it) => badge(it["apply-to"]) },
+            { label: "Definition", cell: (it) => chips(it.definition) },
+            numbers("Priority", (it) => it.priority),
+            may(kind.tag) &&
+              actions((it) => [
+                button("Edit", () => edit(kind, it), "small"),
+                button("Delete", () => destroy(kind, it), "small danger"),
+              ]),
+          ],
+          `There is none. ${kind.about}`,
+        ),
+      ),
+    ),
   ],
 };
 
@@ -59,10 +72,34 @@ function edit(kind, old) {
     fields: [
       !old && { name: "name", label: "Name", required: true },
       !old && vhostField(),
-      { name: "pattern", label: "Pattern", value: old?.pattern, placeholder: "^notifications\\.", required: !old },
-      { name: "apply-to", label: "Applies to", value: old?.["apply-to"], options: options(...new Set([...kind.targets, old?.["apply-to"] ?? "queues"])) },
-      { name: "definition", label: "Definition", type: "json", value: old && JSON.stringify(old.definition), placeholder: '{"max-length": 100000}', required: true },
-      { name: "priority", label: "Priority", type: "number", value: old?.priority ?? 0, hint: "Of those that match, only the highest applies." },
+      {
+        name: "pattern",
+        label: "Pattern",
+        value: old?.pattern,
+        placeholder: "^notifications\\.",
+        required: !old,
+      },
+      {
+        name: "apply-to",
+        label: "Applies to",
+        value: old?.["apply-to"],
+        options: options(...new Set([...kind.targets, old?.["apply-to"] ?? "queues"])),
+      },
+      {
+        name: "definition",
+        label: "Definition",
+        type: "json",
+        value: old && JSON.stringify(old.definition),
+        placeholder: '{"max-length": 100000}',
+        required: true,
+      },
+      {
+        name: "priority",
+        label: "Priority",
+        type: "number",
+        value: old?.priority ?? 0,
+        hint: "Of those that match, only the highest applies.",
+      },
     ],
     async run(values) {
       const policy = { ...old, ...values };
@@ -73,8 +110,13 @@ function edit(kind, old) {
 }
 
 function destroy(kind, it) {
-  confirm("Delete", `the ${kind.noun} ${it.name}`, "What it matches loses its settings at once.", async () => {
-    await remove(address(kind, it));
-    return `Deleted ${it.name}.`;
-  });
+  confirm(
+    "Delete",
+    `the ${kind.noun} ${it.name}`,
+    "What it matches loses its settings at once.",
+    async () => {
+      await remove(address(kind, it));
+      return `Deleted ${it.name}.`;
+    },
+  );
 }

@@ -52,7 +52,11 @@ function declare() {
     fields: [
       { name: "name", label: "Name", required: true },
       vhostField(),
-      { name: "type", label: "Type", options: [["", "the virtual host's default"], ...options("classic", "quorum", "stream")] },
+      {
+        name: "type",
+        label: "Type",
+        options: [["", "the virtual host's default"], ...options("classic", "quorum", "stream")],
+      },
       { name: "arguments", label: "Arguments", type: "json", placeholder: '{"x-message-ttl": 60000}' },
       { name: "durable", label: "Survives a restart", type: "checkbox", value: true },
     ],

@@ -24,7 +24,10 @@ export const users = {
   tag: "administrator",
 
   async load(params) {
-    const [list, permissions] = await Promise.all([getPage("users", params, "name,tags,limits"), get("permissions")]);
+    const [list, permissions] = await Promise.all([
+      getPage("users", params, "name,tags,limits"),
+      get("permissions"),
+    ]);
     return { list, permissions: Map.groupBy(permissions, (it) => it.user) };
   },
 
@@ -32,11 +35,22 @@ export const users = {
     heading("Users", "A change applies at once, to open connections too", button("New user", add, "primary")),
     pagedTable("user", list, [
       { label: "Name", cell: (it) => h("span.name", {}, it.name) },
-      { label: "Tags", cell: (it) => row(it.tags.map((tag) => badge(tag, "accent")), chips(it.limits)) },
-      { label: "Virtual hosts", cell: (it) => row(permissions.get(it.name)?.map(permissionButton) ?? muted("none")) },
+      {
+        label: "Tags",
+        cell: (it) =>
+          row(
+            it.tags.map((tag) => badge(tag, "accent")),
+            chips(it.limits),
+          ),
+      },
+      {
+        label: "Virtual hosts",
+        cell: (it) => row(permissions.get(it.name)?.map(permissionButton) ?? muted("none")),
+      },
       actions((it) => [
         button("Grant", () => grant(it.name, permissions.get(it.name) ?? []), "small"),
-        permissions.has(it.name) && button("Revoke", () => revoke(it.name, permissions.get(it.name)), "small"),
+        permissions.has(it.name) &&
+          button("Revoke", () => revoke(it.name, permissions.get(it.name)), "small"),
         button("Edit", () => edit(it), "small"),
         button("Delete", () => destroy(it), "small danger"),
       ]),
@@ -56,7 +70,11 @@ function add() {
     title: "New user",
     text: "It can enter no virtual host until you grant it one.",
     verb: "Create",
-    fields: [{ name: "name", label: "Name", required: true }, { ...passwordField, required: true }, { name: "tags", label: "Role in the console", options: ROLES }],
+    fields: [
+      { name: "name", label: "Name", required: true },
+      { ...passwordField, required: true },
+      { name: "tags", label: "Role in the console", options: ROLES },
+    ],
     async run({ name, ...user }) {
       await create(path`users/${name}`, user);
       return `Created ${name}.`;
@@ -70,11 +88,19 @@ function edit({ name, tags }) {
     verb: "Save",
     fields: [
       { ...passwordField, placeholder: "unchanged" },
-      { name: "tags", label: "Tags", value: tags.join(", "), hint: "With commas: management, policymaker, monitoring, administrator." },
+      {
+        name: "tags",
+        label: "Tags",
+        value: tags.join(", "),
+        hint: "With commas: management, policymaker, monitoring, administrator.",
+      },
     ],
     async run({ password, tags }) {
       const { password_hash, hashing_algorithm } = await get(path`users/${name}`);
-      await put(path`users/${name}`, password ? { password, tags } : { password_hash, hashing_algorithm, tags });
+      await put(
+        path`users/${name}`,
+        password ? { password, tags } : { password_hash, hashing_algorithm, tags },
+      );
       return `Saved ${name}.`;
     },
   });
@@ -90,7 +116,10 @@ function setPermission(user, old, vhostChoice) {
     title: old ? `Permissions of ${user} in ${old.vhost}` : `Grant ${user} a virtual host`,
     text: "Each is a regular expression for names. An empty one allows nothing.",
     verb: "Save",
-    fields: [vhostChoice, ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: old?.[name] ?? ".*" }))],
+    fields: [
+      vhostChoice,
+      ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: old?.[name] ?? ".*" })),
+    ],
     async run({ vhost = old.vhost, ...rights }) {
       await put(path`permissions/${vhost}/${user}`, rights);
       return `Saved the permissions of ${user}.`;
@@ -112,7 +141,8 @@ function revoke(user, held) {
 }
 
 function destroy({ name }) {
-  const text = name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.";
+  const text =
+    name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.";
   confirm("Delete", `the user ${name}`, text, async () => {
     await remove(path`users/${name}`);
     return `Deleted ${name}.`;

@@ -20,12 +20,18 @@ export const vhosts = {
       button("New virtual host", add, "primary"),
     ]),
     pagedTable("virtual host", list, [
-      { label: "Name", sort: "name", cell: (it) => h("a.name", { href: href("queues", { vhost: it.name }) }, it.name) },
+      {
+        label: "Name",
+        sort: "name",
+        cell: (it) => h("a.name", { href: href("queues", { vhost: it.name }) }, it.name),
+      },
       { label: "Description", cell: (it) => muted(it.description) },
       { label: "Default queue type", cell: (it) => badge(it.default_queue_type) },
       numbers("Messages", (it) => it.messages, format.count, "messages"),
       numbers("Published", (it) => it.message_stats.publish_details.rate, format.rate),
-      actions((it) => (it.protected_from_deletion ? badge("protected") : button("Delete", () => destroy(it), "small danger"))),
+      actions((it) =>
+        it.protected_from_deletion ? badge("protected") : button("Delete", () => destroy(it), "small danger"),
+      ),
     ]),
   ],
 };
@@ -37,7 +43,11 @@ function add() {
     fields: [
       { name: "name", label: "Name", required: true },
       { name: "description", label: "Description" },
-      { name: "default_queue_type", label: "Default queue type", options: options("classic", "quorum", "stream") },
+      {
+        name: "default_queue_type",
+        label: "Default queue type",
+        options: options("classic", "quorum", "stream"),
+      },
     ],
     async run({ name, ...vhost }) {
       await create(path`vhosts/${name}`, vhost);
