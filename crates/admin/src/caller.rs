@@ -15,6 +15,7 @@ use crate::app::App;
 use crate::error::{Error, Result};
 use crate::sessions::is_from_console;
 
+const NO_ACCESS: &str = "User not authorised to access virtual host";
 const NO_LOGIN: &str = "Not_Authorized";
 const NOT_LOCAL: &str = "User can only log in via localhost";
 
@@ -105,10 +106,21 @@ impl Caller {
         require(self.has_any(&["administrator", "policymaker"]), "Not policymaker user")
     }
 
-    /// One vhost, to set its policies
-    pub(crate) fn governed_host(&self, vhost: &str) -> Result<Arc<Host>> {
-        self.require_policymaker()?;
-        if self.is_administrator() { self.visible_host(vhost) } else { Ok(self.enter(vhost)?.0) }
+    /// Whether the user may see a vhost's policies and parameters. To be a monitor is not enough
+    fn belongs_in(&self, vhost: &str) -> bool {
+        self.is_administrator() || self.may_enter(vhost)
+    }
+
+    /// One vhost, for its policies and parameters
+    pub(crate) fn own_host(&self, vhost: &str) -> Result<Arc<Host>> {
+        let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
+        require(self.belongs_in(vhost), NO_ACCESS).map(|()| host)
+    }
+
+    /// Like [`Self::scope`], for policies and parameters
+    pub(crate) fn own_scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<Host>>> {
+        let all = || self.broker().hosts().into_iter().filter(|it| self.belongs_in(it.name()));
+        vhost.map_or_else(|| Ok(all().collect()), |it| Ok(vec![self.own_host(it)?]))
     }
 
     fn may_enter(&self, vhost: &str) -> bool {
@@ -126,7 +138,7 @@ impl Caller {
     pub(crate) fn visible_host(&self, vhost: &str) -> Result<Arc<Host>> {
         let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
         let is_visible = self.is_monitor() || self.may_enter(vhost);
-        require(is_visible, "User not authorised to access virtual host").map(|()| host)
+        require(is_visible, NO_ACCESS).map(|()| host)
     }
 
     /// The vhost that a path names, or all that are visible if it names none
@@ -138,7 +150,7 @@ impl Caller {
     pub(crate) fn enter(&self, vhost: &str) -> Result<(Arc<Host>, Grants)> {
         let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
         let grants = self.broker().directory().grants(&self.user.name, vhost);
-        let refusal = || Error::NotAuthorised("User not authorised to access virtual host".into());
+        let refusal = || Error::NotAuthorised(NO_ACCESS.into());
         Ok((host, grants.ok_or_else(refusal)?))
     }
 }

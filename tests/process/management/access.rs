@@ -121,7 +121,8 @@ fn what_the_api_has_answered_survives_a_kill() {
     admin.must("PUT vhosts/v", json!({"default_queue_type": "quorum"}));
     admin.add_user("nova", "monitoring");
     admin.must("PUT user-limits/nova/max-channels", json!({"value": 5}));
-    admin.must("PUT users/nova", json!({"password": "changed", "tags": ["management"]}));
+    let hash = admin.get("auth/hash_password/changed")["ok"].take();
+    admin.must("PUT users/nova", json!({"password_hash": hash, "tags": ["management"]}));
     admin.must("PUT topic-permissions/v/nova", json!({"exchange": "x", "write": "a", "read": "b"}));
     admin.must("PUT policies/v/p", json!({"pattern": "", "definition": {"max-length": 7}}));
     admin.must("PUT queues/v/q", json!({"durable": true}));

@@ -21,6 +21,17 @@ fn counts_are_current() {
 }
 
 #[test]
+fn a_queue_names_its_active_consumer_and_the_overview_its_port() {
+    let (broker, admin, mut client) = start();
+    client.queue("q", &[("x-single-active-consumer", arneb_amqp::Value::Bool(true))]);
+    ["z", "a"].iter().for_each(|tag| client.consume("q", tag, &[]));
+    let queue = admin.get("queues/%2F/q");
+    assert_eq!(queue["single_active_consumer_tag"], "z");
+    assert_eq!(column(&queue["consumer_details"], "active"), json!([false, true]));
+    assert_eq!(admin.get("overview")["contexts"][0]["port"], broker.http.port().to_string());
+}
+
+#[test]
 fn statuses_are_rabbitmqs() {
     let (_broker, admin, _client) = start();
     for (request, body, status) in [

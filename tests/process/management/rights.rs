@@ -29,6 +29,8 @@ fn each_tag_opens_what_it_opens_in_rabbitmq_and_no_more() {
         ("GET vhosts/other/connections", Value::Null, monitors),
         ("PUT policies/%2F/p", policy.clone(), policymakers),
         ("GET global-parameters", Value::Null, policymakers),
+        ("GET parameters", Value::Null, policymakers),
+        ("GET policies/other", Value::Null, administrators),
         ("PUT policies/other/p", policy.clone(), administrators),
         ("PUT operator-policies/%2F/p", policy, administrators),
         ("GET users", Value::Null, administrators),

@@ -20,6 +20,8 @@ pub(super) fn routes() -> Router<App> {
         .route("/alarms", get(alarms))
         .route("/local-alarms", get(alarms))
         .route("/is-in-service", get(is_in_service))
+        .route("/metadata-store/initialized", get(is_in_service))
+        .route("/metadata-store/initialized/with-data", get(is_in_service))
         .route("/virtual-hosts", get(is_in_service))
         .route("/node-is-quorum-critical", get(is_in_service))
         .route("/ready-to-serve-clients", get(is_ready))

@@ -67,6 +67,7 @@ fn node() -> Router<App> {
     Router::new()
         .route("/overview", get(overview::overview))
         .route("/version", get(overview::version))
+        .route("/auth", get(overview::auth))
         .route("/whoami", get(overview::whoami))
         .route("/cluster-name", get(overview::cluster_name).put(overview::set_cluster_name))
         .route("/nodes", get(nodes::list))
@@ -124,6 +125,7 @@ fn access() -> Router<App> {
     use permissions::{delete_topic, get_topic, list_topic, put_topic};
     let permission = get(permissions::get).put(permissions::put).delete(permissions::delete);
     Router::new()
+        .route("/auth/hash_password/{password}", get(users::hash_password))
         .route("/users", get(users::list))
         .route("/users/without-permissions", get(users::list_without_permissions))
         .route("/users/bulk-delete", post(users::delete_many))

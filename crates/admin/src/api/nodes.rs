@@ -23,6 +23,24 @@ pub(super) fn listeners(app: &App) -> Value {
     listeners.collect()
 }
 
+/// RabbitMQ's list of where its web applications are
+pub(super) fn contexts(app: &App) -> Value {
+    let web = app
+        .deployment
+        .listeners
+        .iter()
+        .filter(|it| matches!(it.0, Protocol::Http | Protocol::Https));
+    let contexts = web.map(|(_, address)| {
+        json!({
+            "node": app.broker.node_name(),
+            "description": "Arneb's management",
+            "path": "/",
+            "port": address.port().to_string(),
+        })
+    });
+    contexts.collect()
+}
+
 fn describe(caller: &Caller) -> Result<Value> {
     caller.require_monitor()?;
     let status = caller.broker().status();
@@ -33,6 +51,8 @@ fn describe(caller: &Caller) -> Result<Value> {
         "being_drained": false,
         "partitions": [],
         "enabled_plugins": [],
+        "applications": [],
+        "contexts": contexts(&caller.app),
         "rabbitmq_version": RABBITMQ_VERSION,
         "rates_mode": "basic",
         "os_pid": std::process::id().to_string(),

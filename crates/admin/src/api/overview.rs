@@ -68,6 +68,7 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
         "statistics_db_event_queue": 0,
         "exchange_types": exchange_types,
         "listeners": if caller.is_monitor() { super::nodes::listeners(app) } else { json!([]) },
+        "contexts": if caller.is_monitor() { super::nodes::contexts(app) } else { json!([]) },
         "alarm": broker.alarms().reason(),
         "queue_totals": report(&DEPTHS, ages.lengths_age, ages.lengths_incr),
         "message_stats": report(&MESSAGE_STATS, ages.msg_rates_age, ages.msg_rates_incr),
@@ -105,6 +106,11 @@ pub(super) async fn version(_: Caller) -> Response {
 
 pub(super) async fn whoami(Caller { user, .. }: Caller) -> Response {
     reply(&json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }))
+}
+
+/// Clients ask this before they log in
+pub(super) async fn auth() -> Response {
+    reply(&json!({ "oauth_enabled": false }))
 }
 
 /// The list of something that only RabbitMQ has

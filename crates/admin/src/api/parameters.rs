@@ -14,7 +14,7 @@ use crate::caller::{Administrator, Caller};
 use crate::error::{Error, Result};
 use crate::forms::{Limited, Name, Parameter};
 use crate::listing::Listing;
-use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
+use crate::request::{Json, Path, Query, delete_status, put_status};
 
 const OPERATOR: Extension<PolicyKind> = Extension(PolicyKind::Operator);
 
@@ -45,12 +45,14 @@ pub(super) async fn list(
     Path(Filter { component, vhost }): Path<Filter>,
     listing: Query<Listing>,
 ) -> Result {
-    let rows = move |caller: &Caller, host: &Arc<Host>| {
-        let mut rows = rows(caller.broker(), host);
+    caller.require_policymaker()?;
+    let rows = move |caller: &Caller| {
+        let hosts = caller.own_scope(vhost.as_deref())?;
+        let mut rows: Vec<_> = hosts.iter().flat_map(|host| rows(caller.broker(), host)).collect();
         rows.retain(|row| component.as_ref().is_none_or(|it| row["component"] == *it));
-        rows
+        Ok(rows)
     };
-    listing.0.answer_by_vhost(caller, Scope { vhost }, rows).await
+    listing.0.answer(caller, rows).await
 }
 
 type ParameterPath = Path<(Name, Name, Name)>;
@@ -60,7 +62,8 @@ pub(super) async fn get(
     Path((component, vhost, name)): ParameterPath,
     listing: Query<Listing>,
 ) -> Result {
-    let rows = rows(caller.broker(), &caller.visible_host(&vhost)?);
+    caller.require_policymaker()?;
+    let rows = rows(caller.broker(), &caller.own_host(&vhost)?);
     let found = rows.iter().find(|row| row["component"] == *component && row["name"] == *name);
     listing.0.one(found.ok_or(Error::NotFound)?)
 }

@@ -45,7 +45,11 @@ pub(super) async fn list(
     scope: Path<Scope>,
     listing: Query<Listing>,
 ) -> Result {
-    listing.0.answer_by_vhost(caller, scope.0, move |_, host| rows(host, kind)).await
+    let rows = move |caller: &Caller| {
+        let hosts = caller.own_scope(scope.0.vhost.as_deref())?;
+        Ok(hosts.iter().flat_map(|host| rows(host, kind)).collect())
+    };
+    listing.0.answer(caller, rows).await
 }
 
 pub(super) async fn get(
@@ -54,15 +58,16 @@ pub(super) async fn get(
     Path((vhost, name)): Path<(Name, Name)>,
     listing: Query<Listing>,
 ) -> Result {
-    let policies = rows(&caller.visible_host(&vhost)?, kind);
+    let policies = rows(&caller.own_host(&vhost)?, kind);
     listing.0.one(policies.iter().find(|it| it["name"] == *name).ok_or(Error::NotFound)?)
 }
 
 fn governed_host(caller: &Caller, kind: PolicyKind, vhost: &str) -> Result<Arc<Host>> {
-    if kind == PolicyKind::Operator {
-        caller.require_administrator()?;
+    match kind {
+        PolicyKind::Regular => caller.require_policymaker()?,
+        PolicyKind::Operator => caller.require_administrator()?,
     }
-    caller.governed_host(vhost)
+    caller.own_host(vhost)
 }
 
 pub(super) async fn put(

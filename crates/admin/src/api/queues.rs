@@ -114,6 +114,12 @@ pub(super) async fn get(
         }
     };
     let mut object = queue.object();
+    let tag_where = |field: &str, value: Value| {
+        let found = consumers.as_array().into_iter().flatten().find(|it| it[field] == value);
+        found.map(|it| it["consumer_tag"].clone()).into()
+    };
+    object["exclusive_consumer_tag"] = tag_where("exclusive", true.into());
+    object["single_active_consumer_tag"] = tag_where("activity_status", "single_active".into());
     object["consumer_details"] = consumers;
     listing.one(&object)
 }

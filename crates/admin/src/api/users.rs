@@ -1,15 +1,17 @@
 use std::sync::Arc;
 
-use arneb_broker::{Edit, PasswordHash, User};
+use arneb_broker::{Edit, HashAlgorithm, PasswordHash, User};
 use axum::http::StatusCode;
+use axum::response::Response;
 use foldhash::HashSet;
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::caller::{Administrator, Caller};
 use crate::error::{Error, Result};
 use crate::forms::{Limited, Name, UserForm};
 use crate::listing::{Listing, row};
-use crate::request::{Json, Path, Query, delete_status, put_status};
+use crate::request::{Json, Path, Query, delete_status, put_status, reply};
 
 row!(Arc<User>, |it| &it.name, {
     "name" => it.name,
@@ -64,6 +66,12 @@ pub(super) async fn delete(
         Ok((vec![Edit::DeleteUser(name.shared())], delete_status(directory.user(&name).is_some())?))
     });
     editing.await
+}
+
+pub(super) async fn hash_password(_: Administrator, Path(password): Path<String>) -> Response {
+    reply(
+        &json!({ "ok": PasswordHash::new(HashAlgorithm::default(), password.as_bytes()).to_base64() }),
+    )
 }
 
 #[derive(Deserialize)]
