@@ -180,6 +180,16 @@ fn too_large_a_body_is_refused_from_its_header() {
 }
 
 #[test]
+fn a_client_that_closes_is_answered_until_it_hangs_up() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.channel = 0;
+    for _ in 0..2 {
+        client.must(Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 });
+    }
+}
+
+#[test]
 fn a_malformed_frame_closes_its_own_connection_only() {
     let broker = Broker::start();
     let mut neighbour = broker.client();

@@ -153,10 +153,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     fn is_over(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
         // The client's end is awaited, since closing over unread bytes would reset away the last reply.
-        if !self.is_shut_down
-            && self.session.stage() == Stage::Closed
-            && self.session.outbox().len() == 0
-        {
+        let stage = self.session.stage();
+        let has_said_all =
+            stage == Stage::Closed || stage == Stage::Closing && self.has_input_ended;
+        if !self.is_shut_down && has_said_all && self.session.outbox().len() == 0 {
             self.is_shut_down = Pin::new(&mut self.socket).poll_shutdown(cx)?.is_ready();
         }
         // What a client published and was never confirmed is not worth holding its messages through an alarm.

@@ -63,7 +63,7 @@ enum State {
     Tuning(Box<Login>),
     Opening(Box<Login>),
     Open(Box<Open>),
-    /// The broker has sent `connection.close`. Frames may be past decoding if one was the cause
+    /// One side has sent `connection.close`. Frames may be past decoding if one was the cause
     Closing {
         can_decode: bool,
     },
@@ -292,7 +292,8 @@ impl Session {
         let method = decode_method(payload)?;
         match (&self.state, method) {
             (_, Method::ConnectionClose { .. }) => {
-                self.leave(State::Closed);
+                // The client hangs up first, or it might see the socket's end before this reply.
+                self.leave(State::Closing { can_decode: true });
                 self.cx.outbox.method(0, Method::ConnectionCloseOk);
             }
             (State::Closing { .. }, Method::ConnectionCloseOk) => self.state = State::Closed,
