@@ -13,12 +13,15 @@ use crate::rates::{DEPTHS, MESSAGE_STATS, Traffic};
 use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
 
 pub(crate) fn metadata(spec: &VhostSpec) -> Value {
-    json!({
+    let mut metadata = json!({
         "description": spec.description,
         "tags": spec.tags,
         "default_queue_type": spec.default_queue_type,
-        "protected_from_deletion": spec.is_protected,
-    })
+    });
+    if spec.is_protected {
+        metadata["protected_from_deletion"] = true.into();
+    }
+    metadata
 }
 
 /// `None` if it has just been deleted
@@ -30,6 +33,7 @@ fn describe(caller: &Caller, host: &Arc<Host>) -> Option<Value> {
     vhost.as_object_mut()?.append(metadata(&spec).as_object_mut()?);
     vhost["name"] = (*spec.name).into();
     vhost["metadata"] = metadata(&spec);
+    vhost["protected_from_deletion"] = spec.is_protected.into();
     vhost["tracing"] = false.into();
     vhost["cluster_state"] = json!({ caller.broker().node_name(): "running" });
     vhost["message_stats"] = window.report(&MESSAGE_STATS, &before, &now);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arneb_broker::{Broker, Host};
-use arneb_core::{Binding, Destination, ExchangeSpec, PolicyKind, QueueInfo};
+use arneb_core::{Binding, Destination, ExchangeSpec, PolicyKind, QueueSpec};
 use foldhash::HashSet;
 use serde_json::{Value, json};
 
@@ -23,10 +23,8 @@ fn heading() -> Value {
 pub(super) fn everything(broker: &Broker) -> Value {
     let directory = broker.directory().clone();
     let vhosts = directory.vhosts().map(|spec| {
-        let mut vhost = vhosts::metadata(spec);
-        vhost["metadata"] = vhost.clone();
-        vhost["name"] = (*spec.name).into();
-        vhost
+        let metadata = vhosts::metadata(spec);
+        json!({ "name": spec.name, "description": spec.description, "tags": spec.tags, "metadata": metadata })
     });
     let mut document = heading();
     document["users"] = directory.users().map(Row::object).collect();
@@ -73,17 +71,16 @@ fn contents(broker: &Broker, host: &Arc<Host>) -> [Vec<Value>; 5] {
     [
         parameters::rows(broker, host),
         policies::rows(host, PolicyKind::Regular),
-        queues.iter().map(|it| queue(host, it)).collect(),
+        queues.iter().map(|it| queue(host, &it.spec)).collect(),
         exchanges.iter().map(|it| exchange(host, it)).collect(),
         bindings.iter().map(|it| binding(host, it)).collect(),
     ]
 }
 
-fn queue(host: &Host, QueueInfo { spec, kind, .. }: &QueueInfo) -> Value {
+fn queue(host: &Host, spec: &QueueSpec) -> Value {
     json!({
         "vhost": host.name(),
         "name": spec.name,
-        "type": kind,
         "durable": spec.durable,
         "auto_delete": spec.auto_delete,
         "arguments": table::to_json(spec.arguments.as_table()),
