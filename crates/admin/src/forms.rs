@@ -32,6 +32,11 @@ impl Name {
         if &**self == "amq.default" { "" } else { self }
     }
 
+    /// As a declare over AMQP would have it, or no client could name what is declared
+    pub(crate) fn without_line_breaks(&self) -> Self {
+        Self(self.replace(['\r', '\n'], "").into())
+    }
+
     pub(crate) fn shared(&self) -> Arc<str> {
         Arc::from(&**self)
     }

@@ -79,8 +79,8 @@ fn a_hostile_name_addresses_its_own_object_and_comes_back_as_it_went() {
     // As in RabbitMQ, a declare drops line breaks from a name.
     let name = HOSTILE.replace('\n', "");
     let path = escaped(&name);
-    admin.must(&format!("PUT queues/%2F/{path}"), json!({}));
-    admin.must(&format!("PUT exchanges/%2F/{path}"), json!({}));
+    admin.must(&format!("PUT queues/%2F/{}", escaped(HOSTILE)), json!({}));
+    admin.must(&format!("PUT exchanges/%2F/{}", escaped(HOSTILE)), json!({}));
     let between = format!("bindings/%2F/e/{path}/q");
     let binding = json!({"routing_key": "a~b %25/", "arguments": {"z": HOSTILE, "a": 1}});
     let bound = admin.must(&format!("POST {between}/{path}"), binding);
@@ -99,6 +99,7 @@ fn bad_requests_are_refused_with_their_cause() {
     let (_broker, admin, _client) = start();
     let long = "n".repeat(256);
     admin.call(&format!("PUT queues/%2F/{long}"), json!({})).assert_refused(400, "255");
+    admin.call("PUT queues/%2F/%0A", json!({})).assert_refused(400, "needs a name");
     admin.call("PUT queues/%2F/%FF", json!({})).assert_refused(400, "UTF-8");
     admin.call("PUT queues/%2F/q", json!({"durable": 3})).assert_refused(400, "durable");
     admin.send("PUT /api/queues/%2F/q", "{\n,}").assert_refused(400, "line 2");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arneb_broker::Host;
 use arneb_core::{ChannelInfo, ConsumerInfo};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::connections::{self, Connection};
@@ -152,7 +152,9 @@ fn consumers(
         return Vec::new();
     }
     consumers.sort_by(|a, b| (&a.spec.queue, &a.spec.tag).cmp(&(&b.spec.queue, &b.spec.tag)));
-    let peers = caller.broker().connections().into_iter().filter(|it| Arc::ptr_eq(&it.host, host));
+    let keys: HashSet<_> = consumers.iter().map(|it| it.connection).collect();
+    let peers = caller.broker().connections().into_iter();
+    let peers = peers.filter(|it| Arc::ptr_eq(&it.host, host) && keys.contains(&it.key));
     let connections: HashMap<_, _> =
         peers.map(|peer| (peer.key, Arc::new(Connection::new(caller, peer)))).collect();
     let row = |info: ConsumerInfo| {

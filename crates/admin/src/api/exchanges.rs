@@ -73,7 +73,7 @@ pub(super) async fn put(
     Json(form): Json<Declaration>,
 ) -> Result<StatusCode> {
     let (host, grants) = caller.enter(&vhost)?;
-    let spec = form.exchange(name);
+    let spec = form.exchange(name.without_line_breaks());
     grants.check_declare_exchange(&spec)?;
     let is_new = host.turn().declare_exchange(spec)?;
     caller.broker().committed().await;

@@ -130,7 +130,10 @@ pub(super) async fn put(
     Json(form): Json<Declaration>,
 ) -> Result<StatusCode> {
     let (host, grants) = caller.enter(&vhost)?;
-    let spec = form.queue(name);
+    let spec = form.queue(name.without_line_breaks());
+    if spec.name.is_empty() {
+        return Err(Error::bad("a queue needs a name"));
+    }
     grants.check_declare_queue(&spec)?;
     let status = host.turn().declare_queue(None, spec, false)?;
     caller.broker().committed().await;
