@@ -84,9 +84,12 @@ function drawing(vhost, nodes, routes) {
     members.forEach((it) => (it.x = x));
     right = x + BOX_WIDTH;
   }
+  const [width, height] = [right + 2 * MARGIN, rowCount * ROW_HEIGHT + 2 * MARGIN];
+  // It shrinks a little before it scrolls.
+  const style = `width: clamp(${0.8 * width}px, 100%, ${width}px)`;
   return h(
     "svg.map",
-    { width: right + 2 * MARGIN, height: rowCount * ROW_HEIGHT + 2 * MARGIN, "aria-label": "Routes" },
+    { viewBox: `0 0 ${width} ${height}`, style, "aria-label": "Routes" },
     routes.map((route) => wire(route, boxes[route.from], boxes[route.to])),
     boxes.map((it) => box(vhost, it)),
   );
