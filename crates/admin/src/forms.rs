@@ -275,8 +275,19 @@ impl Limited for VhostLimits {
     }
 }
 
+/// An object, or a list of pairs as `rabbitmqctl` exports it
 #[derive(Default, Deserialize)]
+#[serde(try_from = "Value")]
 pub(crate) struct Limits(Arguments);
+
+impl TryFrom<Value> for Limits {
+    type Error = String;
+
+    fn try_from(json: Value) -> Result<Self, String> {
+        let pairs = Vec::<(String, Value)>::deserialize(&json);
+        Arguments::try_from(pairs.map_or(json, Value::from_iter)).map(Self)
+    }
+}
 
 impl Limits {
     pub(crate) fn apply_to(&self, limits: &mut impl Limited) -> Result<()> {

@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use super::ctl::ctl;
 use super::{column, connect, start};
-use crate::harness::arneb;
 
 /// In the shapes of RabbitMQ 3.8, with its mirroring and some plugins
 fn old_export(hash: &Value) -> Value {
@@ -34,14 +34,8 @@ fn an_old_export_imports_and_ctl_names_what_is_left_out() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("old.json");
     fs::write(&file, old_export(&admin.get("users/guest")["password_hash"]).to_string()).unwrap();
-    let api = format!("http://guest:guest@{}", broker.http);
-    let output = arneb()
-        .args(["ctl", "--api", &api, "-q", "import_definitions"])
-        .arg(file)
-        .output()
-        .unwrap();
-    let said = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success() && !said.contains("hunter2"), "{said}");
+    let said = ctl(&broker, &format!("import_definitions {}", file.display()));
+    assert!(!said.contains("hunter2"), "{said}");
     for left_out in [
         "shovel parameter 'out'",
         "policy 'ha'",
@@ -78,6 +72,19 @@ fn one_fault_anywhere_and_nothing_is_imported() {
         admin.call("POST definitions", file).assert_refused(400, named);
         assert_eq!(admin.get("definitions"), before, "{place}");
     }
+}
+
+#[test]
+fn an_export_by_rabbitmqctl_imports_with_its_pairs_and_loose_ends() {
+    let (_broker, admin, _client) = start();
+    let file = json!({
+        "rabbitmq_version": "4.2.5",
+        "vhosts": [{"name": "v", "limits": [["max-queues", 500]]}],
+        "bindings": [{"vhost": "v", "source": "amq.topic", "destination": "inner", "destination_type": "exchange"}],
+    });
+    let warnings = admin.must("POST definitions", file).json()["warnings"].take();
+    assert!(warnings[0].as_str().unwrap().contains("no exchange 'inner'"), "{warnings}");
+    assert_eq!(admin.get("vhost-limits/v")[0]["value"], json!({"max-queues": 500}));
 }
 
 #[test]

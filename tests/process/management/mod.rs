@@ -2,6 +2,7 @@
 
 mod access;
 mod browsers;
+mod ctl;
 mod definitions;
 mod messages;
 mod metrics;

@@ -49,6 +49,11 @@ pub(super) struct File {
 }
 
 impl File {
+    /// Its exports leave out internal exchanges and exclusive queues, but keep their bindings
+    pub(super) fn is_from_rabbitmqctl(&self) -> bool {
+        self.others.contains_key("rabbitmq_version") && !self.others.contains_key("product_name")
+    }
+
     pub(super) fn unknown_keys(&self) -> impl Iterator<Item = &str> {
         self.others.keys().map(String::as_str).filter(|key| !HEADING.contains(key))
     }

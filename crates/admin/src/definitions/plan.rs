@@ -49,8 +49,9 @@ impl Plan {
         file.unknown_keys().for_each(|key| planner.skip(format_args!("'{key}'"), "it is unknown"));
         planner.add_access(&mut file);
         planner.add_settings(&mut file);
+        let may_lack_ends = file.is_from_rabbitmqctl();
         planner.add_topology(file);
-        planner.rehearse(broker);
+        planner.rehearse(broker, may_lack_ends);
         match planner.faults.is_empty() {
             true => Ok(planner.plan),
             false => Err(DefinitionsError::Refused(planner.faults)),
@@ -241,12 +242,12 @@ impl Planner {
         }
     }
 
-    fn rehearse(&mut self, broker: &Broker) {
+    fn rehearse(&mut self, broker: &Broker, may_lack_ends: bool) {
         for (name, steps) in &mut self.plan.steps {
             let spec = self.directory.vhost(name).expect("each step's vhost was looked up");
             let mut rehearsal = Rehearsal::new(broker, spec);
             steps.retain(|step| {
-                match rehearsal.judge(step) {
+                match rehearsal.judge(step, may_lack_ends) {
                     Verdict::Take => return true,
                     Verdict::Needless => {}
                     Verdict::Skip(why) => {

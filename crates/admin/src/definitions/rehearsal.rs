@@ -107,7 +107,8 @@ impl Rehearsal {
         }
     }
 
-    pub(super) fn judge(&mut self, step: &Step) -> Verdict {
+    /// `may_lack_ends` if the file's maker is known to leave out what some bindings need
+    pub(super) fn judge(&mut self, step: &Step, may_lack_ends: bool) -> Verdict {
         let stage = if let Step::Policy(..) = step { &mut self.policies } else { &mut self.twin };
         let Err(refusal) = step.take(stage) else { return Verdict::Take };
         match (step, refusal) {
@@ -124,6 +125,11 @@ impl Rehearsal {
             (_, Refusal::ReservedName { .. }) => Verdict::Skip("its name is reserved".into()),
             (Step::Binding(binding), Refusal::NotFound(missing)) if self.cannot_exist(binding) => {
                 Verdict::Skip(format!("Arneb has no {missing}"))
+            }
+            (Step::Binding(_), Refusal::NotFound(missing)) if may_lack_ends => {
+                Verdict::Skip(format!(
+                    "the file has no {missing}; rabbitmqctl exports no internal exchange or exclusive queue"
+                ))
             }
             (_, refusal) => Verdict::Fault(refusal),
         }
