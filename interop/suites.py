@@ -3,8 +3,10 @@
 from interop.cinder import suite as cinder
 from interop.clients import go, python
 from interop.compare import suite as compare
+from interop.console import suite as console
 from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
+from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.rpc import suite as rpc
 from interop.volume import apart, iscsi, tempest
@@ -13,11 +15,15 @@ SUITES: list[Suite] = [
     cinder.SUITE,
     *tempest.SUITES,
     *apart.SUITES,
+    rabbitmqadmin.SUITE,
     ctl.SUITE,
+    console.SUITE,
     *compare.SUITES,
     *python.SUITES,
     *oslo.SUITES,
     *rpc.SUITES,
+    definitions.SUITE,
     go.SUITE,
     *iscsi.SUITES,
+    tls.SUITE,
 ]

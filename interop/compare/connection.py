@@ -32,13 +32,15 @@ class Connection:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._input = self._socket.makefile("rb")
 
-    def log_in(self) -> "Connection":
+    def log_in(
+        self, user: str = "guest", password: str = "guest", vhost: str = "/"
+    ) -> "Connection":
         self.write(PROTOCOL_HEADER)
         self.expect("connection.start")
-        self.send(0, "connection.start-ok", **START_OK)
+        self.send(0, "connection.start-ok", **START_OK | {"response": f"\0{user}\0{password}"})
         self.expect("connection.tune")
         self.send(0, "connection.tune-ok", **TUNE_OK)
-        self.send(0, "connection.open", vhost="/")
+        self.send(0, "connection.open", vhost=vhost)
         self.expect("connection.open-ok")
         return self
 

@@ -33,4 +33,5 @@ def _run(context: Context) -> Iterator[Result]:
                 yield replace(result, test=f"{story.__name__}: {result.test}")
 
 
-SUITE = Suite("ctl", "each verb of `arneb ctl`, compared with rabbitmqctl", _run)
+# Each call of rabbitmqctl starts an Erlang VM.
+SUITE = Suite("ctl", "each verb of `arneb ctl`, compared with rabbitmqctl", _run, slow=True)

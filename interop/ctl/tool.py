@@ -1,12 +1,10 @@
 """A command line tool and the broker that it manages."""
 
-import base64
 import json
 import os
 import re
 import shlex
 import subprocess
-import urllib.request
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +21,6 @@ _MASKS = [
     (re.compile(r"node \S+@\S+"), "node NODE"),
     (re.compile(r"'(rabbitmqctl|arneb ctl) help"), "'TOOL help"),
 ]
-_HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -66,15 +63,7 @@ class Tool:
         return Outcome(done.returncode, done.stdout.replace(folder, "FOLDER"), done.stderr)
 
     def api(self, method: str, path: str, body: object = None) -> Any:
-        login = base64.b64encode(b"guest:guest").decode()
-        request = urllib.request.Request(
-            f"{self.broker.http_url}/api/{path}",
-            None if body is None else json.dumps(body).encode(),
-            {"authorization": f"Basic {login}", "content-type": "application/json"},
-            method=method,
-        )
-        with _HTTP.open(request, timeout=30) as response:
-            return json.loads(response.read() or "null")
+        return self.broker.api(method, path, body)
 
     def publish(self, queue: str, payload: str) -> None:
         message = {"routing_key": queue, "payload": payload, "payload_encoding": "string"}

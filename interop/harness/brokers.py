@@ -1,14 +1,21 @@
 """Arneb and RabbitMQ on loopback, with guest/guest."""
 
+import base64
+import json
 import os
+import urllib.request
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from interop.harness import install
 from interop.harness.process import Finished, Process, accepts, free_port, run
 
 RABBITMQ = "rabbitmq-server=4.2.5"
+
+_HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Broker(ABC):
@@ -27,6 +34,19 @@ class Broker(ABC):
     @abstractmethod
     def start(self) -> None:
         """Returns when clients can connect."""
+
+    def api(self, method: str, path: str | Sequence[str], body: object = None) -> Any:
+        """Calls the management API as guest. The parts of a path, if it is in parts, are quoted."""
+        path = path if isinstance(path, str) else "/".join(quote(part, "") for part in path)
+        login = base64.b64encode(b"guest:guest").decode()
+        request = urllib.request.Request(
+            f"{self.http_url}/api/{path}",
+            None if body is None else json.dumps(body).encode(),
+            {"authorization": f"Basic {login}", "content-type": "application/json"},
+            method=method,
+        )
+        with _HTTP.open(request, timeout=30) as response:
+            return json.loads(response.read() or "null")
 
     def kill(self) -> None:
         if hasattr(self, "process"):

@@ -1,0 +1,80 @@
+"""The console as a user sees it. As a program, keeps `URL PAGE` open until it is ended."""
+
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+
+PATIENCE_MS = 20_000
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+class Console:
+    def __init__(self, page: Page, url: str) -> None:
+        self.page, self.url = page, url
+        self.dialog = page.get_by_role("dialog")
+        self.main = page.get_by_role("main")
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(url)
+
+    def try_to_log_in(self, user: str, password: str) -> None:
+        self.page.get_by_label("User name").fill(user)
+        self.page.get_by_label("Password").fill(password)
+        self.page.get_by_role("button", name="Log in").click()
+
+    def log_in(self, user: str = "guest", password: str = "guest") -> None:
+        self.try_to_log_in(user, password)
+        expect(self.page.get_by_role("navigation")).to_be_visible()
+
+    def open(self, path: str, **params: str) -> None:
+        """Returns once the page has its data."""
+        self.page.evaluate("document.querySelector('h1')?.setAttribute('data-old', '')")
+        self.page.goto(f"{self.url}/#/{path}?{urlencode(params)}")
+        expect(self.page.locator("h1:not([data-old])")).to_be_visible()
+
+    def row(self, text: str) -> Locator:
+        return self.main.get_by_role("row").filter(has_text=text)
+
+    def tile(self, label: str) -> Locator:
+        return self.main.get_by_role("group", name=label, exact=True).locator("strong")
+
+    def click(self, button: str, within: Locator | None = None) -> None:
+        (within or self.main).get_by_role("button", name=button, exact=True).click()
+
+    def submit(self, button: str, fields: dict[str, str], within: Locator | None = None) -> None:
+        """Opens a dialog, fills it in by its labels, and submits it."""
+        self.click(button, within)
+        for label, value in fields.items():
+            field = self.dialog.get_by_label(label, exact=True)
+            match field.evaluate("field => field.type"):
+                case "select-one":
+                    field.select_option(value)
+                case "file":
+                    field.set_input_files(value)
+                case _:
+                    field.fill(value)
+        self.dialog.locator("button.primary").click()
+
+    def do(self, button: str, fields: dict[str, str], within: Locator | None = None) -> None:
+        """The same, and it must succeed."""
+        self.submit(button, fields, within)
+        expect(self.dialog).to_have_count(0)
+
+
+if __name__ == "__main__":
+    with chromium() as browser:
+        console = Console(browser.new_page(), sys.argv[1])
+        console.log_in()
+        console.open(sys.argv[2], sort="messages_ready", descending="true")
+        print("open", flush=True)
+        signal.pause()

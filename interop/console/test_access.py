@@ -1,0 +1,135 @@
+"""Logins, users, vhosts, policies and connections."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import amqp
+import pytest
+from playwright.sync_api import expect
+
+EVERYTHING = dict.fromkeys(("configure", "write", "read"), ".*")
+
+
+def test_a_login_shows_what_its_tag_allows_until_the_logout(visitor, broker, vhost):
+    broker.api("PUT", "users/viewer", {"password": "secret", "tags": "management"})
+    broker.api("PUT", ("permissions", vhost, "viewer"), EVERYTHING)
+    page = visitor.page
+    visitor.try_to_log_in("viewer", "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("password is wrong")
+    visitor.log_in("viewer", "secret")
+    expect(visitor.tile("Ready")).to_have_text("0")
+    expect(page.get_by_role("link", name="Users")).to_have_count(0)
+    expect(page.get_by_role("option")).to_have_text(["All virtual hosts", vhost])
+    assert page.evaluate("document.cookie + JSON.stringify(localStorage)") == "{}"
+
+    page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_label("Password")).to_be_visible()
+    page.reload()
+    expect(page.get_by_label("Password")).to_be_visible()
+
+
+def test_the_theme_follows_the_system_unless_it_is_switched(visitor):
+    body, light, dark = visitor.page.locator("body"), "rgb(246, 247, 249)", "rgb(13, 16, 23)"
+    expect(body).to_have_css("background-color", light)
+    visitor.page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    visitor.log_in()
+    visitor.page.get_by_role("button", name="Switch theme").click()
+    visitor.page.reload()
+    expect(body).to_have_css("background-color", light)
+
+
+def test_a_user_is_created_granted_limited_changed_revoked_and_deleted(console, connect, vhost):
+    console.open("users")
+    nova = console.row("nova")
+    console.do("New user", {"Name": "nova", "Password": "first"})
+    console.do("Grant", {"Virtual host": vhost}, nova)
+    channel = connect("nova", "first").channel()
+    channel.queue_declare("anything")
+
+    console.do(vhost, {"Configure": "^nova"}, nova)
+    with pytest.raises(amqp.AccessRefused):
+        channel.queue_declare("other")
+    console.do("Edit", {"Tags": "monitoring"}, nova)
+    expect(nova).to_contain_text("monitoring")
+    console.submit("New user", {"Name": "nova", "Password": "taken"})
+    expect(console.dialog.get_by_role("alert")).to_have_text("That name is taken.")
+    console.click("Cancel", console.dialog)
+    connect("nova", "first")
+    console.do("Edit", {"Password": "second"}, nova)
+    connect("nova", "second")
+
+    console.do("Revoke", {}, nova)
+    with pytest.raises(amqp.NotAllowed):
+        connect("nova", "second")
+    console.do("Delete", {}, nova)
+    with pytest.raises(amqp.AccessRefused):
+        connect("nova", "second")
+
+
+@pytest.mark.parametrize("kind", ["policy", "operator policy"])
+def test_a_policy_is_set_changed_and_deleted(console, channel, vhost, kind):
+    def kept_of_three():
+        channel.queue_purge("q")
+        for _ in range(3):
+            channel.basic_publish(amqp.Message(""), routing_key="q")
+        return channel.queue_declare("q", passive=True).message_count
+
+    channel.queue_declare("q")
+    console.open("policies", vhost=vhost)
+    console.do(f"New {kind}", {"Name": "cap", "Pattern": "^q$", "Definition": '{"max-length": 1}'})
+    assert kept_of_three() == 1
+    console.do("Edit", {"Definition": '{"max-length": 2}'}, console.row("cap"))
+    assert kept_of_three() == 2
+    console.do("Delete", {}, console.row("cap"))
+    assert kept_of_three() == 3
+
+
+def test_a_connection_is_shown_and_closed(console, connect, vhost):
+    connection = connect(client_properties={"connection_name": "nova-compute"})
+    connection.channel().confirm_select()
+    console.open("connections", vhost=vhost)
+    console.row("nova-compute").get_by_role("link").click()
+    expect(console.row("confirms")).to_be_visible()
+    console.do("Close", {})
+    with pytest.raises(amqp.ConnectionForced):
+        connection.drain_events(timeout=20)
+
+
+def test_a_vhost_is_created_exported_deleted_and_imported(console, connect, tmp_path):
+    console.open("vhosts")
+    console.do("New virtual host", {"Name": "staging"})
+    connect(vhost="staging").channel().queue_declare("q", durable=True)
+    with console.page.expect_download() as download:
+        console.click("Export definitions")
+    download.value.save_as(file := tmp_path / "definitions.json")
+    assert [it["name"] for it in json.loads(file.read_text())["queues"]] == ["q"]
+
+    console.do("Delete", {"Type its name": "staging"}, console.row("staging"))
+    with pytest.raises(amqp.NotAllowed):
+        connect(vhost="staging")
+    console.do("Import definitions", {"File": str(file)})
+    connect(vhost="staging").channel().queue_declare("q", passive=True)
+
+
+class OtherSite(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("content-type", "text/html")
+        self.end_headers()
+
+
+def test_a_page_of_another_origin_can_neither_write_nor_frame(visitor):
+    visitor.log_in()
+    site = HTTPServer(("127.0.0.1", 0), OtherSite)
+    threading.Thread(target=site.serve_forever, daemon=True).start()
+    page = visitor.page.context.new_page()
+    page.goto(f"http://127.0.0.1:{site.server_port}")
+
+    write = "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'})"
+    with page.expect_response("**/api/definitions") as answer:
+        page.evaluate(write, f"{visitor.url}/api/definitions")
+    assert answer.value.status == 403
+    with page.expect_console_message(lambda it: "frame-ancestors" in it.text):
+        page.set_content(f'<iframe src="{visitor.url}"></iframe>')

@@ -1,0 +1,161 @@
+"""Queues, exchanges, bindings and what is in them."""
+
+import amqp
+import pytest
+from playwright.sync_api import expect
+
+HOSTILE = "<img src=x onerror=alert(1)>\"'&/?#%2F\u202e"
+SHOWN = HOSTILE.replace("\u202e", "\\u{202e}")
+
+
+def fill(channel, queue, *bodies, **arguments):
+    channel.queue_declare(queue, durable=True, auto_delete=False, arguments=arguments)
+    for body in bodies:
+        channel.basic_publish(amqp.Message(body), routing_key=queue)
+
+
+def drain(channel, queue):
+    return list(iter(lambda: channel.basic_get(queue, no_ack=True), None))
+
+
+def bodies(channel, queue):
+    return [message.body for message in drain(channel, queue)]
+
+
+def test_a_queue_is_created_purged_and_deleted(console, channel, vhost):
+    console.open("queues", vhost=vhost)
+    console.do("New queue", {"Name": "q", "Type": "quorum", "Arguments": '{"x-max-length": 9}'})
+    fill(channel, "q", "a", "b", **{"x-queue-type": "quorum", "x-max-length": 9})
+    expect(console.tile("Ready")).to_have_text("2")
+    console.do("Purge", {})
+    assert channel.queue_declare("q", passive=True).message_count == 0
+    console.do("Delete", {})
+    with pytest.raises(amqp.NotFound):
+        channel.queue_declare("q", passive=True)
+
+
+def test_a_cancelled_or_refused_dialog_changes_nothing(console, channel, vhost):
+    fill(channel, "q", "kept")
+    console.open("queue", vhost=vhost, name="q")
+    console.click("Purge")
+    console.click("Cancel", console.dialog)
+    console.submit("Move", {"Queue": "missing"})
+    expect(console.dialog.get_by_role("alert")).to_contain_text("no queue 'missing'")
+    assert bodies(channel, "q") == ["kept"]
+
+
+def test_a_test_message_arrives_as_typed(console, channel, vhost):
+    fill(channel, "q")
+    console.open("queue", vhost=vhost, name="q")
+    console.do("Publish", {"Body": "é\n2", "Content type": "text/plain", "Headers": '{"n": 7}'})
+    [message] = drain(channel, "q")
+    assert (message.body, message.content_type) == ("é\n2".encode(), "text/plain")
+    assert (message.headers, message.delivery_mode) == ({"n": 7}, 2)
+
+
+def test_a_peek_pages_through_and_delivers_nothing(console, channel, vhost):
+    sent = [f'{{"n":{2**500 + number}}}' for number in range(7)]
+    fill(channel, "q", *sent)
+    console.open("queue", vhost=vhost, name="q")
+    console.click("Peek")
+    console.click("Later")
+    expect(console.main.locator("pre")).to_have_text([f'{{ "n": {2**500 + n} }}' for n in (5, 6)])
+    left = [(it.body, it.delivery_info["redelivered"]) for it in drain(channel, "q")]
+    assert left == [(body, False) for body in sent]
+
+
+def test_messages_move_to_a_queue_an_exchange_and_their_origin(console, channel, vhost):
+    fill(channel, "dead")
+    fill(channel, "other")
+    channel.queue_bind("dead", "amq.fanout")
+    channel.queue_bind("other", "amq.direct", "key")
+    fill(channel, "work", "a", "b", "c", **{"x-dead-letter-exchange": "amq.fanout"})
+    for _ in range(3):
+        channel.basic_reject(channel.basic_get("work").delivery_tag, requeue=False)
+    assert channel.queue_declare("dead", passive=True).message_count == 3
+
+    console.open("queue", vhost=vhost, name="dead")
+    console.do("Move", {"Queue": "other", "How many": "1"})
+    exchange = {"To": "exchange", "Exchange": "amq.direct", "Routing key": "key", "How many": "1"}
+    console.do("Move", exchange)
+    console.do("Move", {"To": "origin"})
+    assert [bodies(channel, it) for it in ("other", "work", "dead")] == [["a", "b"], ["c"], []]
+
+
+def test_an_exchange_is_created_bound_published_to_and_deleted(console, channel, vhost):
+    fill(channel, "q")
+    console.open("exchanges", vhost=vhost)
+    console.do("New exchange", {"Name": "events", "Type": "topic"})
+    console.do("Bind", {"Name": "q", "Routing key": "a.#"})
+    console.do("Publish", {"Routing key": "a.b", "Body": "typed"})
+    channel.basic_publish(amqp.Message(b"sent"), "events", "a.c")
+    assert bodies(channel, "q") == [b"typed", b"sent"]
+
+    console.do("Unbind", {}, console.row("a.#"))
+    channel.basic_publish(amqp.Message("lost"), "events", "a.c")
+    assert bodies(channel, "q") == []
+    console.do("Delete", {})
+    with pytest.raises(amqp.NotFound):
+        channel.exchange_declare("events", "topic", passive=True)
+
+
+def test_the_drawing_leads_from_an_exchange_through_a_cycle(console, channel, vhost):
+    fill(channel, "work", **{"x-dead-letter-exchange": "amq.fanout"})
+    fill(channel, "retry", "a", **{"x-dead-letter-exchange": "amq.topic"})
+    channel.queue_bind("work", "amq.topic", "job.*")
+    channel.queue_bind("retry", "amq.fanout")
+    console.open("routing", vhost=vhost)
+    expect(console.main.locator(".route")).to_have_count(4)
+    boxes = [console.main.locator("svg a", has_text=it) for it in ("amq.fanout", "retry", "work")]
+    assert boxes[0].bounding_box()["x"] < boxes[1].bounding_box()["x"]
+    expect(console.main.locator(".route text")).to_have_text("job.*")
+    boxes[1].click()
+    expect(console.tile("Ready")).to_have_text("1")
+
+
+def test_charts_and_figures_follow_the_traffic(console, channel, vhost):
+    fill(channel, "q")
+    console.open("overview")
+    fill(channel, "q", *"abc")
+    depths = console.main.get_by_role("region", name="Queued messages")
+    expect(depths.locator(".legend b").first).to_have_text("3")
+    expect(depths.locator("path.line")).to_have_count(2)
+    expect(console.main.locator("tbody tr")).to_contain_text("none3")
+
+
+def test_ten_thousand_queues_are_searched_sorted_and_paged(console, broker, channel, vhost):
+    queues = [{"name": f"q{number:05}"} for number in range(10_000)]
+    broker.api("POST", ("definitions", vhost), {"queues": queues})
+    fill(channel, "q07777", "a")
+    console.open("queues", vhost=vhost)
+    names = console.main.locator("tbody a")
+    expect(names).to_have_count(50)
+    console.click("Next")
+    expect(names.first).to_have_text("q00050")
+    console.click("Ready")
+    expect(names.first).to_have_text("q07777")
+    console.main.get_by_role("searchbox").press_sequentially("Q0123")
+    expect(names).to_have_text([f"q0123{digit}" for digit in range(10)])
+
+
+def test_names_and_bodies_stay_text(console, connect, vhost):
+    channel = connect(client_properties={"connection_name": HOSTILE}).channel()
+    fill(channel, HOSTILE, HOSTILE, **{HOSTILE: HOSTILE})
+    channel.queue_bind(HOSTILE, "amq.topic", HOSTILE)
+    for page in ("connections", "routing", "queues"):
+        console.open(page, vhost=vhost)
+        expect(console.main).to_contain_text(SHOWN)
+        expect(console.main.locator("img")).to_have_count(0)
+    console.main.get_by_role("link", name=SHOWN).click()
+    console.click("Peek")
+    expect(console.main.locator("pre")).to_have_text(SHOWN)
+    expect(console.main.locator("img")).to_have_count(0)
+    console.do("Purge", {})
+    assert bodies(channel, HOSTILE) == []
+
+
+def test_a_name_of_dots_is_not_taken_for_another(console, channel, vhost):
+    fill(channel, ".")
+    console.open("queues", vhost=vhost)
+    console.main.get_by_role("link", name=".", exact=True).click()
+    expect(console.main.get_by_role("alert")).to_contain_text("cannot address")

@@ -1,0 +1,1 @@
+"""What an operator does: TLS, a move from RabbitMQ and back, and rabbitmqadmin."""
