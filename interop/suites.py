@@ -9,12 +9,13 @@ from interop.harness.suite import Suite
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.rpc import suite as rpc
-from interop.volume import apart, iscsi, tempest
+from interop.volume import apart, iscsi, readme, tempest
 
 SUITES: list[Suite] = [
     cinder.SUITE,
     *tempest.SUITES,
     *apart.SUITES,
+    readme.SUITE,
     rabbitmqadmin.SUITE,
     ctl.SUITE,
     console.SUITE,
