@@ -16,6 +16,8 @@ pub(crate) const DELAYED: &str = "x-delayed-message";
 
 pub(crate) struct Exchange {
     pub(crate) spec: Arc<ExchangeSpec>,
+    /// Whether it is journalled, and so outlives the process
+    pub(crate) is_kept: bool,
     pub(crate) router: Router,
     pub(crate) outgoing: BTreeMap<Arc<Binding>, Target>,
     pub(crate) incoming: foldhash::HashSet<Arc<Binding>>,
@@ -41,6 +43,7 @@ impl Exchange {
         };
         Ok(Self {
             spec,
+            is_kept: false,
             router,
             outgoing: BTreeMap::new(),
             incoming: Default::default(),

@@ -23,6 +23,8 @@ pub(crate) struct Queue {
     pub(crate) id: QueueId,
     pub(crate) spec: Arc<QueueSpec>,
     pub(crate) kind: QueueType,
+    /// Whether it is journalled, and so outlives the process
+    pub(crate) is_kept: bool,
     pub(crate) owner: Option<ConnectionKey>,
     /// Set on the hidden queue in which a delayed exchange holds its messages
     pub(crate) holds_for: Option<ExchangeKey>,
@@ -71,6 +73,7 @@ impl Queue {
     pub(crate) fn new(
         id: QueueId,
         spec: Arc<QueueSpec>,
+        is_kept: bool,
         holds_for: Option<ExchangeKey>,
         now: Millis,
     ) -> Self {
@@ -85,6 +88,7 @@ impl Queue {
             id,
             spec,
             kind,
+            is_kept,
             owner: None,
             holds_for,
             policy: None,
@@ -167,7 +171,7 @@ impl Queue {
             Order::Delayed { .. } => (0, now + delay_ms(&message).unwrap_or(0)),
         };
         let keeps_all = !matches!(self.backlog.order, Order::Priority);
-        let durable = self.spec.durable && (keeps_all || message.is_persistent());
+        let durable = self.is_kept && (keeps_all || message.is_persistent());
         self.counters.add(Counter::Published, 1);
         self.active_at = now;
         self.arrival = Some(self.next_seq);

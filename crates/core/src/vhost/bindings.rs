@@ -31,7 +31,7 @@ impl Vhost {
         self.exchanges[source].outgoing.insert(binding.clone(), target);
         self.incoming(target).insert(binding.clone());
         self.binding_count += 1;
-        self.journal(self.is_durable_route(source, target), || Record::Bind(binding));
+        self.journal(self.is_kept_route(source, target), || Record::Bind(binding));
         Ok(true)
     }
 
@@ -42,7 +42,7 @@ impl Vhost {
         let Ok(source) = self.named_exchange(&binding.source) else { return Ok(false) };
         let Some(&target) = self.exchanges[source].outgoing.get(&binding) else { return Ok(false) };
         self.remove_binding(&binding);
-        self.journal(self.is_durable_route(source, target), || Record::Unbind(Arc::new(binding)));
+        self.journal(self.is_kept_route(source, target), || Record::Unbind(Arc::new(binding)));
         self.auto_delete_exchanges(vec![source]);
         Ok(true)
     }
@@ -58,11 +58,11 @@ impl Vhost {
         Some(source)
     }
 
-    pub(super) fn is_durable_route(&self, source: ExchangeKey, target: Target) -> bool {
-        self.exchanges[source].spec.durable
+    pub(super) fn is_kept_route(&self, source: ExchangeKey, target: Target) -> bool {
+        self.exchanges[source].is_kept
             && match target {
-                Target::Queue(key) => self.queues[key].spec.durable,
-                Target::Exchange(key) => self.exchanges[key].spec.durable,
+                Target::Queue(key) => self.queues[key].is_kept,
+                Target::Exchange(key) => self.exchanges[key].is_kept,
             }
     }
 

@@ -35,8 +35,7 @@ impl Vhost {
 
     /// Moves to disk the tail of each durable queue that has `bytes_min` in it
     pub fn spill_durable(&mut self, bytes_min: u64, next_segment: &mut u64) {
-        let is_large =
-            |queue: &Queue| queue.spec.durable && queue.backlog.tail_bytes() >= bytes_min;
+        let is_large = |queue: &Queue| queue.is_kept && queue.backlog.tail_bytes() >= bytes_min;
         self.spill_each(is_large, next_segment, Backlog::spill_tails);
     }
 

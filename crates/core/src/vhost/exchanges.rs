@@ -49,7 +49,7 @@ impl Vhost {
         check_exchange_name(spec.arguments.as_table(), "alternate-exchange", resource)?;
         check_limit(self.exchanges.len(), EXCHANGES_MAX, "exchanges in a vhost")?;
         let holding_queue = (&*spec.kind == DELAYED).then_some(QueueId(self.next_queue_id));
-        self.journal(spec.durable, || Record::DeclareExchange {
+        self.journal(self.keeps(spec.durable, false), || Record::DeclareExchange {
             spec: spec.clone(),
             holding_queue,
         });
@@ -115,21 +115,29 @@ impl Vhost {
 
     pub(super) fn add_exchange(&mut self, mut exchange: Exchange, holding_queue: Option<QueueId>) {
         let spec = exchange.spec.clone();
+        let is_kept = self.keeps(spec.durable, false);
+        exchange.is_kept = is_kept;
         exchange.set_policy(self.policies.apply(&spec.name, None));
         let key = self.exchanges.insert(exchange);
         self.exchange_names.insert(spec.name.as_bytes().into(), key);
         if let Some(id) = holding_queue {
             let spec =
                 QueueSpec { name: spec.name.clone(), durable: spec.durable, ..Default::default() };
-            self.exchanges[key].holding_queue =
-                Some(self.insert_queue(Queue::new(id, Arc::new(spec), Some(key), self.now)));
+            self.exchanges[key].holding_queue = Some(self.insert_queue(Queue::new(
+                id,
+                Arc::new(spec),
+                is_kept,
+                Some(key),
+                self.now,
+            )));
         }
     }
 
     /// Returns the exchanges that lost a binding by it
     pub(super) fn remove_exchange(&mut self, key: ExchangeKey) -> Vec<ExchangeKey> {
         let exchange = &self.exchanges[key];
-        let (spec, holding_queue) = (exchange.spec.clone(), exchange.holding_queue);
+        let (spec, holding_queue, is_kept) =
+            (exchange.spec.clone(), exchange.holding_queue, exchange.is_kept);
         let bindings: Vec<_> =
             exchange.outgoing.keys().chain(&exchange.incoming).cloned().collect();
         let sources = bindings.iter().filter_map(|binding| self.remove_binding(binding)).collect();
@@ -138,7 +146,7 @@ impl Vhost {
         }
         self.exchanges.remove(key);
         self.exchange_names.remove(spec.name.as_bytes());
-        self.journal(spec.durable, || Record::DeleteExchange { name: spec.name.clone() });
+        self.journal(is_kept, || Record::DeleteExchange { name: spec.name.clone() });
         sources
     }
 

@@ -58,6 +58,8 @@ pub struct Config {
     pub consumer_timeout_ms: Option<u64>,
     /// The size at which a segment is followed by another
     pub segment_bytes_max: u64,
+    /// Whether non-durable exchanges and queues are journalled too, unless they are exclusive
+    pub keeps_non_durable: bool,
 }
 
 impl Default for Config {
@@ -67,6 +69,7 @@ impl Default for Config {
             queue_count_max: 1_000_000,
             consumer_timeout_ms: Some(30 * 60 * 1000),
             segment_bytes_max: 8 << 20,
+            keeps_non_durable: false,
         }
     }
 }
@@ -214,8 +217,15 @@ impl Vhost {
         self.phase = Phase::Stopping;
     }
 
-    fn journal(&mut self, is_durable: bool, record: impl FnOnce() -> Record) {
-        if is_durable && self.phase != Phase::Replaying {
+    /// Whether a new exchange or queue is journalled. What is replayed was, whatever it says
+    fn keeps(&self, is_durable: bool, is_exclusive: bool) -> bool {
+        is_durable
+            || self.config.keeps_non_durable && !is_exclusive
+            || self.phase == Phase::Replaying
+    }
+
+    fn journal(&mut self, is_kept: bool, record: impl FnOnce() -> Record) {
+        if is_kept && self.phase != Phase::Replaying {
             self.effects.records.push(record());
         }
     }

@@ -59,7 +59,10 @@ impl Vhost {
 
         let spec = Arc::new(QueueSpec { durable: spec.durable && !spec.exclusive, ..spec });
         let id = QueueId(self.next_queue_id);
-        self.journal(spec.durable, || Record::DeclareQueue { id, spec: spec.clone() });
+        self.journal(self.keeps(spec.durable, spec.exclusive), || Record::DeclareQueue {
+            id,
+            spec: spec.clone(),
+        });
         let owner = caller.filter(|_| spec.exclusive);
         let key = self.add_queue(id, spec);
         if let Some(owner) = owner {
@@ -93,7 +96,7 @@ impl Vhost {
         self.observe_clearing(key);
         let queue = &mut self.queues[key];
         let count = queue.backlog.clear(&mut self.effects);
-        if count > 0 && queue.spec.durable {
+        if count > 0 && queue.is_kept {
             let mut kept: Vec<_> =
                 queue.undelivered.iter().map(|(lane, entry, _)| (*lane, entry.seq)).collect();
             if queue.unacked.count > 0 {
@@ -201,7 +204,8 @@ impl Vhost {
 
     pub(super) fn add_queue(&mut self, id: QueueId, spec: Arc<QueueSpec>) -> QueueKey {
         let name = spec.name.as_bytes().into();
-        let mut queue = Queue::new(id, spec, None, self.now);
+        let is_kept = self.keeps(spec.durable, spec.exclusive);
+        let mut queue = Queue::new(id, spec, is_kept, None, self.now);
         queue.set_policy(self.policies.apply(&queue.spec.name, Some(queue.kind)));
         let key = self.insert_queue(queue);
         self.queue_names.insert(name, key);
@@ -240,7 +244,7 @@ impl Vhost {
                 (self.channels[channel].connection, self.channels[channel].number);
             self.send(connection, Output::Cancel { channel, tag: spec.tag.clone() });
         }
-        self.journal(queue.spec.durable, || Record::DeleteQueue { id: queue.id });
+        self.journal(queue.is_kept, || Record::DeleteQueue { id: queue.id });
         sources
     }
 

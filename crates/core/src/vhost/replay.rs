@@ -35,13 +35,11 @@ impl Vhost {
     pub fn snapshot(&self) -> Snapshot {
         let Snapshot { mut records, mut segments } = Snapshot::default();
         records.extend(self.policies().iter().cloned().map(Record::SetPolicy));
-        for exchange in
-            self.exchanges.values().filter(|it| it.spec.durable && !it.spec.is_built_in())
-        {
+        for exchange in self.exchanges.values().filter(|it| it.is_kept && !it.spec.is_built_in()) {
             let holding_queue = exchange.holding_queue.map(|key| self.queues[key].id);
             records.push(Record::DeclareExchange { spec: exchange.spec.clone(), holding_queue });
         }
-        for queue in self.queues.values().filter(|queue| queue.spec.durable) {
+        for queue in self.queues.values().filter(|queue| queue.is_kept) {
             let Queue { id, next_seq, redelivered_below, .. } = *queue;
             if queue.holds_for.is_none() {
                 records.push(Record::DeclareQueue { id, spec: queue.spec.clone() });
@@ -62,10 +60,8 @@ impl Vhost {
             records.extend(queue.map(|queue| taken_out(queue, unacked.lane, &unacked.entry)));
         }
         for (source, exchange) in &self.exchanges {
-            let durable = exchange
-                .outgoing
-                .iter()
-                .filter(|&(_, &target)| self.is_durable_route(source, target));
+            let durable =
+                exchange.outgoing.iter().filter(|&(_, &target)| self.is_kept_route(source, target));
             records.extend(durable.map(|(binding, _)| Record::Bind(binding.clone())));
         }
         Snapshot { records, segments }
@@ -101,6 +97,14 @@ impl Vhost {
             }
         };
         if is_done { Replayed::Done } else { Replayed::AfterRead(record) }
+    }
+
+    /// Applies the streams' retention during a replay that goes on, since no record tells of it
+    pub fn trim_streams(&mut self) {
+        for queue in self.queues.values_mut().filter(|queue| queue.kind == QueueType::Stream) {
+            let (age_max_ms, bytes_max) = (queue.settings.age_max_ms, queue.settings.bytes_max);
+            queue.backlog.retain(self.now, age_max_ms, bytes_max, &mut self.effects);
+        }
     }
 
     /// Ends replay. Unless the last process stopped cleanly, any message may have been delivered
