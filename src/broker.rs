@@ -1,5 +1,6 @@
 //! `arneb broker`
 
+mod cluster;
 mod definitions;
 mod settings;
 mod tls;
@@ -8,7 +9,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use arneb_admin::{Deployment, Protocol};
-use arneb_broker::{Broker, Listener, Server, Tls};
+use arneb_broker::{Broker, Config, Listener, Server, Tls};
 use arneb_settings::value::OrNone;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -23,17 +24,19 @@ pub(crate) struct Args {
     #[command(flatten)]
     broker: Settings,
     #[command(flatten)]
+    cluster: cluster::ClusterSettings,
+    #[command(flatten)]
     daemon: daemon::Args,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
     daemon::run(&args.daemon, async {
         let stop = daemon::stop_signal()?;
+        if let Some(membership) = args.cluster.membership()? {
+            return cluster::run(&args.broker, membership, stop).await;
+        }
         let node = Node::start(&args.broker).await?;
-        let Addresses { amqp, amqps, http, https } = &node.addresses;
-        let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
-        info!(amqp, amqps, http, https, data_dir = ?args.broker.data_dir, "ready");
-        daemon::notify_ready();
+        node.addresses.announce(&args.broker);
         node.run_until(stop).await
     })
 }
@@ -57,6 +60,13 @@ pub(crate) struct Addresses {
 }
 
 impl Addresses {
+    fn announce(&self, settings: &Settings) {
+        let Self { amqp, amqps, http, https } = self;
+        let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
+        info!(amqp, amqps, http, https, data_dir = ?settings.data_dir, "ready");
+        daemon::notify_ready();
+    }
+
     fn by_protocol(&self) -> Vec<(Protocol, SocketAddr)> {
         let Self { amqp, amqps, http, https } = self;
         let protocols = [Protocol::Amqp, Protocol::Amqps, Protocol::Http, Protocol::Https];
@@ -65,12 +75,19 @@ impl Addresses {
     }
 }
 
-impl Node {
-    /// Checks all that it can before it touches the data folder
-    pub(crate) async fn start(settings: &Settings) -> Result<Self> {
-        let Settings { listen, http, tls: tls::TlsSettings { tls_listen, https, .. }, .. } =
-            settings;
-        let has_address = listen.iter().chain(tls_listen).any(|it| it.0.is_some());
+/// All that can be checked before the data folder is touched
+struct Prepared<'a> {
+    config: Config,
+    tls: Option<Tls>,
+    definitions: Option<Definitions<'a>>,
+    /// Ends when it is dropped
+    reloader: JoinSet<()>,
+}
+
+impl<'a> Prepared<'a> {
+    fn new(settings: &'a Settings) -> Result<Self> {
+        let has_address =
+            settings.listen.iter().chain(&settings.tls.tls_listen).any(|it| it.0.is_some());
         ensure!(has_address, "no client could connect: give an address in listen or tls_listen");
         let definitions = settings.definitions.as_deref().map(Definitions::read).transpose()?;
         let config =
@@ -78,9 +95,47 @@ impl Node {
         let tls = settings.tls.load()?;
         let reloader =
             JoinSet::from_iter([tls::keep_fresh(tls.clone(), signal(SignalKind::hangup())?)]);
+        Ok(Self { config, tls, definitions, reloader })
+    }
+}
 
+/// The listeners, which have yet to be served
+struct Ports {
+    clients: Vec<Listener>,
+    management: Option<Listener>,
+    addresses: Addresses,
+    deployment: Deployment,
+}
+
+impl Ports {
+    fn bind(settings: &Settings, broker: &Broker, tls: Option<&Tls>) -> Result<Self> {
+        let Settings { listen, http, tls: tls::TlsSettings { tls_listen, https, .. }, .. } =
+            settings;
+        let (amqp, amqps) = (bind(broker, listen, None)?, bind(broker, tls_listen, tls)?);
+        let (http, https) = (bind(broker, http, None)?, bind(broker, https, tls)?);
+        let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
+        let addresses =
+            Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
+        let deployment = Deployment {
+            data_dir: std::path::absolute(&settings.data_dir)?,
+            listeners: addresses.by_protocol(),
+            tls: tls.cloned(),
+        };
+        let management = http.into_iter().chain(https).reduce(Listener::merge);
+        Ok(Self {
+            clients: amqp.into_iter().chain(amqps).collect(),
+            management,
+            addresses,
+            deployment,
+        })
+    }
+}
+
+impl Node {
+    pub(crate) async fn start(settings: &Settings) -> Result<Self> {
+        let Prepared { config, tls, definitions, reloader } = Prepared::new(settings)?;
         let mut server = Server::open(&settings.data_dir, config)?;
-        let (broker, tls) = (server.broker(), tls.as_ref());
+        let broker = server.broker();
         if let Some(definitions) = definitions {
             definitions.import(broker).await?;
         }
@@ -89,18 +144,9 @@ impl Node {
         {
             warn!(?user, "the default user is not made, since the data folder has users already");
         }
-        let (amqp, amqps) = (bind(broker, listen, None)?, bind(broker, tls_listen, tls)?);
-        let (http, https) = (bind(broker, http, None)?, bind(broker, https, tls)?);
-        let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
-        let addresses =
-            Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
-        amqp.into_iter().chain(amqps).for_each(|listener| server.serve(listener));
-        let management = http.into_iter().chain(https).reduce(Listener::merge);
-        let deployment = Deployment {
-            data_dir: std::path::absolute(&settings.data_dir)?,
-            listeners: addresses.by_protocol(),
-            tls: tls.cloned(),
-        };
+        let Ports { clients, management, addresses, deployment } =
+            Ports::bind(settings, broker, tls.as_ref())?;
+        clients.into_iter().for_each(|listener| server.serve(listener));
         let management = management.map(|listener| (deployment, listener));
         Ok(Self { server, addresses, management, _reloader: reloader })
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use arneb_broker::{DataReport, QueueDamage, check_data, salvage_data};
+use arneb_broker::{DataReport, QueueDamage, Repairs, check_data};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -14,6 +14,9 @@ pub(crate) struct Args {
     /// Keep all that can be read and drop the rest, so that the broker starts again
     #[arg(long)]
     salvage: bool,
+    /// Make a cluster's node a broker that runs alone, for when a majority is gone for good
+    #[arg(long)]
+    detach: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -21,12 +24,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let report =
-        if args.salvage { salvage_data(&args.data_dir) } else { check_data(&args.data_dir) }?;
+        check_data(&args.data_dir, Repairs { salvage: args.salvage, detach: args.detach })?;
     let out = &mut io::stdout().lock();
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&report)?)?;
     } else {
-        print(&report, args.salvage, out)?;
+        print(&report, &args, out)?;
     }
     ensure!(
         args.salvage || report.is_whole(),
@@ -35,7 +38,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn print(report: &DataReport, salvaged: bool, out: &mut impl Write) -> io::Result<()> {
+fn print(report: &DataReport, args: &Args, out: &mut impl Write) -> io::Result<()> {
     for damage in &report.damaged_files {
         writeln!(out, "{damage}")?;
     }
@@ -49,7 +52,10 @@ fn print(report: &DataReport, salvaged: bool, out: &mut impl Write) -> io::Resul
         let place = damage.as_ref().map(|damage| format!(" ({damage})")).unwrap_or_default();
         writeln!(out, "queue {queue:?} in vhost {vhost:?} has lost {lost_count} messages{place}")?;
     }
-    let verdict = match (report.is_whole(), salvaged) {
+    if report.is_of_cluster && args.detach && (report.is_whole() || args.salvage) {
+        writeln!(out, "Detached: this is now the data of a broker that runs alone.")?;
+    }
+    let verdict = match (report.is_whole(), args.salvage) {
         (true, _) => "Nothing is damaged",
         (false, true) => "Salvaged",
         (false, false) => "Readable",

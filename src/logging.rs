@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -38,6 +40,9 @@ pub(crate) fn start(args: &Args) {
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
     };
+    // openraft logs every request that fails, while the cluster says once what that comes to.
+    let raft_level = if level == LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(level).with_target("openraft", raft_level);
     let log = tracing_subscriber::fmt()
         .with_writer(|| OneLine(io::stderr()))
         .with_max_level(level)
@@ -45,8 +50,8 @@ pub(crate) fn start(args: &Args) {
         // A failed write would be reported by `eprintln`, which panics when nobody reads the log.
         .log_internal_errors(false);
     match args.log_format {
-        Format::Text => log.init(),
-        Format::Json => log.json().flatten_event(true).init(),
+        Format::Text => log.finish().with(filter).init(),
+        Format::Json => log.json().flatten_event(true).finish().with(filter).init(),
     }
 }
 

@@ -106,6 +106,7 @@ impl Settings {
         let Self { users, limits, .. } = self;
         let guest = Config::default().first_user.filter(|_| !has_other_users);
         Ok(Config {
+            node_name: None,
             body_bytes_max: limits.max_message_size,
             frame_bytes_max: limits.frame_max.try_into()?,
             channel_count_max: limits.channel_max,
@@ -142,7 +143,7 @@ impl Users {
 }
 
 /// Without what an editor adds
-fn read_password(path: &Path) -> io::Result<String> {
+pub(super) fn read_password(path: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(path)?.take(2 * PASSWORD_BYTES_MAX as u64))?;
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use arneb_broker::{Broker, Tls};
+use arneb_cluster::Cluster;
 use arneb_core::Millis;
 use tokio::sync::Semaphore;
 
@@ -57,6 +58,8 @@ pub(crate) struct App(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) broker: Broker,
+    /// `None` if the broker runs alone
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) deployment: Deployment,
     pub(crate) rates: Rates,
     pub(crate) scrapes: Scrapes,
@@ -65,10 +68,11 @@ pub(crate) struct Shared {
 }
 
 impl App {
-    pub(crate) fn new(broker: Broker, deployment: Deployment) -> Self {
+    pub(crate) fn new(broker: Broker, cluster: Option<Cluster>, deployment: Deployment) -> Self {
         Self(Arc::new(Shared {
             rates: Rates::new(&broker),
             broker,
+            cluster,
             deployment,
             scrapes: Scrapes::default(),
             sessions: Sessions::default(),

@@ -24,6 +24,7 @@ const NOT_LOCAL: &str = "User can only log in via localhost";
 pub(crate) struct Caller {
     pub(crate) app: App,
     pub(crate) user: Arc<User>,
+    via: Option<Arc<str>>,
 }
 
 impl FromRequestParts<App> for Caller {
@@ -73,13 +74,18 @@ impl Caller {
         {
             return Err(Error::LoginFailed(NOT_LOCAL));
         }
-        let caller = Self { app: app.clone(), user };
+        let caller = Self { app: app.clone(), user, via: link(parts).via.clone() };
         let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
         require(has_tag, "Not management user").map(|()| caller)
     }
 
     pub(crate) fn broker(&self) -> &Broker {
         &self.app.broker
+    }
+
+    /// Of the node that was asked, which in a cluster may have passed the request on to this one
+    pub(crate) fn node_name(&self) -> &str {
+        self.via.as_deref().unwrap_or(self.broker().node_name())
     }
 
     fn has_any(&self, tags: &[&str]) -> bool {

@@ -37,6 +37,12 @@ pub(crate) enum Error {
     TooLarge(usize),
     #[error("the broker takes no messages while it is {0}")]
     Alarm(&'static str),
+    #[error(
+        "this node knows of no leader, or that has changed: a change may or may not have been made"
+    )]
+    NoLeader,
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 impl Error {
@@ -58,7 +64,9 @@ impl IntoResponse for Error {
             Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
             Self::PreconditionFailed(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large"),
-            Self::Alarm(_) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable"),
+            Self::Alarm(_) | Self::NoLeader | Self::Unavailable(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable")
+            }
         };
         let mut response = reply(&json!({ "error": error, "reason": self.to_string() }));
         *response.status_mut() = status;

@@ -1,6 +1,7 @@
 //! The broker's HTTP port: RabbitMQ's management API, metrics for Prometheus, and a web console.
 //!
-//! [`serve`] answers requests, and [`import_definitions`] loads a definitions file.
+//! [`serve`] answers requests, [`serve_node`] does so in a cluster, and
+//! [`import_definitions`] loads a definitions file.
 //!
 //! A vhost is locked only to copy its `Info` structs out. Sorting and JSON happen afterwards,
 //! and away from the threads that serve AMQP. A change is answered once it is durable.
@@ -15,6 +16,7 @@ mod forms;
 mod listing;
 mod metrics;
 mod rates;
+mod relay;
 mod request;
 mod server;
 mod sessions;
@@ -22,7 +24,7 @@ mod table;
 
 pub use app::{Deployment, Protocol};
 pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
-pub use server::serve;
+pub use server::{serve, serve_node};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The RabbitMQ whose API this is. Terraform and others choose their features by it

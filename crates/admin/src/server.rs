@@ -1,12 +1,15 @@
 //! Sockets, and what every request passes through before it is routed.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
-use arneb_broker::{Broker, Link, Listener, Socket};
+use arneb_broker::{Broker, Link, Listener};
+use arneb_cluster::{Cluster, Stream};
 use axum::Router;
 use axum::http::{HeaderValue, Request, Uri, header};
 use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -17,7 +20,7 @@ use tower_service::Service;
 
 use crate::app::{App, Deployment};
 use crate::error::Error;
-use crate::{api, caller, console, metrics, rates, sessions};
+use crate::{api, caller, console, metrics, rates, relay, sessions};
 
 /// For a request's line and headers, and so also for a connection that sits idle
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,21 +35,16 @@ pub async fn serve(
     mut listener: Listener,
     stop: impl Future<Output = ()>,
 ) {
-    let app = App::new(broker, deployment);
-    let router = Router::new()
-        .nest("/api", api::routes())
-        .merge(metrics::routes())
-        .merge(console::routes())
-        .fallback(async || Error::NotFound)
-        .method_not_allowed_fallback(async || Error::MethodNotAllowed)
-        .with_state(app.clone());
+    let site = Site::new(App::new(broker, None, deployment));
     let is_stopping = watch::Sender::new(false);
     let mut connections = JoinSet::new();
-    let (mut stop, mut sampling) = (pin!(stop), pin!(rates::keep_sampling(&app)));
+    let (mut stop, mut sampling) = (pin!(stop), pin!(rates::keep_sampling(&site.app)));
     loop {
         tokio::select! {
             (socket, link) = listener.accept() => {
-                connections.spawn(converse(router.clone(), socket, link, is_stopping.subscribe()));
+                let site = site.clone();
+                let answer = move |request| site.clone().answer(request);
+                connections.spawn(converse(socket, link, answer, is_stopping.subscribe()));
             }
             Some(_) = connections.join_next() => {}
             () = &mut sampling => {}
@@ -60,11 +58,54 @@ pub async fn serve(
     connections.shutdown().await;
 }
 
-async fn converse(router: Router, socket: Socket, link: Link, mut stop: watch::Receiver<bool>) {
-    let service = service_fn(|mut request: Request<Incoming>| {
+/// Serves HTTP for a cluster's node: on `listener`, and for the other nodes while this one leads
+pub async fn serve_node(
+    cluster: &Cluster,
+    deployment: Deployment,
+    mut listener: Option<Listener>,
+) -> Infallible {
+    cluster.introduce(api::nodes::facts(&cluster.seat().name(), &deployment));
+    let mut brokers = cluster.brokers();
+    let site_of =
+        |broker: Broker| Site::new(App::new(broker, Some(cluster.clone()), deployment.clone()));
+    let sites = watch::Sender::new(site_of(brokers.borrow_and_update().clone()));
+    let (is_stopping, mut connections) = (watch::Sender::new(false), JoinSet::new());
+    loop {
+        let app = sites.borrow().app.clone();
+        let mut sampling = pin!(rates::keep_sampling(&app));
+        loop {
+            let accept = async {
+                let (socket, link) = listener.as_mut()?.accept().await;
+                Some((Box::new(socket) as Box<dyn Stream>, link))
+            };
+            let (stream, link) = tokio::select! {
+                Some(accepted) = accept => accepted,
+                accepted = cluster.accept_http() => accepted,
+                Some(_) = connections.join_next() => continue,
+                () = &mut sampling => continue,
+                _ = brokers.changed() => break,
+            };
+            let (cluster, sites, client) = (cluster.clone(), sites.subscribe(), link.clone());
+            let answer = move |request| {
+                let (cluster, sites, client) = (cluster.clone(), sites.clone(), client.clone());
+                async move { relay::answer(&cluster, || sites.borrow().clone(), &client, request).await }
+            };
+            connections.spawn(converse(stream, link, answer, is_stopping.subscribe()));
+        }
+        sites.send_replace(site_of(brokers.borrow_and_update().clone()));
+    }
+}
+
+async fn converse<F: Future<Output = Response>>(
+    socket: impl Stream + 'static,
+    link: Link,
+    answer: impl Fn(Request<Incoming>) -> F,
+    mut stop: watch::Receiver<bool>,
+) {
+    let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(link.clone());
-        let router = router.clone();
-        async { Ok::<_, std::convert::Infallible>(answer(router, request).await) }
+        let answering = answer(request);
+        async { Ok::<_, Infallible>(answering.await) }
     });
     let mut connection = pin!(
         http1::Builder::new()
@@ -80,23 +121,52 @@ async fn converse(router: Router, socket: Socket, link: Link, mut stop: watch::R
     _ = connection.await;
 }
 
-async fn answer(mut router: Router, mut request: Request<Incoming>) -> Response {
-    if let Some(uri) = canonical(request.uri()) {
-        *request.uri_mut() = uri;
+/// All routes, for one broker
+#[derive(Clone)]
+pub(crate) struct Site {
+    app: App,
+    router: Router,
+}
+
+impl Site {
+    fn new(app: App) -> Self {
+        let router = Router::new()
+            .nest("/api", api::routes())
+            .route("/health", get(api::health::takes_clients))
+            .merge(metrics::routes())
+            .merge(console::routes())
+            .fallback(async || Error::NotFound)
+            .method_not_allowed_fallback(async || Error::MethodNotAllowed)
+            .with_state(app.clone());
+        Self { app, router }
     }
-    let is_console = sessions::is_from_console(request.headers());
-    let mut response = match caller::check_same_site(request.method(), request.headers()) {
-        Ok(()) => router.call(request).await.into_response(),
-        Err(error) => error.into_response(),
-    };
-    let headers = response.headers_mut();
-    if is_console {
-        // The browser would put its own login box over the console's.
-        headers.remove(header::WWW_AUTHENTICATE);
+
+    pub(crate) fn serves(&self, broker: &Broker) -> bool {
+        self.app.broker.is(broker)
     }
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    response
+
+    pub(crate) fn has_users(&self) -> bool {
+        self.app.broker.directory().users().next().is_some()
+    }
+
+    pub(crate) async fn answer(mut self, mut request: Request<Incoming>) -> Response {
+        if let Some(uri) = canonical(request.uri()) {
+            *request.uri_mut() = uri;
+        }
+        let is_console = sessions::is_from_console(request.headers());
+        let mut response = match caller::check_same_site(request.method(), request.headers()) {
+            Ok(()) => self.router.call(request).await.into_response(),
+            Err(error) => error.into_response(),
+        };
+        let headers = response.headers_mut();
+        if is_console {
+            // The browser would put its own login box over the console's.
+            headers.remove(header::WWW_AUTHENTICATE);
+        }
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+        response
+    }
 }
 
 /// RabbitMQ overlooks a final slash, and takes an empty name for the default exchange

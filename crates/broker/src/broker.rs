@@ -2,19 +2,23 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::ops::{Deref, Range};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use std::task::Poll;
 
 use arneb_core::{Entry, Millis, Refusal, Stretch, Vhost};
+use arneb_store::Sizes;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::peers::Peers;
-use crate::server::Descriptors;
+use crate::server::{self, Descriptors};
 use crate::shared::Shared;
 use crate::signal::{WaiterId, lock};
 use crate::storage::{Change, read_run};
 use crate::{
-    Alarms, Config, Directory, Edit, EditError, Host, LoginError, Peer, User, VhostSpec, machine,
+    Alarms, Config, Directory, Edit, EditError, Host, Link, LoginError, Peer, User, VhostSpec,
+    machine,
 };
 
 /// A handle on a running broker. Clones are cheap, and all are the same broker
@@ -51,7 +55,7 @@ impl Deref for DirectoryGuard<'_> {
 }
 
 /// The broker's resources, now
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Status {
     /// When it started
     pub started_at: Millis,
@@ -96,16 +100,19 @@ impl Broker {
     /// A peek stops once its messages are this large together
     pub const PEEK_BYTES_MAX: u64 = 64 << 20;
 
-    pub(crate) fn new(config: Config, segment_bytes: u64, shared: Shared) -> Self {
+    pub(crate) fn new(shared: Shared, config: Config, sizes: Sizes) -> Self {
         Self(Arc::new(Inner {
+            node_name: config
+                .node_name
+                .clone()
+                .unwrap_or_else(|| format!("arneb@{}", machine::host_name())),
             config,
-            segment_bytes,
-            node_name: format!("arneb@{}", machine::host_name()),
+            segment_bytes: sizes.file_bytes,
             started_at: shared.now(),
             shared: Arc::new(shared),
             catalog: RwLock::default(),
             peers: Mutex::default(),
-            descriptors: Arc::new(Descriptors::new(machine::descriptors_max())),
+            descriptors: Descriptors::of_process(),
         }))
     }
 
@@ -114,18 +121,32 @@ impl Broker {
         &self.0.config
     }
 
-    /// `arneb@` and the machine's name
+    /// What [`Config::node_name`] says, or else `arneb@` and the machine's name
     pub fn node_name(&self) -> &str {
         &self.0.node_name
     }
 
-    /// The global parameter `cluster_name`, or else the node's name
+    /// The global parameter `cluster_name`, or else `arneb` in a cluster and the node's name alone
     pub fn cluster_name(&self) -> String {
         let directory = self.directory();
         let name = directory
             .global_parameter("cluster_name")
             .and_then(|json| serde_json::from_str(json).ok());
-        name.unwrap_or_else(|| self.node_name().into())
+        name.unwrap_or_else(|| if self.is_replica() { "arneb" } else { self.node_name() }.into())
+    }
+
+    pub(crate) fn is_replica(&self) -> bool {
+        self.shared().replication.is_some()
+    }
+
+    /// Whether it has been started, as that of a cluster's follower has not
+    pub(crate) fn is_serving(&self) -> bool {
+        self.shared().replication.as_ref().is_none_or(|it| it.is_leading.load(SeqCst))
+    }
+
+    /// Whether both handles are on the same broker
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Its resources, now
@@ -232,7 +253,7 @@ impl Broker {
         }
         if !edits.is_empty() {
             self.shared().log.append(Change::Directory(edits.into()), &self.shared().pressure);
-            self.shared().bells.journal.ring();
+            self.shared().ring_for_changes();
         }
         outcome.map(|()| answer).map_err(|error: EditError| error.into())
     }
@@ -280,6 +301,8 @@ impl Broker {
                 .consumer_timeout
                 .map(|timeout| timeout.as_millis() as u64),
             segment_bytes_max: self.0.segment_bytes,
+            // Stock oslo.messaging declares nothing durable, and would lose casts at a failover.
+            keeps_non_durable: self.is_replica(),
         }
     }
 
@@ -354,15 +377,26 @@ impl Broker {
         Ok(receiver.await.unwrap_or(Peeked { entries: Vec::new(), is_cut_short: true }))
     }
 
+    /// Serves one AMQP client until either side closes
+    pub async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin, link: Link) {
+        server::serve_connection(self.clone(), socket, link).await;
+    }
+
     /// Ends deliveries, and asks every client to leave
-    pub(crate) fn begin_stopping(&self) {
+    pub fn begin_stopping(&self, reason: &str) {
         self.hosts().iter().for_each(|host| host.turn().stop());
         let mut peers = self.peers();
         peers.is_closed = true;
-        peers.open.values().for_each(|peer| peer.close(Self::STOPPING));
+        peers.open.values().for_each(|peer| peer.close(reason));
     }
 
-    pub(crate) const STOPPING: &str = "broker forced connection closure with reason 'shutdown'";
+    /// Lets go of what was left for workers that are gone, which would keep its memory for good
+    pub(crate) fn retire(&self) {
+        self.shared().jobs.close();
+    }
+
+    /// What clients are told when the process stops
+    pub const STOPPING: &str = "broker forced connection closure with reason 'shutdown'";
 
     #[inline]
     pub(crate) fn shared(&self) -> &Shared {

@@ -4,6 +4,8 @@ use std::time::Duration;
 /// What an operator can choose. The defaults are RabbitMQ's
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// What the management API calls this node
+    pub node_name: Option<String>,
     /// The largest message body
     pub body_bytes_max: u64,
     /// The largest frame that a client may ask for
@@ -38,6 +40,7 @@ impl Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            node_name: None,
             body_bytes_max: 16 << 20,
             frame_bytes_max: 128 << 10,
             channel_count_max: 2047,

@@ -20,6 +20,23 @@ pub enum Error {
     /// The folder that was to be checked holds no broker's data
     #[error("there is no broker data in {}", .0.display())]
     NoData(std::path::PathBuf),
+    /// Its node may have promised the others something, so it must not go on alone by mistake
+    #[error(
+        "the data in {} is that of a cluster's node: start it with its --node and --cluster, or see `arneb check-data --detach`",
+        .0.display()
+    )]
+    ClusterData(std::path::PathBuf),
+    /// A node that has lost entries could make the cluster lose them too
+    #[error(
+        "the data is that of a cluster's node: empty the folder, and the node gets it again from the others. If those are gone for good, add --detach"
+    )]
+    SalvageOfNode,
+    /// A checkpoint's transfer has been overtaken by another, or by a change of leader
+    #[error("the transfer of a checkpoint was given up")]
+    Superseded,
+    /// A replica was closed, or has met an error that is reported elsewhere
+    #[error("the store has stopped")]
+    Stopped,
     /// The first user's name is not allowed
     #[error(transparent)]
     FirstUser(#[from] EditError),

@@ -140,7 +140,7 @@ impl Turn<'_> {
 
         wakers.into_iter().for_each(Waker::wake);
         if receipt.index != 0 {
-            shared.bells.journal.ring();
+            shared.ring_for_changes();
         }
         if has_jobs || memory.tail_bytes > self.memory.tail_bytes && shared.pressure.must_spill() {
             shared.bells.segments.ring();

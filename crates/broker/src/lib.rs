@@ -1,7 +1,8 @@
 //! An AMQP 0-9-1 server for RabbitMQ's clients.
 //!
 //! [`Server`] opens a data folder and serves sockets. [`Broker`] is the handle through which a
-//! management layer sees and changes what is being served.
+//! management layer sees and changes what is being served. [`Replica`] is the same broker as one
+//! node of a cluster.
 //!
 //! ```no_run
 //! use arneb_broker::{Config, Server};
@@ -27,6 +28,7 @@ mod machine;
 mod monitor;
 mod peers;
 mod pressure;
+mod replica;
 mod server;
 mod session;
 mod shared;
@@ -40,14 +42,19 @@ pub use access::{
     Denied, Directory, Edit, EditError, Grants, HashAlgorithm, LoginError, PasswordHash,
     Permission, Right, TopicPermission, User, UserLimits, VhostLimits, VhostSpec,
 };
+pub use arneb_store::Piece;
 pub use broker::{Broker, Peeked, Status};
 pub use config::{Config, FirstUser};
 pub use error::Error;
 pub use host::{Host, Turn};
 pub use peers::{Link, Peer, PeerState, Tuning};
 pub use pressure::Alarms;
+pub use replica::{
+    Batch, Body, EntryId, Incoming, LogEntry, Needs, Outgoing, Position, Reign, Replica,
+};
 pub use server::{Listener, Server, Socket};
-pub use storage::{DataReport, QueueDamage, check_data, salvage_data};
+pub use shared::Clock;
+pub use storage::{DataReport, QueueDamage, Repairs, check_data};
 pub use tls::{
     ClientCertificates, ClientIdentity, LoginFrom, Tls, TlsConfig, TlsError, TlsSession,
 };

@@ -9,12 +9,13 @@ use std::task::Waker;
 use arneb_amqp::TableBuf;
 use arneb_core::{ConnectionKey, Millis};
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::signal::WaiterId;
 use crate::{Host, TlsSession};
 
 /// The two ends of a socket
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     /// The client's
     pub peer: SocketAddr,
@@ -22,6 +23,8 @@ pub struct Link {
     pub local: SocketAddr,
     /// `None` if it is not encrypted
     pub tls: Option<Arc<TlsSession>>,
+    /// The cluster's node that has the socket, if that is another than this
+    pub via: Option<Arc<str>>,
 }
 
 impl Link {

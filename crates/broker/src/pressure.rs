@@ -6,11 +6,13 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
+use serde::{Deserialize, Serialize};
+
 use crate::signal::Waiters;
 use crate::{Config, machine};
 
 /// Which resources have run short
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alarms {
     /// Messages have filled the memory limit
     pub memory: bool,

@@ -1,17 +1,18 @@
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 
 use arneb_core::Millis;
 
 use crate::pressure::Pressure;
+use crate::replica::Replication;
 use crate::signal::Bell;
-use crate::storage::{Handover, Jobs, Log};
+use crate::storage::{Change, Handover, Jobs, Log};
 
 /// Tells the time, so that a simulation can choose it
-pub(crate) type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
+pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
 
 pub(crate) fn system_clock() -> Clock {
-    Box::new(|| std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis))
+    Arc::new(|| std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis))
 }
 
 /// Where the vhosts leave work for the workers
@@ -19,7 +20,11 @@ pub(crate) struct Shared {
     pub(crate) clock: Clock,
     pub(crate) pressure: Pressure,
     pub(crate) log: Log,
+    /// `None` if the broker runs alone
+    pub(crate) replication: Option<Replication>,
     pub(crate) jobs: Jobs,
+    /// While anybody holds a clone, no segment of a checkpoint is removed
+    pub(crate) segment_loans: Arc<()>,
     pub(crate) handover: Mutex<Handover>,
     /// When the monitor will next look at the vhosts' timers
     pub(crate) monitor_at: AtomicU64,
@@ -35,16 +40,34 @@ pub(crate) struct Bells {
 }
 
 impl Shared {
-    pub(crate) fn new(clock: Clock, pressure: Pressure) -> Self {
+    pub(crate) fn new(clock: Clock, pressure: Pressure, replication: Option<Replication>) -> Self {
         Self {
             clock,
             pressure,
             log: Log::default(),
+            replication,
             jobs: Jobs::default(),
+            segment_loans: Arc::default(),
             handover: Mutex::default(),
             monitor_at: AtomicU64::new(0),
             bells: Bells::default(),
         }
+    }
+
+    /// Wakes whoever takes the changes that are in the log
+    #[inline]
+    pub(crate) fn ring_for_changes(&self) {
+        match &self.replication {
+            None => self.bells.journal.ring(),
+            Some(replication) => replication.proposer.notify_one(),
+        }
+    }
+
+    /// Returns the index of a change that is none, whose commit shows that a majority still follows
+    pub(crate) fn append_nothing(&self) -> u64 {
+        let (index, _) = self.log.append(Change::Directory(Vec::new().into()), &self.pressure);
+        self.ring_for_changes();
+        index
     }
 
     #[inline]

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{InconsistentKeys, ProtocolVersion, RootCertStore, ServerConfig, ServerConnection};
+use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -61,18 +63,18 @@ pub enum LoginFrom {
 }
 
 /// What a TLS handshake has agreed on
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TlsSession {
     /// `tlsv1.2` or `tlsv1.3`
-    pub protocol: &'static str,
+    pub protocol: String,
     /// Such as `TLS13_AES_256_GCM_SHA384`
-    pub cipher_suite: &'static str,
+    pub cipher_suite: String,
     /// The client's certificate, which has been verified
     pub client: Option<ClientIdentity>,
 }
 
 /// What a client's certificate says
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientIdentity {
     /// As RFC 4514 writes it
     pub subject: String,
@@ -116,6 +118,12 @@ struct Contents {
 }
 
 impl Tls {
+    /// The cryptography behind all of the broker's TLS
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
+    pub fn provider() -> Arc<CryptoProvider> {
+        Arc::new(rustls::crypto::ring::default_provider())
+    }
+
     /// Reads and checks the files. This blocks
     pub fn load(config: TlsConfig) -> Result<Self, TlsError> {
         let contents = Contents::read(&config)?;
@@ -210,11 +218,7 @@ impl Serving {
         let key = PrivateKeyDer::from_pem_slice(&contents.key).map_err(|_| {
             TlsError::new(&config.key, "expected a private key in PEM form, with no passphrase")
         })?;
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is Arneb's provider"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Tls::provider();
         let verifier = match config.clients.as_ref().zip(contents.authorities.as_ref()) {
             None => WebPkiClientVerifier::no_client_auth(),
             Some((ClientCertificates { authorities: path, is_required, .. }, pem)) => {
@@ -261,8 +265,8 @@ impl TlsSession {
         let client = client.map(|der| Certificate::from_der(der)).transpose();
         let client = client.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         Ok(Self {
-            protocol: if is_newest { "tlsv1.3" } else { "tlsv1.2" },
-            cipher_suite: suite.unwrap_or_default(),
+            protocol: if is_newest { "tlsv1.3" } else { "tlsv1.2" }.into(),
+            cipher_suite: suite.unwrap_or_default().into(),
             client: client.map(|certificate| ClientIdentity::new(&certificate, login_from)),
         })
     }

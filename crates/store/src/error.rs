@@ -25,6 +25,9 @@ pub enum StoreError {
         /// What the system said
         error: io::Error,
     },
+    /// What was written and synced has been altered since
+    #[error(transparent)]
+    Damaged(#[from] Damage),
     /// Every journal file is used, and the [`Keeper`](crate::Keeper) has not made another
     #[error("no journal file is ready")]
     NoJournalFile,

@@ -20,6 +20,10 @@ pub(crate) enum Name {
     /// A journal file being prepared
     NextJournal,
     Segment(u64),
+    /// Another folder's segment, or with `None` its manifest, while that is being received
+    Incoming(Option<u64>),
+    /// A manifest for the incoming segments. Once it exists, they replace what the folder held
+    Imported,
     /// Space that is given up for a checkpoint when the disk is full
     Reserve,
     /// Exists from a clean stop until the next start
@@ -36,6 +40,9 @@ impl Name {
             journal,
             Self::NextJournal,
             segment,
+            Self::Incoming(None),
+            Self::Incoming(Some(number)),
+            Self::Imported,
             Self::Reserve,
             Self::Clean,
         ]
@@ -52,6 +59,9 @@ impl fmt::Display for Name {
             Self::Journal(number) => write!(f, "journal-{number:010}"),
             Self::NextJournal => f.write_str("journal.next"),
             Self::Segment(id) => write!(f, "segment-{id:010}"),
+            Self::Incoming(None) => f.write_str("incoming"),
+            Self::Incoming(Some(id)) => write!(f, "incoming-{id:010}"),
+            Self::Imported => f.write_str("manifest.imported"),
             Self::Reserve => f.write_str("reserve"),
             Self::Clean => f.write_str("clean"),
         }

@@ -6,10 +6,12 @@ use crate::{JournalMark, JournalMarks, Sizes, StoreError, Unsynced};
 /// Where a state stands in the journal and the segments
 #[derive(Debug)]
 pub struct Checkpoint {
-    /// The last journal entry whose effect the state holds; it need not be committed
+    /// The last journal entry that recovery passes over; it need not be committed
     pub index: u64,
     /// Taken before the state was
     pub mark: JournalMark,
+    /// Given back by [`Recovery::checkpoint`](crate::Recovery::checkpoint)
+    pub note: Vec<u8>,
     /// From [`Segments::begin_checkpoint`](crate::Segments::begin_checkpoint)
     pub segments: Unsynced,
 }
@@ -19,6 +21,10 @@ pub struct Keeper {
     folder: Folder,
     sizes: Sizes,
     files: JournalFiles,
+    /// Of the last checkpoint that this keeper wrote
+    mark: Option<JournalMark>,
+    /// The journal from here on is still being read, whatever the checkpoint says
+    held_from: Option<JournalMark>,
     /// The size of the reserve, now
     reserve_bytes: u64,
 }
@@ -30,7 +36,7 @@ impl Keeper {
         files: JournalFiles,
         reserve_bytes: u64,
     ) -> Self {
-        Self { folder, sizes, files, reserve_bytes }
+        Self { folder, sizes, files, mark: None, held_from: None, reserve_bytes }
     }
 
     /// A handle that tells where the journal is
@@ -47,14 +53,15 @@ impl Keeper {
         records: impl Iterator<Item = R> + Clone,
         encode: impl Fn(R, &mut Vec<u8>),
     ) -> Result<u64, StoreError> {
-        let Checkpoint { index, mark, ref segments } = *checkpoint;
+        let Checkpoint { index, mark, ref note, ref segments } = *checkpoint;
         for &id in &segments.ids {
             self.folder.open(Name::Segment(id))?.sync()?;
         }
         if !segments.ids.is_empty() {
             self.folder.sync()?;
         }
-        let summary = Summary { index, term: 0, mark, segments: segments.lengths.clone() };
+        let summary =
+            Summary { index, mark, note: note.clone(), segments: segments.lengths.clone() };
         let folder = self.folder.clone();
         let write = || {
             manifest::write(&folder, &summary, records.clone(), &encode).or_else(|error| {
@@ -78,7 +85,15 @@ impl Keeper {
             }
             written => written?,
         };
-        self.files.retire_before(mark).map(|()| manifest_bytes)
+        self.mark = Some(mark);
+        self.hold_journal(self.held_from).map(|()| manifest_bytes)
+    }
+
+    /// Keeps the journal's files from a mark on, and retires those that nothing needs any more
+    pub fn hold_journal(&mut self, from: Option<JournalMark>) -> Result<(), StoreError> {
+        self.held_from = from;
+        let Some(mark) = self.mark else { return Ok(()) };
+        self.files.retire_before(from.filter(|from| from.file < mark.file).unwrap_or(mark))
     }
 
     /// Prepares journal files until there are enough to spare

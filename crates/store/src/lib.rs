@@ -8,7 +8,8 @@
 //! - [`Segments`] writes and reads backlogs, and syncs nothing.
 //! - [`Keeper`] does the slow work: it writes checkpoints and prepares journal files.
 //!
-//! [`Recovery`] reads a folder back and then becomes the [`Store`].
+//! [`Recovery`] reads a folder back and then becomes the [`Store`]. [`Archive`] serves a cluster:
+//! it reads journal entries again, and copies a checkpoint from one folder to another.
 //!
 //! All of this assumes of a [`Disk`] only that a sync is honest, that a rename is atomic, and that
 //! a 512-byte sector is written whole or not at all.
@@ -25,15 +26,17 @@ mod segments;
 #[cfg(feature = "sim")]
 mod sim;
 mod sizes;
+mod transfer;
 
 pub use disk::{Disk, File, LocalDisk, Space};
 pub use error::{Damage, StoreError};
 pub use folder::FORMAT_VERSION;
 pub use frames::{FRAME_OVERHEAD_BYTES, Frames};
-pub use journal::{Journal, JournalMark, JournalMarks};
+pub use journal::{Journal, JournalMark, JournalMarks, JournalPlace};
 pub use keeper::{Checkpoint, Keeper};
 pub use recovery::{Found, Recovery, Store};
 pub use segments::{SegmentRead, Segments, Unsynced};
 #[cfg(feature = "sim")]
 pub use sim::SimDisk;
 pub use sizes::Sizes;
+pub use transfer::{Archive, Export, Import, Piece};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{FileHeader, Folder, Name};
+use crate::folder::{FileHeader, Folder, Handle, Name};
 use crate::frames::{Frames, Scanner};
 use crate::{Found, JournalMark, StoreError};
 
@@ -11,10 +11,11 @@ const STRETCH_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    /// The last journal entry whose effect the checkpoint holds, and its term
+    /// The last journal entry whose effect the checkpoint holds
     pub(crate) index: u64,
-    pub(crate) term: u64,
     pub(crate) mark: JournalMark,
+    /// What the user says of this folder alone, so a copy of the checkpoint gets another
+    pub(crate) note: Vec<u8>,
     /// The segments that the records refer to, and how much of each is synced
     pub(crate) segments: Vec<(u64, u64)>,
 }
@@ -23,10 +24,44 @@ impl Summary {
     pub(crate) fn empty() -> Self {
         Self {
             index: 0,
-            term: 0,
+            note: Vec::new(),
             mark: JournalMark { file: 1, exists: false },
             segments: Vec::new(),
         }
+    }
+}
+
+/// A manifest that is being written under a temporary name
+pub(crate) struct Writer {
+    file: Handle,
+    frames: Frames,
+}
+
+impl Writer {
+    pub(crate) fn new(folder: &Folder, summary: &Summary) -> Result<Self, StoreError> {
+        let mut frames = Frames::new(KEY, 0, Vec::new());
+        frames.bytes.extend(FileHeader::new(KEY).encode());
+        let summary = postcard::to_stdvec(summary).expect("a summary is plain data");
+        frames.push(|out| out.extend(summary));
+        Ok(Self { file: folder.create(Name::NextManifest)?, frames })
+    }
+
+    pub(crate) fn push(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<(), StoreError> {
+        self.frames.push(encode);
+        if self.frames.bytes.len() >= STRETCH_BYTES {
+            self.file.write(self.frames.offset, &self.frames.bytes)?;
+            self.frames.advance();
+        }
+        Ok(())
+    }
+
+    /// Gives the file its name atomically, and returns its size
+    pub(crate) fn finish(mut self, folder: &Folder, name: Name) -> Result<u64, StoreError> {
+        self.frames.push(|_| {});
+        self.file.write(self.frames.offset, &self.frames.bytes)?;
+        self.file.sync()?;
+        folder.rename(Name::NextManifest, name)?;
+        folder.sync().map(|()| self.frames.end())
     }
 }
 
@@ -37,51 +72,44 @@ pub(crate) fn write<R>(
     records: impl IntoIterator<Item = R>,
     encode: impl Fn(R, &mut Vec<u8>),
 ) -> Result<u64, StoreError> {
-    let file = folder.create(Name::NextManifest)?;
-    let mut frames = Frames::new(KEY, 0, Vec::new());
-    frames.bytes.extend(FileHeader::new(KEY).encode());
-    frames.push(|out| out.extend(postcard::to_stdvec(summary).expect("a summary is plain data")));
-    for record in records {
-        frames.push(|out| encode(record, out));
-        if frames.bytes.len() >= STRETCH_BYTES {
-            file.write(frames.offset, &frames.bytes)?;
-            frames.advance();
-        }
-    }
-    frames.push(|_| {});
-    file.write(frames.offset, &frames.bytes)?;
-    file.sync()?;
-    folder.rename(Name::NextManifest, Name::Manifest)?;
-    folder.sync().map(|()| frames.end())
+    let mut writer = Writer::new(folder, summary)?;
+    records.into_iter().try_for_each(|record| writer.push(|out| encode(record, out)))?;
+    writer.finish(folder, Name::Manifest)
+}
+
+/// Returns the summary if that is whole, and a scanner that stands after it
+pub(crate) fn read_summary(file: &Handle) -> Result<(Option<Summary>, Scanner), StoreError> {
+    let end = file.size()?;
+    let offset = end.min(FileHeader::LEN as u64);
+    let (mut summary, mut scanner) = (None, Scanner { key: KEY, offset, end, damaged_bytes: 0 });
+    let read = |offset, buffer: &mut [u8]| file.read(offset, buffer);
+    // The smallest stretch holds the first frame, or one damaged byte, and nothing more.
+    scanner
+        .scan(0, &mut Vec::new(), read, |payload| summary = postcard::from_bytes(payload).ok())?;
+    Ok((summary, scanner))
 }
 
 /// Passes on the records and any damage, and returns the summary if that is whole
 pub(crate) fn read<E: From<StoreError>>(
     folder: &Folder,
+    name: Name,
     each: &mut impl FnMut(Found<'_>) -> Result<(), E>,
 ) -> Result<Option<Summary>, E> {
-    let damage = |detail: &str| Found::Damage(folder.damage(Name::Manifest, detail));
-    let Some(file) = folder.open_if_present(Name::Manifest)? else {
+    let damage = |detail: &str| Found::Damage(folder.damage(name, detail));
+    let Some(file) = folder.open_if_present(name)? else {
         return each(damage("it is missing")).map(|()| None);
     };
     if file.header()?.is_none() {
         each(damage("its header is unreadable"))?;
     }
-    let end = file.size()?;
-    let offset = end.min(FileHeader::LEN as u64);
-    let mut scanner = Scanner { key: KEY, offset, end, damaged_bytes: 0 };
-    let mut buffer = Vec::new();
+    let (summary, mut scanner) = read_summary(&file)?;
     let read = |offset, buffer: &mut [u8]| file.read(offset, buffer);
-
-    // The smallest stretch holds the first frame, or one damaged byte, and nothing more.
-    let mut summary = None;
-    scanner.scan(0, &mut buffer, read, |payload| summary = postcard::from_bytes(payload).ok())?;
-    let (mut ended, mut outcome) = (false, Ok(()));
-    while scanner.offset < end && outcome.is_ok() {
+    let (mut buffer, mut ended, mut outcome) = (Vec::new(), false, Ok(()));
+    while scanner.offset < scanner.end && outcome.is_ok() {
         scanner.scan(STRETCH_BYTES, &mut buffer, read, |payload| {
             ended = payload.is_empty();
             if !ended && outcome.is_ok() {
-                outcome = each(Found::Payload(payload));
+                outcome = each(Found::Record(payload));
             }
         })?;
     }

@@ -4,13 +4,25 @@ use std::sync::Arc;
 use crate::folder::{Folder, Name};
 use crate::journal::{JournalFiles, JournalReader};
 use crate::manifest::{self, Summary};
-use crate::{Damage, Disk, Journal, JournalMark, Keeper, Segments, Sizes, StoreError};
+use crate::transfer;
+use crate::{
+    Damage, Disk, Journal, JournalMark, JournalPlace, Keeper, Segments, Sizes, StoreError,
+};
 
 /// What recovery comes across
 #[derive(Debug, PartialEq, Eq)]
 pub enum Found<'a> {
-    /// A record of the checkpoint or, after those, a journal entry
-    Payload(&'a [u8]),
+    /// A record of the checkpoint
+    Record(&'a [u8]),
+    /// A journal entry
+    Entry {
+        /// Its number in the journal
+        index: u64,
+        /// Where it can be read again
+        place: JournalPlace,
+        /// What was staged
+        payload: &'a [u8],
+    },
     /// Something is lost. Return an error to stop, or go on to salvage the rest
     Damage(Damage),
 }
@@ -37,9 +49,10 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Lists the folder, and sets it up if it is new
+    /// Lists the folder, sets it up if it is new, and completes an [`Import`](crate::Import)
     pub fn begin(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
         let folder = Folder::new(disk);
+        transfer::complete_import(&folder)?;
         let names = folder.list()?;
         let summary = Summary::empty();
         if names.iter().all(|&name| name == Name::NextManifest) {
@@ -52,6 +65,11 @@ impl Recovery {
     /// Whether the last process stopped with [`Keeper::close`]
     pub fn was_closed_cleanly(&self) -> bool {
         self.names.contains(&Name::Clean)
+    }
+
+    /// The index and the note of the checkpoint that has been read, unless they are damaged
+    pub fn checkpoint(&self) -> Option<(u64, &[u8])> {
+        self.summary.as_ref().map(|summary| (summary.index, &*summary.note))
     }
 
     /// An id above that of every segment on the disk or in the checkpoint
@@ -67,7 +85,7 @@ impl Recovery {
     ) -> Result<(), E> {
         // After a kill, the rename that put the manifest in place may not be durable yet.
         self.folder.sync()?;
-        self.summary = manifest::read(&self.folder, &mut each)?;
+        self.summary = manifest::read(&self.folder, Name::Manifest, &mut each)?;
         // Whatever the checkpoint may refer to must outlive it, even if the journal discards it.
         self.segments.pin(self.segments_found().map(|id| (id, 0)).collect());
         Ok(())
@@ -100,6 +118,7 @@ impl Recovery {
     /// Clears away what the last process left half done, and opens the store for writing
     pub fn finish(mut self, sizes: Sizes) -> Result<Store, StoreError> {
         let mut leftovers = vec![Name::Clean, Name::NextManifest, Name::NextJournal];
+        leftovers.extend(self.names.iter().filter(|name| matches!(name, Name::Incoming(_))));
         if let Some(summary) = &self.summary {
             let listed: BTreeSet<_> = summary.segments.iter().map(|&(id, _)| id).collect();
             leftovers

@@ -194,8 +194,17 @@ impl Segments {
     }
 
     /// Removes what only older checkpoints needed, now that this one is durable
-    pub fn end_checkpoint(&mut self, synced: Unsynced) -> Result<(), StoreError> {
+    ///
+    /// With `keeps_older`, as for an [`Export`](crate::Export), that is left to the next.
+    pub fn end_checkpoint(
+        &mut self,
+        synced: Unsynced,
+        keeps_older: bool,
+    ) -> Result<(), StoreError> {
         self.unsynced.clone_from(&self.recent);
+        if keeps_older {
+            return Ok(());
+        }
         self.pinned = synced.lengths.into_iter().collect();
         mem::take(&mut self.dead).into_iter().map(|id| self.discard(id)).fold(Ok(()), Result::and)
     }

@@ -1,8 +1,11 @@
 //! The store on a simulated disk, used to keep a list of numbered entries.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arneb_store::{Checkpoint, Damage, Disk, Found, Recovery, SimDisk, Sizes, Store, StoreError};
+use arneb_store::{
+    Archive, Checkpoint, Damage, Disk, Found, Recovery, SimDisk, Sizes, Store, StoreError,
+};
 
 const SIZES: Sizes = Sizes { file_bytes: 4096, reserve_bytes: 4096 };
 
@@ -19,7 +22,7 @@ struct Recovered {
 impl Recovered {
     fn take(&mut self, found: Found<'_>) -> Result<(), StoreError> {
         match found {
-            Found::Payload(bytes) => {
+            Found::Record(bytes) | Found::Entry { payload: bytes, .. } => {
                 let number = u64::from_le_bytes(*bytes.first_chunk().unwrap());
                 assert_eq!(bytes, payload(number));
                 self.numbers.push(number);
@@ -45,12 +48,12 @@ fn stage(store: &mut Store, number: u64) {
 fn checkpoint(store: &mut Store, index: u64, lengths: Vec<(u64, u64)>) {
     let (mark, segments) =
         (store.keeper.marks().now(), store.segments.begin_checkpoint(lengths).unwrap());
-    let checkpoint = Checkpoint { index, mark, segments };
+    let checkpoint = Checkpoint { index, mark, note: Vec::new(), segments };
     store
         .keeper
         .checkpoint(&checkpoint, 1..=index, |number, out| out.extend(payload(number)))
         .unwrap();
-    store.segments.end_checkpoint(checkpoint.segments).unwrap();
+    store.segments.end_checkpoint(checkpoint.segments, false).unwrap();
 }
 
 /// A disk with the entries `1..=count`, each synced alone, over several journal files
@@ -129,7 +132,7 @@ fn a_power_cut_at_any_write_leaves_a_prefix_with_all_that_was_committed() {
 #[test]
 fn a_bad_entry_is_damage_if_a_later_one_saw_it_synced() {
     // Its payload, its header, and the salt with which it begins.
-    for offset in [3, -10, -44] {
+    for offset in [3, -10, -36] {
         for lost in 1..20 {
             let disk = disk_with(20);
             alter_entry(&disk, lost, offset);
@@ -151,7 +154,7 @@ fn a_bad_entry_that_none_saw_synced_is_a_torn_tail_and_never_comes_back() {
     let (mut store, _) = recover(&disk);
     (2..=4).for_each(|number| stage(&mut store, number));
     store.journal.commit().unwrap();
-    alter_entry(&disk, 2, -44);
+    alter_entry(&disk, 2, -36);
 
     let (mut store, recovered) = recover(&disk);
     assert_eq!(recovered, Recovered { numbers: vec![1], damage: vec![] });
@@ -247,4 +250,40 @@ fn a_segment_outlives_the_checkpoint_that_refers_to_it() {
 
     checkpoint(&mut store, 0, Vec::new());
     assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("segment")));
+}
+
+#[test]
+fn a_power_cut_at_any_write_of_an_import_leaves_the_old_state_or_the_new() {
+    // Both folders have a segment 1, each with other records.
+    let filled = |count: u64| {
+        let disk = disk_with(count);
+        let (mut store, _) = recover(&disk);
+        let fill = |frames: &mut arneb_store::Frames| frames.push(|out| out.extend(payload(count)));
+        store.segments.append(1, 0, fill).unwrap();
+        let len = (payload(count).len() + arneb_store::FRAME_OVERHEAD_BYTES) as u64;
+        checkpoint(&mut store, count, vec![(1, len)]);
+        (disk, store, len)
+    };
+    let ((source, _, new_len), (target, store, old_len)) = (filled(9), filled(4));
+    target.take_cuts();
+    let mut export = Archive::new(Arc::new(source)).export().unwrap();
+    let mut import = Archive::new(Arc::new(target.clone())).import().unwrap();
+    while let Some((piece, bytes)) = export.next_piece().unwrap() {
+        import.write(piece, &bytes).unwrap();
+    }
+    import.finish(4, store.keeper.marks().now(), Vec::new()).unwrap();
+    let decided = target.cut_power();
+    recover(&target);
+
+    let count_in = |disk: &SimDisk| {
+        let (mut store, Recovered { numbers, damage }) = recover(disk);
+        let (count, mut records) = (numbers.len() as u64, Vec::new());
+        let len = if count == 9 { new_len } else { old_len };
+        store.segments.read(1, 0..len, 1 << 20, |record| records.push(record.to_vec())).unwrap();
+        assert_eq!((damage, records), (vec![], vec![payload(count)]));
+        assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("incoming")));
+        count
+    };
+    let counts: BTreeSet<_> = target.take_cuts().iter().map(count_in).collect();
+    assert_eq!((counts, count_in(&decided)), ([4, 9].into(), 9));
 }

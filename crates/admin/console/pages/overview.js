@@ -73,10 +73,9 @@ export const overview = {
         chart("Message rates", flows, { spanMs, show: format.rate }),
         chart("Queued messages", depths, { spanMs }),
       ),
-      columns(
-        longestQueues(longest),
-        nodes.map((node) => nodeCard(node, totals.listeners)),
-      ),
+      nodes[0]?.role
+        ? [columns(nodes.map(nodeCard)), longestQueues(longest)]
+        : columns(longestQueues(longest), nodes.map(nodeCard)),
     ];
   },
 };
@@ -126,13 +125,15 @@ function longestQueues(queues) {
   );
 }
 
-function nodeCard(node, listeners) {
-  if (!node.running) return card(node.name, badge("down", "bad"));
+function nodeCard(node) {
+  const role = node.role && badge(node.role, { leader: "accent", joining: "warn" }[node.role]);
+  const lag = ["Lag", node.lag == null ? null : `${format.count(node.lag)} in the log`];
+  if (!node.running) return card(node.name, [role, badge("down", "bad")], facts([lag]));
   const alarm = (node.mem_alarm && "memory alarm") || (node.disk_free_alarm && "disk alarm");
-  const ports = listeners.filter((it) => it.node === node.name).map((it) => `${it.protocol} ${it.port}`);
+  const ports = node.listeners.map((it) => `${it.protocol} ${it.port}`);
   return card(
     node.name,
-    alarm ? badge(alarm, "bad") : badge("running", "good"),
+    [role, alarm ? badge(alarm, "bad") : badge("running", "good")],
     meter(
       "Memory",
       `${format.bytes(node.mem_used)} of ${format.bytes(node.mem_limit)}`,
@@ -149,6 +150,7 @@ function nodeCard(node, listeners) {
       node.fd_used / node.fd_total,
     ),
     facts([
+      lag,
       ["Up for", format.duration(node.uptime)],
       ["Listens on", ports.join(" · ") || null],
       ["Journal", `${format.bytes(node.io_write_bytes)} in ${format.plural(node.io_sync_count, "sync")}`],

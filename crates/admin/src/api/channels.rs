@@ -28,7 +28,7 @@ struct Channel {
 row!(Channel, |it| &it.name, {
     "name" => it.name,
     "number" => it.info.number,
-    "node" => it.connection.place.node(),
+    "node" => it.connection.node(),
     "vhost" => it.connection.peer.host.name(),
     "user" => it.connection.peer.user,
     "state" => it.connection.state(),
@@ -136,7 +136,7 @@ impl Consumer {
         details["name"] = channel_name(&self.connection, self.info.channel).into();
         details["number"] = self.info.channel.into();
         details["connection_name"] = self.connection.name.as_str().into();
-        details["node"] = self.connection.place.node().into();
+        details["node"] = self.connection.node().into();
         details["user"] = (*self.connection.peer.user).into();
         details
     }

@@ -20,7 +20,7 @@ pub(super) struct Connection {
 
 row!(Connection, |it| &it.name, {
     "name" => it.name,
-    "node" => it.place.node(),
+    "node" => it.node(),
     "vhost" => it.peer.host.name(),
     "user" => it.peer.user,
     "type" => "network",
@@ -44,8 +44,8 @@ row!(Connection, |it| &it.name, {
     "ssl" => it.peer.link.tls.is_some(),
 } optional {
     "user_provided_name" => it.peer.client_properties.as_table().get("connection_name").and_then(|it| it.as_str()),
-    "ssl_protocol" => it.peer.link.tls.as_ref().map(|tls| tls.protocol),
-    "ssl_cipher" => it.peer.link.tls.as_ref().map(|tls| tls.cipher_suite),
+    "ssl_protocol" => it.peer.link.tls.as_ref().map(|tls| &tls.protocol),
+    "ssl_cipher" => it.peer.link.tls.as_ref().map(|tls| &tls.cipher_suite),
     "peer_cert_subject" => it.certificate().map(|it| &it.subject),
     "peer_cert_issuer" => it.certificate().map(|it| &it.issuer),
     "peer_cert_validity" => it.certificate().map(|it| &it.validity),
@@ -54,6 +54,11 @@ row!(Connection, |it| &it.name, {
 impl Connection {
     pub(super) fn new(caller: &Caller, peer: Arc<Peer>) -> Self {
         Self { place: Place::new(caller, &peer.host), name: peer.name(), peer }
+    }
+
+    /// The node that has its socket
+    pub(super) fn node(&self) -> &str {
+        self.peer.link.via.as_deref().unwrap_or(self.place.node())
     }
 
     pub(super) fn state(&self) -> &'static str {

@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use arneb_broker::Tls;
+use arneb_cluster::{Cluster, Role};
 use axum::Router;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -18,12 +20,12 @@ use crate::request::{Path, reply};
 pub(super) fn routes() -> Router<App> {
     let checks = Router::new()
         .route("/alarms", get(alarms))
-        .route("/local-alarms", get(alarms))
+        .route("/local-alarms", get(local_alarms))
         .route("/is-in-service", get(is_in_service))
         .route("/metadata-store/initialized", get(is_in_service))
         .route("/metadata-store/initialized/with-data", get(is_in_service))
         .route("/virtual-hosts", get(is_in_service))
-        .route("/node-is-quorum-critical", get(is_in_service))
+        .route("/node-is-quorum-critical", get(is_dispensable))
         .route("/ready-to-serve-clients", get(is_ready))
         .route("/below-node-connection-limit", get(has_room))
         .route("/certificate-expiration/{count}/{unit}", get(certificate_lasts))
@@ -43,14 +45,45 @@ fn verdict(failure: Option<&str>, mut details: Value) -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, reply(&details)).into_response()
 }
 
+/// For load balancers, so it needs no login and tells nothing else
+pub(crate) async fn takes_clients(State(app): State<App>) -> Response {
+    let has_leader = app.cluster.as_ref().is_none_or(Cluster::has_leader);
+    verdict((!has_leader).then_some("this node knows of no leader"), json!({}))
+}
+
 async fn alarms(caller: Caller) -> Response {
-    let (alarms, node) = (caller.broker().alarms(), caller.broker().node_name());
-    let raised = [(alarms.memory, "memory"), (alarms.disk, "disk")].into_iter().filter(|it| it.0);
-    let raised: Value = raised.map(|(_, it)| json!({ "node": node, "resource": it })).collect();
-    match alarms.reason() {
-        Some(_) => verdict(Some("resource alarm(s) in effect"), json!({ "alarms": raised })),
-        None => verdict(None, json!({})),
+    alarms_of(&super::nodes::all(&caller.app))
+}
+
+async fn local_alarms(caller: Caller) -> Response {
+    let mut nodes = super::nodes::all(&caller.app);
+    nodes.retain(|node| node["name"] == caller.node_name());
+    alarms_of(&nodes)
+}
+
+fn alarms_of(nodes: &[Value]) -> Response {
+    let raised = nodes.iter().flat_map(|node| {
+        let raised = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")]
+            .into_iter()
+            .filter(|it| node[it.0] == true);
+        raised.map(|(_, it)| json!({ "node": node["name"], "resource": it }))
+    });
+    match raised.collect::<Vec<_>>() {
+        raised if raised.is_empty() => verdict(None, json!({})),
+        raised => verdict(Some("resource alarm(s) in effect"), json!({ "alarms": raised })),
     }
+}
+
+/// Whether a majority would be left if the node that was asked stopped
+async fn is_dispensable(caller: Caller) -> Response {
+    let Some(cluster) = &caller.app.cluster else { return is_in_service(caller).await };
+    let mut voters = cluster.nodes();
+    voters.retain(|node| node.role != Role::Joining);
+    let others = voters
+        .iter()
+        .filter(|node| node.running.is_some() && node.seat.name() != caller.node_name());
+    let is_critical = others.count() <= voters.len() / 2;
+    verdict(is_critical.then_some("without this node, no majority would be running"), json!({}))
 }
 
 /// HTTP is served only while every vhost is, so what is left to check is that the journal syncs
@@ -61,7 +94,9 @@ async fn is_in_service(caller: Caller) -> Response {
 }
 
 async fn is_node_in_service(caller: Caller, Path(node): Path<Name>) -> Result {
-    let is_known = *node == *caller.broker().node_name();
+    let is_known = super::nodes::all(&caller.app)
+        .iter()
+        .any(|it| it["name"] == *node && it["running"] == true);
     if is_known { Ok(is_in_service(caller).await) } else { Err(Error::NotFound) }
 }
 
@@ -72,7 +107,9 @@ async fn is_alive(caller: Caller, Path(vhost): Path<Name>) -> Result {
 
 async fn is_ready(caller: Caller) -> Response {
     let mut listeners = caller.app.deployment.listeners.iter();
-    if listeners.any(|it| matches!(it.0, Protocol::Amqp | Protocol::Amqps)) {
+    if !caller.app.cluster.as_ref().is_none_or(Cluster::has_leader) {
+        takes_clients(State(caller.app)).await
+    } else if listeners.any(|it| matches!(it.0, Protocol::Amqp | Protocol::Amqps)) {
         has_room(caller).await
     } else {
         verdict(Some("no active listeners for messaging protocols"), json!({}))

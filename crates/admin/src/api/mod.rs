@@ -2,13 +2,14 @@
 
 pub(crate) mod bindings;
 mod channels;
+mod cluster;
 mod connections;
 mod exchanges;
-mod health;
+pub(crate) mod health;
 mod limits;
 mod messages;
 mod moving;
-mod nodes;
+pub(crate) mod nodes;
 mod overview;
 pub(crate) mod parameters;
 mod permissions;
@@ -56,6 +57,7 @@ pub(crate) fn routes() -> Router<App> {
         .route("/definitions", definitions.clone())
         .route("/definitions/{vhost}", definitions)
         .merge(node())
+        .merge(cluster::routes())
         .merge(health::routes())
         .merge(clients())
         .merge(topology())

@@ -1,6 +1,7 @@
 //! Every metric. Those that begin with `rabbitmq_` mean what they mean there.
 
 use arneb_broker::Status;
+use arneb_cluster::{NodeStatus, Role};
 use arneb_core::{Counter, Counters, QueueInfo, Totals};
 
 use super::text::Family;
@@ -25,6 +26,24 @@ pub(super) const NODE: &[Family<Status>] = &[
     ("rabbitmq_io_sync_ops_total", "Syncs of the journal", |it| it.journal_sync_count),
     ("arneb_journal_written_bytes_total", "What those syncs made durable", |it| it.journal_bytes),
     ("arneb_message_memory_bytes", "Memory that messages take", |it| it.message_bytes),
+];
+
+#[rustfmt::skip]
+pub(super) const CLUSTER: &[Family<[bool; 2]>] = &[
+    ("arneb_cluster_is_leader", "1 if this node serves the cluster's clients", |it| it[0].into()),
+    ("arneb_cluster_has_leader", "1 if this node knows which does", |it| it[1].into()),
+];
+
+#[rustfmt::skip]
+pub(super) const MEMBER: &[Family<NodeStatus>] = &[
+    ("arneb_cluster_member_running", "1 if this node hears from the member", |it| it.running.is_some().into()),
+    ("arneb_cluster_member_leading", "1 if the member is the leader", |it| (it.role == Role::Leader).into()),
+    ("arneb_cluster_member_voting", "1 unless the member is still joining", |it| (it.role != Role::Joining).into()),
+];
+
+#[rustfmt::skip]
+pub(super) const MEMBER_LAG: &[Family<NodeStatus>] = &[
+    ("arneb_cluster_member_lag_entries", "Entries of the leader's log that the member has yet to sync", |it| it.lag.unwrap_or_default()),
 ];
 
 #[rustfmt::skip]

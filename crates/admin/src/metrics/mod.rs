@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arneb_broker::{Broker, Host};
+use arneb_cluster::{Cluster, NodeStatus, Role};
 use arneb_core::Totals;
 use axum::Router;
 use axum::extract::State;
@@ -22,7 +23,10 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::{RABBITMQ_VERSION, VERSION};
-use families::{CHANNEL, CONNECTION, Depth, GLOBAL, NODE, QUEUE, QUEUE_TRAFFIC, TOTALS};
+use families::{
+    CHANNEL, CLUSTER, CONNECTION, Depth, GLOBAL, MEMBER, MEMBER_LAG, NODE, QUEUE, QUEUE_TRAFFIC,
+    TOTALS,
+};
 use text::{Labels, Page};
 
 const REST_MAX: Duration = Duration::from_millis(250);
@@ -63,15 +67,18 @@ async fn scrape(
     if let Some(until) = ledger.rests_until {
         tokio::time::sleep_until(until.into()).await;
     }
-    let broker = app.broker.clone();
+    let (broker, cluster) = (app.broker.clone(), app.cluster.clone());
     let writing = app.offload(move || {
         let (began, mut page) = (Instant::now(), Page::default());
-        let totals = ledger.totals(&broker);
         write_identity(&mut page, &broker, endpoint);
         page.one(NODE, broker.status());
-        page.one(TOTALS, totals);
-        page.each(GLOBAL, &[(Labels::new(&[("protocol", "amqp091")]), totals.counters)]);
-        write(&mut page, &broker, &totals);
+        // Only the leader tells of queues, so that a sum over the nodes counts each once.
+        if cluster.is_none_or(|cluster| write_members(&mut page, &cluster)) {
+            let totals = ledger.totals(&broker);
+            page.one(TOTALS, totals);
+            page.each(GLOBAL, &[(Labels::new(&[("protocol", "amqp091")]), totals.counters)]);
+            write(&mut page, &broker, &totals);
+        }
         ledger.rests_until = Some(Instant::now() + REST_MAX.min(began.elapsed() * 9));
         page.0
     });
@@ -122,6 +129,19 @@ fn write_identity(page: &mut Page, broker: &Broker, endpoint: &str) {
         ("rabbitmq_endpoint", endpoint),
     ]);
     page.each(&[("rabbitmq_identity_info", "The node and its cluster", |()| 1)], &[(identity, ())]);
+}
+
+/// Says whether this node leads
+fn write_members(page: &mut Page, cluster: &Cluster) -> bool {
+    let nodes = cluster.nodes();
+    let leads = nodes.iter().any(|node| node.seat == cluster.seat() && node.role == Role::Leader);
+    page.one(CLUSTER, [leads, cluster.has_leader()]);
+    let label = |node: NodeStatus| (Labels::new(&[("member", &node.seat.name())]), node);
+    let mut members: Vec<_> = nodes.into_iter().map(label).collect();
+    page.each(MEMBER, &members);
+    members.retain(|(_, node)| node.lag.is_some());
+    page.each(MEMBER_LAG, &members);
+    leads
 }
 
 fn write_sums(page: &mut Page, broker: &Broker, totals: &Totals) {

@@ -52,7 +52,7 @@ enum Next {
 }
 
 /// Serves one client until either side closes
-pub(super) async fn serve(broker: Broker, socket: impl AsyncRead + AsyncWrite + Unpin, link: Link) {
+pub(crate) async fn serve(broker: Broker, socket: impl AsyncRead + AsyncWrite + Unpin, link: Link) {
     let peer = link.peer;
     let timer = Box::pin(sleep(broker.config().handshake_timeout));
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;

@@ -3,9 +3,9 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
 use super::Socket;
-use crate::{Broker, Error, Link, Tls};
+use crate::{Broker, Error, Link, Tls, machine};
 
 /// A thousand agents that reconnect at once must not wait for a SYN to be sent again
 const BACKLOG: u32 = 4096;
@@ -31,8 +31,15 @@ impl Descriptors {
     /// So that an operator can still get in to see what has happened
     const KEPT_FOR_MANAGEMENT: u64 = 16;
 
-    pub(crate) fn new(max: u64) -> Self {
-        Self { max, socket_count: AtomicU64::new(0) }
+    /// The limit is the process's, and a cluster's node has one broker after another
+    pub(crate) fn of_process() -> Arc<Self> {
+        static ALL: LazyLock<Arc<Descriptors>> = LazyLock::new(|| {
+            Arc::new(Descriptors {
+                max: machine::descriptors_max(),
+                socket_count: AtomicU64::new(0),
+            })
+        });
+        ALL.clone()
     }
 
     pub(crate) fn socket_count(&self) -> u64 {
@@ -117,6 +124,12 @@ impl Listener {
         self
     }
 
+    /// For the clients of a cluster's node, each of which may need a second socket to the leader
+    pub fn for_forwarded_clients(mut self) -> Self {
+        self.socket_count_max = self.descriptors.client_count_max() / 2;
+        self
+    }
+
     /// Where it was bound, with the port that the system chose
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -177,7 +190,7 @@ fn poll_accept(
 ) -> Poll<io::Result<(TcpStream, Link, Option<Tls>)>> {
     for index in 0..ports.len() {
         if let Poll::Ready((stream, peer)) = ports[index].socket.poll_accept(cx)? {
-            let link = Link { peer, local: stream.local_addr()?, tls: None };
+            let link = Link { peer, local: stream.local_addr()?, tls: None, via: None };
             let tls = ports[index].tls.clone();
             ports.rotate_left(index + 1);
             return Poll::Ready(Ok((stream, link, tls)));

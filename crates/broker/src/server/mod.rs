@@ -11,13 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_store::{LocalDisk, Sizes};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+pub(crate) use connection::serve as serve_connection;
 pub(crate) use listener::Descriptors;
 pub use listener::Listener;
 pub use socket::Socket;
-use threads::Threads;
+pub(crate) use threads::Threads;
 
 use crate::monitor::Monitor;
 use crate::shared::system_clock;
@@ -35,6 +36,7 @@ pub struct Server {
     acceptors: JoinSet<()>,
     is_stopping: watch::Sender<bool>,
     threads: Threads,
+    failures: mpsc::UnboundedReceiver<Error>,
 }
 
 impl Server {
@@ -46,12 +48,14 @@ impl Server {
         let mut monitor = Monitor::new(disk);
         // An alarm is raised before the first client can publish.
         monitor.step(&broker);
-        let threads = Threads::start(&broker, workers, monitor)?;
+        let (failed, failures) = mpsc::unbounded_channel();
+        let threads = Threads::start(&broker, workers, monitor, failed)?;
         Ok(Self {
             broker,
             acceptors: JoinSet::new(),
             is_stopping: watch::Sender::new(false),
             threads,
+            failures,
         })
     }
 
@@ -80,16 +84,19 @@ impl Server {
     ///
     /// It returns early, with an error, only if the disk fails a sync.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { broker, acceptors, is_stopping, mut threads } = self;
+        let Self { broker, acceptors, is_stopping, threads, mut failures } = self;
         tokio::select! {
             () = stop => {}
-            error = threads.failure() => return Err(error.into()),
+            Some(error) = failures.recv() => return Err(error),
         }
-        broker.begin_stopping();
+        broker.begin_stopping(Broker::STOPPING);
         is_stopping.send_replace(true);
         acceptors.join_all().await;
-        let closed = tokio::task::spawn_blocking(move || threads.stop()?.close(&broker)).await;
-        Ok(closed.expect("closing does not panic")?)
+        let close = move || match threads.stop() {
+            Some(workers) => workers.close(&broker),
+            None => Err(failures.try_recv().expect("a worker that fails says why")),
+        };
+        tokio::task::spawn_blocking(close).await.expect("closing does not panic")
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use arneb_store::StoreError;
 use tokio::sync::mpsc;
 
 use crate::monitor::Monitor;
@@ -19,27 +18,28 @@ use crate::{Broker, Error};
 const IDLE: Duration = Duration::from_millis(100);
 
 /// Stops its threads when it is dropped, which to the data folder is as a crash
-pub(super) struct Threads {
+pub(crate) struct Threads {
     journal: Thread<JournalWorker>,
     segments: Thread<SegmentWorker>,
     keeper: Thread<KeeperWorker>,
     monitor: Thread<Monitor>,
-    failures: mpsc::UnboundedReceiver<StoreError>,
 }
 
 struct Thread<W> {
-    handle: Option<JoinHandle<W>>,
+    /// A worker that has failed is not given back
+    handle: Option<JoinHandle<Option<W>>>,
     must_stop: Arc<AtomicBool>,
 }
 
 impl Threads {
-    pub(super) fn start(
+    /// An error that the broker must not outlive is sent to `failures`
+    pub(crate) fn start(
         broker: &Broker,
         workers: Workers,
         monitor: Monitor,
+        failures: mpsc::UnboundedSender<Error>,
     ) -> Result<Self, Error> {
-        let (sender, failures) = mpsc::unbounded_channel();
-        let spawner = Spawner { broker, failures: sender };
+        let spawner = Spawner { broker, failures };
         fn pause(has_more: bool) -> Duration {
             if has_more { Duration::ZERO } else { IDLE }
         }
@@ -48,19 +48,19 @@ impl Threads {
                 "journal",
                 |bells| &bells.journal,
                 workers.journal,
-                |it, broker| it.step(broker).map(pause),
+                |it, broker| Ok(pause(it.step(broker)?)),
             )?,
             segments: spawner.spawn(
                 "segments",
                 |bells| &bells.segments,
                 workers.segments,
-                |it, broker| it.step(broker).map(pause),
+                |it, broker| Ok(pause(it.step(broker)?)),
             )?,
             keeper: spawner.spawn(
                 "keeper",
                 |bells| &bells.keeper,
                 workers.keeper,
-                |it, broker| it.step(broker).map(pause),
+                |it, broker| Ok(pause(it.step(broker)?)),
             )?,
             monitor: spawner.spawn(
                 "monitor",
@@ -68,29 +68,21 @@ impl Threads {
                 monitor,
                 |it, broker| Ok(it.step(broker)),
             )?,
-            failures,
         })
     }
 
-    /// Waits until a worker meets an error that the broker must not outlive. Cancel safe
-    pub(super) async fn failure(&mut self) -> StoreError {
-        self.failures.recv().await.expect("the workers run until they are stopped")
-    }
-
-    /// Blocks until each worker has ended its step
-    pub(super) fn stop(mut self) -> Result<Workers, StoreError> {
+    /// Blocks until each worker has ended its step, and returns them unless one has failed
+    pub(crate) fn stop(mut self) -> Option<Workers> {
         self.monitor.stop();
-        let stopped = (self.journal.stop(), self.segments.stop(), self.keeper.stop());
-        let (Some(journal), Some(segments), Some(keeper)) = stopped else {
-            unreachable!("they are stopped once")
-        };
-        self.failures.try_recv().map_or(Ok(Workers { journal, segments, keeper }), Err)
+        let (journal, segments, keeper) =
+            (self.journal.stop(), self.segments.stop(), self.keeper.stop());
+        Some(Workers { journal: journal?, segments: segments?, keeper: keeper? })
     }
 }
 
 struct Spawner<'a> {
     broker: &'a Broker,
-    failures: mpsc::UnboundedSender<StoreError>,
+    failures: mpsc::UnboundedSender<Error>,
 }
 
 impl Spawner<'_> {
@@ -100,7 +92,7 @@ impl Spawner<'_> {
         name: &str,
         bell: fn(&Bells) -> &Bell,
         mut worker: W,
-        step: fn(&mut W, &Broker) -> Result<Duration, StoreError>,
+        step: fn(&mut W, &Broker) -> Result<Duration, Error>,
     ) -> Result<Thread<W>, Error> {
         let (broker, failures, must_stop) =
             (self.broker.clone(), self.failures.clone(), Arc::<AtomicBool>::default());
@@ -116,11 +108,11 @@ impl Spawner<'_> {
                     Ok(pause) => thread::park_timeout(pause),
                     Err(error) => {
                         _ = failures.send(error);
-                        break;
+                        return None;
                     }
                 }
             }
-            worker
+            Some(worker)
         };
         let handle = thread::Builder::new()
             .name(format!("arneb-{name}"))
@@ -135,7 +127,7 @@ impl<W> Thread<W> {
         let handle = self.handle.take()?;
         self.must_stop.store(true, Ordering::SeqCst);
         handle.thread().unpark();
-        handle.join().ok()
+        handle.join().ok()?
     }
 }
 

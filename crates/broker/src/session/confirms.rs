@@ -41,6 +41,11 @@ impl Confirms {
         }
     }
 
+    /// Whether the latest publishes wait for [`Self::handle_journalled`]
+    pub(super) fn awaits_turn(&self) -> bool {
+        self.waiting.back().is_some_and(|group| group.index == CURRENT_TURN)
+    }
+
     /// Takes the index that the turn of the latest publishes was given
     pub(super) fn handle_journalled(&mut self, index: u64) {
         let this_turn = self

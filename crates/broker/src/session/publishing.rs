@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use arneb_amqp::{ContentHeader, Frame, FrameKind, Method, MethodId, Properties, ReplyCode};
-use arneb_core::{DIRECT_REPLY_TO, Message, Outcome, Refusal, Vhost};
+use arneb_core::{DIRECT_REPLY_TO, Message, Outcome, Published, Refusal, Vhost};
 
 use super::Context;
 use super::fault::Fault;
@@ -245,24 +245,29 @@ impl Open {
             return;
         }
         let mut commands = mem::take(&mut cx.commands);
-        let mut rest = commands.drain(..);
+        let (mut rest, is_replica) = (commands.drain(..), cx.broker.is_replica());
         while rest.len() > 0 {
             let (failure, receipt) = self.turn_and_collect(cx, |vhost, open| {
                 while !vhost.is_turn_spent() {
                     let Command { number, method, action } = rest.next()?;
-                    if let Err(refusal) = open.run_command(vhost, number, action) {
+                    if let Err(refusal) = open.run_command(vhost, number, action, is_replica) {
                         return Some((number, Fault::from(refusal).caused_by(method)));
                     }
                 }
                 None
             });
             self.congesting_bytes += receipt.added_bytes;
+            let mut index = receipt.index;
             for number in &self.confirming {
                 let confirms = self
                     .channels
                     .get_mut(number)
                     .and_then(|channel| channel.as_mut()?.confirms.as_mut());
-                confirms.into_iter().for_each(|confirms| confirms.handle_journalled(receipt.index));
+                let Some(confirms) = confirms else { continue };
+                if index == 0 && confirms.awaits_turn() {
+                    index = cx.broker.shared().append_nothing();
+                }
+                confirms.handle_journalled(index);
             }
             // A return comes before its confirm.
             self.send_outputs(cx);
@@ -281,6 +286,7 @@ impl Open {
         vhost: &mut Vhost,
         number: u16,
         action: Action,
+        is_replica: bool,
     ) -> Result<(), Refusal> {
         // An earlier command of the batch may have closed it.
         let Some(Some(channel)) = self.channels.get_mut(&number) else { return Ok(()) };
@@ -294,7 +300,9 @@ impl Open {
                     if confirms.is_empty() {
                         self.confirming.push(number);
                     }
-                    confirms.push(published);
+                    // A leader that has lost its majority must confirm nothing at all.
+                    let is_journalled = published.is_journalled || is_replica;
+                    confirms.push(Published { is_journalled, ..published });
                 }
                 Ok(())
             }

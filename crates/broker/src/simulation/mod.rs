@@ -14,13 +14,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
-use arneb_store::{SimDisk, Sizes, StoreError};
+use arneb_store::{SimDisk, Sizes};
 use arneb_testing::{Client, Failure, Login};
 
 use crate::monitor::Monitor;
 use crate::session::Session;
 use crate::storage::{self, Workers};
-use crate::{Broker, Config, Link};
+use crate::{Broker, Config, Error, Link};
 
 /// So small that a few dozen messages fill journal files, spill, and bring checkpoints about
 const SIZES: Sizes = Sizes { file_bytes: 2048, reserve_bytes: 16 << 10 };
@@ -50,7 +50,7 @@ impl Sim {
     fn boot(disk: SimDisk, seed: u64) -> Self {
         let clock = Arc::new(AtomicU64::new(1_000_000));
         let (shared_disk, shared_clock) = (Arc::new(disk.clone()), clock.clone());
-        let read_clock = Box::new(move || shared_clock.load(Ordering::Relaxed));
+        let read_clock = Arc::new(move || shared_clock.load(Ordering::Relaxed));
         let (broker, workers) = storage::open(shared_disk.clone(), SIZES, config(), read_clock)
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let machinery = (workers, Monitor::new(shared_disk), fastrand::Rng::with_seed(seed));
@@ -66,6 +66,7 @@ impl Sim {
             peer: peer.parse().unwrap(),
             local: "127.0.0.1:5672".parse().unwrap(),
             tls: None,
+            via: None,
         };
         let session = Session::new(self.broker.clone(), link, Waker::noop().clone());
         Client::new(Socket { sim: self.clone(), session, unread: Vec::new() })
@@ -77,21 +78,10 @@ impl Sim {
     }
 
     /// Gives one worker a step, and says whether any had something to do
-    fn try_step(&self) -> Result<bool, StoreError> {
+    fn try_step(&self) -> Result<bool, Error> {
         let (workers, monitor, rng) = &mut *self.machinery.borrow_mut();
         monitor.step(&self.broker);
-        let first = rng.usize(..3);
-        for turn in first..first + 3 {
-            let has_worked = match turn % 3 {
-                0 => workers.journal.step(&self.broker)?,
-                1 => workers.segments.step(&self.broker)?,
-                _ => workers.keeper.step(&self.broker)?,
-            };
-            if has_worked {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        workers.step_one(&self.broker, rng.usize(..3))
     }
 
     fn step(&self) -> bool {

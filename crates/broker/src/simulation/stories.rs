@@ -66,11 +66,9 @@ fn a_failed_sync_stops_the_broker_and_confirms_nothing() {
     sim.disk.fail_syncs();
     client.fill("q", &["m"]);
 
-    assert!(
-        std::iter::repeat_with(|| sim.try_step())
-            .take(3)
-            .any(|step| step.is_err_and(|error| error.is_fatal()))
-    );
+    assert!(std::iter::repeat_with(|| sim.try_step()).take(3).any(|step| {
+        step.is_err_and(|error| matches!(error, crate::Error::Store(error) if error.is_fatal()))
+    }));
     assert!(!client.stream.has_output());
 }
 

@@ -4,17 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arneb_core::{Entry, Run};
-use arneb_store::{Damage, Disk, LocalDisk, Segments, Sizes, StoreError};
+use arneb_store::{Archive, Damage, Disk, LocalDisk, Segments, Sizes, StoreError};
 use serde::Serialize;
 
 use super::recovery::Replay;
-use super::{data_folder, read_run};
-use crate::shared::system_clock;
-use crate::{Broker, Config, Error, Host};
+use super::{Replayer, data_folder, read_run};
+use crate::pressure::Pressure;
+use crate::replica::{Replication, SharedLog};
+use crate::shared::{Shared, system_clock};
+use crate::{Body, Broker, Config, Error, Host, LogEntry};
 
 /// What a data folder holds, and what it has lost
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct DataReport {
+    /// Whether it is, or was until now, the data of a cluster's node
+    pub is_of_cluster: bool,
     /// The durable queues
     pub queue_count: u64,
     /// The messages that can be read
@@ -48,16 +52,19 @@ pub struct QueueDamage {
     pub damage: Option<Damage>,
 }
 
-/// Reads all of a data directory and changes nothing
-pub fn check_data(data_dir: &Path) -> Result<DataReport, Error> {
-    let (disk, sizes) = open_disk(data_dir)?;
-    inspect(disk, sizes, false)
+/// What [`check_data`] may change
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Repairs {
+    /// Rewrite what is damaged, so that it holds all that could be read
+    pub salvage: bool,
+    /// Make a cluster's node a broker that runs alone, with all of its log applied
+    pub detach: bool,
 }
 
-/// As [`check_data`], and then rewrites what is damaged so that it holds all that could be read
-pub fn salvage_data(data_dir: &Path) -> Result<DataReport, Error> {
+/// Reads all of a data directory, and changes nothing but by `repairs`
+pub fn check_data(data_dir: &Path, repairs: Repairs) -> Result<DataReport, Error> {
     let (disk, sizes) = open_disk(data_dir)?;
-    inspect(disk, sizes, true)
+    inspect(disk, sizes, repairs)
 }
 
 fn open_disk(data_dir: &Path) -> Result<(Arc<dyn Disk>, Sizes), Error> {
@@ -77,15 +84,20 @@ fn open_disk(data_dir: &Path) -> Result<(Arc<dyn Disk>, Sizes), Error> {
 pub(crate) fn inspect(
     disk: Arc<dyn Disk>,
     sizes: Sizes,
-    salvages: bool,
+    repairs: Repairs,
 ) -> Result<DataReport, Error> {
-    let mut report = DataReport::default();
-    let mut replay =
-        Replay::run(disk, sizes, Config::default(), system_clock(), false, |damage| {
-            report.damaged_files.push(damage);
-            Ok(())
-        })?;
-    let broker = replay.state.broker.clone();
+    let (mut report, config) = (DataReport::default(), Config::default());
+    let log = Arc::new(SharedLog::new(Archive::new(disk.clone()), sizes));
+    let shared =
+        Shared::new(system_clock(), Pressure::new(&config), Some(Replication::new(log.clone())));
+    let broker = Broker::new(shared, config, sizes);
+    let mut replay = Replay::run(disk, sizes, broker.clone(), false, |damage| {
+        report.damaged_files.push(damage);
+        Ok(())
+    })?;
+    report.is_of_cluster = log.log().is_used();
+    apply_whole_log(&mut replay, &log)?;
+
     let mut damaged_runs = Vec::new();
     for host in broker.hosts() {
         let runs: Vec<_> =
@@ -112,10 +124,29 @@ pub(crate) fn inspect(
             }
         }
     }
-    if salvages && !report.is_whole() {
+    let salvages = repairs.salvage && !report.is_whole();
+    if salvages && report.is_of_cluster && !repairs.detach {
+        return Err(Error::SalvageOfNode);
+    }
+    if salvages || repairs.detach && report.is_of_cluster && report.is_whole() {
         rewrite(replay, &broker, damaged_runs)?;
     }
     Ok(report)
+}
+
+/// A node cannot know alone which of its entries are committed; the others were just not confirmed
+fn apply_whole_log(replay: &mut Replay, log: &SharedLog) -> Result<(), Error> {
+    let Replay { recovery, broker, runner, .. } = replay;
+    let mut replayer = Replayer { broker, runner, next_segment: None };
+    log.log().reconcile();
+    let mut next_index = log.log().committed.as_ref().map_or(0, |position| position.id.index + 1);
+    while let Some(LogEntry { id, body }) = log.read(next_index..u64::MAX, 1)?.pop() {
+        if let Body::Batch(batch) = body {
+            replayer.apply_batch(&batch, log.sizes, recovery.segments())?;
+        }
+        next_index = id.index + 1;
+    }
+    Ok(())
 }
 
 fn rewrite(
@@ -125,7 +156,7 @@ fn rewrite(
 ) -> Result<(), Error> {
     // The vhosts stay unstarted, so nothing expires. With no clean stop noted, the next start marks
     // every message as redelivered, since lost records may have acknowledged it.
-    let (_, mut workers) = replay.finish()?;
+    let mut workers = replay.finish_alone()?;
     let (shared, worker) = (broker.shared(), &mut workers.segments);
     for (host, run) in damaged_runs {
         let entries = readable_entries(&mut worker.segments, &run)?;

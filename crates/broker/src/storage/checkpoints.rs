@@ -6,10 +6,13 @@ use arneb_core::{Millis, Record};
 use arneb_store::{Checkpoint, Sizes};
 
 use crate::Edit;
+use crate::replica::Standing;
 
 /// The whole durable state at one journal index
 pub(crate) struct CheckpointJob {
     pub(super) checkpoint: Checkpoint,
+    /// Only in a cluster, where it is written once its last change is committed
+    pub(super) standing: Option<Standing>,
     pub(super) directory: Vec<Edit>,
     pub(super) vhosts: Vec<(Arc<str>, Vec<Record>)>,
     /// The log's count of owed bytes at that index
@@ -33,6 +36,7 @@ pub(super) struct Occasion {
     pub(super) now: Millis,
     pub(super) owed_bytes: u64,
     pub(super) dead_bytes: u64,
+    pub(super) is_asked_for: bool,
     pub(super) is_disk_short: bool,
     pub(super) is_stalled: bool,
 }
@@ -66,7 +70,8 @@ impl Schedule {
     }
 
     pub(super) fn is_due(&mut self, occasion: &Occasion) -> bool {
-        let Occasion { now, owed_bytes, dead_bytes, is_disk_short, is_stalled } = *occasion;
+        let Occasion { now, owed_bytes, dead_bytes, is_asked_for, is_disk_short, is_stalled } =
+            *occasion;
         if owed_bytes != self.seen.0 {
             self.seen = (owed_bytes, now);
         }
@@ -75,7 +80,7 @@ impl Schedule {
         // A large manifest is written less often, so that checkpoints cost a bounded share.
         let is_large =
             new_bytes.max(dead_bytes) >= self.sizes.checkpoint_bytes().max(2 * self.manifest_bytes);
-        if is_large && !is_stalled {
+        if (is_large || is_asked_for) && !is_stalled {
             return true;
         }
         let frees_something = dead_bytes > 0 || new_bytes > 0;

@@ -18,8 +18,14 @@ pub(super) enum Job {
     Call(Box<dyn FnOnce(&mut Segments) + Send>),
 }
 
-#[derive(Default)]
-pub(crate) struct Jobs(Mutex<VecDeque<Job>>);
+/// `None` once no worker will ever run them
+pub(crate) struct Jobs(Mutex<Option<VecDeque<Job>>>);
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self(Mutex::new(Some(VecDeque::new())))
+    }
+}
 
 impl Jobs {
     /// The caller rings the segment worker's bell
@@ -29,7 +35,7 @@ impl Jobs {
         jobs: impl Iterator<Item = DiskJob>,
         pressure: &Pressure,
     ) {
-        let mut queue = lock(&self.0);
+        let Some(queue) = &mut *lock(&self.0) else { return };
         for job in jobs {
             if let DiskJob::Append { entries, .. } = &job {
                 pressure.unspilled_bytes.add(memory_bytes(entries));
@@ -39,15 +45,21 @@ impl Jobs {
     }
 
     pub(crate) fn call(&self, work: impl FnOnce(&mut Segments) + Send + 'static) {
-        lock(&self.0).push_back(Job::Call(Box::new(work)));
+        if let Some(queue) = &mut *lock(&self.0) {
+            queue.push_back(Job::Call(Box::new(work)));
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        lock(&self.0).take();
     }
 
     pub(super) fn len(&self) -> usize {
-        lock(&self.0).len()
+        lock(&self.0).as_ref().map_or(0, VecDeque::len)
     }
 
     fn pop(&self) -> Option<Job> {
-        lock(&self.0).pop_front()
+        lock(&self.0).as_mut()?.pop_front()
     }
 }
 

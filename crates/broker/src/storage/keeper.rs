@@ -18,7 +18,7 @@ const IDLE_MS: u64 = 2000;
 
 pub(crate) struct KeeperWorker {
     keeper: Keeper,
-    /// The committed index when last seen, and since when it has stood there
+    /// The count of syncs when last seen, and since when it has stood there
     seen: (u64, Millis),
 }
 
@@ -31,9 +31,17 @@ impl KeeperWorker {
         let shared = broker.shared();
         let (job, needs_reserve) = {
             let mut handover = lock(&shared.handover);
-            (handover.to_write.take(), mem::take(&mut handover.needs_reserve))
+            let is_committed = |job: &mut CheckpointJob| {
+                job.standing
+                    .as_ref()
+                    .is_none_or(|it| it.last_change <= shared.log.committed_index())
+            };
+            (handover.to_write.take_if(is_committed), mem::take(&mut handover.needs_reserve))
         };
-        let tidied = self.lend_reserve_if(needs_reserve).and_then(|()| self.tidy(broker));
+        let tidied = self
+            .hold_journal(broker)
+            .and_then(|()| self.lend_reserve_if(needs_reserve))
+            .and_then(|()| self.tidy(broker));
         match tidied {
             Err(error) if error.is_fatal() => return Err(error),
             // The journal and the checkpoints report for themselves, if it comes to harm them.
@@ -54,11 +62,16 @@ impl KeeperWorker {
         Ok(true)
     }
 
+    fn hold_journal(&mut self, broker: &Broker) -> Result<(), StoreError> {
+        let held_from = broker.shared().replication.as_ref().and_then(|it| it.log().held_from());
+        self.keeper.hold_journal(held_from)
+    }
+
     fn tidy(&mut self, broker: &Broker) -> Result<(), StoreError> {
         let (shared, pressure) = (broker.shared(), &broker.shared().pressure);
-        let (index, now) = (shared.log.committed_index(), shared.now());
-        if index != self.seen.0 {
-            self.seen = (index, now);
+        let (sync_count, now) = (shared.log.sync_count.load(SeqCst), shared.now());
+        if sync_count != self.seen.0 {
+            self.seen = (sync_count, now);
         }
         let is_journal_stalled = pressure.journal_is_stalled.load(SeqCst);
         // On a full disk the last space is the checkpoint's, which frees journal files by itself.

@@ -1,15 +1,14 @@
-//! The way into the journal: changes go in, and a commit index comes out.
+//! The one seam: changes go in, and a commit index comes out.
+//!
+//! Alone, the journal's worker takes the changes. In a cluster a [`Reign`](crate::Reign) does.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
-use arneb_core::Record;
-use arneb_store::{Journal, JournalMarks, StoreError};
-
-use super::{Change, track};
+use super::Change;
 use crate::Broker;
 use crate::pressure::Pressure;
 use crate::signal::{WaiterId, Waiters, lock};
@@ -33,30 +32,31 @@ struct Queue {
 }
 
 impl Log {
-    /// Goes on from a journal whose entries up to `index` are durable
+    /// Goes on from a state that holds the changes up to `index`, which are durable
     pub(super) fn resume(&self, index: u64) {
         lock(&self.queue).last_index = index;
         self.committed_index.store(index, SeqCst);
     }
 
-    /// Returns the change's index and its size. The caller rings the journal's bell
+    /// Returns the change's index and its size. The caller rings for it
     pub(crate) fn append(&self, change: Change<'static>, pressure: &Pressure) -> (u64, u64) {
-        const EDIT_BYTES: u64 = 128;
-        let (bytes, owed_bytes) = match &change {
-            Change::Directory(edits) => {
-                (EDIT_BYTES * edits.len() as u64, EDIT_BYTES * edits.len() as u64)
-            }
-            Change::Vhost { records, .. } => records
-                .iter()
-                .map(Record::weigh)
-                .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1)),
-        };
+        let (bytes, owed_bytes) = change.weigh();
         pressure.unsynced_bytes.add(bytes);
         let mut queue = lock(&self.queue);
         queue.changes.push_back((change, bytes));
         queue.last_index += 1;
         queue.owed_bytes += owed_bytes;
         (queue.last_index, bytes)
+    }
+
+    /// Takes the oldest change, with its size
+    pub(crate) fn pop(&self) -> Option<(Change<'static>, u64)> {
+        lock(&self.queue).changes.pop_front()
+    }
+
+    /// Brings the next checkpoint nearer
+    pub(crate) fn owe(&self, bytes: u64) {
+        lock(&self.queue).owed_bytes += bytes;
     }
 
     pub(crate) fn last_index(&self) -> u64 {
@@ -83,51 +83,20 @@ impl Log {
     }
 }
 
-/// Writes whatever has gathered, and syncs it. There is no timer: a sync's duration is the batching
-pub(crate) struct JournalWorker {
-    journal: Journal,
-    marks: JournalMarks,
-    /// The size of what is staged, as it was counted among the unsynced bytes
-    staged_bytes: u64,
-}
-
-impl JournalWorker {
-    pub(super) fn new(journal: Journal, marks: JournalMarks) -> Self {
-        Self { journal, marks, staged_bytes: 0 }
+/// Lets all go on that waited for the changes up to `index`, which took `unsynced_bytes`
+pub(crate) fn handle_commit(broker: &Broker, index: u64, unsynced_bytes: u64) {
+    let shared = broker.shared();
+    // Streams first, so that a publisher that has its confirm finds its message there.
+    for host in broker.catalog().hosts.values().filter(|host| host.awaits_commit.load(SeqCst)) {
+        let mut turn = host.turn();
+        turn.handle_commit(index);
+        host.awaits_commit.store(turn.awaits_commit(), SeqCst);
     }
-
-    pub(crate) fn step(&mut self, broker: &Broker) -> Result<bool, StoreError> {
-        let shared = broker.shared();
-        let (log, pressure) = (&shared.log, &shared.pressure);
-        while self.journal.has_room() {
-            let Some((change, bytes)) = lock(&log.queue).changes.pop_front() else { break };
-            self.journal.stage(|out| change.encode(out));
-            self.staged_bytes += bytes;
-        }
-        if !self.journal.has_staged() {
-            return Ok(false);
-        }
-        let synced =
-            self.journal.commit().map(|bytes| _ = log.synced_bytes.fetch_add(bytes, Relaxed));
-        if self.marks.is_short_of_files() {
-            shared.bells.keeper.ring();
-        }
-        if !track(synced, &pressure.journal_is_stalled, shared)? {
-            return Ok(false);
-        }
-
-        let index = self.journal.committed_index();
-        log.sync_count.fetch_add(1, Relaxed);
-        // Streams first, so that a publisher that has its confirm finds its message there.
-        for host in broker.catalog().hosts.values().filter(|host| host.awaits_commit.load(SeqCst)) {
-            let mut turn = host.turn();
-            turn.handle_commit(index);
-            host.awaits_commit.store(turn.awaits_commit(), SeqCst);
-        }
-        log.committed_index.store(index, SeqCst);
-        log.waiters.wake_all();
-        pressure.unsynced_bytes.subtract(std::mem::take(&mut self.staged_bytes));
-        pressure.relieve();
-        Ok(true)
+    shared.log.committed_index.store(index, SeqCst);
+    shared.log.waiters.wake_all();
+    shared.pressure.unsynced_bytes.subtract(unsynced_bytes);
+    shared.pressure.relieve();
+    if broker.is_replica() && lock(&shared.handover).to_write.is_some() {
+        shared.bells.keeper.ring();
     }
 }

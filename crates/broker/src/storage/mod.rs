@@ -6,9 +6,11 @@
 mod check;
 mod checkpoints;
 mod jobs;
+mod journal;
 mod keeper;
 mod log;
 mod recovery;
+mod replay;
 mod segments;
 
 use std::borrow::Cow;
@@ -20,27 +22,50 @@ use arneb_store::StoreError;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-pub use check::{DataReport, QueueDamage, check_data, salvage_data};
+pub use check::{DataReport, QueueDamage, Repairs, check_data};
 pub(crate) use checkpoints::Handover;
 pub(crate) use jobs::{Jobs, read_run};
+pub(crate) use journal::JournalWorker;
 pub(crate) use keeper::KeeperWorker;
-pub(crate) use log::{JournalWorker, Log};
-pub(crate) use recovery::{data_folder, open};
+pub(crate) use log::{Log, handle_commit};
+pub(crate) use recovery::{data_folder, open, open_replica, start};
+pub(crate) use replay::Replayer;
 pub(crate) use segments::SegmentWorker;
 
+use crate::replica::LogRecord;
 use crate::shared::Shared;
-use crate::{Broker, Edit};
+use crate::{Broker, Edit, Error};
 
 /// A journal entry, or one record of a checkpoint. Variants are stored by position
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Change<'a> {
     Directory(Cow<'a, [Edit]>),
-    Vhost { name: Arc<str>, records: Cow<'a, [Record]> },
+    Vhost {
+        name: Arc<str>,
+        records: Cow<'a, [Record]>,
+    },
+    /// In a cluster the journal has only these, and the others are inside them
+    Log(LogRecord),
 }
 
 impl Change<'_> {
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         postcard::to_io(self, out).expect("a change is plain data");
+    }
+
+    /// About how much it adds to the journal, and how much its queues will write to segments
+    fn weigh(&self) -> (u64, u64) {
+        const EDIT_BYTES: u64 = 128;
+        match self {
+            Self::Directory(edits) => {
+                (EDIT_BYTES * edits.len() as u64, EDIT_BYTES * edits.len() as u64)
+            }
+            Self::Vhost { records, .. } => records
+                .iter()
+                .map(Record::weigh)
+                .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1)),
+            Self::Log(_) => (0, 0),
+        }
     }
 }
 
@@ -51,18 +76,26 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    /// Steps each worker until none has anything to do
-    pub(crate) fn run_until_idle(&mut self, broker: &Broker) -> Result<(), StoreError> {
-        while self.journal.step(broker)? | self.segments.step(broker)? | self.keeper.step(broker)? {
+    /// Gives a step to the first worker that has anything to do, counting from `first`
+    pub(crate) fn step_one(&mut self, broker: &Broker, first: usize) -> Result<bool, Error> {
+        for turn in first..first + 3 {
+            let has_worked = match turn % 3 {
+                0 => self.journal.step(broker)?,
+                1 => self.segments.step(broker)?,
+                _ => self.keeper.step(broker)?,
+            };
+            if has_worked {
+                return Ok(true);
+            }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Writes a last checkpoint, from which the next start knows exactly what has been delivered
-    pub(crate) fn close(mut self, broker: &Broker) -> Result<(), StoreError> {
-        self.run_until_idle(broker)?;
+    pub(crate) fn close(mut self, broker: &Broker) -> Result<(), Error> {
+        while self.step_one(broker, 0)? {}
         self.checkpoint_now(broker)?;
-        self.keeper.close()
+        Ok(self.keeper.close()?)
     }
 
     fn checkpoint_now(&mut self, broker: &Broker) -> Result<(), StoreError> {

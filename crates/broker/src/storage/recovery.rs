@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arneb_core::{Pattern, Record, Replayed};
-use arneb_store::{Damage, Disk, Found, Recovery, Segments, Sizes};
+use arneb_core::Pattern;
+use arneb_store::{Damage, Disk, Found, Recovery, Sizes};
 
 use super::checkpoints::Schedule;
 use super::jobs::JobRunner;
-use super::segments::spill_excess;
-use super::{Change, JournalWorker, KeeperWorker, SegmentWorker, Workers};
+use super::{Change, JournalWorker, KeeperWorker, Replayer, SegmentWorker, Workers};
 use crate::pressure::Pressure;
+use crate::replica::{Follower, Replication, SharedLog, Standing};
 use crate::shared::{Clock, Shared};
 use crate::{
-    Broker, Config, Directory, Edit, EditError, Error, FirstUser, HashAlgorithm, Host,
-    PasswordHash, Permission, User, VhostSpec,
+    Broker, Config, Directory, Edit, EditError, Error, FirstUser, HashAlgorithm, PasswordHash,
+    Permission, User, VhostSpec,
 };
 
 /// The broker's part of a data directory, which other services may share
@@ -29,16 +29,45 @@ pub(crate) fn open(
     config: Config,
     clock: Clock,
 ) -> Result<(Broker, Workers), Error> {
-    let replay =
-        Replay::run(disk, sizes, config, clock, true, |damage| Err(Error::Damaged(damage)))?;
+    let broker = Broker::new(Shared::new(clock, Pressure::new(&config), None), config, sizes);
+    let replay = Replay::run(disk, sizes, broker.clone(), true, refuse)?;
     let stopped_cleanly = replay.recovery.was_closed_cleanly();
-    let (broker, workers) = replay.finish()?;
+    let workers = replay.finish_alone()?;
+    start(&broker, stopped_cleanly)?;
+    Ok((broker, workers))
+}
+
+/// Recovers a broker up to its checkpoint; the cluster says how much of `log` is to be applied
+pub(crate) fn open_replica(
+    disk: Arc<dyn Disk>,
+    log: &Arc<SharedLog>,
+    config: Config,
+    clock: Clock,
+) -> Result<(Broker, Workers), Error> {
+    let shared = Shared::new(clock, Pressure::new(&config), Some(Replication::new(log.clone())));
+    let (broker, path) = (Broker::new(shared, config, log.sizes), disk.path().to_owned());
+    let mut workers = Replay::run(disk, log.sizes, broker.clone(), true, refuse)?.finish()?;
+    if log.log().flushed_serial() != workers.journal.committed_index() {
+        return Err(Error::Damaged(Damage {
+            path,
+            detail: "the journal's last entries are lost".into(),
+        }));
+    }
+    workers.segments.follower = broker.shared().replication.as_ref().map(Follower::new);
+    Ok((broker, workers))
+}
+
+fn refuse(damage: Damage) -> Result<(), Error> {
+    Err(Error::Damaged(damage))
+}
+
+/// Ends the replay of every vhost
+pub(crate) fn start(broker: &Broker, stopped_cleanly: bool) -> Result<(), Error> {
     broker.hosts().iter().for_each(|host| host.turn().start(stopped_cleanly));
     let is_new = broker.shared().log.last_index() == 0;
-    broker.edit_now(|directory| {
-        Ok::<_, EditError>((first_edits(directory, broker.config(), is_new), ()))
-    })?;
-    Ok((broker, workers))
+    let plan =
+        |directory: &_| Ok::<_, EditError>((first_edits(directory, broker.config(), is_new), ()));
+    Ok(broker.edit_now(plan)?)
 }
 
 /// The first user also comes back if no other is left, since nobody could ever make one
@@ -73,14 +102,10 @@ fn first_edits(directory: &Directory, config: &Config, is_new: bool) -> Vec<Edit
 /// A broker whose state has been read back, and whose folder is still as it was found
 pub(super) struct Replay {
     pub(super) recovery: Recovery,
-    pub(super) state: State,
-    sizes: Sizes,
-}
-
-pub(super) struct State {
     pub(super) broker: Broker,
-    runner: JobRunner,
-    pub(super) next_segment: u64,
+    pub(super) runner: JobRunner,
+    next_segment: u64,
+    sizes: Sizes,
 }
 
 impl Replay {
@@ -88,40 +113,64 @@ impl Replay {
     pub(super) fn run(
         disk: Arc<dyn Disk>,
         sizes: Sizes,
-        config: Config,
-        clock: Clock,
+        broker: Broker,
         may_spill: bool,
         mut handle_damage: impl FnMut(Damage) -> Result<(), Error>,
     ) -> Result<Self, Error> {
-        let shared = Shared::new(clock, Pressure::new(&config));
-        let broker = Broker::new(config, sizes.file_bytes, shared);
-        let mut recovery = Recovery::begin(disk)?;
-        let mut state = State { broker, runner: JobRunner::default(), next_segment: 0 };
+        let (path, shared) = (disk.path().to_owned(), broker.shared());
+        let cluster_log = || match &shared.replication {
+            Some(replication) => Ok(replication.log()),
+            None => Err(Error::ClusterData(path.clone())),
+        };
+        let (mut recovery, mut runner) = (Recovery::begin(disk)?, JobRunner::default());
+        let mut replayer = Replayer { broker: &broker, runner: &mut runner, next_segment: None };
         recovery.read_checkpoint(|found| match found {
-            Found::Payload(payload) => state.apply(payload, None),
+            Found::Record(payload) | Found::Entry { payload, .. } => {
+                replayer.apply(postcard::from_bytes(payload)?, None)
+            }
             Found::Damage(damage) => handle_damage(damage),
         })?;
-        state.next_segment = recovery.unused_segment_id();
+        let (index, note) = recovery.checkpoint().unwrap_or_default();
+        let standing = Standing::decode(index, note)?;
+        shared.log.resume(standing.last_change);
+        if broker.is_replica() || !note.is_empty() {
+            cluster_log()?.begin_recovery(index, standing);
+        }
+
+        let mut next_segment = recovery.unused_segment_id();
+        replayer.next_segment = Some(&mut next_segment).filter(|_| may_spill);
         recovery.read_journal(|found, segments| {
-            match found {
-                Found::Payload(payload) => state.apply(payload, Some(segments))?,
-                Found::Damage(damage) => handle_damage(damage)?,
+            let (index, place, payload) = match found {
+                Found::Entry { index, place, payload } => (index, place, payload),
+                Found::Record(_) => unreachable!("the journal has entries"),
+                Found::Damage(damage) => return handle_damage(damage),
+            };
+            match postcard::from_bytes(payload)? {
+                Change::Log(record) => cluster_log()?.handle_recovered(index, place, record),
+                change => {
+                    replayer.apply(change, Some(segments))?;
+                    shared.log.resume(index);
+                    shared.replication.iter().for_each(|it| it.log().pass_over(index));
+                }
             }
-            if may_spill {
-                spill_excess(&state.broker, &mut state.next_segment);
-            }
-            state.run_jobs(segments)
+            replayer.catch_up(segments)
         })?;
-        Ok(Self { recovery, state, sizes })
+        Ok(Self { recovery, broker, runner, next_segment, sizes })
     }
 
-    pub(super) fn finish(self) -> Result<(Broker, Workers), Error> {
-        let Self { recovery, state: State { broker, runner, next_segment }, sizes } = self;
+    /// Opens the store for a broker whose changes are the journal's entries
+    pub(super) fn finish_alone(self) -> Result<Workers, Error> {
+        let (broker, workers) = (self.broker.clone(), self.finish()?);
+        broker.shared().log.resume(workers.journal.committed_index());
+        Ok(workers)
+    }
+
+    fn finish(self) -> Result<Workers, Error> {
+        let Self { recovery, broker, runner, next_segment, sizes } = self;
         let schedule = Schedule::new(sizes, broker.shared().now(), !recovery.was_closed_cleanly());
         let store = recovery.finish(sizes)?;
-        broker.shared().log.resume(store.journal.committed_index());
         let marks = store.keeper.marks();
-        let workers = Workers {
+        Ok(Workers {
             journal: JournalWorker::new(store.journal, marks.clone()),
             segments: SegmentWorker::new(
                 store.segments,
@@ -132,60 +181,6 @@ impl Replay {
                 schedule,
             ),
             keeper: KeeperWorker::new(store.keeper),
-        };
-        Ok((broker, workers))
-    }
-}
-
-impl State {
-    /// A checkpoint's records need no segments
-    fn apply(&mut self, payload: &[u8], mut segments: Option<&mut Segments>) -> Result<(), Error> {
-        match postcard::from_bytes(payload)? {
-            Change::Directory(edits) => {
-                edits.into_owned().into_iter().for_each(|edit| self.broker.replay(edit))
-            }
-            Change::Vhost { name, records } => {
-                let host = self.host(name);
-                let mut records = records.into_owned().into_iter();
-                let mut again: Option<Record> = None;
-                loop {
-                    let mut turn = host.turn();
-                    again = again.into_iter().chain(&mut records).find_map(|record| {
-                        match turn.replay(record) {
-                            Replayed::Done => None,
-                            Replayed::AfterRead(record) => Some(record),
-                        }
-                    });
-                    drop(turn);
-                    match (&again, &mut segments) {
-                        (Some(_), Some(segments)) => self.run_jobs(segments)?,
-                        _ => break,
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes a vhost anew if a salvage has lost its record, since its messages are worth keeping
-    fn host(&self, name: Arc<str>) -> Arc<Host> {
-        self.broker.host(&name).unwrap_or_else(|| {
-            self.broker.replay(Edit::PutVhost(Arc::new(VhostSpec {
-                name: name.clone(),
-                ..VhostSpec::default()
-            })));
-            self.broker.host(&name).expect("a name that was valid once still is")
         })
-    }
-
-    /// A write that fails stays in memory for later, but replay cannot go on without a read
-    fn run_jobs(&mut self, segments: &mut Segments) -> Result<(), Error> {
-        let shared = self.broker.shared();
-        while self.runner.run_next(&shared.jobs, segments, &shared.pressure) {
-            if self.runner.has_failed_reads() {
-                return Err(self.runner.error.take().expect("a failure leaves its error").into());
-            }
-        }
-        Ok(())
     }
 }

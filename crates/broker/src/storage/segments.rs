@@ -1,6 +1,9 @@
 //! The worker that spills backlogs, reads them back, and takes the snapshots for checkpoints.
+//!
+//! On a cluster's follower it also applies the log, since that needs the segments.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use arneb_core::Millis;
@@ -8,9 +11,11 @@ use arneb_store::{Checkpoint, JournalMarks, Segments, Sizes, StoreError};
 
 use super::checkpoints::{CheckpointJob, Occasion, Schedule};
 use super::jobs::JobRunner;
-use super::track;
-use crate::Broker;
+use super::{Replayer, track};
+use crate::replica::Follower;
+use crate::shared::Shared;
 use crate::signal::lock;
+use crate::{Broker, Error};
 
 const RETRY_MS: u64 = 100;
 
@@ -18,6 +23,8 @@ pub(crate) struct SegmentWorker {
     pub(super) segments: Segments,
     pub(super) runner: JobRunner,
     pub(super) next_segment: u64,
+    /// `None` if the broker runs alone
+    pub(super) follower: Option<Follower>,
     marks: JournalMarks,
     sizes: Sizes,
     schedule: Schedule,
@@ -41,6 +48,10 @@ pub(super) fn spill_excess(broker: &Broker, next_segment: &mut u64) {
     }
 }
 
+fn are_segments_lent(shared: &Shared) -> bool {
+    Arc::strong_count(&shared.segment_loans) > 1
+}
+
 impl SegmentWorker {
     pub(super) fn new(
         segments: Segments,
@@ -54,6 +65,7 @@ impl SegmentWorker {
             segments,
             runner,
             next_segment,
+            follower: None,
             marks,
             sizes,
             schedule,
@@ -62,7 +74,7 @@ impl SegmentWorker {
         }
     }
 
-    pub(crate) fn step(&mut self, broker: &Broker) -> Result<bool, StoreError> {
+    pub(crate) fn step(&mut self, broker: &Broker) -> Result<bool, Error> {
         let (shared, pressure) = (broker.shared(), &broker.shared().pressure);
         let now = shared.now();
         let is_stalled = pressure.segments_are_stalled.load(SeqCst);
@@ -70,7 +82,14 @@ impl SegmentWorker {
         if !is_stalled {
             spill_excess(broker, &mut self.next_segment);
         }
-        let has_run = self.runner.run_next(&shared.jobs, &mut self.segments, pressure);
+        let mut has_run = self.runner.run_next(&shared.jobs, &mut self.segments, pressure);
+        if let Some((follower, replication)) =
+            self.follower.as_mut().zip(shared.replication.as_ref())
+        {
+            let next_segment = Some(&mut self.next_segment).filter(|_| !is_stalled);
+            let replayer = Replayer { broker, runner: &mut self.runner, next_segment };
+            has_run |= follower.step(replication, replayer, &mut self.segments)?;
+        }
         if !is_stalled && let Some(error) = self.runner.error.take() {
             track(Err(error), &pressure.segments_are_stalled, shared)?;
         }
@@ -91,8 +110,9 @@ impl SegmentWorker {
                 &pressure.segments_are_stalled,
                 shared,
             )?;
-        } else if pressure.held_bytes.get() > pressure.tail_bytes_max {
-            // Only a client that takes a whole backlog and gives it back leaves this much.
+        } else if pressure.held_bytes.get() > pressure.tail_bytes_max && broker.is_serving() {
+            // Only a client that takes a whole backlog and gives it back leaves this much. On a
+            // follower it is what the leader's clients hold, and would be read back at once.
             for host in broker.hosts() {
                 host.turn().spill_requeued(pressure.tail_bytes_max / 64, &mut self.next_segment);
             }
@@ -110,7 +130,9 @@ impl SegmentWorker {
         let occasion = Occasion {
             now,
             owed_bytes: shared.log.owed_bytes(),
-            dead_bytes: self.segments.dead_bytes(),
+            dead_bytes: if are_segments_lent(shared) { 0 } else { self.segments.dead_bytes() },
+            is_asked_for: (self.follower.as_ref().zip(shared.replication.as_ref()))
+                .is_some_and(|(follower, replication)| follower.is_checkpoint_wanted(replication)),
             is_disk_short: pressure.alarms().disk,
             is_stalled: pressure.checkpoint_is_stalled.load(SeqCst),
         };
@@ -154,9 +176,19 @@ impl SegmentWorker {
         for _ in 0..job_count {
             self.runner.run_next(&shared.jobs, &mut self.segments, &shared.pressure);
         }
+        let (standing, (index, mark)) =
+            match self.follower.as_ref().zip(shared.replication.as_ref()) {
+                None => (None, (index, mark)),
+                Some((follower, replication)) => {
+                    let (standing, start) =
+                        follower.standing(replication, index, mark, shared.pressure.alarms().disk);
+                    (Some(standing), start)
+                }
+            };
+        let note = standing.as_ref().map(|standing| standing.encode()).unwrap_or_default();
         let checkpoint =
-            Checkpoint { index, mark, segments: self.segments.begin_checkpoint(lengths)? };
-        Ok(CheckpointJob { checkpoint, directory, vhosts, owed_bytes, manifest_bytes: 0 })
+            Checkpoint { index, mark, note, segments: self.segments.begin_checkpoint(lengths)? };
+        Ok(CheckpointJob { checkpoint, standing, directory, vhosts, owed_bytes, manifest_bytes: 0 })
     }
 
     pub(super) fn end_checkpoint(
@@ -166,8 +198,12 @@ impl SegmentWorker {
     ) -> Result<(), StoreError> {
         self.schedule.handle_success(&job);
         let shared = broker.shared();
+        if let Some((standing, replication)) = job.standing.zip(shared.replication.as_ref()) {
+            replication.log().checkpoint = Some(standing);
+            replication.shared.progress.notify_waiters();
+        }
         track(
-            self.segments.end_checkpoint(job.checkpoint.segments),
+            self.segments.end_checkpoint(job.checkpoint.segments, are_segments_lent(shared)),
             &shared.pressure.checkpoint_is_stalled,
             shared,
         )

@@ -1,6 +1,7 @@
 //! The verbs, a module to a subject. Each says what it does in `rabbitmqctl`'s words, since
 //! scripts match on them.
 
+mod cluster;
 mod connections;
 mod definitions;
 mod limits;
@@ -44,6 +45,8 @@ pub(crate) enum Verb {
     Definitions(definitions::Verb),
     #[command(flatten)]
     Node(node::Verb),
+    #[command(flatten)]
+    Cluster(cluster::Verb),
 }
 
 impl Verb {
@@ -69,6 +72,7 @@ impl Verb {
             Self::Connections(verb) => verb.run(context),
             Self::Definitions(verb) => verb.run(context),
             Self::Node(verb) => verb.run(context),
+            Self::Cluster(verb) => verb.run(context),
         }
     }
 }

@@ -1,9 +1,40 @@
+use super::JournalMark;
+use crate::StoreError;
+use crate::folder::{Folder, Name};
+
+/// Where an entry lies, until a checkpoint retires its file
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JournalPlace {
+    pub(super) file: u64,
+    pub(super) offset: u64,
+    /// Of its payload
+    pub(super) len: u32,
+}
+
+impl JournalPlace {
+    /// The mark from which recovery finds this entry and all later ones
+    pub fn mark(self) -> JournalMark {
+        JournalMark { file: self.file, exists: true }
+    }
+
+    /// The payload of the entry `index`, which was written here
+    pub(crate) fn read(self, folder: &Folder, index: u64) -> Result<Vec<u8>, StoreError> {
+        let name = Name::Journal(self.file);
+        let mut bytes = vec![0; EntryHeader::LEN + self.len as usize];
+        folder.open(name)?.read(self.offset, &mut bytes)?;
+        let header = EntryHeader::decode(&bytes).filter(|header| header.index == index);
+        if header.and_then(|header| header.payload(&bytes)).is_none() {
+            return Err(folder.damage(name, format!("entry {index} is unreadable")).into());
+        }
+        bytes.drain(..EntryHeader::LEN);
+        Ok(bytes)
+    }
+}
+
 /// What precedes an entry's payload: these fields in order, little-endian, then their CRC
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct EntryHeader {
     pub(super) salt: u64,
-    /// The election in which the entry was made; zero on a broker that runs alone
-    pub(super) term: u64,
     pub(super) index: u64,
     pub(super) synced_index: u64,
     pub(super) len: u32,
@@ -12,12 +43,11 @@ pub(super) struct EntryHeader {
 
 impl EntryHeader {
     pub(super) const LEN: usize = Self::FIELDS_LEN + 4;
-    const FIELDS_LEN: usize = 40;
+    const FIELDS_LEN: usize = 32;
 
     pub(super) fn encode(self) -> [u8; Self::LEN] {
         let sizes = u64::from(self.crc) << 32 | u64::from(self.len);
-        let words =
-            [self.salt, self.term, self.index, self.synced_index, sizes].map(u64::to_le_bytes);
+        let words = [self.salt, self.index, self.synced_index, sizes].map(u64::to_le_bytes);
         let mut bytes = [0; Self::LEN];
         let (fields, crc) = bytes.split_at_mut(Self::FIELDS_LEN);
         fields.copy_from_slice(words.as_flattened());
@@ -27,10 +57,10 @@ impl EntryHeader {
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let bytes: &[u8; Self::LEN] = bytes.first_chunk()?;
-        let [salt, term, index, synced_index, sizes] =
-            [0, 1, 2, 3, 4].map(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
+        let [salt, index, synced_index, sizes] =
+            [0, 1, 2, 3].map(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
         let header =
-            Self { salt, term, index, synced_index, len: sizes as u32, crc: (sizes >> 32) as u32 };
+            Self { salt, index, synced_index, len: sizes as u32, crc: (sizes >> 32) as u32 };
         (header.encode() == *bytes).then_some(header)
     }
 

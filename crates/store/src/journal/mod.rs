@@ -14,6 +14,7 @@ mod files;
 mod reader;
 mod writer;
 
+pub use entry::JournalPlace;
 pub(crate) use files::JournalFiles;
 pub use files::{JournalMark, JournalMarks};
 pub(crate) use reader::JournalReader;

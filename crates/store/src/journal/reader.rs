@@ -11,8 +11,8 @@
 
 use memchr::memmem;
 
-use super::JournalMark;
 use super::entry::EntryHeader;
+use super::{JournalMark, JournalPlace};
 use crate::folder::{FileHeader, Folder, Name};
 use crate::{Found, StoreError};
 
@@ -81,11 +81,12 @@ impl JournalReader {
             let candidate = &rest[at..];
             rest = &candidate[1..];
             let Some(header) = EntryHeader::decode(candidate) else { continue };
+            let offset = (bytes.len() - candidate.len()) as u64;
             self.first_unused = number + 1;
             if header.synced_index >= self.next_index {
                 let detail =
                     format!("entries {} to {} are lost", self.next_index, header.synced_index);
-                let begins_file = bytes.len() - candidate.len() == FileHeader::LEN;
+                let begins_file = offset == FileHeader::LEN as u64;
                 let file = if begins_file { self.last_replayed } else { number };
                 each(Found::Damage(self.folder.damage(Name::Journal(file), detail)))?;
                 self.next_index = header.synced_index + 1;
@@ -93,7 +94,8 @@ impl JournalReader {
             let Some(payload) = header.payload(candidate) else { continue };
             rest = &candidate[EntryHeader::LEN + payload.len()..];
             if header.index == self.next_index {
-                each(Found::Payload(payload))?;
+                let place = JournalPlace { file: number, offset, len: header.len };
+                each(Found::Entry { index: header.index, place, payload })?;
                 (self.next_index, self.last_replayed) = (header.index + 1, number);
             }
         }

@@ -1,5 +1,6 @@
-use super::JournalMarks;
 use super::entry::EntryHeader;
+use super::files::Spare;
+use super::{JournalMarks, JournalPlace};
 use crate::folder::{FileHeader, Folder, Handle};
 use crate::{Sizes, StoreError};
 
@@ -14,10 +15,13 @@ pub struct Journal {
     batch: Vec<u8>,
     /// The length and CRC of each staged payload
     staged: Vec<(u32, u32)>,
+    /// Of the entries of the last commit
+    places: Vec<JournalPlace>,
 }
 
 struct OpenFile {
     handle: Handle,
+    number: u64,
     salt: u64,
     offset: u64,
 }
@@ -37,12 +41,23 @@ impl Journal {
             committed_index,
             batch: Vec::new(),
             staged: Vec::new(),
+            places: Vec::new(),
         }
     }
 
     /// The last entry that would survive a power cut
     pub fn committed_index(&self) -> u64 {
         self.committed_index
+    }
+
+    /// Where the entries lie that [`Self::commit`] has just made durable, in order
+    pub fn committed_places(&self) -> &[JournalPlace] {
+        &self.places
+    }
+
+    /// The index of the last entry that was staged, or else committed
+    pub fn staged_index(&self) -> u64 {
+        self.committed_index + self.staged.len() as u64
     }
 
     /// Whether anything waits for [`Self::commit`]
@@ -65,7 +80,7 @@ impl Journal {
         let payload = &self.batch[start..];
         let len = u32::try_from(payload.len()).expect("an entry is smaller than 4 GiB");
         self.staged.push((len, crc32fast::hash(payload)));
-        self.committed_index + self.staged.len() as u64
+        self.staged_index()
     }
 
     /// Writes and syncs what is staged, and returns how many bytes that was
@@ -80,8 +95,8 @@ impl Journal {
         let file = match self.file.take() {
             Some(file) if fits(&file) => file,
             full => match self.marks.advance(&self.folder) {
-                Ok((handle, spare)) => {
-                    OpenFile { handle, salt: spare.salt, offset: FileHeader::LEN as u64 }
+                Ok((handle, Spare { number, salt })) => {
+                    OpenFile { handle, number, salt, offset: FileHeader::LEN as u64 }
                 }
                 // Growing a full file is slower, but better than waiting for the next.
                 Err(error) => full.ok_or(error)?,
@@ -91,9 +106,15 @@ impl Journal {
 
         let (salt, synced_index) = (file.salt, self.committed_index);
         let mut start = 0;
+        self.places.clear();
         for (index, &(len, crc)) in (synced_index + 1..).zip(&self.staged) {
-            let header = EntryHeader { salt, term: 0, index, synced_index, len, crc };
+            let header = EntryHeader { salt, index, synced_index, len, crc };
             self.batch[start..][..EntryHeader::LEN].copy_from_slice(&header.encode());
+            self.places.push(JournalPlace {
+                file: file.number,
+                offset: file.offset + start as u64,
+                len,
+            });
             start += EntryHeader::LEN + len as usize;
         }
         file.handle.write(file.offset, &self.batch)?;

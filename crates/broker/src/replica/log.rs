@@ -1,0 +1,308 @@
+//! The cluster's log on this node: an index over the journal, and the records on their way there.
+//!
+//! Invariants:
+//! - Records get their journal indexes, here called serials, as they are made, so a checkpoint can
+//!   name exactly where recovery begins.
+//! - A batch's changes stay in memory until they are in the journal, and the latest for longer.
+//! - The log outlives the brokers that are built from it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use arneb_store::{JournalMark, JournalPlace, Sizes};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::entry::{LogRecord, Standing};
+use super::{Body, EntryId, LogEntry, Position};
+
+/// Called once all records before it are durable
+pub(crate) type Flushed = Box<dyn FnOnce() + Send>;
+
+/// The oldest entries that other nodes have yet to get
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Needs {
+    /// Of the nodes that are running
+    pub running: Option<u64>,
+    /// Of those that are not
+    pub absent: Option<u64>,
+}
+
+#[derive(Clone)]
+pub(super) struct Slot {
+    /// Its batch is an outline once that has left memory
+    pub(super) entry: LogEntry,
+    pub(super) serial: u64,
+    pub(super) place: Option<JournalPlace>,
+    /// The weights of all entries before it, and its own
+    pub(super) weights: Range<u64>,
+}
+
+pub(crate) struct ReplicatedLog {
+    sizes: Sizes,
+    /// Consecutive
+    slots: VecDeque<Slot>,
+    pub(super) purged: Option<EntryId>,
+    pub(super) local: Bytes,
+    /// The first has the serial after `flushed_serial`
+    unflushed: VecDeque<LogRecord>,
+    flushed_serial: u64,
+    waiting: VecDeque<(u64, Flushed)>,
+    /// The slots before this index have been made outlines
+    cached_from: u64,
+    pub(crate) committed: Option<Position>,
+    /// Of the durable checkpoint; `None` until one has been read
+    pub(crate) checkpoint: Option<Standing>,
+    /// A checkpoint has been asked for that holds this entry
+    pub(super) checkpoint_wanted: Option<EntryId>,
+    pub(super) needs: Needs,
+}
+
+impl ReplicatedLog {
+    /// How many checkpoints' worth of the log is kept for a node that is away, and one that runs
+    const ABSENT_CHECKPOINTS_MAX: u64 = 4;
+    const RUNNING_CHECKPOINTS_MAX: u64 = 64;
+
+    pub(crate) fn new(sizes: Sizes) -> Self {
+        Self {
+            sizes,
+            slots: VecDeque::new(),
+            purged: None,
+            local: Bytes::new(),
+            unflushed: VecDeque::new(),
+            flushed_serial: 0,
+            waiting: VecDeque::new(),
+            cached_from: 0,
+            committed: None,
+            checkpoint: None,
+            checkpoint_wanted: None,
+            needs: Needs::default(),
+        }
+    }
+
+    /// Whether the folder has ever been a cluster's
+    pub(crate) fn is_used(&self) -> bool {
+        !self.local.is_empty() || self.committed.is_some() || !self.slots.is_empty()
+    }
+
+    /// What an entry counts for in every limit. A small one costs a slot, so it counts for more
+    pub(crate) fn weight(sizes: Sizes, bytes: usize) -> u64 {
+        (bytes as u64).max(sizes.file_bytes / 2048)
+    }
+
+    pub(super) fn last_id(&self) -> Option<EntryId> {
+        self.slots.back().map(|slot| slot.entry.id).or(self.purged)
+    }
+
+    /// Those of `indexes` that the log has
+    pub(super) fn slots(&self, indexes: Range<u64>) -> impl Iterator<Item = &Slot> {
+        let end = self.offset_of(indexes.end);
+        self.slots.range(self.offset_of(indexes.start).min(end)..end)
+    }
+
+    /// The first of `indexes`, and as many more as weigh up to about `weight_max`
+    pub(super) fn first_slots(&self, indexes: Range<u64>, weight_max: u64) -> Vec<Slot> {
+        let mut slots = self.slots(indexes).peekable();
+        let start = slots.peek().map_or(0, |slot| slot.weights.start);
+        slots.take_while(|slot| slot.weights.start - start < weight_max).cloned().collect()
+    }
+
+    pub(super) fn checkpointed_id(&self) -> Option<EntryId> {
+        Some(self.checkpoint.as_ref()?.position.as_ref()?.id)
+    }
+
+    fn offset_of(&self, index: u64) -> usize {
+        let first = self.slots.front().map_or(0, |slot| slot.entry.id.index);
+        index.saturating_sub(first).min(self.slots.len() as u64) as usize
+    }
+
+    pub(super) fn weight_of(&self, indexes: Range<u64>) -> u64 {
+        let weight_before = |index| match self.slots.get(self.offset_of(index)) {
+            Some(slot) => slot.weights.start,
+            None => self.slots.back().map_or(0, |slot| slot.weights.end),
+        };
+        weight_before(indexes.end).saturating_sub(weight_before(indexes.start))
+    }
+
+    fn last_serial(&self) -> u64 {
+        self.flushed_serial + self.unflushed.len() as u64
+    }
+
+    /// Takes effect at once, and goes to the journal in its turn
+    pub(super) fn push(&mut self, record: LogRecord) {
+        self.unflushed.push_back(record.clone());
+        match record {
+            LogRecord::Append(entry) => {
+                self.truncate(entry.id.index);
+                // Only a salvage leaves a gap, and what lies before it is worth keeping.
+                for index in
+                    self.slots.back().map_or(u64::MAX, |it| it.entry.id.index + 1)..entry.id.index
+                {
+                    let id = EntryId { index, ..entry.id };
+                    self.add_slot(LogEntry { id, body: Body::Other(Bytes::new()) });
+                }
+                self.add_slot(entry);
+            }
+            LogRecord::Truncate(from) => self.truncate(from),
+            LogRecord::Local(local) => self.local = local,
+        }
+    }
+
+    fn add_slot(&mut self, entry: LogEntry) {
+        let bytes = match &entry.body {
+            Body::Batch(batch) => batch.bytes(),
+            Body::Other(bytes) => bytes.len(),
+        };
+        let start = self.slots.back().map_or(0, |slot| slot.weights.end);
+        let weights = start..start + Self::weight(self.sizes, bytes);
+        self.slots.push_back(Slot { entry, serial: self.last_serial(), place: None, weights });
+    }
+
+    fn truncate(&mut self, from: u64) {
+        self.slots.truncate(self.offset_of(from));
+        self.cached_from = self.cached_from.min(from);
+    }
+
+    /// Needs no record: after a restart, the checkpoint says where the log begins
+    pub(super) fn purge(&mut self, last: EntryId) {
+        self.slots.drain(..self.offset_of(last.index + 1));
+        self.slots.shrink_to(2 * self.slots.len());
+        self.purged = self.purged.max(Some(last));
+    }
+
+    /// Hands `flushed` back if it is due already
+    pub(super) fn when_flushed(&mut self, flushed: Flushed) -> Option<Flushed> {
+        if self.unflushed.is_empty() {
+            return Some(flushed);
+        }
+        self.waiting.push_back((self.last_serial(), flushed));
+        None
+    }
+
+    pub(crate) fn flushed_serial(&self) -> u64 {
+        self.flushed_serial
+    }
+
+    /// The record that follows the journal's entry `serial`
+    pub(crate) fn record_after(&self, serial: u64) -> Option<LogRecord> {
+        self.unflushed.get((serial - self.flushed_serial) as usize).cloned()
+    }
+
+    /// Notes that the oldest unflushed record is in the journal, or is one that recovery passes over
+    pub(crate) fn handle_flushed(&mut self, place: Option<JournalPlace>) {
+        self.flushed_serial += 1;
+        let Some(LogRecord::Append(LogEntry { id, .. })) = self.unflushed.pop_front() else {
+            return;
+        };
+        let (offset, serial) = (self.offset_of(id.index), self.flushed_serial);
+        let Some(slot) = self.slots.get_mut(offset).filter(|slot| slot.serial == serial) else {
+            return;
+        };
+        slot.place = place;
+
+        let cached = self.offset_of(self.cached_from).min(offset)..=offset;
+        let weight_min = self.slots[offset].weights.end.saturating_sub(self.sizes.file_bytes);
+        for slot in self.slots.range_mut(cached).take_while(|slot| slot.weights.end <= weight_min) {
+            if let (Body::Batch(batch), Some(_)) = (&mut slot.entry.body, slot.place) {
+                batch.changes = Bytes::new();
+            }
+            self.cached_from = slot.entry.id.index + 1;
+        }
+    }
+
+    /// To be called without the lock
+    pub(crate) fn take_flushed(&mut self) -> Vec<Flushed> {
+        let count = self.waiting.partition_point(|&(serial, _)| serial <= self.flushed_serial);
+        self.waiting.drain(..count).map(|(_, flushed)| flushed).collect()
+    }
+
+    /// The journal from here on holds entries that may be asked for
+    pub(crate) fn held_from(&self) -> Option<JournalMark> {
+        self.slots.iter().find_map(|slot| slot.place).map(JournalPlace::mark)
+    }
+
+    /// The last entry that a checkpoint at `position` lets go of
+    ///
+    /// A node that lacks one needs a whole checkpoint, so some are kept in case one lags a little.
+    pub(crate) fn purgeable(&self, position: EntryId, is_disk_short: bool) -> Option<EntryId> {
+        let weight_from = |index| self.weight_of(index..u64::MAX);
+        let is_affordable = |checkpoints| {
+            move |&index: &u64| weight_from(index) <= checkpoints * self.sizes.checkpoint_bytes()
+        };
+        let Needs { running, absent } = self.needs;
+        let first_kept = self.purged.map_or(0, |id| id.index + 1);
+        let absent = absent.filter(|&index| index >= first_kept);
+        let recent = self
+            .slots
+            .partition_point(|slot| weight_from(slot.entry.id.index) > 2 * self.sizes.file_bytes);
+        let kept = [
+            self.slots.get(recent).map(|slot| slot.entry.id.index),
+            absent.filter(is_affordable(Self::ABSENT_CHECKPOINTS_MAX)),
+            running.filter(is_affordable(Self::RUNNING_CHECKPOINTS_MAX)),
+        ];
+        let kept = kept.into_iter().flatten().filter(|_| !is_disk_short);
+        let end = self.offset_of(kept.fold(position.index + 1, u64::min));
+        let last = end.checked_sub(1).map(|offset| self.slots[offset].entry.id);
+        last.max(self.purged).max(self.checkpoint.as_ref().and_then(|it| it.purged))
+    }
+
+    /// Where recovery must begin to find the entries after `purged`. Take `now` before the lock
+    pub(crate) fn start_after(
+        &self,
+        purged: Option<EntryId>,
+        now: JournalMark,
+    ) -> (u64, JournalMark) {
+        match self.slots(purged.map_or(0, |id| id.index + 1)..u64::MAX).next() {
+            Some(slot) => (slot.serial - 1, slot.place.map_or(now, JournalPlace::mark)),
+            None => (self.last_serial(), now),
+        }
+    }
+
+    /// Takes the checkpoint from which a recovery begins
+    pub(crate) fn begin_recovery(&mut self, serial: u64, standing: Standing) {
+        if self.checkpoint.is_none() {
+            (self.purged, self.local) = (standing.purged, standing.local.clone());
+        }
+        self.pass_over(serial);
+        let id = |position: &Option<Position>| position.as_ref().map(|it| it.id);
+        if id(&self.committed) < id(&standing.position) {
+            self.committed.clone_from(&standing.position);
+        }
+        self.checkpoint = Some(standing);
+    }
+
+    /// Takes a journal entry, which is news only in the first recovery
+    pub(crate) fn handle_recovered(&mut self, serial: u64, place: JournalPlace, record: LogRecord) {
+        self.pass_over(serial - 1);
+        if serial > self.last_serial() {
+            self.push(record);
+        }
+        if serial > self.flushed_serial {
+            self.handle_flushed(Some(place));
+        }
+    }
+
+    /// Notes that the journal's entries up to `serial` will never be read
+    pub(crate) fn pass_over(&mut self, serial: u64) {
+        while self.flushed_serial < serial && !self.unflushed.is_empty() {
+            self.handle_flushed(None);
+        }
+        self.flushed_serial = self.flushed_serial.max(serial);
+    }
+
+    /// Ends the first recovery
+    ///
+    /// An entry can be applied before this node has flushed it. So after a crash the log may end
+    /// before the checkpoint, or be a branch that had been given up; nobody counts on either.
+    pub(crate) fn reconcile(&mut self) {
+        let Some(position) = self.committed.as_ref().map(|position| position.id) else { return };
+        let first = self.slots.front().map(|slot| slot.entry.id.index);
+        if self.slots(position.index..position.index + 1).any(|slot| slot.entry.id == position) {
+            return;
+        }
+        if first.is_some_and(|first| first <= position.index) {
+            self.push(LogRecord::Truncate(0));
+        }
+        self.purged = Some(position);
+    }
+}

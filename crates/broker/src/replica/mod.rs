@@ -1,0 +1,171 @@
+//! A broker as one node of a cluster: the same store, with the cluster's log in its journal.
+//!
+//! Nothing here knows how entries come to be agreed on. A follower's broker never ends its replay;
+//! a leader's is started, and is thrown away and recovered anew when its reign ends.
+
+mod entry;
+mod follower;
+mod log;
+mod reign;
+mod shared_log;
+mod transfer;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use arneb_store::{Archive, Disk, JournalMark, LocalDisk, Sizes};
+use tokio::sync::{mpsc, watch};
+
+pub use entry::{Batch, Body, EntryId, LogEntry, Position};
+pub(crate) use entry::{LogRecord, Standing};
+pub(crate) use follower::{Follower, Replication};
+pub use log::Needs;
+pub(crate) use log::ReplicatedLog;
+pub use reign::Reign;
+pub(crate) use shared_log::SharedLog;
+use transfer::Arrival;
+pub use transfer::{Incoming, Outgoing};
+
+use crate::monitor::Monitor;
+use crate::server::Threads;
+use crate::shared::{Clock, system_clock};
+use crate::signal::lock;
+use crate::storage::{self, Workers};
+use crate::{Broker, Config, Error};
+
+/// A cluster's node with its data folder open. Clones are cheap, and all are the same node
+#[derive(Clone)]
+pub struct Replica(Arc<Inner>);
+
+struct Inner {
+    disk: Arc<dyn Disk>,
+    shared: Arc<SharedLog>,
+    broker: watch::Sender<Broker>,
+    /// `None` once it is closed. Locked for the whole of a rebuild, and after `arrival`
+    crew: Mutex<Option<Crew>>,
+    arrival: Mutex<Option<Arrival>>,
+    failed: mpsc::UnboundedSender<Error>,
+    failures: tokio::sync::Mutex<mpsc::UnboundedReceiver<Error>>,
+}
+
+enum Crew {
+    Threads(Threads),
+    /// Whoever simulates the node steps them
+    Stepped(Box<(Workers, Monitor)>),
+}
+
+impl Replica {
+    /// Creates or recovers the data in `data_dir`, and starts the broker's threads. This blocks
+    pub fn open(data_dir: &Path, config: Config) -> Result<Self, Error> {
+        let disk = Arc::new(LocalDisk::open(&storage::data_folder(data_dir))?);
+        let sizes = Sizes::for_disk(&*disk)?;
+        let replica = Self::without_threads(disk, sizes, config, system_clock())?;
+        replica.start_threads(&mut lock(&replica.0.crew))?;
+        Ok(replica)
+    }
+
+    /// For a simulation, which brings its own disk and time and calls [`Self::step`]
+    pub fn without_threads(
+        disk: Arc<dyn Disk>,
+        sizes: Sizes,
+        config: Config,
+        clock: Clock,
+    ) -> Result<Self, Error> {
+        let shared = Arc::new(SharedLog::new(Archive::new(disk.clone()), sizes));
+        let (broker, workers) = storage::open_replica(disk.clone(), &shared, config, clock)?;
+        shared.log().reconcile();
+        let crew = Crew::Stepped(Box::new((workers, Monitor::new(disk.clone()))));
+        let (failed, failures) = mpsc::unbounded_channel();
+        Ok(Self(Arc::new(Inner {
+            disk,
+            shared,
+            broker: watch::Sender::new(broker),
+            crew: Mutex::new(Some(crew)),
+            arrival: Mutex::default(),
+            failed,
+            failures: failures.into(),
+        })))
+    }
+
+    /// Gives a step to the first worker that has anything to do, counting from `first`
+    pub fn step(&self, first: usize) -> Result<bool, Error> {
+        let Some(Crew::Stepped(crew)) = &mut *lock(&self.0.crew) else { return Ok(false) };
+        let (broker, (workers, monitor)) = (self.broker(), &mut **crew);
+        monitor.step(&broker);
+        workers.step_one(&broker, first)
+    }
+
+    fn start_threads(&self, crew: &mut Option<Crew>) -> Result<(), Error> {
+        if let Some(Crew::Stepped(stepped)) = crew.take() {
+            let (workers, monitor) = *stepped;
+            let threads = Threads::start(&self.broker(), workers, monitor, self.0.failed.clone())?;
+            *crew = Some(Crew::Threads(threads));
+        }
+        Ok(())
+    }
+
+    /// The broker of the moment
+    pub fn broker(&self) -> Broker {
+        self.0.broker.borrow().clone()
+    }
+
+    /// Tells of each new broker
+    pub fn brokers(&self) -> watch::Receiver<Broker> {
+        self.0.broker.subscribe()
+    }
+
+    /// Whether anything has ever been changed here, alone or in a cluster
+    pub fn has_data(&self) -> bool {
+        self.broker().shared().log.last_index() > 0
+    }
+
+    /// Replaces the broker with one that holds only what is committed. This blocks
+    pub fn rebuild(&self) -> Result<(), Error> {
+        self.rebuild_after(|_, _| Ok(()))
+    }
+
+    /// `prepare` runs while no worker does, and is told where the journal is
+    fn rebuild_after(
+        &self,
+        prepare: impl FnOnce(Option<Arrival>, JournalMark) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut arrival, mut crew) = (lock(&self.0.arrival), lock(&self.0.crew));
+        let (workers, had_threads) = match crew.take() {
+            Some(Crew::Threads(threads)) => (threads.stop(), true),
+            Some(Crew::Stepped(crew)) => (Some(crew.0), false),
+            None => (None, false),
+        };
+        let mark = workers.ok_or(Error::Stopped)?.journal.mark();
+        let old = self.broker();
+        old.retire();
+        let prepared = prepare(arrival.take(), mark);
+
+        // Even if that failed: recovery finds one whole checkpoint or the other.
+        let (disk, clock) = (&self.0.disk, old.shared().clock.clone());
+        let (broker, workers) =
+            storage::open_replica(disk.clone(), self.shared(), old.config().clone(), clock)?;
+        self.0.broker.send_replace(broker);
+        *crew = Some(Crew::Stepped(Box::new((workers, Monitor::new(disk.clone())))));
+        if had_threads {
+            self.start_threads(&mut crew)?;
+        }
+        self.shared().report_flushed();
+        self.shared().progress.notify_waiters();
+        prepared
+    }
+
+    /// Waits until a worker meets an error that the node must not outlive. Cancel safe
+    pub async fn failure(&self) -> Error {
+        self.0.failures.lock().await.recv().await.expect("the replica keeps a sender")
+    }
+
+    /// Stops the threads. The next start is as after a crash, which costs a node nothing. This blocks
+    pub fn close(&self) {
+        lock(&self.0.crew).take();
+        self.broker().retire();
+    }
+
+    fn shared(&self) -> &Arc<SharedLog> {
+        &self.0.shared
+    }
+}

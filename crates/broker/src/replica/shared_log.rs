@@ -1,0 +1,160 @@
+//! The cluster's log as the threads share it, and as consensus uses it.
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
+
+use arneb_store::{Archive, Sizes};
+use bytes::Bytes;
+use tokio::sync::Notify;
+
+use super::entry::LogRecord;
+use super::log::Slot;
+use super::{Body, EntryId, LogEntry, Needs, Position, Replica, ReplicatedLog};
+use crate::Error;
+use crate::signal::lock;
+use crate::storage::Change;
+
+pub(crate) struct SharedLog {
+    log: Mutex<ReplicatedLog>,
+    pub(super) archive: Archive,
+    pub(crate) sizes: Sizes,
+    /// Rung after a checkpoint, and when a broker begins to lead
+    pub(crate) progress: Notify,
+}
+
+impl SharedLog {
+    pub(crate) fn new(archive: Archive, sizes: Sizes) -> Self {
+        Self { log: ReplicatedLog::new(sizes).into(), archive, sizes, progress: Notify::new() }
+    }
+
+    pub(crate) fn log(&self) -> MutexGuard<'_, ReplicatedLog> {
+        lock(&self.log)
+    }
+
+    /// Calls those who waited for what has just been flushed
+    pub(crate) fn report_flushed(&self) {
+        let flushed = self.log().take_flushed();
+        flushed.into_iter().for_each(|flushed| flushed());
+    }
+
+    /// The first entries of `indexes`, up to about `weight_max`. This may block
+    pub(crate) fn read(
+        &self,
+        indexes: Range<u64>,
+        weight_max: u64,
+    ) -> Result<Vec<LogEntry>, Error> {
+        let whole = |Slot { entry, serial, place, .. }| {
+            let Some(place) = place.filter(|_| entry.is_outline()) else { return Ok(entry) };
+            match postcard::from_bytes(&self.archive.read_entry(serial, place)?)? {
+                Change::Log(LogRecord::Append(entry)) => Ok(entry),
+                _ => unreachable!("the entry's index and checksum are as they were written"),
+            }
+        };
+        let slots = self.log().first_slots(indexes, weight_max);
+        slots.into_iter().map(whole).collect()
+    }
+
+    pub(super) async fn wait_until(&self, is_done: impl Fn() -> bool) {
+        loop {
+            let progress = self.progress.notified();
+            if is_done() {
+                return;
+            }
+            progress.await;
+        }
+    }
+}
+
+/// The log. A change to it can be read at once, and is durable in its turn
+impl Replica {
+    /// The last entry that was let go of, and the last of all
+    pub fn log_bounds(&self) -> (Option<EntryId>, Option<EntryId>) {
+        let log = self.shared().log();
+        (log.purged, log.last_id())
+    }
+
+    /// Adds entries at the end
+    pub fn append(&self, entries: impl IntoIterator<Item = LogEntry>) {
+        let mut log = self.shared().log();
+        entries.into_iter().for_each(|entry| log.push(LogRecord::Append(entry)));
+    }
+
+    /// Voids the entries from `index` on
+    pub fn truncate(&self, index: u64) {
+        self.shared().log().push(LogRecord::Truncate(index));
+    }
+
+    /// Lets go of the entries up to `last`, which a checkpoint must hold
+    pub fn purge(&self, last: EntryId) {
+        self.shared().log().purge(last);
+    }
+
+    /// What [`Self::set_local`] was last given; empty in a folder that has never been a cluster's
+    pub fn local(&self) -> Bytes {
+        self.shared().log().local.clone()
+    }
+
+    /// Keeps a few bytes about this node alone
+    pub fn set_local(&self, local: Bytes) {
+        self.shared().log().push(LogRecord::Local(local));
+    }
+
+    /// Has all that was changed so far synced, and then calls `flushed`
+    pub fn flush(&self, flushed: impl FnOnce() + Send + 'static) {
+        let due = self.shared().log().when_flushed(Box::new(flushed));
+        due.map_or_else(|| self.broker().shared().bells.journal.ring(), |flushed| flushed());
+    }
+
+    /// The first entries of `indexes`, up to about `bytes_max`, if they are all in memory
+    pub fn read_cached(&self, indexes: Range<u64>, bytes_max: u64) -> Option<Vec<LogEntry>> {
+        let slots = self.shared().log().first_slots(indexes, bytes_max);
+        slots.into_iter().map(|slot| Some(slot.entry).filter(|it| !it.is_outline())).collect()
+    }
+
+    /// As [`Self::read_cached`], from the journal if need be. This blocks
+    pub fn read(&self, indexes: Range<u64>, bytes_max: u64) -> Result<Vec<LogEntry>, Error> {
+        self.shared().read(indexes, bytes_max)
+    }
+
+    /// The entries of `indexes` that are the cluster's own, and the ids of the others
+    pub fn outline(&self, indexes: Range<u64>) -> Vec<(EntryId, Option<Bytes>)> {
+        let outline = |slot: &Slot| match &slot.entry.body {
+            Body::Batch(_) => (slot.entry.id, None),
+            Body::Other(bytes) => (slot.entry.id, Some(bytes.clone())),
+        };
+        self.shared().log().slots(indexes).map(outline).collect()
+    }
+
+    /// The last that [`Self::commit`] was given or, after a restart, the checkpoint's
+    pub fn committed(&self) -> Option<Position> {
+        self.shared().log().committed.clone()
+    }
+
+    /// Has the log applied up to `position`, in the background
+    pub fn commit(&self, position: Position) {
+        self.shared().log().committed = Some(position);
+        let broker = self.broker();
+        if !broker.is_serving() {
+            broker.shared().bells.segments.ring();
+        }
+    }
+
+    /// Has the next checkpoints keep what other nodes need, within limits
+    pub fn keep_for(&self, needs: Needs) {
+        self.shared().log().needs = needs;
+    }
+
+    /// Where the durable checkpoint stands, and the last entry that it lets go of
+    pub fn checkpointed(&self) -> Option<(Position, Option<EntryId>)> {
+        let standing = self.shared().log().checkpoint.clone()?;
+        Some((standing.position?, standing.purged))
+    }
+
+    /// Waits for a checkpoint that holds all that is committed. Cancel safe
+    pub async fn checkpoint(&self) {
+        let wanted = self.committed().map(|position| position.id);
+        self.shared().log().checkpoint_wanted = wanted;
+        self.broker().shared().bells.segments.ring();
+        self.shared().wait_until(|| self.shared().log().checkpointed_id() >= wanted).await;
+    }
+}

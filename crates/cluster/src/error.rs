@@ -1,0 +1,106 @@
+use std::net::SocketAddr;
+
+use crate::{Seat, Seats};
+
+/// Why a node cannot start or cannot go on
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Its data folder cannot be used
+    #[error(transparent)]
+    Broker(#[from] arneb_broker::Error),
+    /// It does not fit the nodes that it has found. Nothing has been changed
+    #[error(transparent)]
+    Objection(#[from] Objection),
+    /// The list of members must have this node too
+    #[error("node {number} is not in the list of members, {seats}")]
+    NotListed {
+        /// This node
+        number: u16,
+        /// The list
+        seats: Seats,
+    },
+    /// A folder is one node's for good
+    #[error("the data folder is that of node {found}, so it cannot be started as node {given}")]
+    OtherNumber {
+        /// What the folder says
+        found: u16,
+        /// What this node was told
+        given: u16,
+    },
+    /// Its own address is taken, or is another machine's
+    #[error(
+        "{error}. That is the address of node {number}: is another process running as that node?"
+    )]
+    Listen {
+        /// This node
+        number: u16,
+        /// What the system said
+        error: arneb_broker::Error,
+    },
+    /// An even number is no safer than one fewer, and seven only make every confirm slower
+    #[error("a new cluster has three or five members, and the list {0} does not")]
+    Size(Seats),
+    /// Raft has stopped, usually for an error of the store
+    #[error("consensus has stopped: {0}")]
+    Consensus(String),
+}
+
+impl Error {
+    pub(crate) fn consensus(error: impl ToString) -> Self {
+        Self::Consensus(error.to_string())
+    }
+}
+
+/// What speaks against this node, in the eyes of another
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Objection {
+    #[error("the node at {address} has another cluster secret")]
+    Secret { address: SocketAddr },
+    #[error(
+        "the lists of members differ: this node has {ours}, and the node at {address} has {theirs}"
+    )]
+    Lists { address: SocketAddr, ours: Seats, theirs: Seats },
+    #[error(
+        "the list of members {ours} is not the cluster's, which was {known} when this node last ran"
+    )]
+    ChangedList { ours: Seats, known: Seats },
+    #[error("the data folder is from another cluster than the node at {address}")]
+    OtherCluster { address: SocketAddr },
+    #[error(
+        "node number {} is in use by the member at {}: choose another, or run `arneb ctl replace_node` first",
+        .member.number, .member.address
+    )]
+    NumberInUse { member: Seat },
+    #[error(
+        "the data folder holds a single broker's data, which joining the cluster at {address} would replace: start this node on an empty folder"
+    )]
+    HasData { address: SocketAddr },
+    #[error(
+        "this node and the node at {address} both hold data, and a cluster can grow from only one: start the other on an empty folder"
+    )]
+    BothHaveData { address: SocketAddr },
+    #[error(
+        "this node has been removed from the cluster, or another has taken its number: to join again, start it on an empty folder"
+    )]
+    Removed,
+}
+
+/// Why the members or the leader were not changed
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum ChangeError {
+    #[error("the cluster has no node {0}")]
+    NoSuchNode(u16),
+    #[error("node {} is a member already, at {}", .0.number, .0.address)]
+    Taken(Seat),
+    #[error("a cluster has at most {} nodes", Seats::COUNT_MAX)]
+    Full,
+    #[error("without node {0}, no majority of the members would be running")]
+    NoMajority(u16),
+    #[error("node {0} is not running, or has not caught up")]
+    NotReady(u16),
+    /// It may have been made all the same, if the leader changed meanwhile
+    #[error("the change was not confirmed: {0}")]
+    Unconfirmed(String),
+}

@@ -1,0 +1,75 @@
+use clap::Subcommand;
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::Error;
+use crate::output::Column;
+
+#[derive(Subcommand)]
+#[command(rename_all = "snake_case")]
+pub(crate) enum Verb {
+    /// Show each node's role, and how far it lags. It fails if no node leads
+    ClusterStatus,
+    /// Reserve a seat for a new node, which joins when it is started on an empty folder
+    AddNode {
+        number: u16,
+        #[arg(value_name = "IP:PORT")]
+        address: String,
+    },
+    /// Give a node's number to a new one at another address, once that has caught up
+    ReplaceNode {
+        number: u16,
+        #[arg(value_name = "IP:PORT")]
+        address: String,
+    },
+    /// Take a node out of the cluster; if it is running, it stops
+    RemoveNode { number: u16 },
+    /// Have another node lead, which drops every client's connection
+    MoveLeader { number: u16 },
+}
+
+impl Verb {
+    pub(super) fn run(self, context: &mut Context<'_>) -> Result<(), Error> {
+        let api = context.api;
+        let seat = |number: u16, address: &str, replace: bool| {
+            let body = json!({"address": address, "replace": replace});
+            api.at(&["cluster", "nodes", &number.to_string()]).put(&body)
+        };
+        match self {
+            Self::ClusterStatus => status(context),
+            Self::AddNode { number, address } => {
+                context.out.say(format!("Adding node {number} at {address} ..."));
+                seat(number, &address, false)
+            }
+            Self::ReplaceNode { number, address } => {
+                context.out.say(format!("Replacing node {number} with one at {address} ..."));
+                seat(number, &address, true)
+            }
+            Self::RemoveNode { number } => {
+                context.out.say(format!("Removing node {number} ..."));
+                api.at(&["cluster", "nodes", &number.to_string()]).delete()
+            }
+            Self::MoveLeader { number } => {
+                context.out.say(format!("Moving the leader to node {number} ..."));
+                api.at(&["cluster", "leader"]).put(&json!({"number": number}))
+            }
+        }
+    }
+}
+
+fn status(context: &mut Context<'_>) -> Result<(), Error> {
+    context.out.say("Cluster status ...");
+    let nodes: Vec<Value> = context.api.at(&["nodes"]).get()?;
+    let columns = match nodes.iter().any(|node| node["number"].is_number()) {
+        true => "number name address running role lag",
+        false => "name running",
+    };
+    context.out.table(&Column::list(columns), &nodes)?;
+    // RabbitMQ has no such field, and no one leader.
+    match nodes.iter().all(|node| node["leader"] == false) {
+        true => {
+            Err(Error::Failed("no node leads, as far as the one that was asked can tell".into()))
+        }
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,67 @@
+use arneb_testing::{Client, Letter, Login};
+
+use super::Cluster;
+use crate::harness::eventually;
+
+#[test]
+fn clients_the_api_and_the_console_work_through_any_node() {
+    let cluster = Cluster::formed();
+    let (leader, follower) = (cluster.leader(), cluster.follower());
+    cluster.ctl(follower, "add_user nova secret");
+    cluster.ctl(follower, "set_permissions nova .* .* .*");
+    let nova = Login { user: "nova", password: "secret", ..Login::default() };
+    let mut consumer = Client::connect_as(cluster.amqp(follower), nova).unwrap();
+    consumer.queue("q", &[]);
+    consumer.consume("q", "c", &[]);
+
+    for number in 1..=3 {
+        let (mut publisher, body) = (cluster.client(number), vec![number as u8; 3 << 20]);
+        publisher.select_confirms();
+        assert!(publisher.publish_confirmed(Letter::to("q", &body)));
+        assert!(consumer.delivery().body == body);
+
+        let nodes = cluster.api(number, "nodes");
+        let leaders = nodes.as_array().unwrap().iter().filter(|node| node["leader"] == true);
+        assert_eq!(Vec::from_iter(leaders.map(|node| &node["number"])), [leader]);
+        assert_eq!(cluster.api(number, "overview")["node"], nodes[usize::from(number) - 1]["name"]);
+        assert!(cluster.get(number, "/").1.contains("<title>"));
+        assert_eq!(cluster.get(number, "/health").0, 200);
+    }
+    let connection = &cluster.api(leader, "connections/username/nova")[0];
+    assert_eq!(connection["node"], cluster.api(follower, "overview")["node"]);
+    assert!(cluster.ctl(follower, "status").contains(&format!("data-{follower}")));
+}
+
+#[test]
+fn status_metrics_and_health_show_roles_and_lag() {
+    let mut cluster = Cluster::formed();
+    let (leader, follower) = (cluster.leader(), cluster.follower());
+    let other = 6 - leader - follower;
+    let row = |status: &str, number: u16| {
+        let row = status.lines().find(|row| row.starts_with(&format!("{number}\t"))).unwrap();
+        row.split('\t').skip(3).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!(cluster.get(other, "/api/health/checks/node-is-quorum-critical").0, 200);
+    cluster.stop(follower);
+    cluster.client(other).queue("q", &[]);
+
+    let status = cluster.ctl(other, "cluster_status");
+    assert_eq!(row(&status, leader)[..2], ["true", "leader"]);
+    assert_eq!(row(&status, follower)[..2], ["false", "follower"]);
+    assert!(row(&status, follower)[2].parse::<u64>().unwrap() > 0);
+    assert_eq!(cluster.get(other, "/api/health/checks/node-is-quorum-critical").0, 503);
+    let [leaders, others] = [leader, other].map(|number| cluster.get(number, "/metrics").1);
+    assert!(leaders.contains("rabbitmq_queues 1") && !others.contains("rabbitmq_queues "));
+    assert!(
+        others.contains("arneb_cluster_is_leader 0")
+            && others.contains("arneb_cluster_member_lag_entries{")
+    );
+
+    cluster.kill(leader);
+    eventually("the last node says that it is of no use", || {
+        cluster.get(other, "/health").0 == 503
+    });
+    let output = cluster.try_ctl(other, "cluster_status");
+    assert!(!output.status.success());
+    assert_eq!(row(str::from_utf8(&output.stdout).unwrap(), leader)[0], "false");
+}
