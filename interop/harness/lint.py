@@ -1,4 +1,4 @@
-"""Checks the Python in interop/ and scripts/ with pinned ruff and mypy. --fix repairs first."""
+"""Checks all the Python with pinned ruff and mypy. --fix repairs first."""
 
 import argparse
 import subprocess
@@ -9,6 +9,7 @@ from interop.harness import install
 
 # pytest is here for its type annotations.
 _PINS = ("ruff==0.17.8", "mypy==2.5.0", "pytest==9.2.0")
+_FOLDERS = ("interop", "examples", "crates/rpc/examples")
 _FIXES = ("ruff check --fix-only --quiet", "ruff format --quiet")
 _CHECKS = (
     "ruff check",
@@ -29,7 +30,7 @@ def main() -> int:
     commands = (*_FIXES, *_CHECKS) if parser.parse_args().fix else _CHECKS
     tools = install.venv("lint", *_PINS)
     codes = [
-        subprocess.call([tools / tool, *arguments, "interop", *_scripts()], cwd=install.REPOSITORY)
+        subprocess.call([tools / tool, *arguments, *_FOLDERS, *_scripts()], cwd=install.REPOSITORY)
         for tool, *arguments in map(str.split, commands)
     ]
     return 1 if any(codes) else 0
