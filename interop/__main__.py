@@ -54,6 +54,7 @@ def parse_options() -> argparse.Namespace:
         help="the binary to test (default: target/release/arneb)",
     )
     target.add_argument("--broker", choices=["rabbitmq"], help="test RabbitMQ in Arneb's place")
+    option("--follower", action="store_true", help="test through a follower of three nodes")
     option("-k", type=re.compile, default="", metavar="REGEX", help="only the tests that match")
     option("-v", "--verbose", action="store_true", help="print each failure in full")
     option("-j", "--jobs", type=int, default=4, help="suites to run side by side (default: 4)")
@@ -68,7 +69,9 @@ def parse_options() -> argparse.Namespace:
 
 def run_suite(suite: Suite, options: argparse.Namespace, scratch: Path) -> Outcome:
     binary = None if options.broker else options.arneb.resolve()
-    context = Context(binary, scratch / suite.name, options.k.pattern, options.seeds)
+    context = Context(
+        binary, scratch / suite.name, options.k.pattern, options.seeds, options.follower
+    )
     context.folder.mkdir()
     results, began = [], time.monotonic()
     try:

@@ -1,7 +1,8 @@
 """Every suite. They start in this order, so the long ones come first."""
 
 from interop.cinder import suite as cinder
-from interop.clients import go, python
+from interop.clients import go, python, tutorial
+from interop.cluster import suite as cluster
 from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
@@ -23,8 +24,10 @@ SUITES: list[Suite] = [
     *python.SUITES,
     *oslo.SUITES,
     *rpc.SUITES,
+    cluster.SUITE,
     definitions.SUITE,
     go.SUITE,
     *iscsi.SUITES,
     tls.SUITE,
+    tutorial.SUITE,
 ]

@@ -24,6 +24,20 @@ TUNE_OK = {"channel_max": 2047, "frame_max": FRAME_MAX}
 _WITH_CONTENT = ("basic.deliver", "basic.get-ok", "basic.return")
 
 
+def _content_frames(channel: int, body: bytes, properties: dict[str, Any]) -> bytes:
+    frames = [codec.frame(codec.HEADER, channel, codec.encode_header(len(body), properties))]
+    for start in range(0, len(body), FRAME_MAX - 8):
+        frames.append(codec.frame(codec.BODY, channel, body[start : start + FRAME_MAX - 8]))
+    return b"".join(frames)
+
+
+def publish_frames(
+    channel: int, exchange: str, key: str, body: bytes, properties: dict[str, Any]
+) -> bytes:
+    method = codec.encode_method("basic.publish", {"exchange": exchange, "key": key})
+    return codec.frame(codec.METHOD, channel, method) + _content_frames(channel, body, properties)
+
+
 class Connection:
     """A socket to a broker on loopback, before the protocol header."""
 
@@ -58,10 +72,11 @@ class Connection:
         self.write(codec.frame(codec.METHOD, channel, codec.encode_method(name, fields)))
 
     def send_content(self, channel: int, body: bytes, properties: dict[str, Any]) -> None:
-        frames = [codec.frame(codec.HEADER, channel, codec.encode_header(len(body), properties))]
-        for start in range(0, len(body), FRAME_MAX - 8):
-            frames.append(codec.frame(codec.BODY, channel, body[start : start + FRAME_MAX - 8]))
-        self.write(b"".join(frames))
+        self.write(_content_frames(channel, body, properties))
+
+    def call(self, channel: int, name: str, /, **fields: Any) -> Method:
+        self.send(channel, name, **fields)
+        return self.expect(f"{name}-ok")
 
     def expect(self, name: str) -> Method:
         _, method = self.receive()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from interop.harness.brokers import Arneb, Broker, RabbitMQ
+from interop.harness.cluster import Cluster
 from interop.harness.install import SetupError
 
 
@@ -39,6 +40,8 @@ class Context:
     folder: Path
     pattern: str = ""
     seeds: range | None = None
+    is_clustered: bool = False
+    """Whether the broker under test is a follower of a cluster."""
     cleanup: ExitStack = field(default_factory=ExitStack)
 
     def selects(self, test: str) -> bool:
@@ -46,6 +49,8 @@ class Context:
 
     def broker(self) -> Broker:
         """Starts the broker under test."""
+        if self.is_clustered:
+            return self.cluster().follower()
         return self.arneb() if self.binary else self.rabbitmq()
 
     def arneb(self, *flags: str | Path, env: Mapping[str, str] | None = None) -> Arneb:
@@ -57,6 +62,17 @@ class Context:
         broker.start()
         self.cleanup.callback(broker.stop)
         return broker
+
+    def cluster(self) -> Cluster:
+        """Starts three nodes of Arneb. The suite fails unless each stops cleanly in the end."""
+        if self.binary is None:
+            raise SetupError("this suite needs Arneb itself")
+        cluster = Cluster(self.new_folder("cluster"), self.binary)
+        self.cleanup.callback(cluster.kill)
+        cluster.restore()
+        for node in cluster.nodes:
+            self.cleanup.callback(node.stop)
+        return cluster
 
     def rabbitmq(self, config: str = "") -> RabbitMQ:
         """Starts RabbitMQ, to compare with. `config` is appended to rabbitmq.conf."""
