@@ -18,7 +18,7 @@ Command = Sequence[str | Path]
 
 _lock = threading.Lock()
 _running: set["Process"] = set()
-_ports_given: set[int] = set()
+_port_holders: list[socket.socket] = []
 
 
 class Process:
@@ -109,12 +109,16 @@ def kill_all() -> None:
 
 
 def free_port() -> int:
-    while True:
-        with _lock, socket.create_server(("127.0.0.1", 0)) as probe:
-            port: int = probe.getsockname()[1]
-            if port not in _ports_given:
-                _ports_given.add(port)
-                return port
+    """The port stays bound, or an outgoing connection could take it while its server restarts.
+
+    A server that sets SO_REUSEADDR, as all here do, can still listen on it.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _port_holders.append(holder)
+    port: int = holder.getsockname()[1]
+    return port
 
 
 def accepts(port: int) -> bool:
