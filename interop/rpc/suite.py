@@ -107,5 +107,10 @@ def _on_a_cluster(context: Context) -> Iterator[Result]:
 SUITES = [
     Suite("rpc", "the RPC library, its commands and examples, with oslo.messaging", _on_arneb),
     Suite("rpc-rabbitmq", "the RPC library with oslo.messaging, on RabbitMQ", _on_rabbitmq),
-    Suite("rpc-cluster", "the RPC library on three RabbitMQs, of which one dies", _on_a_cluster),
+    Suite(
+        "rpc-cluster",
+        "the RPC library on three RabbitMQs, of which one dies",
+        _on_a_cluster,
+        slow=True,
+    ),
 ]

@@ -93,6 +93,17 @@ def test_the_benchmark_prints_its_figures(cloud):
     assert figures["sequential"]["calls_per_s"] > 0 and figures["concurrent32"]["calls"] >= 32
 
 
+def test_the_benchmark_and_oslo_messaging_play_either_role_for_each_other(cloud):
+    rust = [cloud.context.binary, "bench", "rpc"]
+    python = [oslo_python(), "-W", "ignore", REPOSITORY / "interop/rpc/yardstick.py"]
+    for client, server in ((rust, python), (python, rust)):
+        flags = ["--seconds", "0.02", "--topic", unique("demo"), "--url", cloud.url()]
+        start(cloud, "ready", *server, "--role", "server", *flags)
+        finished = process.run([*client, "--role", "client", *flags], 90)
+        assert finished.code == 0, finished.output
+        assert json.loads(finished.output.splitlines()[-1])["concurrent32"]["calls"] >= 32
+
+
 def test_the_echo_example_answers(cloud):
     start(cloud, "serving", example("echo"), "--url", cloud.url())
     command = ["rpc", "call", "echo", "echo", '{"text": "hello"}', "--url", cloud.url()]

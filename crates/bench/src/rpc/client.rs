@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use arneb_rpc::exceptions::NoSuchMethod;
 use arneb_rpc::{Client, Context, Target, Transport};
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -19,6 +19,12 @@ const WARM_UP: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 struct Workload {
     demo: DemoClient,
+    context: Context,
+    spec: Value,
+}
+
+#[derive(Deserialize)]
+struct Request {
     context: Context,
     spec: Value,
 }
@@ -67,33 +73,9 @@ pub(super) async fn measure(
 
 impl Workload {
     fn new(client: Client) -> Self {
-        let (user, project) =
-            ("5b0e7c1f9a3d4e68b2c4d6f8091a3b5c", "c7d9e1f3a5b74860a2c4e6f80b1d3f57");
-        let volume = "3f6c1a52-7d0e-4b89-a4c3-9e2d5b817f60";
-        let nova = format!("http://controller:8774/v2/{project}");
-        let context = json!({
-            "request_id": "req-6a1d9c40-52be-4f37-8c09-d47e3b25f1a8", "auth_token": "TOKEN",
-            "user": user, "user_id": user, "tenant": project, "project_id": project,
-            "project_name": "admin", "is_admin": true, "roles": ["admin", "_member_"],
-            "read_deleted": "no", "remote_address": "198.51.100.7", "timestamp": "2026-05-06T07:08:09.101112",
-            "user_identity": format!("{user} {project} - - -"),
-            "domain": null, "user_domain": null, "project_domain": null, "quota_class": null,
-            "service_catalog": [{
-                "type": "compute", "name": "nova",
-                "endpoints": [{"region": "regionOne", "publicURL": nova, "internalURL": nova}],
-            }],
-        });
-        let spec = json!({
-            "volume_id": volume, "volume_type": {}, "image_id": null, "snapshot_id": null, "source_volid": null,
-            "volume_properties": {
-                "id": volume, "size": 1, "status": "creating", "attach_status": "detached",
-                "availability_zone": "az1", "user_id": user, "project_id": project,
-                "display_name": null, "display_description": null, "metadata": {},
-                "volume_type_id": null, "encryption_key_id": null, "replication_status": "disabled",
-                "reservations": ["d2a84f07-1c6b-4e95-b370-58f9c0e6a41d", "70e5b9c3-8a2f-4d16-9b4e-c1f30d7a6285"],
-            },
-        });
-        let context = serde_json::from_value(context).expect("a context is any object");
+        // The yardstick in interop/rpc, which is oslo.messaging, reads the same file.
+        let Request { context, spec } =
+            serde_json::from_str(include_str!("workload.json")).expect("it is a request");
         Self { demo: DemoClient::new(client), context, spec }
     }
 
