@@ -33,7 +33,7 @@ mod server;
 mod session;
 mod shared;
 mod signal;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 mod simulation;
 mod storage;
 mod tls;
@@ -54,6 +54,8 @@ pub use replica::{
 };
 pub use server::{Listener, Server, Socket};
 pub use shared::Clock;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use simulation::fuzzing;
 pub use storage::{DataReport, QueueDamage, Repairs, check_data};
 pub use tls::{
     ClientCertificates, ClientIdentity, LoginFrom, Tls, TlsConfig, TlsError, TlsSession,

@@ -2,9 +2,14 @@
 //!
 //! A seeded generator decides which worker takes the next step, so a seed replays a failure.
 
+#[cfg(test)]
 mod full_disk;
+pub mod fuzzing;
+#[cfg(test)]
 mod permissions;
+#[cfg(test)]
 mod power_cuts;
+#[cfg(test)]
 mod stories;
 
 use std::cell::RefCell;
