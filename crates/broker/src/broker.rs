@@ -301,8 +301,7 @@ impl Broker {
                 .consumer_timeout
                 .map(|timeout| timeout.as_millis() as u64),
             segment_bytes_max: self.0.segment_bytes,
-            // Stock oslo.messaging declares nothing durable, and would lose casts at a failover.
-            keeps_non_durable: self.is_replica(),
+            is_replicated: self.is_replica(),
         }
     }
 

@@ -52,3 +52,13 @@ pub enum Error {
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
 }
+
+impl Error {
+    /// What is damaged, if that is the cause
+    pub fn damage(&self) -> Option<&Damage> {
+        match self {
+            Self::Damaged(damage) | Self::Store(StoreError::Damaged(damage)) => Some(damage),
+            _ => None,
+        }
+    }
+}

@@ -50,7 +50,7 @@ pub use host::{Host, Turn};
 pub use peers::{Link, Peer, PeerState, Tuning};
 pub use pressure::Alarms;
 pub use replica::{
-    Batch, Body, EntryId, Incoming, LogEntry, Needs, Outgoing, Position, Reign, Replica,
+    Batch, Body, EntryId, Incoming, LogEntry, Need, Outgoing, Position, Reign, Replica,
 };
 pub use server::{Listener, Server, Socket};
 pub use shared::Clock;

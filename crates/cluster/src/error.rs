@@ -7,7 +7,12 @@ use crate::{Seat, Seats};
 pub enum Error {
     /// Its data folder cannot be used
     #[error(transparent)]
-    Broker(#[from] arneb_broker::Error),
+    Broker(arneb_broker::Error),
+    /// The others have whole copies
+    #[error(
+        "{0}. Empty this node's data folder and start it again: it gets the data from the others"
+    )]
+    Damaged(String),
     /// It does not fit the nodes that it has found. Nothing has been changed
     #[error(transparent)]
     Objection(#[from] Objection),
@@ -45,6 +50,15 @@ pub enum Error {
     Consensus(String),
 }
 
+impl From<arneb_broker::Error> for Error {
+    fn from(error: arneb_broker::Error) -> Self {
+        match error.damage() {
+            Some(damage) => Self::Damaged(damage.to_string()),
+            None => Self::Broker(error),
+        }
+    }
+}
+
 impl Error {
     pub(crate) fn consensus(error: impl ToString) -> Self {
         Self::Consensus(error.to_string())
@@ -61,9 +75,7 @@ pub enum Objection {
         "the lists of members differ: this node has {ours}, and the node at {address} has {theirs}"
     )]
     Lists { address: SocketAddr, ours: Seats, theirs: Seats },
-    #[error(
-        "the list of members {ours} is not the cluster's, which was {known} when this node last ran"
-    )]
+    #[error("the list of members {ours} is not the cluster's, which is {known}")]
     ChangedList { ours: Seats, known: Seats },
     #[error("the data folder is from another cluster than the node at {address}")]
     OtherCluster { address: SocketAddr },

@@ -4,7 +4,7 @@
 //! mistake elsewhere never takes a working node down. A cluster is founded only when every listed
 //! node is there and none has a cluster's data, so empty disks cannot outvote one that is away.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tracing::{info, warn};
 
 use crate::raft::{Local, Members, Note, log_id, random_id};
 use crate::reports::{REPORT_EVERY, Report, Sighting, Sightings};
-use crate::{Cluster, Error, Objection, Seat, Seats};
+use crate::{Cluster, Error, Objection, Seat};
 
 /// How long a node goes on that some disagree with and none agrees with
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -119,30 +119,49 @@ impl Judge {
 impl Cluster {
     /// Waits until this node may take part in Raft
     pub(crate) async fn join(&self) -> Result<(), Error> {
-        let listed_before = Local::load(&self.replica).map(|local| local.seats);
-        if self.cluster_id().is_none() {
-            // A single broker's folder stays that until the cluster is founded.
-            if !self.replica.has_data() {
-                self.save_identity().await;
-            }
-            info!("waiting for the other nodes of {}", self.seats);
-            self.wait_for(|sightings| self.find_cluster(sightings)).await?;
-            if self.leaders_report().is_some_and(|leader| !leader.seats.contains(&self.seat)) {
-                let Seat { number, address } = self.seat;
-                info!("waiting for `arneb ctl add_node {number} {address}`");
-            }
-        } else if listed_before.as_ref() != Some(&self.seats)
-            && !self.seats.describe(&self.known_seats())
-        {
-            self.wait_for(|sightings| self.confirm_list(sightings)).await?;
-        } else if !self.seats.describe(&self.known_seats()) {
-            warn!(
-                "the list of members is out of date: they were {} when this node last ran",
-                self.known_seats()
-            );
+        if self.cluster_id().is_some() {
+            return Ok(());
         }
-        if listed_before.as_ref() != Some(&self.seats) {
+        // A single broker's folder stays that until the cluster is founded.
+        if !self.replica.has_data() {
             self.save_identity().await;
+        }
+        info!("waiting for the other nodes of {}", self.seats);
+        let (mut sightings, mut judge) = (self.sightings.subscribe(), Judge::default());
+        loop {
+            _ = timeout(REPORT_EVERY, sightings.changed()).await;
+            let (is_undisputed, leader) = (judge.review(self)?, self.leaders_report());
+            let seen = sightings.borrow().clone();
+            match self.find_cluster(&seen)? {
+                Step::Join if is_undisputed || leader.is_some() => {
+                    if leader.is_some_and(|leader| !leader.seats.contains(&self.seat)) {
+                        let Seat { number, address } = self.seat;
+                        info!("waiting for `arneb ctl add_node {number} {address}`");
+                    }
+                    return Ok(());
+                }
+                Step::Found(members) if is_undisputed => {
+                    self.found(members).await;
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Holds this node's list against the members, which only a leader knows for sure
+    ///
+    /// The list that it had before may stay when they change. A new one must be right.
+    pub(crate) async fn check_list(&self) -> Result<(), Objection> {
+        let known = self.leaders_report().map_or_else(|| self.known_seats(), |it| it.seats.clone());
+        let is_new = Local::load(&self.replica).is_none_or(|local| local.seats != self.seats);
+        match (self.seats.describe(&known), is_new) {
+            (true, true) => self.save_identity().await,
+            (true, false) => {}
+            (false, true) => {
+                return Err(Objection::ChangedList { ours: self.seats.clone(), known });
+            }
+            (false, false) => warn!("the list of members is out of date: they are {known}"),
         }
         Ok(())
     }
@@ -152,35 +171,6 @@ impl Cluster {
             (local.id, local.number, local.seats) = (self.id, self.seat.number, self.seats.clone())
         };
         Local::change(&self.replica, identify).await;
-    }
-
-    /// Calls `decide` at each report, once every listed node has been tried
-    async fn wait_for(
-        &self,
-        decide: impl Fn(&Sightings) -> Result<Step, Error>,
-    ) -> Result<(), Error> {
-        let (mut sightings, mut judge) = (self.sightings.subscribe(), Judge::default());
-        loop {
-            _ = timeout(REPORT_EVERY, sightings.changed()).await;
-            let is_undisputed = judge.review(self)?;
-            let seen = sightings.borrow().clone();
-            if !self
-                .seats
-                .without(self.seat.number)
-                .iter()
-                .all(|seat| seen.contains_key(&seat.address))
-            {
-                continue;
-            }
-            match decide(&seen)? {
-                Step::Join if is_undisputed || self.leaders_report().is_some() => return Ok(()),
-                Step::Found(members) if is_undisputed => {
-                    self.found(members).await;
-                    return Ok(());
-                }
-                _ => {}
-            }
-        }
     }
 
     fn find_cluster(&self, sightings: &Sightings) -> Result<Step, Error> {
@@ -209,28 +199,6 @@ impl Cluster {
             ),
             false => Step::Wait,
         })
-    }
-
-    /// The list is new, and not what this node knows: the members may have changed while it was away
-    fn confirm_list(&self, sightings: &Sightings) -> Result<Step, Error> {
-        let reports: Vec<_> =
-            sightings.iter().filter_map(|(&at, it)| Some((at, it.report()?))).collect();
-        let clusters: BTreeSet<_> =
-            reports.iter().filter_map(|(_, report)| report.cluster_id).collect();
-        let confirms = |report: &Report| {
-            report.cluster_id == self.cluster_id() && self.seats.describe(&report.seats)
-        };
-        if reports.iter().any(|(_, report)| confirms(report)) {
-            return Ok(Step::Join);
-        }
-        let (ours, known): (Seats, Seats) = (self.seats.clone(), self.known_seats());
-        Err(match reports.iter().find(|(_, report)| report.cluster_id.is_some()) {
-            Some(&(address, _)) if !self.cluster_id().is_some_and(|id| clusters.contains(&id)) => {
-                Objection::OtherCluster { address }
-            }
-            _ => Objection::ChangedList { ours, known },
-        }
-        .into())
     }
 
     /// Makes this node's data, if it has any, the first checkpoint of a cluster of `members`

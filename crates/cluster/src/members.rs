@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
-use arneb_broker::Needs;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
@@ -153,13 +152,7 @@ impl Cluster {
 
     pub(crate) fn reign_report(&self) -> Option<ReignReport> {
         let term = self.reign.borrow().as_ref()?.term;
-        let (members, (matched, _)) = (self.member_reports(), self.progress());
-        let oldest_need = |is_running| {
-            let chosen = members.iter().filter(|it| self.is_running(it.id, it.seat) == is_running);
-            chosen.filter_map(|member| matched.get(&member.id).copied()).min()
-        };
-        let needs = Needs { running: oldest_need(true), absent: oldest_need(false) };
-        Some(ReignReport { term, members, needs })
+        Some(ReignReport { term, members: self.member_reports() })
     }
 
     /// Seats the empty nodes that turn up, for as long as this one leads

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arneb_broker::{EntryId, Needs, Status};
+use arneb_broker::{EntryId, Status};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
@@ -34,6 +34,8 @@ pub(crate) struct Report {
     /// The members as it knows them or, with no cluster yet, as it was told
     pub(crate) seats: Seats,
     pub(crate) last_entry: Option<EntryId>,
+    /// The entry after the last that it knows to be committed
+    pub(crate) next_index: u64,
     /// Whether it knows where to send clients
     pub(crate) has_leader: bool,
     /// Set while it serves clients
@@ -46,8 +48,6 @@ pub(crate) struct Report {
 pub(crate) struct ReignReport {
     pub(crate) term: u64,
     pub(crate) members: Vec<MemberReport>,
-    /// So that a later leader has kept those entries too
-    pub(crate) needs: Needs,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -62,8 +62,15 @@ pub(crate) struct MemberReport {
 /// The outcome of the last try to hear from an address
 #[derive(Clone, Debug)]
 pub(crate) enum Sighting {
-    Running { report: Arc<Report>, at: Instant },
-    Gone { since: Instant },
+    Running {
+        report: Arc<Report>,
+        at: Instant,
+    },
+    /// With the `next_index` of its last report
+    Gone {
+        since: Instant,
+        next_index: Option<u64>,
+    },
     OtherSecret,
 }
 
@@ -107,6 +114,7 @@ impl Cluster {
             has_joined: self.raft.get().is_some(),
             seats: self.known_seats(),
             last_entry: self.replica.log_bounds().1,
+            next_index: self.replica.committed().map_or(0, |position| position.id.index + 1),
             has_leader: *self.route.borrow() != Route::Nowhere,
             reign: self.reign_report(),
             facts: self.facts.get().cloned().unwrap_or_default(),
@@ -230,7 +238,13 @@ impl Cluster {
                             Sighting::OtherSecret
                         }
                         Some(gone @ Sighting::Gone { .. }) => gone,
-                        _ => Sighting::Gone { since: Instant::now() },
+                        before => Sighting::Gone {
+                            since: Instant::now(),
+                            next_index: before
+                                .as_ref()
+                                .and_then(Sighting::report)
+                                .map(|it| it.next_index),
+                        },
                     },
                 );
             });

@@ -53,6 +53,15 @@ impl Cluster {
         self.facts.get_or_init(|| facts);
     }
 
+    /// Whether a majority of those that vote would be running without the node of this name
+    pub fn has_majority_without(&self, name: &str) -> bool {
+        let mut voters = self.member_reports();
+        voters.retain(|member| member.is_voter);
+        let others =
+            voters.iter().filter(|it| it.seat.name() != name && self.is_running(it.id, it.seat));
+        others.count() > voters.len() / 2
+    }
+
     /// Every member in the order of their numbers, as the leader has them if there is one
     pub fn nodes(&self) -> Vec<NodeStatus> {
         let me = Arc::new(self.report());

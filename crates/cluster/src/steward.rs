@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use arneb_broker::Need;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, timeout};
@@ -11,8 +12,8 @@ use tracing::info;
 
 use crate::joining::Judge;
 use crate::raft::{Members, Vote, log_id};
-use crate::reports::{REPORT_EVERY, Route, SILENCE_MAX, Sighting};
-use crate::{Cluster, Error, Objection};
+use crate::reports::{REPORT_EVERY, SILENCE_MAX, Sighting};
+use crate::{Cluster, Error, Objection, Seat};
 
 /// For the last that a leader sent to have arrived, so that the logs can be compared
 const SETTLING: Duration = Duration::from_millis(50);
@@ -35,7 +36,8 @@ impl Cluster {
             if unlisted_since.is_some_and(|since| since.elapsed() > SILENCE_MAX) {
                 return Err(Objection::Removed.into());
             }
-            if *self.route.borrow() != Route::Nowhere && self.cluster_id().is_some() {
+            if judge.is_some() && self.has_leader() && self.cluster_id().is_some() {
+                self.check_list().await?;
                 judge = None;
             }
             judge.as_mut().map_or(Ok(true), |judge| judge.review(self))?;
@@ -75,11 +77,13 @@ impl Cluster {
             return false;
         };
         let (leader, sightings) = (vote.leader_id.voted_for, self.sightings.borrow());
-        let settled_at =
-            match members.get_node(&leader).and_then(|seat| sightings.get(&seat.address)) {
-                Some(Sighting::Gone { since }) if since.elapsed() >= SETTLING => *since + SETTLING,
-                _ => return false,
-            };
+        let settled_at = match members
+            .get_node(&leader)
+            .and_then(|seat| sightings.get(&seat.address))
+        {
+            Some(Sighting::Gone { since, .. }) if since.elapsed() >= SETTLING => *since + SETTLING,
+            _ => return false,
+        };
         let own_rank = (self.replica.log_bounds().1, Reverse(self.seat.number));
         let mut backer_count = 0;
         for id in members.voter_ids() {
@@ -110,8 +114,16 @@ impl Cluster {
 
     /// Tells the store what the others need, and Raft what the store's last checkpoint has let go of
     async fn shorten_log(&self) -> Result<(), Error> {
-        let reign = self.reign_report().or_else(|| self.leaders_report()?.reign.clone());
-        reign.into_iter().for_each(|reign| self.replica.keep_for(reign.needs));
+        let need = |seat: &Seat| match self.sightings.borrow().get(&seat.address)? {
+            Sighting::Running { report, .. } => {
+                Some(Need { index: report.next_index, is_running: true })
+            }
+            &Sighting::Gone { next_index, .. } => {
+                Some(Need { index: next_index?, is_running: false })
+            }
+            Sighting::OtherSecret => None,
+        };
+        self.replica.keep_for(self.known_seats().iter().filter_map(need).collect());
         let Some((position, purgeable)) = self.replica.checkpointed() else { return Ok(()) };
         let (snapshot, purged) = {
             let metrics = self.raft().metrics();

@@ -99,6 +99,11 @@ pub enum Record {
         in_tail: bool,
         entry: Entry,
     },
+    /// A stream's retention has dropped what came before this
+    Trim {
+        queue: QueueId,
+        below_seq: u64,
+    },
 }
 
 impl Record {
@@ -106,7 +111,11 @@ impl Record {
     pub fn changes_topology(&self) -> bool {
         !matches!(
             self,
-            Self::Enqueue { .. } | Self::Settle { .. } | Self::Return { .. } | Self::Release { .. }
+            Self::Enqueue { .. }
+                | Self::Settle { .. }
+                | Self::Return { .. }
+                | Self::Release { .. }
+                | Self::Trim { .. }
         )
     }
 

@@ -50,7 +50,7 @@ pub enum StoreError {
 impl StoreError {
     /// Whether the process must stop
     pub fn is_fatal(&self) -> bool {
-        matches!(self, Self::Sync { .. })
+        matches!(self, Self::Sync { .. } | Self::Damaged(_))
     }
 
     /// Whether freeing disk space would help

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::folder::{FileHeader, Folder, Handle, Name};
 use crate::manifest::{self, Summary, Writer};
-use crate::{Disk, Found, JournalMark, JournalPlace, StoreError};
+use crate::{Disk, Found, JournalMark, JournalPlace, Segments, StoreError};
 
 const PIECE_BYTES_MAX: u64 = 1 << 20;
 
@@ -89,12 +89,19 @@ impl Export {
                 return Ok(Some((piece, bytes)));
             }
             let Some((id, len)) = self.segments.pop() else { return Ok(None) };
-            // What is missing here is missing in the copy, and is reported where it is read.
-            if let Some(file) = self.folder.open_if_present(Name::Segment(id))? {
-                let end = file.size()?.min(FileHeader::LEN as u64 + len);
-                self.reading = Some(Reading { segment: Some(id), file, offset: 0, end });
-            }
+            self.reading = Some(self.open_whole(id, len)?);
         }
+    }
+
+    /// Damage must not spread from one folder to another
+    fn open_whole(&self, id: u64, len: u64) -> Result<Reading, StoreError> {
+        let (mut segments, mut offset) = (Segments::new(self.folder.clone()), 0);
+        while offset < len {
+            let read = segments.read(id, offset..len, PIECE_BYTES_MAX as usize, |_| {})?;
+            offset = read.damage.map_or(Ok(read.next_offset), Err)?;
+        }
+        let file = self.folder.open(Name::Segment(id))?;
+        Ok(Reading { segment: Some(id), file, offset: 0, end: FileHeader::LEN as u64 + len })
     }
 }
 

@@ -287,3 +287,16 @@ fn a_power_cut_at_any_write_of_an_import_leaves_the_old_state_or_the_new() {
     let counts: BTreeSet<_> = target.take_cuts().iter().map(count_in).collect();
     assert_eq!((counts, count_in(&decided)), ([4, 9].into(), 9));
 }
+
+#[test]
+fn a_damaged_segment_is_not_exported() {
+    let disk = disk_with(1);
+    let (mut store, _) = recover(&disk);
+    store.segments.append(1, 0, |frames| frames.push(|out| out.extend([7; 100]))).unwrap();
+    checkpoint(&mut store, 1, vec![(1, 100 + arneb_store::FRAME_OVERHEAD_BYTES as u64)]);
+    disk.alter("segment-0000000001", |bytes| bytes[80] ^= 1);
+
+    let mut export = Archive::new(Arc::new(disk)).export().unwrap();
+    export.next_piece().expect("the manifest is whole");
+    assert!(matches!(export.next_piece(), Err(StoreError::Damaged(_))));
+}

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use arneb_broker::Tls;
-use arneb_cluster::{Cluster, Role};
+use arneb_cluster::Cluster;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -77,12 +77,7 @@ fn alarms_of(nodes: &[Value]) -> Response {
 /// Whether a majority would be left if the node that was asked stopped
 async fn is_dispensable(caller: Caller) -> Response {
     let Some(cluster) = &caller.app.cluster else { return is_in_service(caller).await };
-    let mut voters = cluster.nodes();
-    voters.retain(|node| node.role != Role::Joining);
-    let others = voters
-        .iter()
-        .filter(|node| node.running.is_some() && node.seat.name() != caller.node_name());
-    let is_critical = others.count() <= voters.len() / 2;
+    let is_critical = !cluster.has_majority_without(caller.node_name());
     verdict(is_critical.then_some("without this node, no majority would be running"), json!({}))
 }
 

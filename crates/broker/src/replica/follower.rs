@@ -4,19 +4,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, MutexGuard, OnceLock};
 
-use arneb_core::Millis;
 use arneb_store::{JournalMark, Segments};
 use tokio::sync::Notify;
 use tracing::error;
 
 use super::entry::Standing;
 use super::{Body, EntryId, Position, ReplicatedLog, SharedLog};
+use crate::Error;
 use crate::storage::{Replayer, start};
-use crate::{Broker, Error};
 
 /// How much is applied before the worker sees to its other jobs
 const STEP_BYTES: u64 = 1 << 20;
-const TRIM_EVERY_MS: u64 = 1000;
 
 /// What ties one broker to the cluster's log
 pub(crate) struct Replication {
@@ -61,7 +59,6 @@ pub(crate) struct Follower {
     reached: Option<Position>,
     /// What was committed when `reached` was last moved
     target: Option<Position>,
-    trimmed_at: Millis,
 }
 
 impl Follower {
@@ -69,7 +66,7 @@ impl Follower {
     pub(crate) fn new(replication: &Replication) -> Self {
         let reached = replication.log().checkpoint.as_ref().and_then(|it| it.position.clone());
         replication.next_index.store(reached.as_ref().map_or(0, |it| it.id.index + 1), SeqCst);
-        Self { reached, target: None, trimmed_at: 0 }
+        Self { reached, target: None }
     }
 
     /// Applies some entries, and says whether there may be more
@@ -89,7 +86,6 @@ impl Follower {
             return Ok(false);
         }
         let broker = replayer.broker;
-        self.trim_streams(broker);
         if replication.lead_after.get().is_some_and(|&id| self.reached_id() >= Some(id)) {
             start(broker, false)?;
             replication.is_leading.store(true, SeqCst);
@@ -117,14 +113,6 @@ impl Follower {
         *(if next_index == indexes.end { &mut self.reached } else { &mut self.target }) =
             Some(target);
         Ok(true)
-    }
-
-    fn trim_streams(&mut self, broker: &Broker) {
-        let now = broker.shared().now();
-        if now.abs_diff(self.trimmed_at) >= TRIM_EVERY_MS {
-            self.trimmed_at = now;
-            broker.hosts().iter().for_each(|host| host.turn().trim_streams());
-        }
     }
 
     fn reached_id(&self) -> Option<EntryId> {

@@ -11,7 +11,6 @@ use std::ops::Range;
 
 use arneb_store::{JournalMark, JournalPlace, Sizes};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::entry::{LogRecord, Standing};
 use super::{Body, EntryId, LogEntry, Position};
@@ -19,13 +18,13 @@ use super::{Body, EntryId, LogEntry, Position};
 /// Called once all records before it are durable
 pub(crate) type Flushed = Box<dyn FnOnce() + Send>;
 
-/// The oldest entries that other nodes have yet to get
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Needs {
-    /// Of the nodes that are running
-    pub running: Option<u64>,
-    /// Of those that are not
-    pub absent: Option<u64>,
+/// What another node has yet to get
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    /// The first entry that it is not known to have
+    pub index: u64,
+    /// Whether it is catching up, and not away
+    pub is_running: bool,
 }
 
 #[derive(Clone)]
@@ -55,7 +54,7 @@ pub(crate) struct ReplicatedLog {
     pub(crate) checkpoint: Option<Standing>,
     /// A checkpoint has been asked for that holds this entry
     pub(super) checkpoint_wanted: Option<EntryId>,
-    pub(super) needs: Needs,
+    pub(super) needs: Vec<Need>,
 }
 
 impl ReplicatedLog {
@@ -76,7 +75,7 @@ impl ReplicatedLog {
             committed: None,
             checkpoint: None,
             checkpoint_wanted: None,
-            needs: Needs::default(),
+            needs: Vec::new(),
         }
     }
 
@@ -223,25 +222,24 @@ impl ReplicatedLog {
 
     /// The last entry that a checkpoint at `position` lets go of
     ///
-    /// A node that lacks one needs a whole checkpoint, so some are kept in case one lags a little.
+    /// A node that lacks one needs a whole checkpoint, so a few more are kept than any is known to need.
     pub(crate) fn purgeable(&self, position: EntryId, is_disk_short: bool) -> Option<EntryId> {
         let weight_from = |index| self.weight_of(index..u64::MAX);
-        let is_affordable = |checkpoints| {
-            move |&index: &u64| weight_from(index) <= checkpoints * self.sizes.checkpoint_bytes()
-        };
-        let Needs { running, absent } = self.needs;
         let first_kept = self.purged.map_or(0, |id| id.index + 1);
-        let absent = absent.filter(|&index| index >= first_kept);
-        let recent = self
-            .slots
-            .partition_point(|slot| weight_from(slot.entry.id.index) > 2 * self.sizes.file_bytes);
-        let kept = [
-            self.slots.get(recent).map(|slot| slot.entry.id.index),
-            absent.filter(is_affordable(Self::ABSENT_CHECKPOINTS_MAX)),
-            running.filter(is_affordable(Self::RUNNING_CHECKPOINTS_MAX)),
-        ];
-        let kept = kept.into_iter().flatten().filter(|_| !is_disk_short);
-        let end = self.offset_of(kept.fold(position.index + 1, u64::min));
+        let needed = self.needs.iter().filter_map(|&Need { index, is_running }| {
+            let checkpoints_max = match is_running {
+                true => Self::RUNNING_CHECKPOINTS_MAX,
+                false if index >= first_kept => Self::ABSENT_CHECKPOINTS_MAX,
+                false => return None,
+            };
+            Some(weight_from(index))
+                .filter(|&it| it <= checkpoints_max * self.sizes.checkpoint_bytes())
+        });
+        let kept =
+            if is_disk_short { 0 } else { needed.max().unwrap_or(0) + 2 * self.sizes.file_bytes };
+        let unneeded_count =
+            self.slots.partition_point(|slot| weight_from(slot.entry.id.index) > kept);
+        let end = unneeded_count.min(self.offset_of(position.index + 1));
         let last = end.checked_sub(1).map(|offset| self.slots[offset].entry.id);
         last.max(self.purged).max(self.checkpoint.as_ref().and_then(|it| it.purged))
     }

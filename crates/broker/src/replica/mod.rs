@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, watch};
 pub use entry::{Batch, Body, EntryId, LogEntry, Position};
 pub(crate) use entry::{LogRecord, Standing};
 pub(crate) use follower::{Follower, Replication};
-pub use log::Needs;
+pub use log::Need;
 pub(crate) use log::ReplicatedLog;
 pub use reign::Reign;
 pub(crate) use shared_log::SharedLog;

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::entry::LogRecord;
 use super::log::Slot;
-use super::{Body, EntryId, LogEntry, Needs, Position, Replica, ReplicatedLog};
+use super::{Body, EntryId, LogEntry, Need, Position, Replica, ReplicatedLog};
 use crate::Error;
 use crate::signal::lock;
 use crate::storage::Change;
@@ -89,14 +89,16 @@ impl Replica {
         self.shared().log().purge(last);
     }
 
-    /// What [`Self::set_local`] was last given; empty in a folder that has never been a cluster's
+    /// What [`Self::change_local`] last made; empty in a folder that has never been a cluster's
     pub fn local(&self) -> Bytes {
         self.shared().log().local.clone()
     }
 
-    /// Keeps a few bytes about this node alone
-    pub fn set_local(&self, local: Bytes) {
-        self.shared().log().push(LogRecord::Local(local));
+    /// Keeps a few bytes about this node alone, which `change` makes of those before
+    pub fn change_local(&self, change: impl FnOnce(&[u8]) -> Bytes) {
+        let mut log = self.shared().log();
+        let local = change(&log.local);
+        log.push(LogRecord::Local(local));
     }
 
     /// Has all that was changed so far synced, and then calls `flushed`
@@ -140,7 +142,7 @@ impl Replica {
     }
 
     /// Has the next checkpoints keep what other nodes need, within limits
-    pub fn keep_for(&self, needs: Needs) {
+    pub fn keep_for(&self, needs: Vec<Need>) {
         self.shared().log().needs = needs;
     }
 

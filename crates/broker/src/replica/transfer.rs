@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arneb_store::{Export, Import, Piece};
+use arneb_store::{Export, Import, Piece, StoreError};
 
 use super::entry::Standing;
 use super::{Position, Replica};
@@ -64,14 +64,20 @@ impl Outgoing {
         &self.position
     }
 
-    /// Reads on, until all has been read. This blocks
+    /// Reads on, until all has been read. Damage is a [`Replica::failure`]. This blocks
     pub fn next_piece(&mut self) -> Result<Option<(Piece, Vec<u8>)>, Error> {
         // A rebuild removes segments whoever has borrowed them.
         let _no_rebuild = lock(&self.replica.0.crew);
         if !self.replica.broker().is(&self.broker) {
             return Err(Error::Superseded);
         }
-        Ok(self.export.next_piece()?)
+        self.export.next_piece().map_err(|error| match error {
+            StoreError::Damaged(damage) => {
+                _ = self.replica.0.failed.send(StoreError::Damaged(damage).into());
+                Error::Stopped
+            }
+            error => error.into(),
+        })
     }
 }
 

@@ -73,6 +73,8 @@ pub(super) struct JobRunner {
     failed_reads: Vec<(Arc<Host>, Read)>,
     /// What the segments hold for a disk that refuses it, as last counted among the unspilled bytes
     unwritten_bytes: u64,
+    /// Set on a cluster's node, which must not go on without what the others still have
+    pub(super) refuses_damage: bool,
     /// The last error since [`Self::retry`]
     pub(super) error: Option<StoreError>,
 }
@@ -124,7 +126,7 @@ impl JobRunner {
         pressure
             .unspilled_bytes
             .change(std::mem::replace(&mut self.unwritten_bytes, unwritten_bytes), unwritten_bytes);
-        self.error = outcome.err().or(self.error.take());
+        self.error = self.error.take_if(|it| it.is_fatal()).or(outcome.err()).or(self.error.take());
     }
 
     fn read(
@@ -135,7 +137,11 @@ impl JobRunner {
     ) -> Result<(), StoreError> {
         let mut entries = Vec::new();
         let each = |bytes: &[u8]| entries.extend(Entry::decode(bytes));
-        match segments.read(read.segment, read.range.clone(), read.bytes_max, each) {
+        let outcome = segments.read(read.segment, read.range.clone(), read.bytes_max, each);
+        match outcome.and_then(|done| match done.damage {
+            Some(damage) if self.refuses_damage => Err(damage.into()),
+            _ => Ok(done),
+        }) {
             Ok(done) => {
                 if let Some(damage) = done.damage {
                     tracing::error!(vhost = ?host.name(), "{damage}; the messages there are lost");

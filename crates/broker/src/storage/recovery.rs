@@ -53,6 +53,7 @@ pub(crate) fn open_replica(
             detail: "the journal's last entries are lost".into(),
         }));
     }
+    workers.segments.runner.refuses_damage = true;
     workers.segments.follower = broker.shared().replication.as_ref().map(Follower::new);
     Ok((broker, workers))
 }

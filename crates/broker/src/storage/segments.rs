@@ -30,6 +30,7 @@ pub(crate) struct SegmentWorker {
     schedule: Schedule,
     is_checkpointing: bool,
     retried_at: Millis,
+    requeued_spilled_at: Millis,
 }
 
 /// Moves the largest tails to disk, if they are over their budget, until they are at half of it
@@ -71,6 +72,7 @@ impl SegmentWorker {
             schedule,
             is_checkpointing: false,
             retried_at: 0,
+            requeued_spilled_at: 0,
         }
     }
 
@@ -110,14 +112,26 @@ impl SegmentWorker {
                 &pressure.segments_are_stalled,
                 shared,
             )?;
-        } else if pressure.held_bytes.get() > pressure.tail_bytes_max && broker.is_serving() {
-            // Only a client that takes a whole backlog and gives it back leaves this much. On a
-            // follower it is what the leader's clients hold, and would be read back at once.
+        } else if pressure.held_bytes.get() > pressure.tail_bytes_max
+            && self.may_spill_requeued(broker)
+        {
+            // Only a client that takes a whole backlog and gives it back leaves this much.
             for host in broker.hosts() {
                 host.turn().spill_requeued(pressure.tail_bytes_max / 64, &mut self.next_segment);
             }
         }
         Ok(())
+    }
+
+    /// On a follower it may be what the leader's clients still hold, and be read back at once
+    fn may_spill_requeued(&mut self, broker: &Broker) -> bool {
+        const FOLLOWER_PAUSE_MS: u64 = 10_000;
+        let may = broker.is_serving()
+            || self.retried_at.abs_diff(self.requeued_spilled_at) >= FOLLOWER_PAUSE_MS;
+        if may {
+            self.requeued_spilled_at = self.retried_at;
+        }
+        may
     }
 
     fn advance_checkpoint(&mut self, broker: &Broker, now: Millis) -> Result<bool, StoreError> {

@@ -78,9 +78,11 @@ impl Local {
 
     /// Returns once the change is durable
     pub(crate) async fn change(replica: &Replica, change: impl FnOnce(&mut Self)) {
-        let mut local = Self::load(replica).unwrap_or_default();
-        change(&mut local);
-        replica.set_local(encode(&local));
+        replica.change_local(|bytes| {
+            let mut local = if bytes.is_empty() { Self::default() } else { decode(bytes) };
+            change(&mut local);
+            encode(&local)
+        });
         let (done, flushed) = tokio::sync::oneshot::channel();
         replica.flush(|| _ = done.send(()));
         flushed.await.expect("the replica keeps what it is to call");

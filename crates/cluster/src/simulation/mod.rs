@@ -2,6 +2,7 @@
 //!
 //! A seed decides all that happens, so it replays a failure.
 
+mod copies;
 mod faults;
 mod network;
 mod runtime;

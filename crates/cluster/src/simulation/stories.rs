@@ -16,7 +16,7 @@ impl World {
         world
     }
 
-    fn publisher(&self, number: u16) -> Client<Socket> {
+    pub(super) fn publisher(&self, number: u16) -> Client<Socket> {
         let mut client = self.connect(number).unwrap();
         client.select_confirms();
         client
@@ -28,7 +28,7 @@ impl World {
         })
     }
 
-    fn exit_of(&self, number: u16) -> String {
+    pub(super) fn exit_of(&self, number: u16) -> String {
         self.wait_until("the node stops", || {
             self.machines.exits.lock().unwrap().contains_key(&number)
         });
@@ -171,19 +171,15 @@ fn no_removal_leaves_the_cluster_without_a_majority() {
 }
 
 #[test]
-fn a_follower_keeps_no_more_of_a_stream_than_its_leader() {
-    let world = World::formed(0, 3);
-    let mut client = world.publisher(1);
-    client.queue(
-        "s",
-        &[
-            ("x-queue-type", "stream".into()),
-            ("x-max-length-bytes", arneb_amqp::Value::I32(20_000)),
-        ],
-    );
-    (0..1000).for_each(|_| assert!(client.publish_confirmed(Letter::to("s", &[7; 1000]))));
-    world.pass(15_000);
-    (1..=3).for_each(|number| {
-        assert!(world.machines.disk(number).used_bytes() < 200_000, "node {number}")
-    });
+fn a_new_list_is_good_after_a_stop_of_all_and_for_a_node_that_was_away() {
+    let mut world = World::with_message();
+    world.machines.kill(3);
+    world.runtime.run_until(world.leader().add_node(seat(4))).unwrap();
+    (1..=2).for_each(|number| world.machines.cut_power(number));
+
+    world.seats = (1..=4).map(seat).collect();
+    world.start(3);
+    world.pass(10_000);
+    world.restore();
+    world.assert_kept_by(4);
 }

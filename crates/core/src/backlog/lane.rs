@@ -156,6 +156,14 @@ impl Lane {
         }
     }
 
+    /// Drops a stream's first run or, if it has none, its first entry
+    pub(super) fn discard_oldest(&mut self, effects: &mut Effects) -> Tally {
+        match self.front() {
+            Some(Front { seq, is_loaded: true, .. }) => Tally::of(&self.take(seq, effects).message),
+            _ => self.discard_run(effects),
+        }
+    }
+
     /// Drops the first run, and returns what was left in it
     pub(super) fn discard_run(&mut self, effects: &mut Effects) -> Tally {
         let Some(run) = self.runs.pop_front() else { return Tally::default() };

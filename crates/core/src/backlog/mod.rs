@@ -278,12 +278,7 @@ impl Backlog {
                 return too_old_at;
             }
             excess_bytes = excess_bytes.saturating_sub(bytes);
-            self.ready -= match lane.front() {
-                Some(Front { seq, is_loaded: true, .. }) => {
-                    Tally::of(&lane.take(seq, effects).message)
-                }
-                _ => lane.discard_run(effects),
-            };
+            self.ready -= lane.discard_oldest(effects);
         }
     }
 }

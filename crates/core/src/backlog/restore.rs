@@ -119,6 +119,17 @@ impl Backlog {
         self.lane(level).put_back(entry, effects);
     }
 
+    /// A run that is only partly below `below_seq` stays, since each node cuts its own segments
+    pub(crate) fn replay_trim(&mut self, below_seq: u64, effects: &mut Effects) {
+        let Some(lane) = self.lanes.first_mut() else { return };
+        let oldest_end = |lane: &Lane| {
+            lane.runs.front().map(|run| run.seqs.end).or(lane.tail.front().map(|it| it.seq + 1))
+        };
+        while oldest_end(lane).is_some_and(|end| end <= below_seq) {
+            self.ready -= lane.discard_oldest(effects);
+        }
+    }
+
     // Each of the following returns false, having asked for a read, if it must be called again.
 
     pub(crate) fn replay_settle(

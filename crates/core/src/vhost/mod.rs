@@ -58,8 +58,9 @@ pub struct Config {
     pub consumer_timeout_ms: Option<u64>,
     /// The size at which a segment is followed by another
     pub segment_bytes_max: u64,
-    /// Whether non-durable exchanges and queues are journalled too, unless they are exclusive
-    pub keeps_non_durable: bool,
+    /// Whether others follow its records. Then they also tell of what is not durable, unless it is
+    /// exclusive, since oslo.messaging would lose casts at a failover; and of streams' retention
+    pub is_replicated: bool,
 }
 
 impl Default for Config {
@@ -69,7 +70,7 @@ impl Default for Config {
             queue_count_max: 1_000_000,
             consumer_timeout_ms: Some(30 * 60 * 1000),
             segment_bytes_max: 8 << 20,
-            keeps_non_durable: false,
+            is_replicated: false,
         }
     }
 }
@@ -219,9 +220,7 @@ impl Vhost {
 
     /// Whether a new exchange or queue is journalled. What is replayed was, whatever it says
     fn keeps(&self, is_durable: bool, is_exclusive: bool) -> bool {
-        is_durable
-            || self.config.keeps_non_durable && !is_exclusive
-            || self.phase == Phase::Replaying
+        is_durable || self.config.is_replicated && !is_exclusive || self.phase == Phase::Replaying
     }
 
     fn journal(&mut self, is_kept: bool, record: impl FnOnce() -> Record) {

@@ -99,14 +99,6 @@ impl Vhost {
         if is_done { Replayed::Done } else { Replayed::AfterRead(record) }
     }
 
-    /// Applies the streams' retention during a replay that goes on, since no record tells of it
-    pub fn trim_streams(&mut self) {
-        for queue in self.queues.values_mut().filter(|queue| queue.kind == QueueType::Stream) {
-            let (age_max_ms, bytes_max) = (queue.settings.age_max_ms, queue.settings.bytes_max);
-            queue.backlog.retain(self.now, age_max_ms, bytes_max, &mut self.effects);
-        }
-    }
-
     /// Ends replay. Unless the last process stopped cleanly, any message may have been delivered
     pub fn start(&mut self, stopped_cleanly: bool) {
         self.phase = Phase::Running;
@@ -180,6 +172,12 @@ impl Vhost {
             Record::Position { queue, next_seq, redelivered_below } => {
                 self.replay_on(queue, |queue, _, _| {
                     (queue.next_seq, queue.redelivered_below) = (next_seq, redelivered_below);
+                    true
+                });
+            }
+            Record::Trim { queue, below_seq } => {
+                self.replay_on(queue, |queue, _, effects| {
+                    queue.backlog.replay_trim(below_seq, effects);
                     true
                 });
             }

@@ -123,7 +123,13 @@ impl Vhost {
             return NEVER;
         }
         let (age_max_ms, bytes_max) = (queue.settings.age_max_ms, queue.settings.bytes_max);
-        queue.backlog.retain(self.now, age_max_ms, bytes_max, &mut self.effects)
+        let count_before = queue.backlog.ready.count;
+        let next_at = queue.backlog.retain(self.now, age_max_ms, bytes_max, &mut self.effects);
+        if self.config.is_replicated && queue.backlog.ready.count < count_before {
+            let below_seq = queue.backlog.next().map_or(queue.next_seq, |pick| pick.front.seq);
+            self.effects.records.push(Record::Trim { queue: queue.id, below_seq });
+        }
+        next_at
     }
 
     /// Routes the delayed messages whose time has come

@@ -1,0 +1,117 @@
+//! What a follower holds, and how it comes by it.
+
+use arneb_amqp::{Method, Value};
+use arneb_store::Disk;
+use arneb_testing::{Client, Letter};
+
+use super::{Socket, World};
+
+impl World {
+    fn fail_over(&self) -> Client<Socket> {
+        self.machines.kill(self.leader().seat.number);
+        self.publisher(self.leader().seat.number)
+    }
+}
+
+/// Each of `bodies`, padded so that a few of them spill
+fn fill(client: &mut Client<Socket>, queue: &str, bodies: impl IntoIterator<Item = u32>) {
+    for number in bodies {
+        assert!(client.publish_confirmed(Letter::to(queue, &format!("{number:<1000}"))));
+    }
+}
+
+fn drain(client: &mut Client<Socket>, queue: &str) -> Vec<u32> {
+    client.drain(queue).iter().map(|reply| reply.text().trim().parse().unwrap()).collect()
+}
+
+#[test]
+fn priorities_purges_dead_letters_counts_and_timers_hold_across_a_failover() {
+    let world = World::formed(0, 3);
+    let mut client = world.publisher(1);
+    let dead =
+        [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())];
+    client.queue("dead", &[]);
+    client.queue("short", &[dead[0], dead[1], ("x-max-length", Value::I32(10))]);
+    client.queue("brief", &[dead[0], dead[1], ("x-message-ttl", Value::I32(20_000))]);
+    client.queue("ranked", &[("x-max-priority", Value::I32(9))]);
+    client.queue("purged", &[]);
+    client.queue("counted", &[("x-queue-type", "quorum".into())]);
+    client.exchange("later", "x-delayed-message", &[("x-delayed-type", "direct".into())]);
+    client.bind("dead", "later", "");
+
+    fill(&mut client, "short", 0..20);
+    fill(&mut client, "brief", [20]);
+    let delay = [("x-delay", Value::I32(30_000))];
+    assert!(client.publish_confirmed(Letter::to("", "21").via("later").with_headers(&delay)));
+    for (body, priority) in [("1", 1), ("9", 9), ("5", 5)] {
+        assert!(client.publish_confirmed(Letter::to("ranked", body).with_priority(priority)));
+    }
+    fill(&mut client, "purged", 0..20);
+    client.get("purged").unwrap();
+    client.must(Method::QueuePurge { queue: "purged", no_wait: false });
+    fill(&mut client, "counted", [0]);
+    let returned = client.get("counted").unwrap();
+    client.reject(returned.tag(), true);
+    client.sync();
+
+    let mut client = world.fail_over();
+    assert_eq!(drain(&mut client, "short"), Vec::from_iter(10..20));
+    assert_eq!(drain(&mut client, "dead"), Vec::from_iter(0..10));
+    assert_eq!(drain(&mut client, "ranked"), [9, 5, 1]);
+    assert_eq!(drain(&mut client, "purged"), [0], "it was out with a client");
+    assert_eq!(client.get("counted").unwrap().header("x-delivery-count"), Some(Value::I64(1)));
+    world.pass(30_000);
+    assert_eq!(drain(&mut client, "dead"), [20, 21]);
+}
+
+#[test]
+fn a_follower_keeps_as_much_of_a_stream_as_its_leader() {
+    let world = World::formed(0, 3);
+    let mut client = world.publisher(1);
+    client.queue(
+        "s",
+        &[("x-queue-type", "stream".into()), ("x-max-length-bytes", Value::I32(20_000))],
+    );
+    fill(&mut client, "s", 0..400);
+    world.pass(15_000);
+    (1..=3).for_each(|number| {
+        assert!(world.machines.disk(number).used_bytes() < 200_000, "node {number}")
+    });
+    let count = client.count("s").unwrap();
+    assert!(count >= 15 && world.fail_over().count("s").unwrap() >= 15);
+}
+
+#[test]
+fn a_leader_that_was_away_for_a_while_catches_up_from_the_log() {
+    let world = World::formed(0, 3);
+    let old = world.leader().seat.number;
+    world.publisher(old).queue("q", &[]);
+    world.restore();
+    // Three checkpoints' worth.
+    fill(&mut world.fail_over(), "q", 0..90);
+
+    world.start(old);
+    let brokers = world.machines.node(old).unwrap().brokers();
+    world.restore();
+    assert!(!brokers.has_changed().unwrap(), "a checkpoint would have replaced its broker");
+}
+
+#[test]
+fn a_node_with_a_damaged_backlog_stops_and_the_others_deliver_it() {
+    let world = World::formed(0, 3);
+    let leader = world.leader().seat.number;
+    let mut client = world.publisher(leader);
+    client.queue("q", &[]);
+    fill(&mut client, "q", 0..30);
+    world.pass(3000);
+    let disk = world.machines.disk(leader);
+    let segment =
+        disk.list().unwrap().into_iter().find(|name| name.starts_with("segment")).unwrap();
+    disk.alter(&segment, |bytes| bytes[500] ^= 1);
+
+    client.consume("q", "c", &[]);
+    assert!(world.exit_of(leader).contains("is damaged"));
+    world.machines.wipe(leader);
+    world.restore();
+    assert_eq!(drain(&mut world.publisher(leader), "q"), Vec::from_iter(0..30));
+}
