@@ -99,6 +99,20 @@ def test_an_exchange_is_created_bound_published_to_and_deleted(console, channel,
         channel.exchange_declare("events", "topic", passive=True)
 
 
+def test_a_queue_is_found_in_its_vhost_and_bound_by_headers(console, channel, vhost):
+    fill(channel, "q")
+    console.page.get_by_label("Show virtual host").select_option(vhost)
+    console.main.get_by_role("link", name="q", exact=True).click()
+    console.do("Bind", {"From exchange": "amq.headers", "Arguments": '{"n": 1}'})
+    for number in (1, 2):
+        message = amqp.Message(str(number), application_headers={"n": number})
+        channel.basic_publish(message, "amq.headers")
+    assert bodies(channel, "q") == ["1"]
+    console.do("Unbind", {})
+    channel.basic_publish(amqp.Message("1", application_headers={"n": 1}), "amq.headers")
+    assert bodies(channel, "q") == []
+
+
 def test_the_drawing_leads_from_an_exchange_through_a_cycle(console, channel, vhost):
     fill(channel, "work", **{"x-dead-letter-exchange": "amq.fanout"})
     fill(channel, "retry", "a", **{"x-dead-letter-exchange": "amq.topic"})

@@ -25,6 +25,22 @@ fn a_message_crosses_between_http_and_amqp_unchanged() {
     assert_eq!((delivery.is_redelivered(), delivery.body), (true, vec![255, 0]));
 }
 
+#[test]
+fn during_an_alarm_nothing_is_published_and_every_view_says_why() {
+    let broker = Broker::start_with(&["--disk-free-limit", "1000000GB"]);
+    let admin = Http::user(&broker, "guest");
+    let letter = json!({"routing_key": "q", "payload": ""});
+    admin.call("POST exchanges/%2F/amq.default/publish", letter).assert_refused(503, "low on disk");
+    admin.call("GET health/checks/alarms", Value::Null).assert_refused(503, "alarm");
+    assert_eq!(admin.get("overview")["alarm"], "low on disk");
+    assert!(
+        admin
+            .send("GET /metrics", "")
+            .text
+            .contains("\nrabbitmq_alarms_free_disk_space_watermark 1\n")
+    );
+}
+
 /// A broker whose queue `q` holds numbered messages, most of them on disk
 fn with_backlog(count: u64) -> (Broker, Http, Client) {
     let broker = Broker::start_with(&["--backlog-memory", "64KiB"]);
