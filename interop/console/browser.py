@@ -15,8 +15,11 @@ PATIENCE_MS = 20_000
 @contextmanager
 def chromium() -> Iterator[Browser]:
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
+    ):
+        yield browser
 
 
 class Console:
@@ -76,5 +79,6 @@ if __name__ == "__main__":
         console = Console(browser.new_page(), sys.argv[1])
         console.log_in()
         console.open(sys.argv[2], sort="messages_ready", descending="true")
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         print("open", flush=True)
         signal.pause()
