@@ -211,7 +211,8 @@ impl Request<'_> {
         no_wait: bool,
         method: Method<'_>,
     ) -> Result<(), Fault> {
-        if may_be_durable && !no_wait {
+        // A cluster keeps what is not durable too.
+        if (may_be_durable || self.cx.broker.is_replica()) && !no_wait {
             self.hold_until(self.open.peer.host.topology_index());
         }
         self.answer_unless(no_wait, method)

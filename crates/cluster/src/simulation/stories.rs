@@ -85,6 +85,39 @@ fn a_leader_in_a_minority_confirms_nothing_and_sends_its_clients_away() {
 }
 
 #[test]
+fn a_declare_is_answered_only_once_a_majority_has_it_durable_or_not() {
+    let (passive, durable, exclusive, auto_delete, internal, no_wait, arguments) =
+        Default::default();
+    for declare in [
+        Method::QueueDeclare {
+            queue: "q",
+            passive,
+            durable,
+            exclusive,
+            auto_delete,
+            no_wait,
+            arguments,
+        },
+        Method::ExchangeDeclare {
+            exchange: "x",
+            kind: "topic",
+            passive,
+            durable,
+            auto_delete,
+            internal,
+            no_wait,
+            arguments,
+        },
+    ] {
+        let world = World::formed(0, 3);
+        let leader = world.leader().seat.number;
+        let mut client = world.connect(leader).unwrap();
+        world.machines.isolate(leader);
+        assert!(client.call(declare).is_err());
+    }
+}
+
+#[test]
 fn what_a_silent_nodes_client_held_goes_to_another() {
     let world = World::with_message();
     let follower = world.follower();
