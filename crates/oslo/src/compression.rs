@@ -50,12 +50,17 @@ impl Compression {
 
     /// Restores a body, and stops as soon as it passes [`INFLATED_BYTES_MAX`]
     pub fn inflate(self, body: &[u8]) -> Result<Vec<u8>, DecodeError> {
+        self.inflate_within(body, INFLATED_BYTES_MAX)
+    }
+
+    /// The same with a lower limit
+    pub fn inflate_within(self, body: &[u8], bytes_max: usize) -> Result<Vec<u8>, DecodeError> {
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::ZlibDecoder::new(body)),
             Self::Bzip2 => Box::new(bzip2::bufread::BzDecoder::new(body)),
         };
         let mut inflated = Vec::new();
-        let mut limited = decoder.take(INFLATED_BYTES_MAX as u64);
+        let mut limited = decoder.take(bytes_max as u64);
         let damaged = |error| DecodeError::invalid("compressed body", error);
         limited.read_to_end(&mut inflated).map_err(damaged)?;
         match limited.into_inner().read(&mut [0]).map_err(damaged)? {
