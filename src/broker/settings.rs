@@ -73,6 +73,10 @@ struct Limits {
     /// How much of all backlogs together stays in memory; the rest waits on disk
     #[arg(long, value_name = "SIZE", default_value = "24MiB", value_parser = size(64 * KIB..=EIB))]
     backlog_memory: u64,
+    /// What the observer, which explains RPC, may take; none turns it off
+    #[arg(long, value_name = "SIZE", default_value = "32MiB")]
+    #[arg(value_parser = or_none(size(MIB..=4096 * MIB)))]
+    observer_memory: OrNone<u64>,
     /// The largest message body
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size(KIB..=512 * MIB))]
     max_message_size: u64,
@@ -116,6 +120,7 @@ impl Settings {
             memory_bytes_max: Some(limits.memory_limit),
             disk_free_bytes_min: limits.disk_free_limit,
             backlog_memory_bytes: limits.backlog_memory,
+            observer_memory_bytes: limits.observer_memory.0,
             loopback_users: users.loopback_users.iter().filter_map(|it| it.0.clone()).collect(),
             first_user: users.chosen_first_user()?.or(guest),
         })

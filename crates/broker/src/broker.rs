@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use std::task::Poll;
 
 use arneb_core::{Entry, Millis, Refusal, Stretch, Vhost};
+use arneb_observer::Observer;
 use arneb_store::Sizes;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -33,6 +34,7 @@ struct Inner {
     shared: Arc<Shared>,
     /// Taken before any vhost's lock, never after
     catalog: RwLock<Catalog>,
+    observer: Option<Arc<Observer>>,
     peers: Mutex<Peers>,
     descriptors: Arc<Descriptors>,
 }
@@ -101,6 +103,7 @@ impl Broker {
     pub const PEEK_BYTES_MAX: u64 = 64 << 20;
 
     pub(crate) fn new(shared: Shared, config: Config, sizes: Sizes) -> Self {
+        let observer = config.observer_memory_bytes.map(|bytes| Observer::new(bytes as usize));
         Self(Arc::new(Inner {
             node_name: config
                 .node_name
@@ -111,6 +114,7 @@ impl Broker {
             started_at: shared.now(),
             shared: Arc::new(shared),
             catalog: RwLock::default(),
+            observer: observer.map(Arc::new),
             peers: Mutex::default(),
             descriptors: Descriptors::of_process(),
         }))
@@ -274,6 +278,7 @@ impl Broker {
                     let host = Host::new(
                         Vhost::new(&spec.name, self.vhost_config(&spec)),
                         self.0.shared.clone(),
+                        self.observer(),
                     );
                     catalog.hosts.insert(spec.name.clone(), host.clone());
                     return Ok(Some(host));
@@ -303,6 +308,11 @@ impl Broker {
             segment_bytes_max: self.0.segment_bytes,
             is_replicated: self.is_replica(),
         }
+    }
+
+    /// What follows the RPC in its vhosts, unless that is turned off
+    pub fn observer(&self) -> Option<&Arc<Observer>> {
+        self.0.observer.as_ref()
     }
 
     /// One vhost

@@ -24,6 +24,8 @@ pub struct Config {
     pub disk_free_bytes_min: u64,
     /// How much of all backlogs together stays in memory; an eighth of the memory limit at most
     pub backlog_memory_bytes: u64,
+    /// What the observer of RPC may take; `None` turns it off
+    pub observer_memory_bytes: Option<u64>,
     /// The users that may log in from this machine only
     pub loopback_users: Vec<String>,
     /// The administrator that a new data folder is given
@@ -50,6 +52,7 @@ impl Default for Config {
             memory_bytes_max: None,
             disk_free_bytes_min: 50_000_000,
             backlog_memory_bytes: 24 << 20,
+            observer_memory_bytes: Some(32 << 20),
             loopback_users: vec!["guest".into()],
             first_user: Some(FirstUser { name: "guest".into(), password: "guest".into() }),
         }

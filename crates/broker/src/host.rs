@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use arneb_core::{Memory, Millis, Record, Vhost};
+use arneb_observer::{HostId, Observer};
 
 use crate::shared::Shared;
 use crate::signal::lock;
@@ -18,6 +19,7 @@ pub struct Host {
     name: Arc<str>,
     vhost: Mutex<Vhost>,
     shared: Arc<Shared>,
+    observer: Option<(Arc<Observer>, HostId)>,
     /// The last journal entry that declared, deleted, bound or purged anything here
     topology_index: AtomicU64,
     /// Once set, under the lock, nothing more is journalled: another vhost may take the name
@@ -29,11 +31,19 @@ pub struct Host {
 }
 
 impl Host {
-    pub(crate) fn new(vhost: Vhost, shared: Arc<Shared>) -> Arc<Self> {
+    pub(crate) fn new(
+        mut vhost: Vhost,
+        shared: Arc<Shared>,
+        observer: Option<&Arc<Observer>>,
+    ) -> Arc<Self> {
+        if observer.is_some() {
+            vhost.start_observing();
+        }
         Arc::new(Self {
             name: vhost.name().clone(),
             vhost: Mutex::new(vhost),
             shared,
+            observer: observer.map(|observer| (observer.clone(), observer.add_host())),
             topology_index: AtomicU64::new(0),
             is_deleted: AtomicBool::new(false),
             tail_bytes: AtomicU64::new(0),
@@ -45,6 +55,11 @@ impl Host {
     /// Its name
     pub fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    /// What the broker's observer calls it
+    pub fn observed_as(&self) -> Option<HostId> {
+        self.observer.as_ref().map(|&(_, id)| id)
     }
 
     /// Locks the vhost. Every client of it waits meanwhile, so do little, and never await
@@ -108,6 +123,11 @@ impl Turn<'_> {
         // The journal and the segment jobs must be in the order of the turns, so this is locked.
         let effects = vhost.effects();
         let wakers = mem::take(&mut effects.wakers);
+        if !effects.observations.is_empty()
+            && let Some((observer, id)) = &host.observer
+        {
+            observer.submit(*id, &mut effects.observations);
+        }
         let has_jobs = !effects.jobs.is_empty();
         if has_jobs {
             shared.jobs.submit(host, effects.jobs.drain(..), &shared.pressure);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use arneb_amqp::{Method, ReplyCode, Table};
-use arneb_core::{Binding, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+use arneb_core::{Binding, Destination, ExchangeSpec, QueueSpec, QueueStatus, Refusal, Vhost};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::channels::Request;
@@ -48,7 +48,7 @@ impl Request<'_> {
                     (clean(exchange).into(), kind.into(), arguments.into());
                 let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments };
                 self.open.grants.check_declare_exchange(&spec)?;
-                self.turn(|vhost| vhost.declare_exchange(spec))?;
+                self.declare(|vhost| vhost.declare_exchange(spec))?;
                 self.answer_when_stored(durable, no_wait, Method::ExchangeDeclareOk)
             }
             Method::ExchangeDelete { exchange, if_unused, no_wait } => {
@@ -102,7 +102,8 @@ impl Request<'_> {
                     arguments: arguments.into(),
                 };
                 self.open.grants.check_declare_queue(&spec)?;
-                let status = self.turn(|vhost| vhost.declare_queue(caller, spec, server_named))?;
+                let status =
+                    self.declare(|vhost| vhost.declare_queue(caller, spec, server_named))?;
                 self.answer_declare(&name, status, durable, no_wait)
             }
             Method::QueueBind { queue, exchange, routing_key, no_wait, arguments } => {
@@ -136,6 +137,15 @@ impl Request<'_> {
             }
             _ => Err(Fault::new(ReplyCode::CommandInvalid, "unimplemented method")),
         }
+    }
+
+    /// Makes a declare, and lets the observer know if it is refused
+    fn declare<T>(
+        &mut self,
+        declare: impl FnOnce(&mut Vhost) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let key = self.open.peer.key;
+        self.turn(|vhost| declare(vhost).inspect_err(|refusal| vhost.observe_refusal(key, refusal)))
     }
 
     /// Resolves an empty name, and checks the user's right on the queue

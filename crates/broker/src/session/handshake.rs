@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arneb_amqp::{Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
+use arneb_core::Party;
 use tracing::warn;
 
 use super::fault::Fault;
@@ -252,12 +253,15 @@ fn open_vhost(cx: &Context, login: Login, vhost: &str) -> Result<Open, Fault> {
             "connection refused for user '{name}': user connection limit ({max}) is reached"
         )));
     }
+    let key = host.turn().connect(cx.vitals.waker.clone());
+    let party = Party::new(client_properties.as_table(), cx.link.peer);
+    host.turn().introduce(key, party);
     let peer = Arc::new(Peer {
         link: cx.link.clone(),
         user: name.clone(),
         mechanism,
         host: host.clone(),
-        key: host.turn().connect(cx.vitals.waker.clone()),
+        key,
         client_properties,
         tuning: cx.tuning,
         connected_at: cx.broker.shared().now(),
