@@ -41,7 +41,7 @@ enum Command {
     Ctl(arneb_ctl::Ctl),
     /// Print the tab completion script for a shell
     Completions(completions::Args),
-    /// Call OpenStack services, and watch their notifications
+    /// Call OpenStack services, watch their notifications, and explain their RPC
     #[command(subcommand)]
     Rpc(rpc::Command),
 }
@@ -64,7 +64,8 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),
         Command::Completions(args) => completions::run(args),
-        Command::Rpc(command) => rpc::run(command),
+        Command::Rpc(rpc::Command::Send(command)) => rpc::run(command),
+        Command::Rpc(rpc::Command::Ask(question)) => return ctl::ask(question),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -17,6 +17,14 @@ const ARGS_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    #[command(flatten)]
+    Send(Traffic),
+    #[command(flatten)]
+    Ask(arneb_ctl::Question),
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Traffic {
     /// Run a method on one server, and print its result as JSON
     Call {
         #[command(flatten)]
@@ -112,14 +120,14 @@ pub(crate) struct Listen {
     common: Common,
 }
 
-pub(crate) fn run(command: Command) -> Result<()> {
+pub(crate) fn run(command: Traffic) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         match command {
-            Command::Call { request, call_monitor } => request.call(call_monitor).await,
-            Command::Cast(request) => request.cast(false).await,
-            Command::Fanout(request) => request.cast(true).await,
-            Command::Ping(destination) => destination.ping().await,
-            Command::Listen(listen) => listen.run().await,
+            Traffic::Call { request, call_monitor } => request.call(call_monitor).await,
+            Traffic::Cast(request) => request.cast(false).await,
+            Traffic::Fanout(request) => request.cast(true).await,
+            Traffic::Ping(destination) => destination.ping().await,
+            Traffic::Listen(listen) => listen.run().await,
         }
     })
 }

@@ -16,11 +16,17 @@ import { policies } from "./pages/policies.js";
 import { queue } from "./pages/queue.js";
 import { queues } from "./pages/queues.js";
 import { routing } from "./pages/routing.js";
+import { rpc, rpcMethod } from "./pages/rpc.js";
+import { rpcCall, rpcTrace } from "./pages/rpc-requests.js";
 import { users } from "./pages/users.js";
 import { vhosts } from "./pages/vhosts.js";
 
 export const pages = [
   overview,
+  rpc,
+  rpcMethod,
+  rpcCall,
+  rpcTrace,
   queues,
   queue,
   exchanges,

@@ -3,11 +3,14 @@
 //!
 //! [`Ctl`] is the parsed command line, and [`Ctl::run`] carries it out. Whatever the broker
 //! returns is escaped before it is printed, so no name or body can drive a terminal.
+//!
+//! [`Question`] does the same for the commands that ask Arneb's observer.
 
 mod api;
 mod cell;
 mod error;
 mod output;
+mod rpc;
 mod text;
 mod verbs;
 
@@ -18,6 +21,7 @@ use std::time::Duration;
 use api::Api;
 pub use error::Error;
 use output::{Output, Style};
+pub use rpc::{Question, Source};
 use verbs::{Context, Verb};
 
 /// One invocation: a verb, and the flags that every verb takes

@@ -8,6 +8,7 @@ mod messages;
 mod metrics;
 mod objects;
 mod rights;
+mod rpc;
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};

@@ -7,6 +7,7 @@ use std::task::Waker;
 use arneb_amqp::{FRAME_OVERHEAD_BYTES, Properties};
 use arneb_broker::{Broker, Host, Right};
 use arneb_core::{ChannelKey, ConnectionKey, Delivery, Got, Message, Outcome};
+use arneb_observer::mask_tokens;
 use axum::body::Body;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -219,7 +220,13 @@ pub(super) async fn get(
             let stamped = delivery.stamp.map(|stamp| stamp.apply(&delivery.message));
             let stamped = stamped.as_deref().and_then(|bytes| Properties::decode(bytes).ok());
             let properties = stamped.unwrap_or_else(|| delivery.message.properties());
-            view.describe(&delivery.message, &properties, delivery.redelivered, *left_count)
+            view.describe(
+                &delivery.message,
+                delivery.message.body(),
+                &properties,
+                delivery.redelivered,
+                *left_count,
+            )
         });
         reply(&messages.collect::<Value>())
     });
@@ -255,10 +262,17 @@ pub(super) async fn peek(
     let mut left_count = host.turn().queue_info(&name)?.ready_count.saturating_sub(offset);
     let peeked = caller.broker().peek(&host, &name, wanted).await?;
     let rendering = caller.app.offload(move || {
+        let mut allowance_bytes = Broker::PEEK_BYTES_MAX as usize;
         let messages = peeked.entries.iter().map(|entry| {
             let (view, message) = (View { encoding, truncate }, entry.message());
             left_count = left_count.saturating_sub(1);
-            view.describe(message, &message.properties(), entry.is_redelivered(), left_count)
+            view.describe(
+                message,
+                &mask_tokens(message, &mut allowance_bytes),
+                &message.properties(),
+                entry.is_redelivered(),
+                left_count,
+            )
         });
         reply(&messages.collect::<Value>())
     });
@@ -280,11 +294,11 @@ impl View {
     fn describe(
         &self,
         message: &Message,
+        body: &[u8],
         properties: &Properties<'_>,
         redelivered: bool,
         left_count: u64,
     ) -> Value {
-        let body = message.body();
         let len = body.len().min(self.truncate.unwrap_or(usize::MAX));
         let text = str::from_utf8(body).ok().filter(|_| self.encoding == Encoding::Auto);
         let (encoding, payload) = match text {
@@ -298,7 +312,7 @@ impl View {
             "message_count": left_count,
             "properties": describe_properties(properties),
             "payload": payload,
-            "payload_bytes": body.len(),
+            "payload_bytes": message.body().len(),
             "payload_encoding": encoding,
         })
     }

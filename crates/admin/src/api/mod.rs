@@ -16,6 +16,7 @@ mod permissions;
 pub(crate) mod policies;
 mod queues;
 mod routing;
+mod rpc;
 mod users;
 pub(crate) mod vhosts;
 
@@ -63,6 +64,7 @@ pub(crate) fn routes() -> Router<App> {
         .merge(topology())
         .merge(access())
         .merge(settings())
+        .merge(rpc::routes())
 }
 
 fn node() -> Router<App> {

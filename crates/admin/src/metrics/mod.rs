@@ -1,9 +1,11 @@
 //! Metrics for Prometheus.
 //!
 //! `/metrics` has only sums, and like RabbitMQ's it needs no login. `/metrics/per-object` names
-//! every queue and connection, so it is for monitors.
+//! every queue and connection, so it is for monitors. With a login, both also name the RPC methods
+//! of the vhosts that the user may see.
 
 mod families;
+mod rpc;
 mod text;
 
 use std::sync::Arc;
@@ -49,18 +51,22 @@ pub(crate) fn routes() -> Router<App> {
     Router::new().route("/metrics", get(aggregated)).route("/metrics/per-object", get(per_object))
 }
 
-async fn aggregated(State(app): State<App>) -> Response {
-    scrape(app, "aggregated", write_sums).await
+async fn aggregated(State(app): State<App>, caller: Result<Caller>) -> Response {
+    let visible = caller.map(|caller| caller.visible_hosts()).unwrap_or_default();
+    scrape(app, "aggregated", visible, write_sums).await
 }
 
 async fn per_object(caller: Caller) -> Result {
     caller.require_monitor()?;
-    Ok(scrape(caller.app, "per-object", |page, broker, _| write_objects(page, broker)).await)
+    let visible = caller.visible_hosts();
+    Ok(scrape(caller.app, "per-object", visible, |page, broker, _| write_objects(page, broker))
+        .await)
 }
 
 async fn scrape(
     app: App,
     endpoint: &'static str,
+    visible: Vec<Arc<Host>>,
     write: fn(&mut Page, &Broker, &Totals),
 ) -> Response {
     let mut ledger = app.scrapes.0.clone().lock_owned().await;
@@ -78,6 +84,9 @@ async fn scrape(
             page.one(TOTALS, totals);
             page.each(GLOBAL, &[(Labels::new(&[("protocol", "amqp091")]), totals.counters)]);
             write(&mut page, &broker, &totals);
+            if let Some(observer) = broker.observer() {
+                rpc::write(&mut page, observer, &visible);
+            }
         }
         ledger.rests_until = Some(Instant::now() + REST_MAX.min(began.elapsed() * 9));
         page.0

@@ -9,7 +9,7 @@ pub(super) type Family<T> = (&'static str, &'static str, fn(&T) -> u64);
 
 /// A set of labels, escaped once for all the families that share it
 #[derive(Default)]
-pub(super) struct Labels(String);
+pub(super) struct Labels(pub(super) String);
 
 impl Labels {
     pub(super) fn new(labels: &[(&str, &str)]) -> Self {
