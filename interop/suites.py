@@ -7,6 +7,7 @@ from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
+from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.rpc import suite as rpc
@@ -19,6 +20,7 @@ SUITES: list[Suite] = [
     readme.SUITE,
     rabbitmqadmin.SUITE,
     ctl.SUITE,
+    observer.SUITE,
     console.SUITE,
     *compare.SUITES,
     *python.SUITES,

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from interop.cinder import deployment
+from interop.harness.brokers import Arneb
 from interop.harness.suite import Context, Result, Suite, check
+from interop.observer.cinder import doctor_finds_nothing, trace_a_creation
 
 _VOLUMES = 40
 _CLIENTS = 8
 
 
 def _run(context: Context) -> Iterator[Result]:
-    api = deployment.start(context, context.broker())
+    broker = context.broker()
+    api = deployment.start(context, broker)
     api.lift_quota()
     created: list[str] = []
 
@@ -44,6 +48,9 @@ def _run(context: Context) -> Iterator[Result]:
     # Each step builds on the one before, so -k selects none of them away.
     for test in (create_volumes, list_volumes, delete_volumes, no_messaging_errors):
         yield check(test.__name__, test)
+    if isinstance(broker, Arneb):
+        for question in (trace_a_creation, doctor_finds_nothing):
+            yield check(question.__name__, partial(question, broker))
 
 
 SUITE = Suite("cinder", "unmodified Cinder creates, lists and deletes volumes", _run, slow=True)

@@ -161,9 +161,9 @@ class Cloud:
     def rust(self, name: str | None = None) -> Peer:
         return self._start([example("interop-peer")], name or unique("rust"))
 
-    def python(self) -> Peer:
+    def python(self, name: str | None = None) -> Peer:
         command: list[str | Path] = [oslo_python(), "-W", "ignore", "-m", "interop.rpc.peer"]
-        return self._start(command, unique("python"))
+        return self._start(command, name or unique("python"))
 
     def _start(self, command: Sequence[str | Path], name: str) -> Peer:
         url = f"{self.url()}&processname={name}"
