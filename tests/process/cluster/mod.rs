@@ -1,6 +1,7 @@
 //! Clusters of real processes, each on a loopback address of its own.
 
 mod failures;
+mod fixtures;
 mod members;
 mod mistakes;
 mod serving;
@@ -40,7 +41,7 @@ impl Cluster {
     fn new() -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("secret"), "a secret that all nodes share\n").unwrap();
-        let network = 127 << 24 | fastrand::u32(1..0xffff) << 8;
+        let network = 127 << 24 | fastrand::u32(2..0xffff) << 8;
         Self {
             folder,
             network,
