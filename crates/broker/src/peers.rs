@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Waker;
 
 use arneb_amqp::TableBuf;
@@ -11,7 +11,7 @@ use arneb_core::{ConnectionKey, Millis};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::signal::WaiterId;
+use crate::signal::{WaiterId, lock};
 use crate::{Host, TlsSession};
 
 /// The two ends of a socket
@@ -82,6 +82,8 @@ pub(crate) struct Vitals {
     pub(crate) waker: Waker,
     pub(crate) state: AtomicU8,
     pub(crate) channel_count: AtomicU64,
+    /// By channel, for as long as that is open
+    pub(crate) unconfirmed_counts: Mutex<HashMap<u16, Weak<AtomicU64>>>,
     pub(crate) received_bytes: AtomicU64,
     pub(crate) sent_bytes: AtomicU64,
     pub(crate) rights_changed: AtomicBool,
@@ -94,6 +96,7 @@ impl Vitals {
             waker,
             state: AtomicU8::new(PeerState::Running as u8),
             channel_count: AtomicU64::new(0),
+            unconfirmed_counts: Mutex::default(),
             received_bytes: AtomicU64::new(0),
             sent_bytes: AtomicU64::new(0),
             rights_changed: AtomicBool::new(false),
@@ -117,6 +120,12 @@ impl Peer {
     /// Its open channels
     pub fn channel_count(&self) -> u64 {
         self.vitals.channel_count.load(Relaxed)
+    }
+
+    /// The publishes of one of its channels that wait for their confirms
+    pub fn unconfirmed_count(&self, channel: u16) -> u64 {
+        let count = lock(&self.vitals.unconfirmed_counts).get(&channel).and_then(Weak::upgrade);
+        count.map_or(0, |count| count.load(Relaxed))
     }
 
     /// What has been read from it

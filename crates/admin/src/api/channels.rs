@@ -41,8 +41,7 @@ row!(Channel, |it| &it.name, {
     "messages_unacknowledged" => it.info.unacked_count,
     "messages_uncommitted" => it.info.uncommitted.unwrap_or_default().0,
     "acks_uncommitted" => it.info.uncommitted.unwrap_or_default().1,
-    // Strict clients need the field. A publish waits for one sync at most, and is not counted.
-    "messages_unconfirmed" => 0,
+    "messages_unconfirmed" => it.connection.peer.unconfirmed_count(it.info.number),
     "message_stats" => it.message_stats(),
 } optional {});
 

@@ -12,6 +12,7 @@ use super::fault::Fault;
 use super::open::Open;
 use super::publishing::{Action, Assembly, Command};
 use super::{Context, decode_method};
+use crate::signal::lock;
 
 pub(super) struct Channel {
     pub(super) key: ChannelKey,
@@ -290,7 +291,8 @@ impl Request<'_> {
                 "cannot switch from tx to confirm mode",
             ));
         }
-        self.channel().confirms.get_or_insert_default();
+        let count = self.channel().confirms.get_or_insert_default().unanswered_count();
+        lock(&self.cx.vitals.unconfirmed_counts).insert(self.number, count);
         let key = self.key;
         self.turn(|vhost| vhost.select_confirms(key));
         self.answer_unless(no_wait, Method::ConfirmSelectOk)

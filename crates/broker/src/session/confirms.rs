@@ -1,4 +1,6 @@
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use arneb_amqp::Method;
 use arneb_core::Published;
@@ -22,11 +24,17 @@ pub(super) struct Confirms {
     waiting: VecDeque<Group>,
     published_tag: u64,
     answered_tag: u64,
+    /// The difference of the two at the last poll, for listings
+    unanswered_count: Arc<AtomicU64>,
 }
 
 impl Confirms {
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+
+    pub(super) fn unanswered_count(&self) -> Weak<AtomicU64> {
+        Arc::downgrade(&self.unanswered_count)
     }
 
     #[inline]
@@ -62,6 +70,7 @@ impl Confirms {
 
     /// The next answer that is safe now that `committed_index` would survive a power cut
     pub(super) fn poll(&mut self, committed_index: u64) -> Option<Method<'static>> {
+        self.unanswered_count.store(self.published_tag - self.answered_tag, Relaxed);
         let is_safe = |group: &Group| group.index <= committed_index;
         let mut last = self.waiting.pop_front_if(|group| is_safe(group))?;
         while let Some(next) =

@@ -120,3 +120,17 @@ fn a_client_that_declares_without_waiting_is_held_to_the_pace_of_the_journal() {
     client.publish(Letter::to("599", "m").via("amq.direct"));
     assert_eq!(client.count("q"), Some(1));
 }
+
+#[test]
+fn a_channel_tells_how_many_publishes_wait_for_their_confirms() {
+    let sim = Sim::new(0);
+    let mut client = sim.client();
+    client.queue("q", &[]);
+    client.select_confirms();
+    let unconfirmed_count = || sim.broker.connections()[0].unconfirmed_count(1);
+
+    client.fill("q", &["a", "b"]);
+    assert_eq!(unconfirmed_count(), 2);
+    client.try_confirm().unwrap();
+    assert_eq!(unconfirmed_count(), 0);
+}
