@@ -68,6 +68,7 @@ impl Host {
         let now = self.shared.now();
         let mut vhost = lock(&self.vhost);
         vhost.begin_turn(now);
+        vhost.set_journal_behind(self.shared.pressure.is_journal_behind());
         Turn { host: self, memory: vhost.memory(), vhost: Some(vhost) }
     }
 

@@ -138,6 +138,12 @@ impl Pressure {
         self.tail_bytes.get() > self.tail_bytes_max
     }
 
+    /// Further than publishers get, so it is what no pause of theirs would mend
+    #[inline]
+    pub(crate) fn is_journal_behind(&self) -> bool {
+        self.unsynced_bytes.get() > 2 * Self::UNSYNCED_BYTES_MAX
+    }
+
     pub(crate) fn is_congested(&self) -> bool {
         self.unsynced_bytes.get() > Self::UNSYNCED_BYTES_MAX
             || self.backlog_bytes() > self.tail_bytes_max / 2 * 3

@@ -170,6 +170,8 @@ pub(crate) struct Channel {
 impl Channel {
     /// While memory is short, a channel that holds this much must settle some to get more
     const UNACKED_BYTES_WHEN_SHORT: u64 = 16 << 20;
+    /// One reject can make dead letters of all that, and they have to fit one journal entry
+    const UNACKED_BYTES_MAX: u64 = 1 << 30;
 
     pub(crate) fn new(connection: ConnectionKey, number: u16) -> Self {
         Self {
@@ -194,6 +196,7 @@ impl Channel {
     #[inline]
     pub(crate) fn has_room(&self, memory_is_short: bool) -> bool {
         (self.shared_prefetch == 0 || self.shared_count < self.shared_prefetch.into())
+            && self.unacked_bytes < Self::UNACKED_BYTES_MAX
             && !(memory_is_short && self.unacked_bytes >= Self::UNACKED_BYTES_WHEN_SHORT)
     }
 

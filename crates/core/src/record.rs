@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arneb_amqp::TableBuf;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -122,7 +123,14 @@ impl Record {
     /// About how much it adds to the journal, and how much its queues will write to segments
     pub fn weigh(&self) -> (u64, u64) {
         const RECORD_BYTES: u64 = 32;
+        let with = |arguments: &TableBuf| {
+            let bytes = RECORD_BYTES + arguments.as_table().as_bytes().len() as u64;
+            (bytes, bytes)
+        };
         match self {
+            Self::DeclareExchange { spec, .. } => with(&spec.arguments),
+            Self::DeclareQueue { spec, .. } => with(&spec.arguments),
+            Self::Bind(binding) | Self::Unbind(binding) => with(&binding.arguments),
             Self::Enqueue { message, places } => {
                 let (size, copies) = (message.size() as u64, places.len() as u64);
                 (size + RECORD_BYTES * copies, (size + RECORD_BYTES) * copies)

@@ -134,3 +134,34 @@ fn a_channel_tells_how_many_publishes_wait_for_their_confirms() {
     client.try_confirm().unwrap();
     assert_eq!(unconfirmed_count(), 0);
 }
+
+#[test]
+fn expiry_into_a_durable_queue_is_held_to_the_pace_of_the_journal() {
+    let sim = Sim::new(1);
+    let mut client = sim.client();
+    client.queue("dead", &[]);
+    client.queue(
+        "q",
+        &[
+            ("x-message-ttl", arneb_amqp::Value::I32(60_000)),
+            ("x-dead-letter-exchange", "".into()),
+            ("x-dead-letter-routing-key", "dead".into()),
+        ],
+    );
+    client.select_confirms();
+    (0..40).for_each(|_| _ = client.publish_confirmed(Letter::to("q", &vec![0; 1 << 20])));
+    sim.wait();
+    sim.pass_time(60_000);
+    // A journal whose sync is slow: only the other workers get on.
+    for _ in 0..1000 {
+        let (workers, monitor, _) = &mut *sim.machinery.borrow_mut();
+        sim.pass_time(1);
+        monitor.step(&sim.broker);
+        workers.segments.step(&sim.broker).unwrap();
+    }
+    let unsynced_bytes = sim.broker.shared().pressure.unsynced_bytes.get();
+    assert!(unsynced_bytes < 32 << 20, "{unsynced_bytes} bytes wait for the journal");
+
+    sim.wait();
+    assert_eq!(client.count("dead"), Some(40));
+}

@@ -101,6 +101,7 @@ pub struct Vhost {
     now: Millis,
     work_left: usize,
     memory_is_short: bool,
+    journal_is_behind: bool,
     is_observed: bool,
 
     exchanges: SlotMap<ExchangeKey, Exchange>,
@@ -149,6 +150,7 @@ impl Vhost {
             now: 0,
             work_left: WORK_PER_TURN,
             memory_is_short: false,
+            journal_is_behind: false,
             is_observed: false,
             exchanges: SlotMap::default(),
             exchange_names: HashMap::default(),
@@ -192,6 +194,12 @@ impl Vhost {
     #[inline]
     pub fn begin_turn(&mut self, now: Millis) {
         (self.now, self.work_left) = (now, WORK_PER_TURN);
+    }
+
+    /// While it is, expired and delayed messages that would be routed stay where they are
+    #[inline]
+    pub fn set_journal_behind(&mut self, is_behind: bool) {
+        self.journal_is_behind = is_behind;
     }
 
     /// Whether this turn has done enough that others should have theirs

@@ -13,11 +13,14 @@ use crate::effects::Reader;
 use crate::entry::Tally;
 use crate::exchange::ExchangeKey;
 use crate::message::Rewrite;
-use crate::queue::{QueueKey, delay_ms};
+use crate::queue::{Queue, QueueKey, delay_ms};
 use crate::unacked::Unacked;
 use crate::{
     ChannelKey, Counter, Delivery, Entry, Millis, NEVER, Output, QueueType, Record, Stamp,
 };
+
+/// When to look again whether the journal has caught up
+const JOURNAL_WAIT_MS: u64 = 5;
 
 /// What is to happen to the message at a queue's head
 enum Step {
@@ -49,7 +52,13 @@ impl Vhost {
                 Ok(next) => next,
                 Err(next_at) => break next_at,
             };
-            let backlog = &mut self.queues[key].backlog;
+            let Queue { backlog, settings, .. } = &mut self.queues[key];
+            if self.journal_is_behind
+                && matches!(step, Step::Die(Reason::Expired))
+                && settings.dead_letter_exchange.is_some()
+            {
+                break self.now + JOURNAL_WAIT_MS;
+            }
             backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
             if !pick.front.is_loaded {
                 break NEVER;
@@ -140,6 +149,9 @@ impl Vhost {
             let Some(pick) = backlog.next() else { break NEVER };
             if pick.front.time > self.now || self.work_left == 0 {
                 break pick.front.time;
+            }
+            if self.journal_is_behind {
+                break self.now + JOURNAL_WAIT_MS;
             }
             backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
             if !pick.front.is_loaded {

@@ -208,3 +208,20 @@ fn a_get_never_overtakes_a_delivery_with_a_lower_tag() {
     let got = driver.vhost.get(driver.channel, "q", false, Waker::noop());
     assert!(matches!(got, Poll::Ready(Ok(Got::Message(delivery, _))) if delivery.tag == 2));
 }
+
+#[test]
+fn a_channel_is_given_no_more_than_a_gibibyte_until_it_settles_some() {
+    let mut driver = Driver::new();
+    driver.queue("q", &[]);
+    let large = sized("", "q", 16 * MIB);
+    (0..70).for_each(|_| driver.send(large.clone()));
+    driver.start_consumer("q", "c");
+    let take_all = |driver: &mut Driver| {
+        let batches = std::iter::repeat_with(|| driver.take_deliveries().len());
+        batches.take(100).sum::<usize>()
+    };
+    assert_eq!(take_all(&mut driver), 64);
+
+    driver.vhost.settle(driver.channel, 64, true, arneb_core::Outcome::Ack).unwrap();
+    assert_eq!(take_all(&mut driver), 6);
+}
