@@ -48,4 +48,12 @@ pub enum Error {
          directory that it had, or give this node another host name"
     )]
     OtherStorage(String),
+    /// A node was started on its old folder with another host name
+    #[error(
+        "{0} is on the storage of {1}, which has volumes: start it with the host name that it had"
+    )]
+    OtherName(String, String),
+    /// A backend's disk is not mounted, or its folder has been emptied
+    #[error("the storage of {0} has none of its volumes, such as {1}: is its disk mounted?")]
+    VolumesMissing(String, String),
 }

@@ -8,7 +8,7 @@ use arneb_testing::Client;
 use serde_json::{Value, json};
 
 use super::client::{assert_says, items};
-use super::cloud::{Cloud, GIB, Part, new_folder, up};
+use super::cloud::{Cloud, GIB, NODE, Part, new_folder, up};
 use crate::harness::Process;
 
 /// Returns the message of a process that must not start
@@ -98,6 +98,39 @@ fn backend_has_one_node_and_one_folder() {
     let services = items(&cloud.api.get("/os-services")["services"]);
     assert_eq!(Vec::from_iter(services.iter().map(|it| &it["state"])), ["down", "down"]);
     assert_says(&refusal(&mut elsewhere), "other storage");
+}
+
+#[test]
+fn folder_takes_another_host_name_only_when_it_has_no_volumes() {
+    let mut cloud = Cloud::apart(&[("BACKEND", "a=10")]);
+    let renamed = [("BACKEND", "a=10"), ("HOST", "renamed")];
+    let id = cloud.api.create(json!({"size": 1}));
+    cloud.parts[NODE].stop();
+    assert_says(&refusal(&mut cloud.command("node", &renamed)), "storage of arneb@a");
+
+    cloud.parts[NODE].start_again();
+    cloud.api.delete("volume", &id);
+    cloud.parts[NODE].kill();
+    cloud.add("node", &renamed);
+    let id = cloud.api.create(json!({"size": 1}));
+    assert_eq!(cloud.api.volume(&id)["os-vol-host-attr:host"], "renamed@a#a");
+}
+
+#[test]
+fn node_whose_disk_is_not_mounted_is_refused() {
+    let backend = [("BACKEND", "a=10")];
+    let mut cloud = Cloud::apart(&backend);
+    let [kept, lost] = [(); 2].map(|()| cloud.api.create(json!({"size": 1})));
+    cloud.parts[NODE].stop();
+    let [folder, unmounted] = ["a", "unmounted"].map(|name| cloud.backend_folder(name));
+    fs::rename(&folder, &unmounted).unwrap();
+    assert_says(&refusal(&mut cloud.command("node", &backend)), "is its disk mounted?");
+
+    fs::rename(&unmounted, &folder).unwrap();
+    fs::remove_file(cloud.file_of(&lost)).unwrap();
+    cloud.parts[NODE].start_again();
+    [kept, lost].iter().for_each(|id| cloud.api.delete("volume", id));
+    cloud.assert_in_order();
 }
 
 /// The fixture is as release 0.1.0 left it, in the middle of a create. It never changes.

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::copy::copy_data;
+use super::extents::distinct_bytes;
 use super::{ConnectionInfo, Disk, Driver, Export, Iscsi, Stats};
 use crate::model::new_id;
 use crate::{Error, Name};
@@ -83,7 +84,7 @@ impl FileDriver {
 
     fn fill(&self, path: &Path, size_gib: u64, source: Option<Disk<'_>>) -> io::Result<()> {
         let source = source.map(|source| self.file(source));
-        let file = match source {
+        let file = match &source {
             Some(source) if self.has_reflink => {
                 reflink_copy::reflink(source, path)?;
                 File::options().write(true).open(path)?
@@ -95,15 +96,20 @@ impl FileDriver {
             }
             None => create_private(path)?,
         };
-        file.set_len(size_gib.saturating_mul(GIB))?;
+        // An extension that was cut short leaves a source longer than its recorded size.
+        let source_bytes = source.map(fs::metadata).transpose()?.map_or(0, |it| it.len());
+        file.set_len(size_gib.saturating_mul(GIB).max(source_bytes))?;
         file.sync_all()
     }
 
     fn room_on_disk_gib(&self) -> io::Result<u64> {
         let disk = rustix::fs::fstatvfs(&self.folder)?;
-        let files = fs::read_dir(&self.path)?.filter_map(|entry| entry.ok()?.metadata().ok());
-        let taken_bytes: u64 = files.map(|file| file.blocks() * 512).sum();
-        // Reflinked files share blocks, which count once for each.
+        let files = fs::read_dir(&self.path)?.filter_map(Result::ok);
+        let taken_bytes = if self.has_reflink {
+            distinct_bytes(files.map(|file| file.path()))
+        } else {
+            files.filter_map(|file| Some(file.metadata().ok()?.blocks() * 512)).sum()
+        };
         Ok((disk.f_bavail * disk.f_frsize + taken_bytes).min(disk.f_blocks * disk.f_frsize) / GIB)
     }
 }
@@ -127,6 +133,10 @@ impl Driver for FileDriver {
             can_extend_attached: iscsi.is_none(),
             ..Stats::default()
         })
+    }
+
+    fn exists(&self, disk: Disk<'_>) -> io::Result<bool> {
+        self.file(disk).try_exists()
     }
 
     fn create(&self, disk: Disk<'_>, size_gib: u64, source: Option<Disk<'_>>) -> io::Result<()> {
@@ -214,4 +224,27 @@ fn has_reflink(folder: &Path) -> io::Result<bool> {
         fs::remove_file(copy)?;
     }
     Ok(has_reflink)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn copy_is_never_shorter_than_its_source() {
+        let (folder, backend) = (tempfile::tempdir().unwrap(), "a".parse().unwrap());
+        let driver = FileDriver::open(folder.path(), &backend, FileSettings::default()).unwrap();
+        let (volume, snapshot) = (Disk::Volume("v"), Disk::Snapshot("s"));
+        driver.create(volume, 2, None).unwrap();
+        let source = File::options().write(true).open(driver.file(volume)).unwrap();
+        source.write_all_at(b"tail", GIB).unwrap();
+
+        driver.create(snapshot, 1, Some(volume)).unwrap();
+        let (copy, mut bytes) = (File::open(driver.file(snapshot)).unwrap(), [0; 4]);
+        assert_eq!(copy.metadata().unwrap().len(), 2 * GIB);
+        copy.read_exact_at(&mut bytes, GIB).unwrap();
+        assert_eq!(&bytes, b"tail");
+    }
 }

@@ -1,6 +1,7 @@
 //! What stores the bytes: the [`Driver`] trait, and the [`FileDriver`].
 
 mod copy;
+mod extents;
 mod file;
 mod tgt;
 
@@ -14,8 +15,9 @@ pub use self::tgt::Iscsi;
 
 /// One backend's storage
 ///
-/// Methods may block, and are called from several threads, though never two at once for the same
-/// volume and its snapshots. After a crash the interrupted call is made again, so:
+/// Methods may block, and are called from several threads, though never two at once that name the
+/// same volume or snapshot. A volume can be in any call while one of its snapshots is being copied.
+/// After a crash the interrupted call is made again, so:
 ///
 /// - a call whose work is already done succeeds, and changes nothing;
 /// - a call that fails or is cut short leaves no half-made volume or snapshot under its name;
@@ -23,6 +25,9 @@ pub use self::tgt::Iscsi;
 pub trait Driver: Send + Sync + 'static {
     /// Describes the storage. It is asked at the start and once a minute.
     fn stats(&self) -> io::Result<Stats>;
+
+    /// Whether it holds a volume or a snapshot. A node does not start on storage that has lost all.
+    fn exists(&self, disk: Disk<'_>) -> io::Result<bool>;
 
     /// Makes a volume or a snapshot. It holds the bytes of `source`, and zeros beyond them.
     fn create(&self, disk: Disk<'_>, size_gib: u64, source: Option<Disk<'_>>) -> io::Result<()>;

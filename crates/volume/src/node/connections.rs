@@ -13,7 +13,7 @@ use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Vo
 impl Backend {
     /// Opens and closes those of a volume's connections that wait for it
     pub(super) async fn update_connections(&self, volume_id: String) -> Result<(), BoxError> {
-        let _volume = self.volumes.take(std::slice::from_ref(&volume_id)).await;
+        let _volume = self.disks.take(std::slice::from_ref(&volume_id)).await;
         let _exports = self.exports.read().await;
         let database = &self.backbone.database;
         let clauses = "WHERE volume_id = ?1 AND state <> 'open'";

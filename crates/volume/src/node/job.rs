@@ -39,12 +39,14 @@ impl Job {
         Ok(Some(Self { operation, volume, snapshots, exports }))
     }
 
-    /// Returns the volumes that an operation reads or changes, a snapshot counting as its volume
-    pub(super) fn volumes_of(tx: &Tx, operation: &Operation) -> Result<Vec<String>> {
-        let mut ids = vec![operation.volume_id.clone()];
-        if let Some(source_id) = &operation.source_id {
-            let snapshot = tx.find::<Snapshot>(source_id)?;
-            ids.push(snapshot.map_or_else(|| source_id.clone(), |it| it.volume_id));
+    /// Returns the ids of the volumes and snapshots that an operation reads or changes
+    pub(super) fn disks_of(tx: &Tx, operation: &Operation) -> Result<Vec<String>> {
+        let Operation { volume_id, resource_id, source_id, task, .. } = operation;
+        let mut ids = vec![volume_id.clone(), resource_id.clone()];
+        ids.extend(source_id.clone());
+        if matches!(task, Task::DeleteVolume) {
+            let sql = "SELECT id FROM snapshots WHERE volume_id = ?1";
+            ids.extend(tx.column::<String>(sql, &[volume_id])?);
         }
         Ok(ids)
     }

@@ -1,6 +1,6 @@
 //! The part that owns one backend's storage.
 //!
-//! Only one node serves a backend, so a lock in memory is enough to keep two steps off one volume.
+//! Only one node serves a backend, so a lock in memory is enough to keep two steps off one disk.
 
 mod connections;
 mod job;
@@ -20,7 +20,7 @@ use self::job::Job;
 use self::locks::Locks;
 use self::manager::NodeManager;
 use crate::db::{Result, Tx};
-use crate::driver::{Driver, Stats};
+use crate::driver::{Disk, Driver, Stats};
 use crate::model::{Operation, Pool, Program, Service, Task};
 use crate::{Backbone, Error, Name, lock, rpc};
 
@@ -48,8 +48,13 @@ impl Node {
         let stats = backend.drive(|driver| driver.stats()).await.map_err(failed)?;
         // A fault of the driver as a whole stops the start, and that of one export does not.
         backend.drive(|driver| driver.restore(&[])).await.map_err(failed)?;
+        let missing = backend.missing_volume().await?;
         let (host, zone) = (name.clone(), zone.clone());
-        backbone.database.write(move |tx| register(tx, &host, &zone, stats)).await?;
+        let admit = move |tx: &Tx| {
+            check_storage(tx, &host, &stats.storage_id, missing)?;
+            register(tx, &host, &zone, stats).map_err(Error::from)
+        };
+        backbone.database.write(admit).await?;
         if let Err(error) = backend.restore_exports().await {
             warn!(backend = name, %error, "an export could not be restored");
         }
@@ -65,21 +70,45 @@ impl Node {
     }
 }
 
-fn register(tx: &Tx, backend: &str, zone: &Name, stats: Stats) -> Result<(), Error> {
-    if let Some(known) = Pool::find(tx, backend)? {
-        // Two nodes under one name would share a queue, and each make some of the volumes.
-        let is_taken = known.service.claimed_gib > 0 || known.service.is_up();
-        if is_taken && known.stats.storage_id != stats.storage_id {
-            return Err(Error::OtherStorage(backend.into()));
-        }
-        if known.service.zone != zone.as_str() {
-            tx.execute(
-                "UPDATE volumes SET zone = ?1 WHERE backend = ?2",
-                &[&zone.as_str(), &backend],
-            )?;
+/// Checks that the name and the storage belong together
+fn check_storage(
+    tx: &Tx,
+    backend: &str,
+    storage_id: &str,
+    missing: Option<String>,
+) -> Result<(), Error> {
+    let known = Pool::find(tx, backend)?;
+    let has_claims = known.as_ref().is_some_and(|it| it.service.claimed_gib > 0);
+    // Two nodes under one name would share a queue, and each make some of the volumes.
+    if known
+        .is_some_and(|it| (has_claims || it.service.is_up()) && it.stats.storage_id != storage_id)
+    {
+        return Err(Error::OtherStorage(backend.into()));
+    }
+    if let Some(missing) = missing {
+        return Err(Error::VolumesMissing(backend.into(), missing));
+    }
+    // If two names both had claims, to refuse each for the other would strand every volume.
+    if has_claims {
+        return Ok(());
+    }
+    for Pool { service, stats } in Pool::all(tx)? {
+        if stats.storage_id == storage_id && service.host != backend {
+            if service.claimed_gib > 0 {
+                return Err(Error::OtherName(backend.into(), service.host));
+            }
+            // If it was killed, it would be given volumes until its silence is noticed.
+            Service::report(tx, PROGRAM, &service.host, true)?;
         }
     }
-    Ok(Service::register(tx, PROGRAM, backend, zone.as_str(), Some(stats))?)
+    Ok(())
+}
+
+fn register(tx: &Tx, backend: &str, zone: &Name, stats: Stats) -> Result<()> {
+    if Pool::find(tx, backend)?.is_some_and(|known| known.service.zone != zone.as_str()) {
+        tx.execute("UPDATE volumes SET zone = ?1 WHERE backend = ?2", &[&zone.as_str(), &backend])?;
+    }
+    Service::register(tx, PROGRAM, backend, zone.as_str(), Some(stats))
 }
 
 struct Backend {
@@ -90,7 +119,8 @@ struct Backend {
     started_at: Timestamp,
     /// The work that has a task, so that a second nudge or a sweep starts no other
     begun: Arc<Locks>,
-    volumes: Arc<Locks>,
+    /// By the id of a volume or a snapshot
+    disks: Arc<Locks>,
     /// Shared by whatever closes exports, and held alone to restore them, so no closed one returns
     exports: RwLock<()>,
     copy_lane: Semaphore,
@@ -106,7 +136,7 @@ impl Backend {
             driver,
             started_at: Timestamp::now(),
             begun: Arc::default(),
-            volumes: Arc::default(),
+            disks: Arc::default(),
             exports: RwLock::default(),
             copy_lane: Semaphore::new(COPIES_AT_ONCE),
             other_lane: Semaphore::new(OTHER_JOBS_AT_ONCE),
@@ -120,6 +150,23 @@ impl Backend {
     ) -> io::Result<T> {
         let driver = Arc::clone(&self.driver);
         tokio::task::spawn_blocking(move || call(&*driver)).await?
+    }
+
+    /// Names one of the pool's finished volumes, if the storage has none of them
+    async fn missing_volume(&self) -> Result<Option<String>, Error> {
+        let sql = "SELECT id FROM volumes WHERE backend = ?1 \
+                   AND status NOT IN ('creating', 'deleting', 'error', 'error_deleting')";
+        let name = self.name.clone();
+        let ids = self.backbone.database.read(move |tx| tx.column::<String>(sql, &[&name])).await?;
+        let missing = self.drive(move |driver| {
+            for id in &ids {
+                if driver.exists(Disk::Volume(id))? {
+                    return Ok(None);
+                }
+            }
+            Ok(ids.first().map(|id| Disk::Volume(id).to_string()))
+        });
+        missing.await.map_err(|error| Error::Driver(self.name.clone(), error))
     }
 
     /// Runs `work` in the background, unless work under this key is running already
@@ -145,11 +192,11 @@ impl Backend {
         find: impl FnOnce(&Tx) -> Result<Vec<Operation>> + Send + 'static,
     ) -> Result<()> {
         let found = self.backbone.database.read(|tx| {
-            let with_volumes = |operation| Ok((Job::volumes_of(tx, &operation)?, operation));
-            find(tx)?.into_iter().map(with_volumes).collect::<Result<Vec<_>>>()
+            let with_disks = |operation| Ok((Job::disks_of(tx, &operation)?, operation));
+            find(tx)?.into_iter().map(with_disks).collect::<Result<Vec<_>>>()
         });
-        for (volume_ids, operation) in found.await? {
-            self.spawn(operation.id.clone(), Arc::clone(self).perform(operation, volume_ids));
+        for (disk_ids, operation) in found.await? {
+            self.spawn(operation.id.clone(), Arc::clone(self).perform(operation, disk_ids));
         }
         Ok(())
     }
@@ -157,9 +204,9 @@ impl Backend {
     async fn perform(
         self: Arc<Self>,
         operation: Operation,
-        volume_ids: Vec<String>,
+        disk_ids: Vec<String>,
     ) -> Result<(), BoxError> {
-        let volumes = self.volumes.take(&volume_ids).await;
+        let disks = self.disks.take(&disk_ids).await;
         let lane = if operation.source_id.is_some() { &self.copy_lane } else { &self.other_lane };
         let turn = lane.acquire().await?;
         // A forced delete closes connections.
@@ -182,7 +229,7 @@ impl Backend {
         self.backbone
             .write(&publisher_id, move |tx, outbox| job.record(tx, outbox, outcome))
             .await?;
-        drop((volumes, exports));
+        drop((disks, exports));
 
         if matches!(operation.task, Task::DeleteVolume | Task::DeleteSnapshot) {
             self.publish_capabilities(&operation.context).await?;
