@@ -1,5 +1,8 @@
 //! Both attachment interfaces. iSCSI is tested in `interop/`.
 
+use std::fs::{self, File};
+
+use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::{Value, json};
 
 use super::client::{Api, NO_BODY, action, assert_says, items, text};
@@ -18,6 +21,20 @@ fn attach(api: &Api, volume_id: &str, instance: &str) -> String {
     let id = text(&api.must(200, "POST /attachments", body)["attachment"]["id"]);
     api.must(204, &format!("POST /attachments/{id}/action"), json!({"os-complete": null}));
     id
+}
+
+/// Returns the connection's access mode
+fn initialize_connection(api: &Api, volume_id: &str, host: &str) -> String {
+    let body = json!({"os-initialize_connection": {"connector": {"host": host}}});
+    text(&api.must(200, &action(volume_id), body)["connection_info"]["data"]["access_mode"])
+}
+
+fn attach_host(host: &str, mode: &str) -> Value {
+    json!({"os-attach": {"host_name": host, "mode": mode}})
+}
+
+fn make_read_only() -> Value {
+    json!({"os-update_readonly_flag": {"readonly": true}})
 }
 
 #[test]
@@ -127,4 +144,84 @@ fn detach_is_finished_though_the_api_and_the_node_die_during_it() {
     [0, NODE].into_iter().for_each(|part| cloud.parts[part].start_again());
     eventually("the detach has ended", || api.volume(&id)["status"] == "available");
     assert_eq!(items(&api.get("/attachments")["attachments"]).len(), 0);
+}
+
+#[test]
+fn volume_is_attached_and_detached_while_its_snapshot_is_copied() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    let id = api.create(json!({"size": 1}));
+    let (snapshot, folder) = (api.take_snapshot(&id), cloud.backend_folder("a"));
+    // A copy from a pipe lasts until the pipe has a writer.
+    let pipe = folder.join(format!("snapshot-{snapshot}"));
+    fs::remove_file(&pipe).unwrap();
+    mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR).unwrap();
+    let copy = api.begin_create(json!({"snapshot_id": snapshot}));
+    let pools = api.get("/scheduler-stats/get_pools?detail=true");
+    // A reflink leaves no sign of having begun.
+    if pools["pools"][0]["capabilities"]["online_copy_support"] == false {
+        eventually("the copy has begun", || folder.join(format!("volume-{copy}.partial")).exists());
+    }
+
+    api.must(200, &format!("DELETE /attachments/{}", attach(api, &id, INSTANCE)), NO_BODY);
+    assert_eq!(api.get(&format!("/volumes/{copy}"))["volume"]["status"], "creating");
+    let _writer = File::options().read(true).write(true).open(pipe).unwrap();
+    assert_eq!(api.volume(&copy)["status"], "error");
+}
+
+#[test]
+fn older_connection_is_closed_when_the_last_attachment_is_deleted() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    let id = api.create(json!({"size": 1}));
+    api.act(&id, json!({"os-reserve": {}}));
+    assert_eq!(initialize_connection(api, &id, "c1"), "rw");
+    let attachment =
+        text(&api.act(&id, attach_host("c1", "rw"))["attachments"][0]["attachment_id"]);
+
+    api.must(200, &format!("DELETE /attachments/{attachment}"), NO_BODY);
+    api.act(&id, make_read_only());
+    assert_eq!(initialize_connection(api, &id, "c1"), "ro", "the old connection is still open");
+}
+
+#[test]
+fn detach_spares_the_connection_of_a_client_that_is_attaching() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    api.create_type("shared", json!({"multiattach": "<is> True"}));
+    let id = api.create(json!({"size": 1, "volume_type": "shared"}));
+    let first = attach(api, &id, INSTANCE);
+    api.act(&id, attach_host("a", "rw"));
+    api.act(&id, json!({"os-reserve": {}}));
+    initialize_connection(api, &id, "b");
+
+    api.must(200, &format!("DELETE /attachments/{first}"), NO_BODY);
+    assert_eq!(api.act(&id, json!({"os-detach": {}}))["status"], "attaching");
+    assert_says(&api.refusal(400, &action(&id), attach_host("b", "ro")), "writable connection");
+
+    assert_eq!(api.act(&id, json!({"os-unreserve": {}}))["status"], "available");
+    api.act(&id, make_read_only());
+}
+
+#[test]
+fn older_actions_honour_read_only_or_refuse_it() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    api.create_type("shared", json!({"multiattach": "<is> True"}));
+    let id = api.create(json!({"size": 1, "volume_type": "shared"}));
+    assert_eq!(initialize_connection(api, &id, "reader"), "rw");
+    for body in [make_read_only(), attach_host("reader", "ro")] {
+        assert_says(&api.refusal(400, &action(&id), body), "writable connection");
+    }
+    api.act(&id, json!({"os-terminate_connection": {"connector": {"host": "reader"}}}));
+
+    api.act(&id, attach_host("reader", "ro"));
+    assert_eq!(initialize_connection(api, &id, "reader.example"), "ro");
+    assert_says(&api.refusal(400, &action(&id), attach_host("reader", "rw")), "other mode");
+
+    api.act(&id, json!({"os-reserve": {}}));
+    assert_eq!(initialize_connection(api, &id, "writer"), "rw");
+    api.act(&id, attach_host("writer", "rw"));
+    api.act(&id, attach_host("second reader", "ro"));
+    assert_eq!(initialize_connection(api, &id, "second reader"), "ro");
 }

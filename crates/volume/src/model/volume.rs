@@ -108,6 +108,17 @@ impl Volume {
 
     /// Saves it with the status that its attachments give it
     pub(crate) fn save_at_rest(&mut self, tx: &Tx) -> Result<()> {
+        self.save_as(tx, self.status_at_rest(tx)?)
+    }
+
+    /// Whether `os-reserve` holds it for one more client, of which the status is the only record
+    pub(crate) fn awaits_another_client(&self, tx: &Tx) -> Result<bool> {
+        Ok(self.is_multiattach
+            && self.status == VolumeStatus::Attaching
+            && self.status_at_rest(tx)? != VolumeStatus::Attaching)
+    }
+
+    fn status_at_rest(&self, tx: &Tx) -> Result<VolumeStatus> {
         let attachments = self.attachments(tx)?;
         let by_precedence = [
             (AttachmentStatus::Attached, VolumeStatus::InUse),
@@ -118,7 +129,7 @@ impl Volume {
         let found = by_precedence
             .into_iter()
             .find(|(wanted, _)| attachments.iter().any(|it| it.status == *wanted));
-        self.save_as(tx, found.map_or(VolumeStatus::Available, |(_, status)| status))
+        Ok(found.map_or(VolumeStatus::Available, |(_, status)| status))
     }
 
     /// To be called when an attachment has changed. An operation or an error keeps its status.

@@ -69,8 +69,12 @@ fn record_opened(tx: &Tx, id: &str, info: Option<ConnectionInfo>) -> Result<()> 
 
 fn record_closed(tx: &Tx, connection: &Connection) -> Result<()> {
     if let Some(attachment) = attachment_in(tx, connection, AttachmentStatus::Detaching)? {
+        let mut volume: Volume = tx.get(&connection.volume_id)?;
+        let is_awaiting = volume.awaits_another_client(tx)?;
         tx.delete::<Attachment>(&attachment.id)?;
-        tx.get::<Volume>(&connection.volume_id)?.follow_attachments(tx)?;
+        if !is_awaiting {
+            volume.follow_attachments(tx)?;
+        }
     }
     tx.delete::<Connection>(&connection.id)
 }

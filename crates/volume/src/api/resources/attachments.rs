@@ -106,7 +106,9 @@ pub(in crate::api) fn complete(call: &Call, id: &str) -> Result<Reply> {
 pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     let attachment: Attachment = call.find(id)?;
     let volume = call.tx.get(&attachment.volume_id)?;
-    connecting::detach(call, volume, vec![attachment], Vec::new(), |call, volume| {
+    let leaving = vec![attachment];
+    let forgotten = connecting::forgotten(call, &volume, &leaving)?;
+    connecting::detach(call, volume, leaving, forgotten, |call, volume| {
         let remaining: Value = volume.attachments(call.tx)?.iter().map(brief_view).collect();
         Ok(Reply::ok(json!({"attachments": remaining})))
     })

@@ -72,6 +72,28 @@ pub(super) fn initiator(connector: Fields) -> Result<Option<String>> {
     Ok(connector.name("initiator")?.or(connector.name("host")?))
 }
 
+/// Returns the attachments that have no connection of their own, as the older interface makes them
+pub(super) fn unconnected(call: &Call, volume: &Volume) -> Result<Vec<Attachment>> {
+    let (mut attachments, connections) =
+        (volume.attachments(call.tx)?, volume.connections(call.tx)?);
+    attachments.retain(|it| {
+        it.status == AttachmentStatus::Attached
+            && connections.iter().all(|other| other.attachment_id.as_ref() != Some(&it.id))
+    });
+    Ok(attachments)
+}
+
+/// Whether every attachment that this connector could belong to is read-only
+fn is_for_a_reader(call: &Call, volume: &Volume, connector: Fields) -> Result<bool> {
+    let (mut owners, host) = (unconnected(call, volume)?, connector.name("host")?);
+    if host.is_some() && owners.iter().any(|it| it.host_name == host) {
+        owners.retain(|it| it.host_name == host);
+    } else if volume.awaits_another_client(call.tx)? {
+        return Ok(false);
+    }
+    Ok(!owners.is_empty() && owners.iter().all(|it| it.is_read_only))
+}
+
 /// Opens the attachment's connection, or without an attachment the connector's, unless it is open.
 /// `then` is told how to reach the volume, or else why that could not be arranged.
 pub(super) fn connect(
@@ -89,7 +111,10 @@ pub(super) fn connect(
         attachment_id: attachment.map(|it| it.id.clone()),
         initiator: initiator(connector)?,
         secret: uuid::Uuid::new_v4().simple().to_string(),
-        is_read_only: attachment.map_or(volume.is_read_only(), |it| it.is_read_only),
+        is_read_only: match attachment {
+            Some(attachment) => attachment.is_read_only,
+            None => volume.is_read_only() || is_for_a_reader(call, volume, connector)?,
+        },
         state: ConnectionState::Opening,
         info: None,
     };
@@ -123,6 +148,21 @@ pub(super) fn connect(
     Ok(Reply::after(Errand { backend, volume_id, then }))
 }
 
+/// Returns the older interface's connections, if nobody is left to use them once `leaving` are gone
+pub(super) fn forgotten(
+    call: &Call,
+    volume: &Volume,
+    leaving: &[Attachment],
+) -> Result<Vec<Connection>> {
+    let stays = |it: &Attachment| {
+        it.status != AttachmentStatus::Detaching && leaving.iter().all(|other| other.id != it.id)
+    };
+    if volume.attachments(call.tx)?.iter().any(stays) || volume.awaits_another_client(call.tx)? {
+        return Ok(Vec::new());
+    }
+    Ok(volume.connections(call.tx)?.into_iter().filter(|it| it.attachment_id.is_none()).collect())
+}
+
 /// Removes attachments with their connections, and closes further connections. `then` runs once
 /// access has been cut off.
 pub(super) fn detach(
@@ -133,6 +173,7 @@ pub(super) fn detach(
     then: fn(&Call, &Volume) -> Result<Reply>,
 ) -> Result<Reply> {
     let is_detach = !attachments.is_empty();
+    let is_awaiting = volume.awaits_another_client(call.tx)?;
     for attachment in attachments {
         if let Some(connection) = attachment.connection(call.tx)? {
             connections.push(connection);
@@ -143,7 +184,9 @@ pub(super) fn detach(
     }
     if is_detach {
         call.outbox.volume_event(&call.context, "detach.start", &volume);
-        volume.follow_attachments(call.tx)?;
+        if !is_awaiting {
+            volume.follow_attachments(call.tx)?;
+        }
     }
     let finish = move |call: &Call, volume: &Volume| {
         if is_detach {

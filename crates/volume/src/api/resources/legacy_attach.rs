@@ -46,12 +46,18 @@ pub(super) fn attach(call: &Call, volume: Volume, arguments: Fields) -> Result<R
             "Invalid request to attach volume: give instance_uuid or host_name.",
         ));
     }
+    let mode = arguments.name("mode")?;
     let is_repeat = |it: &Attachment| it.instance_id == instance_id && it.host_name == host_name;
     let attachment = match volume.attachments(call.tx)?.into_iter().find(is_repeat) {
+        Some(known) if mode.as_deref() == Some(if known.is_read_only { "rw" } else { "ro" }) => {
+            return Err(invalid_volume(&volume, "is already attached there in the other mode"));
+        }
         Some(attachment) => attachment,
         None => {
-            let new =
-                connecting::new_attachment(call, &volume, instance_id, arguments.name("mode")?)?;
+            let new = connecting::new_attachment(call, &volume, instance_id, mode)?;
+            if new.is_read_only {
+                check_no_spare_writer(call, &volume)?;
+            }
             let attachment =
                 Attachment { host_name, mountpoint: arguments.name("mountpoint")?, ..new };
             call.tx.insert(&attachment)?;
@@ -60,6 +66,19 @@ pub(super) fn attach(call: &Call, volume: Volume, arguments: Fields) -> Result<R
     };
     connecting::mark_attached(call, volume, attachment)?;
     Ok(Reply::accepted())
+}
+
+/// A writable connection that no writable attachment accounts for is the new attachment's
+fn check_no_spare_writer(call: &Call, volume: &Volume) -> Result<()> {
+    let connections = volume.connections(call.tx)?;
+    let writable = connections.iter().filter(|it| it.attachment_id.is_none() && !it.is_read_only);
+    let attachments = connecting::unconnected(call, volume)?;
+    if writable.count() > attachments.iter().filter(|it| !it.is_read_only).count() {
+        let problem = "has a writable connection, so it cannot be attached read-only. Terminate \
+                       the connection, and initialize it again after os-attach";
+        return Err(invalid_volume(volume, problem));
+    }
+    Ok(())
 }
 
 pub(super) fn begin_detaching(call: &Call, mut volume: Volume, _: Fields) -> Result<Reply> {
@@ -89,7 +108,10 @@ pub(super) fn detach(call: &Call, mut volume: Volume, arguments: Fields) -> Resu
     if attachments.len() > 1 {
         return Err(invalid_volume(&volume, "has several attachments, so give an attachment_id"));
     }
-    volume.follow_attachments(call.tx)?;
+    // With nothing to detach, it is the client that reserved the volume that gives up.
+    if attachments.is_empty() {
+        volume.follow_attachments(call.tx)?;
+    }
     remove(call, volume, attachments)
 }
 
@@ -97,7 +119,11 @@ pub(super) fn detach(call: &Call, mut volume: Volume, arguments: Fields) -> Resu
 pub(super) fn force_detach(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
     call.require(Role::Admin)?;
     let attachments = chosen_attachments(call, &volume, arguments)?;
-    if !attachments.is_empty() && Operation::of(call.tx, &volume.id)?.is_none() {
+    let is_awaiting = volume.awaits_another_client(call.tx)?;
+    // An attachment that is named leaves alone, and another client's reservation stands.
+    let must_rest =
+        if is_awaiting { !arguments.is_set("attachment_id") } else { !attachments.is_empty() };
+    if must_rest && Operation::of(call.tx, &volume.id)?.is_none() {
         volume.save_at_rest(call.tx)?;
     }
     if arguments.is_set("connector") {
@@ -126,7 +152,6 @@ fn connections_of(call: &Call, volume: &Volume, connector: Fields) -> Result<Vec
 
 /// With the last attachment go the connections that their clients forgot to end
 fn remove(call: &Call, volume: Volume, attachments: Vec<Attachment>) -> Result<Reply> {
-    let is_last = volume.attachments(call.tx)?.len() == attachments.len();
-    let connections = if is_last { volume.connections(call.tx)? } else { Vec::new() };
+    let connections = connecting::forgotten(call, &volume, &attachments)?;
     connecting::detach(call, volume, attachments, connections, |_, _| Ok(Reply::accepted()))
 }

@@ -143,6 +143,9 @@ fn set_bootable(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Re
 fn set_read_only(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
     volume.read_only_flag = Some(arguments.required("readonly", Fields::flag)?);
     guards::status(&volume, &[Available])?;
+    if volume.is_read_only() && volume.connections(call.tx)?.iter().any(|it| !it.is_read_only) {
+        return Err(invalid_volume(&volume, "has a writable connection; terminate it first"));
+    }
     volume.save(call.tx)?;
     Ok(Reply::accepted())
 }
