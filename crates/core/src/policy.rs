@@ -10,7 +10,7 @@ use crate::arguments::{Rule, stricter};
 use crate::{AppliedPolicy, Pattern, QueueType};
 
 /// Who sets a policy. A queue gets the best match of each kind
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PolicyKind {
     /// A policymaker
     Regular,
@@ -126,12 +126,10 @@ impl Policies {
         &self.0
     }
 
-    /// Returns whether it replaced another
-    pub(crate) fn set(&mut self, policy: Arc<PolicySpec>) -> bool {
-        let replaced = self.clear(policy.kind, &policy.name);
+    pub(crate) fn set(&mut self, policy: Arc<PolicySpec>) {
+        self.clear(policy.kind, &policy.name);
         self.0.push(policy);
         self.0.sort_by(|a, b| (Reverse(a.priority), &a.name).cmp(&(Reverse(b.priority), &b.name)));
-        replaced
     }
 
     /// Returns whether there was one

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::ctl::ctl;
-use super::{column, connect, start};
+use super::{Http, column, connect, start};
 
 /// In the shapes of RabbitMQ 3.8, with its mirroring and some plugins
 fn old_export(hash: &Value) -> Value {
@@ -101,4 +101,22 @@ fn one_vhosts_export_furnishes_another() {
     for list in ["queues", "exchanges", "bindings", "parameters"] {
         assert_eq!((&copy[list], copy[list].as_array().unwrap().len()), (&original[list], 1));
     }
+}
+
+#[test]
+fn a_policy_that_a_later_one_in_the_file_outranks_drops_nothing() {
+    let (mut broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    client.fill("q", &["a", "b", "c"]);
+    client.sync();
+    let policies = json!([
+        {"name": "short", "pattern": "", "priority": 0, "definition": {"max-length": 1}},
+        {"name": "long", "pattern": "q", "priority": 1, "definition": {"max-length": 9}},
+    ]);
+    admin.must("POST definitions/%2F", json!({"policies": policies}));
+    assert_eq!(client.count("q"), Some(3));
+
+    let mut client = broker.crash_and_restart();
+    assert_eq!(Http::user(&broker, "guest").get("queues/%2F/q")["policy"], "long");
+    assert_eq!(client.drain_texts("q"), ["a", "b", "c"]);
 }

@@ -75,7 +75,12 @@ impl Plan {
 fn take_steps(broker: &Broker, steps: BTreeMap<Arc<str>, Vec<Step>>) -> Result<()> {
     for (vhost, steps) in steps {
         let host = broker.host(&vhost).ok_or(EditError::NoSuchVhost(vhost))?;
-        for batch in steps.chunks(BATCH_LEN_MAX) {
+        let policies = Vec::from_iter(steps.iter().map_while(|step| match step {
+            Step::Policy(_, policy) => Some(policy.clone()),
+            _ => None,
+        }));
+        host.turn().set_policies(&policies)?;
+        for batch in steps[policies.len()..].chunks(BATCH_LEN_MAX) {
             let mut turn = host.turn();
             batch.iter().try_for_each(|step| step.take(&mut turn))?;
         }

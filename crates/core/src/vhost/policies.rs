@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::Vhost;
 use crate::{Policy, PolicyKind, PolicySpec, Record, Refusal};
 
@@ -12,18 +14,33 @@ impl Vhost {
     }
 
     /// Sets a policy, and applies it to what exists. Returns whether it is new
-    pub fn set_policy(&mut self, Policy(spec): Policy) -> Result<bool, Refusal> {
-        if self.policies().contains(&spec) {
-            return Ok(false);
+    pub fn set_policy(&mut self, policy: Policy) -> Result<bool, Refusal> {
+        self.set_policies(&[policy]).map(|new_count| new_count > 0)
+    }
+
+    /// Sets all or none, and only then applies them, so that none acts where another outranks it
+    ///
+    /// Returns how many are new.
+    pub fn set_policies(&mut self, policies: &[Policy]) -> Result<usize, Refusal> {
+        let mut names: HashSet<_> = self.policies().iter().map(|it| (it.kind, &it.name)).collect();
+        for Policy(spec) in policies {
+            if names.insert((spec.kind, &spec.name)) {
+                super::check_limit(names.len() - 1, POLICIES_MAX, "policies in a vhost")?;
+            }
         }
-        if !self.policies().iter().any(|other| (other.kind, &other.name) == (spec.kind, &spec.name))
-        {
-            super::check_limit(self.policies().len(), POLICIES_MAX, "policies in a vhost")?;
+        let new_count = names.len() - self.policies().len();
+        let mut has_changed = false;
+        for Policy(spec) in policies {
+            if !self.policies().contains(spec) {
+                self.journal(true, || Record::SetPolicy(spec.clone()));
+                self.policies.set(spec.clone());
+                has_changed = true;
+            }
         }
-        self.journal(true, || Record::SetPolicy(spec.clone()));
-        let replaced = self.policies.set(spec);
-        self.apply_policies();
-        Ok(!replaced)
+        if has_changed {
+            self.apply_policies();
+        }
+        Ok(new_count)
     }
 
     /// Removes a policy, from what exists too. Returns whether there was one
