@@ -9,6 +9,7 @@ use arneb_cluster::Cluster;
 use arneb_core::Millis;
 use tokio::sync::Semaphore;
 
+use crate::bulk::Bulk;
 use crate::metrics::Scrapes;
 use crate::rates::Rates;
 use crate::sessions::Sessions;
@@ -64,6 +65,7 @@ pub(crate) struct Shared {
     pub(crate) rates: Rates,
     pub(crate) scrapes: Scrapes,
     pub(crate) sessions: Sessions,
+    pub(crate) bulk: Bulk,
     workers: Arc<Semaphore>,
 }
 
@@ -76,6 +78,7 @@ impl App {
             deployment,
             scrapes: Scrapes::default(),
             sessions: Sessions::default(),
+            bulk: Bulk::default(),
             workers: Arc::new(Semaphore::new(WORKERS_MAX)),
         }))
     }

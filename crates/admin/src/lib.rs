@@ -8,6 +8,7 @@
 
 mod api;
 mod app;
+mod bulk;
 mod caller;
 mod console;
 mod definitions;

@@ -85,7 +85,14 @@ pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
 }
 
 pub(crate) fn reply(body: &impl Serialize) -> Response {
-    let body = serde_json::to_vec(body).expect("every key of a reply is text");
+    json_reply(to_json(body).into())
+}
+
+pub(crate) fn to_json(body: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(body).expect("every key of a reply is text")
+}
+
+pub(crate) fn json_reply(body: Body) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 

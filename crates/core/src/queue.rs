@@ -131,6 +131,12 @@ impl Queue {
         }
     }
 
+    /// Whether it would be over its length limit with this message too
+    pub(crate) fn lacks_room_for(&self, message: &Message) -> bool {
+        self.kind != QueueType::Stream
+            && self.settings.is_over_limit(self.backlog.ready + Tally::of(message))
+    }
+
     /// Whether nothing may leave it until its dead letters can. They wait in memory, and any
     /// message that is taken from the disk could join them
     #[inline]

@@ -1,5 +1,9 @@
 //! Publish, get, peek and move.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
 use arneb_testing::{Client, Letter};
 use serde_json::{Value, json};
 
@@ -86,11 +90,11 @@ fn a_move_keeps_the_order_and_survives_a_kill() {
 fn a_kill_during_a_move_leaves_each_message_in_one_place() {
     let (mut broker, admin, mut client) = with_backlog(4000);
     client.queue("to", &[]);
-    let mut stream = std::net::TcpStream::connect(admin.address).unwrap();
+    let mut stream = TcpStream::connect(admin.address).unwrap();
     let body = r#"{"to": {"queue": "to"}}"#;
     let head = format!("POST /api/queues/%2F/q/move HTTP/1.0\r\n{}", admin.headers);
     let request = format!("{head}content-length: {}\r\n\r\n{body}", body.len());
-    std::io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
     eventually("the move is under way", || client.count("to") > Some(300));
 
     let mut client = broker.crash_and_restart();
@@ -141,4 +145,54 @@ fn a_move_that_would_lose_a_message_stops() {
     request(json!({"to": {"queue": "missing"}})).assert_refused(404, "missing");
     request(json!({"cuont": 1, "to": {"queue": "q"}})).assert_refused(400, "cuont");
     assert_eq!(client.drain_texts("q"), ["b", "c"]);
+}
+
+#[test]
+fn a_move_pushes_nothing_out_of_a_queue_that_drops_its_head() {
+    let (_broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    client.fill("q", &["a", "b", "c", "d", "e"]);
+    client.sync();
+    for (kind, limit, moved) in
+        [("classic", "x-max-length", ["a", "b"]), ("quorum", "x-max-length-bytes", ["c", "d"])]
+    {
+        client.queue(kind, &[("x-queue-type", kind.into()), (limit, arneb_amqp::Value::I32(2))]);
+        let move_from = |from: &str| {
+            admin
+                .must(&format!("POST queues/%2F/{from}/move"), json!({"to": {"queue": kind}}))
+                .json()
+        };
+        let stopped = "a queue that would get it is full";
+        assert_eq!(move_from("q"), json!({"moved": 2, "stopped": stopped}));
+        assert_eq!(move_from(kind), json!({"moved": 2, "stopped": null}));
+        assert_eq!(client.drain_texts(kind), moved);
+    }
+    assert_eq!(client.drain_texts("q"), ["e"]);
+}
+
+#[test]
+fn only_four_requests_hold_messages_until_their_replies_are_read() {
+    let (_broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    // Six times as long in JSON, which is more than the sockets take.
+    let body = "\u{1}".repeat(2 << 20);
+    client.fill("q", &[body.as_str()]);
+    client.sync();
+    let peek = || {
+        let mut stream = TcpStream::connect(admin.address).unwrap();
+        write!(stream, "GET /api/queues/%2F/q/peek HTTP/1.0\r\n{}\r\n", admin.headers).unwrap();
+        stream
+    };
+    let unread = [(); 4].map(|()| peek());
+    unread.iter().for_each(|stream| assert_eq!(stream.peek(&mut [0]).unwrap(), 1));
+    let mut fifth = peek();
+    fifth.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    assert!(fifth.peek(&mut [0]).is_err(), "it waits for its turn");
+
+    drop(unread);
+    fifth.set_read_timeout(None).unwrap();
+    let mut reply = String::new();
+    fifth.read_to_string(&mut reply).unwrap();
+    let peeked: Value = serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap();
+    assert!(peeked[0]["payload"] == body);
 }

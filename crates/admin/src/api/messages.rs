@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::forms::{Integer, Name};
-use crate::request::{self, BODY_BYTES_MAX, Json, Path, Query, reply};
+use crate::request::{self, BODY_BYTES_MAX, Json, Path, Query, reply, to_json};
 use crate::table::{self, Arguments};
 
 /// Of one get or peek
@@ -143,6 +143,7 @@ pub(super) async fn publish(
 ) -> Result {
     caller.enter(&vhost)?.1.check_exchange(Right::Write, &name)?;
     check_alarms(caller.broker())?;
+    let _permit = caller.app.bulk.admit().await;
     // Room for the largest body in base64, or with its quotes escaped.
     let escaped_bytes_max = (caller.broker().config().body_bytes_max as usize).saturating_mul(2);
     let body = request::read(body, escaped_bytes_max.saturating_add(BODY_BYTES_MAX)).await?;
@@ -200,6 +201,7 @@ pub(super) async fn get(
     Path((vhost, name)): Path<(Name, Name)>,
     Json(form): Json<Get>,
 ) -> Result {
+    let permit = caller.app.bulk.admit().await;
     let (host, grants) = caller.enter(&vhost)?;
     grants.check_queue(Right::Read, &name)?;
     let count = check_count(form.count.0)?;
@@ -228,9 +230,9 @@ pub(super) async fn get(
                 *left_count,
             )
         });
-        reply(&messages.collect::<Value>())
+        to_json(&messages.collect::<Value>())
     });
-    let response = rendering.await;
+    let json = rendering.await;
     let outcome = match form.ackmode {
         AckMode::Requeue => Outcome::Requeue,
         AckMode::Ack => Outcome::Ack,
@@ -239,7 +241,7 @@ pub(super) async fn get(
     visit.host.turn().settle(visit.channel, 0, true, outcome)?;
     drop(visit);
     caller.broker().committed().await;
-    Ok(response)
+    Ok(permit.reply(json))
 }
 
 #[derive(Default, Deserialize)]
@@ -256,6 +258,7 @@ pub(super) async fn peek(
     Path((vhost, name)): Path<(Name, Name)>,
     Query(Peek { count, offset, encoding, truncate }): Query<Peek>,
 ) -> Result {
+    let permit = caller.app.bulk.admit().await;
     let (host, grants) = caller.enter(&vhost)?;
     grants.check_queue(Right::Read, &name)?;
     let wanted = offset..offset.saturating_add(check_count(count.unwrap_or(1))?);
@@ -274,9 +277,9 @@ pub(super) async fn peek(
                 left_count,
             )
         });
-        reply(&messages.collect::<Value>())
+        to_json(&messages.collect::<Value>())
     });
-    Ok(rendering.await)
+    Ok(permit.reply(rendering.await))
 }
 
 fn check_count(count: u64) -> Result<u64> {

@@ -61,7 +61,9 @@ impl Vhost {
             return Poll::Ready(Ok(Moved::NoDeadLetter));
         };
         allows(&message)?;
-        if !self.all_accept(&routes, &message) {
+        // A full queue may accept it and drop its own head. The source only gets back what it gives.
+        let overflows = |&to: &_| to != key && self.queues[to].lacks_room_for(&message);
+        if !self.all_accept(&routes, &message) || routes.queues.iter().any(overflows) {
             return Poll::Ready(Ok(if routes.queues.is_empty() {
                 Moved::Unroutable
             } else {
