@@ -20,6 +20,8 @@ const FROZEN_MS: u64 = 5_000;
 const FROZEN_MS_MIN: u64 = 500;
 /// Listeners acknowledge after their work, and Arneb's own servers pause while they are full
 const BUSY_MS: u64 = 300_000;
+/// A server declares before it consumes, and needs a moment to come back to a new leader
+const GRACE_MS: u64 = 2_000;
 
 /// A copy of what the doctor needs of one vhost, so that its lock is held only briefly
 pub struct Survey {
@@ -122,7 +124,7 @@ impl Examination<'_> {
         let (name, line) = (&*queue.spec.name, queue.line);
         // A stream keeps what has been read too, and trims itself.
         if line.consumer_count > 0
-            || line.is_paused && line.unread_ms < BUSY_MS
+            || line.unread_ms < if line.is_paused { BUSY_MS } else { GRACE_MS }
             || queue.kind == QueueType::Stream
         {
             return;

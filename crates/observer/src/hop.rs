@@ -59,7 +59,7 @@ pub(crate) struct Hop {
     pub(crate) ahead_count: u64,
     /// Its queue when that was last seen, and when that was
     pub(crate) line: (Micros, Line),
-    /// The latest delivery; of a fanout, the first
+    /// The latest delivery before the deadline; of a fanout, the first
     pub(crate) delivery: Option<Delivery>,
     pub(crate) dropped: Option<(Micros, Dropped)>,
     pub(crate) call: Option<Call>,
@@ -106,6 +106,8 @@ pub(crate) struct Call {
     pub(crate) others_count: u32,
     /// Its verdict was reached with no gap, and no later event could change it
     pub(crate) is_certain: bool,
+    /// A message that could not be read went to its reply queue while a server had it
+    pub(crate) may_be_answered: bool,
     pub(crate) reply: Option<Reply>,
 }
 
@@ -147,7 +149,12 @@ impl Hop {
     pub(crate) fn verdict(&self, now: Micros, server_left_at: Option<Micros>) -> Verdict {
         let deadline = self.deadline();
         let unless_pending = |verdict| if now <= deadline { Verdict::Pending } else { verdict };
-        if let Some(reply) = self.reply() {
+        // A late reply is the cause only if it is from the server that had the call at the deadline.
+        let was_held_until =
+            |at| self.delivery.as_ref().is_some_and(|it| it.returned_at.is_none_or(|end| end > at));
+        if let Some(reply) = self.reply()
+            && (reply.sent_at <= deadline || was_held_until(reply.sent_at))
+        {
             return match reply.fate {
                 _ if reply.sent_at > deadline => Verdict::LateReply,
                 // A caller that is frozen or cut off is sent its reply too, but acknowledges nothing.

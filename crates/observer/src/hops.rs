@@ -71,6 +71,10 @@ impl Hops {
         hops.filter(|hop| hop.kind != Kind::Call || hop.call.is_some())
     }
 
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Hop> {
+        self.kept.values_mut().map(|kept| &mut *kept.hop)
+    }
+
     fn hash(&self, host: HostId, msg_id: &str) -> u64 {
         self.calls.hasher().hash_one((host, msg_id))
     }

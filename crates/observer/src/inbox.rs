@@ -14,6 +14,7 @@ pub(crate) struct Batch {
     pub(crate) gap_at: Option<Micros>,
     pub(crate) dropped_count: u64,
     bytes: usize,
+    largest_bytes: usize,
 }
 
 impl Batch {
@@ -26,7 +27,7 @@ impl Batch {
         self.observations.is_empty() && self.gap_at.is_none()
     }
 
-    /// Takes observations until it is full. The last may be of any size, or large ones never fit
+    /// Takes observations until it is full. The largest is not counted, so one of any size fits
     pub(crate) fn add(
         &mut self,
         now: Micros,
@@ -35,8 +36,11 @@ impl Batch {
         bytes_max: usize,
     ) {
         for observation in observations {
-            if self.bytes < bytes_max {
-                self.bytes += Self::ITEM_BYTES + held_bytes(&observation);
+            let item_bytes = Self::ITEM_BYTES + held_bytes(&observation);
+            let (bytes, largest_bytes) =
+                (self.bytes + item_bytes, self.largest_bytes.max(item_bytes));
+            if self.gap_at.is_none() && bytes - largest_bytes < bytes_max {
+                (self.bytes, self.largest_bytes) = (bytes, largest_bytes);
                 self.observations.push((now, host, observation));
             } else {
                 self.gap_at.get_or_insert(now);

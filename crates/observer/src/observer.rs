@@ -55,6 +55,12 @@ impl Observer {
         Self { shared: Arc::new(shared), thread: OnceLock::new(), host_count: AtomicU64::new(0) }
     }
 
+    /// Begins the time that it answers for. Call it when the broker starts to serve
+    pub fn begin(&self) {
+        let tracker = &mut self.shared.catch_up().0;
+        (tracker.hops.all_since, tracker.hops.failed_since) = (tracker.now, tracker.now);
+    }
+
     /// Names a new vhost
     pub fn add_host(&self) -> HostId {
         HostId(self.host_count.fetch_add(1, Relaxed))

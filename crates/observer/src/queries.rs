@@ -110,7 +110,7 @@ impl Tracker {
 
     /// `None` for a cast or a fanout
     fn verdict(&self, hop: &Hop) -> Option<Verdict> {
-        let is_certain = hop.call.as_ref()?.is_certain || !self.has_gap_since(hop.sent_at);
+        let is_certain = hop.call.as_ref()?.is_certain || !self.is_in_doubt(hop);
         Some(if is_certain {
             hop.verdict(self.now, self.server_left_at(hop))
         } else {

@@ -65,3 +65,21 @@ fn status_metrics_and_health_show_roles_and_lag() {
     assert!(!output.status.success());
     assert_eq!(row(str::from_utf8(&output.stdout).unwrap(), leader)[0], "false");
 }
+
+#[test]
+fn a_new_leaders_observer_answers_only_for_the_time_that_it_has_led() {
+    let mut cluster = Cluster::formed();
+    let follower = cluster.follower();
+    // A time by the old leader's observer, at which every node was running.
+    let call = r#"{"oslo.version": "2.0", "oslo.message": "{\"method\": \"m\", \"_context_request_id\": \"req-1\"}"}"#;
+    let mut client = cluster.client(follower);
+    client.publish(Letter::to("compute", call));
+    client.sync();
+    let sent_at = cluster.api(follower, "rpc/requests")[0]["sent_at"].take();
+
+    cluster.client_of_leader(follower);
+    let window = cluster.api(follower, "rpc");
+    for since in ["since", "failures_since"] {
+        assert!(window[since].as_str().unwrap() >= sent_at.as_str().unwrap(), "{window} {sent_at}");
+    }
+}

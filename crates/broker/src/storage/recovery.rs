@@ -64,6 +64,10 @@ fn refuse(damage: Damage) -> Result<(), Error> {
 
 /// Ends the replay of every vhost
 pub(crate) fn start(broker: &Broker, stopped_cleanly: bool) -> Result<(), Error> {
+    // Until now a cluster's node has followed, and has seen no call.
+    if let Some(observer) = broker.observer() {
+        observer.begin();
+    }
     broker.hosts().iter().for_each(|host| host.turn().start(stopped_cleanly));
     let is_new = broker.shared().log.last_index() == 0;
     let plan =

@@ -47,7 +47,20 @@ fn a_dead_server_leaves_a_topic_and_a_fanout_queue_unread() {
     cloud.assert_findings(&[]);
     cloud.disconnect(server);
     cloud.cast(cloud.api, ["nova", "compute.host"], "build");
+    cloud.wait(2000);
     cloud.assert_findings(&[(NoServer, "compute.host"), (OrphanedFanoutQueue, "compute_fanout_1")]);
+}
+
+#[test]
+fn a_server_has_two_seconds_from_its_declare_to_its_consume() {
+    let mut cloud = Cloud::new();
+    cloud.wait(10_000);
+    cloud.exchange("compute_fanout", "fanout");
+    cloud.bound_queue("compute_fanout", "compute", "compute_fanout_1");
+    cloud.wait(1999);
+    cloud.assert_findings(&[]);
+    cloud.wait(1);
+    cloud.assert_findings(&[(OrphanedFanoutQueue, "compute_fanout_1")]);
 }
 
 #[test]
@@ -68,6 +81,7 @@ fn notifications_pile_up_in_the_senders_queue_and_in_an_abandoned_pool() {
         cloud.bound_queue("nova", "events.info", queue);
     }
     cloud.publish_body(cloud.api, ["nova", "events.info"], &Properties::default(), b"{}");
+    cloud.wait(2000);
     cloud
         .assert_findings(&[(UnreadNotifications, "billing"), (UnreadNotifications, "events.info")]);
     cloud.consume(cloud.api_reader, "billing");

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use arneb_amqp::Properties;
+use serde_json::json;
 
 use super::{Cloud, SCOPE};
 use crate::{Observer, Verdict};
@@ -77,4 +78,19 @@ fn an_observer_drops_and_counts_what_it_has_no_room_for_and_then_goes_on() {
     cloud.call("nowhere", "next");
     observer.submit(scope[0].0, &mut cloud.vhost.effects().observations);
     assert_eq!(observer.why(scope, "next").verdict, Verdict::Unroutable);
+}
+
+#[test]
+fn one_message_larger_than_a_batch_is_no_gap_but_a_second_is() {
+    let mut cloud = Cloud::with_memory(MEMORY);
+    let server = cloud.serve("compute");
+    let large = json!({"args": "x".repeat(cloud.budget.batch_bytes)});
+    cloud.call_with("compute", "1", large.clone());
+    cloud.ack(server);
+    cloud.assert_verdict("1", Verdict::Pending, "is working on it");
+    assert_eq!(cloud.tracker.dropped_count, 0);
+
+    ["2", "3"].iter().for_each(|id| cloud.call_with("nowhere", id, large.clone()));
+    cloud.call("nowhere", "4");
+    assert_eq!(cloud.observe().dropped_count, 2, "the second, and the small one after it");
 }

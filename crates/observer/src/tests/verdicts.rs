@@ -112,6 +112,27 @@ fn a_call_that_is_given_back_is_followed_to_the_next_server() {
 }
 
 #[test]
+fn a_server_that_gets_a_call_after_its_deadline_is_not_to_blame() {
+    let mut cloud = Cloud::new();
+    let frozen = cloud.serve("compute");
+    cloud.bound_queue("nova", "idle", "idle");
+    cloud.call_with("compute", "held", json!({"_timeout": 4}));
+    cloud.call_with("idle", "queued", json!({"_timeout": 4}));
+    cloud.wait(5000);
+    cloud.disconnect(frozen);
+    let healthy = cloud.connect("nova-compute", 3);
+    cloud.serve_as(healthy, "compute");
+    cloud.serve_as(healthy, "idle");
+    cloud.ack(healthy);
+    for _before_and_after_the_replies in 0..2 {
+        cloud.wait(1);
+        cloud.assert_verdict("held", NotAcked, "nova-compute (pid 2");
+        cloud.assert_verdict("queued", ExpiredInQueue, "no consumer since");
+        ["held", "queued"].iter().for_each(|id| cloud.reply(healthy, id));
+    }
+}
+
+#[test]
 fn a_rejected_call_was_not_acknowledged() {
     let mut cloud = Cloud::new();
     let server = cloud.serve("compute");
@@ -248,6 +269,33 @@ fn a_compressed_reply_is_read_and_one_that_cannot_be_leaves_doubt() {
     }
     cloud.assert_verdict("1", Answered, "");
     cloud.assert_verdict("2", Unknown, "missed some traffic");
+}
+
+#[test]
+fn an_unreadable_reply_leaves_doubt_only_where_it_could_be_the_answer() {
+    let (mut cloud, server) = accepted();
+    cloud.call_with("compute", "elsewhere", json!({"_reply_q": "reply_other"}));
+    cloud.call("compute", "answered");
+    cloud.ack(server);
+    let headers: TableBuf = [("compression", Value::from("junk"))].into_iter().collect();
+    let (content_type, headers) = (Some(CONTENT_TYPE.as_bytes()), Some(headers.as_table()));
+    let properties = Properties { content_type, headers, ..Properties::default() };
+    cloud.observe();
+
+    cloud.publish_body(server, ["", "reply_api"], &properties, b"junk");
+    let in_another_vhost = cloud.vhost.effects().observations.drain(..);
+    cloud.batch.add(cloud.now_ms * 1000, HostId(2), in_another_vhost, usize::MAX);
+    cloud.assert_verdict("1", Pending, "");
+    assert_eq!(cloud.tracker.dropped_count, 1);
+
+    cloud.publish_body(server, ["", "reply_api"], &properties, b"junk");
+    cloud.reply(server, "answered");
+    cloud.ack(cloud.api_reader);
+    cloud.wait_out_the_timeout();
+    cloud.assert_verdict("1", Unknown, "missed some traffic");
+    cloud.assert_verdict("elsewhere", NoReply, "");
+    cloud.assert_verdict("answered", Answered, "");
+    assert_eq!(cloud.counts(), [3, 0, 1, 0]);
 }
 
 #[test]

@@ -77,11 +77,17 @@ impl Tracker {
         self.gap_at.is_some_and(|gap_at| gap_at >= at)
     }
 
+    /// Whether something may have become of it unseen
+    pub(crate) fn is_in_doubt(&self, hop: &Hop) -> bool {
+        self.has_gap_since(hop.sent_at)
+            || hop.call.as_ref().is_some_and(|call| call.may_be_answered && call.reply.is_none())
+    }
+
     /// Ends the calls whose deadlines pass
     fn advance(&mut self, now: Micros) {
         self.now = now;
         while let Some(&(_, key)) = self.deadlines.first().filter(|&&(at, _)| at < now) {
-            self.close(key, !self.has_gap_since(self.hops[key].sent_at));
+            self.close(key, !self.is_in_doubt(&self.hops[key]));
             let Hop { call: Some(call), delivery, .. } = &mut self.hops[key] else { continue };
             if let Some(delivery) = delivery.as_ref().filter(|_| call.is_running) {
                 call.others_count = self.parties.meet(&delivery.to).running_count.saturating_sub(1);
@@ -109,7 +115,7 @@ impl Tracker {
             _ => false,
         };
         if is_final
-            && !self.has_gap_since(hop.sent_at)
+            && !self.is_in_doubt(hop)
             && let Some(call) = &mut self.hops[key].call
         {
             call.is_certain = true;

@@ -24,7 +24,7 @@ impl Tracker {
             Some(Some(Glance::Reply(reply))) => self.handle_reply(host, publication, reply),
             // Its caller may well be able to read it.
             None if message.routing_key().starts_with(REPLY_PREFIX.as_bytes()) => {
-                self.handle_gap(self.now, 1);
+                self.handle_unreadable_reply(host, cut(&text(message.routing_key())));
             }
             _ => {}
         }
@@ -159,6 +159,20 @@ impl Tracker {
         }
         self.hops.spots.extend(spot.map(|spot| ((host, spot), key)));
         self.review(key);
+    }
+
+    fn handle_unreadable_reply(&mut self, host: HostId, reply_queue: &str) {
+        self.dropped_count += 1;
+        for hop in self.hops.iter_mut() {
+            if hop.host == host
+                && hop.delivery.is_some()
+                && hop.name(Name::ReplyQueue) == reply_queue
+                && let Some(call @ Call { reply: None, .. }) = &mut hop.call
+            {
+                call.may_be_answered = true;
+                stop_running(&mut self.parties, self.gap_at, hop);
+            }
+        }
     }
 
     fn handle_keep_alive(&mut self, key: HopKey) {

@@ -26,6 +26,12 @@ impl Tracker {
             }
             return;
         }
+        if self.now > hop.deadline() {
+            // A server that gets it only now is not why the call failed.
+            hop.spot = None;
+            self.hops.spots.remove(&(host, spot));
+            return;
+        }
         if let Some(Fanout { receivers, .. }) = hop.fanout.as_deref_mut() {
             if receivers.len() < Publication::ARRIVALS_MAX && !receivers.contains(&to) {
                 receivers.push(to.clone());
