@@ -32,6 +32,8 @@ with amqp.Connection(sys.argv[1], virtual_host=sys.argv[2]) as connection:
 def _frozen(peer: Peer) -> Iterator[None]:
     os.kill(peer.process.pid, signal.SIGSTOP)
     try:
+        # On a busy machine its threads run on for a moment.
+        os.waitid(os.P_PID, peer.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         yield
     finally:
         os.kill(peer.process.pid, signal.SIGCONT)
