@@ -98,6 +98,10 @@ struct Limits {
     #[arg(long, value_name = "TIME", default_value = "30m")]
     #[arg(value_parser = or_none(duration(Duration::from_millis(100)..=Duration::from_hours(720))))]
     consumer_timeout: OrNone<Duration>,
+    /// How long a thread stays awake after a request while they come quickly, or none
+    #[arg(long, value_name = "TIME", default_value = "50us")]
+    #[arg(value_parser = or_none(duration(Duration::from_micros(1)..=Duration::from_millis(1))))]
+    busy_poll: OrNone<Duration>,
 }
 
 impl Settings {
@@ -117,6 +121,7 @@ impl Settings {
             heartbeat_seconds: limits.heartbeat,
             handshake_timeout: limits.handshake_timeout,
             consumer_timeout: limits.consumer_timeout.0,
+            busy_poll: limits.busy_poll.0,
             memory_bytes_max: Some(limits.memory_limit),
             disk_free_bytes_min: limits.disk_free_limit,
             backlog_memory_bytes: limits.backlog_memory,

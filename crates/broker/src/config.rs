@@ -18,6 +18,8 @@ pub struct Config {
     pub handshake_timeout: Duration,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
     pub consumer_timeout: Option<Duration>,
+    /// How long a thread stays awake after a request, while they follow each other closely
+    pub busy_poll: Option<Duration>,
     /// Where the memory alarm is raised; by default 60% of the machine's or the cgroup's memory
     pub memory_bytes_max: Option<u64>,
     /// The free space below which the disk alarm is raised
@@ -49,6 +51,7 @@ impl Default for Config {
             heartbeat_seconds: 60,
             handshake_timeout: Duration::from_secs(10),
             consumer_timeout: Some(Duration::from_mins(30)),
+            busy_poll: Some(Duration::from_micros(50)),
             memory_bytes_max: None,
             disk_free_bytes_min: 50_000_000,
             backlog_memory_bytes: 24 << 20,

@@ -13,7 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 use tracing::debug;
 
+use super::vigil;
 use crate::session::{Session, Stage};
+use crate::signal::WaiterId;
 use crate::{Broker, Link};
 
 const READ_BYTES: usize = 128 << 10;
@@ -43,6 +45,8 @@ struct Connection<S> {
     timer: Pin<Box<Sleep>>,
     silent_ticks: u8,
     has_written: bool,
+    id: WaiterId,
+    busy_poll: Option<Duration>,
 }
 
 enum Next {
@@ -58,6 +62,8 @@ pub(crate) async fn serve(broker: Broker, socket: impl AsyncRead + AsyncWrite + 
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let mut connection = Connection {
         socket,
+        id: WaiterId::new(),
+        busy_poll: broker.config().busy_poll,
         session: Session::new(broker, link, task),
         unread: Vec::new(),
         has_input_ended: false,
@@ -85,7 +91,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn poll_with_buffers(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
-        let mut moved_bytes = 0;
+        let (mut moved_bytes, mut has_read) = (0, false);
         while moved_bytes < BYTES_PER_POLL {
             let mut read_bytes = self.read(cx)?;
             while self.session.poll() {
@@ -101,12 +107,27 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             // Even when busy: a client that only publishes is owed heartbeats too.
             match self.poll_timer(cx) {
                 Poll::Ready(false) => return Poll::Ready(Ok(Next::End)),
-                Poll::Pending if read_bytes + written_bytes == 0 => return Poll::Pending,
+                Poll::Pending if read_bytes + written_bytes == 0 => {
+                    return self.rest(moved_bytes > 0, has_read);
+                }
                 _ => {}
             }
             moved_bytes += read_bytes + written_bytes;
+            has_read |= read_bytes > 0;
         }
         Poll::Ready(Ok(Next::Yield))
+    }
+
+    fn rest(&self, has_worked: bool, has_read: bool) -> Poll<io::Result<Next>> {
+        let Some(span) = self.busy_poll else { return Poll::Pending };
+        if has_worked {
+            vigil::handle_work(self.id, has_read, span, std::time::Instant::now());
+        }
+        if vigil::is_kept_by(self.id, span, std::time::Instant::now) {
+            Poll::Ready(Ok(Next::Yield))
+        } else {
+            Poll::Pending
+        }
     }
 
     fn read(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {

@@ -4,6 +4,7 @@ mod connection;
 mod listener;
 mod socket;
 mod threads;
+mod vigil;
 
 use std::net::SocketAddr;
 use std::path::Path;

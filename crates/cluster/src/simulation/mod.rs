@@ -48,6 +48,8 @@ fn replica_on(
     let config = Config {
         memory_bytes_max: Some(1 << 40),
         backlog_memory_bytes: 6000,
+        // It goes by the real clock.
+        busy_poll: None,
         disk_free_bytes_min: 10_000,
         ..Config::default()
     };
