@@ -60,13 +60,12 @@ def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterato
         return
     postgres, url = _start_postgres(context)
     env = {"ARNEB_TEST_POSTGRES": url}
-    # What each peer logs when a test uses it
-    signs = {postgres: "database=test_"}
+    signs_of_use = [lambda: "database=test_" in postgres.output()]
     if on_rabbitmq:
         broker = context.rabbitmq()
         env["ARNEB_TEST_AMQP"] = f"127.0.0.1:{broker.port}"
         env["ARNEB_TEST_MANAGEMENT"] = f"127.0.0.1:{broker.http_port}"
-        signs[broker.process] = "vhost 'test_"
+        signs_of_use.append(lambda: len(broker.api("GET", "vhosts")) > 1)
 
     command = [*_CARGO_TEST, "--test-threads=4", "--exact", *tests]
     output = process.run(command, _SECONDS, env, install.REPOSITORY).output
@@ -74,7 +73,7 @@ def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterato
         passed = f"test {test} ... ok" in output
         own = re.search(rf"^---- {test} stdout ----$(.*?)^(----|failures:)", output, re.M | re.S)
         yield Result(test, None if passed else own[1] if own else output)
-    if not context.pattern and not all(sign in peer.output() for peer, sign in signs.items()):
+    if not context.pattern and not all(sign() for sign in signs_of_use):
         yield Result("(the suite itself)", "the tests did not use the peers that it started")
 
 
