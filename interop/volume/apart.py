@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterato
         return
     postgres, url = _start_postgres(context)
     env = {"ARNEB_TEST_POSTGRES": url}
-    signs_of_use = [lambda: "database=test_" in postgres.output()]
+    signs_of_use: list[Callable[[], bool]] = [lambda: "database=test_" in postgres.output()]
     if on_rabbitmq:
         broker = context.rabbitmq()
         env["ARNEB_TEST_AMQP"] = f"127.0.0.1:{broker.port}"
