@@ -399,7 +399,7 @@ impl Broker {
         peers.open.values().for_each(|peer| peer.close(reason));
     }
 
-    /// Lets go of what was left for workers that are gone, which would keep its memory for good
+    /// Drops the jobs that were left for workers that are gone, so that no peek waits for them
     pub(crate) fn retire(&self) {
         self.shared().jobs.close();
     }

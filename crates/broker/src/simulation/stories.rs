@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use arneb_amqp::Method;
 use arneb_store::Disk;
 use arneb_testing::{Letter, table};
@@ -164,4 +166,25 @@ fn expiry_into_a_durable_queue_is_held_to_the_pace_of_the_journal() {
 
     sim.wait();
     assert_eq!(client.count("dead"), Some(40));
+}
+
+#[test]
+fn a_broker_that_is_dropped_with_disk_jobs_queued_is_freed() {
+    let get = Method::BasicGet { queue: "q", no_ack: true };
+    for request in [get, Method::QueuePurge { queue: "q", no_wait: true }] {
+        let sim = Sim::new(1);
+        let mut client = sim.client();
+        client.queue("q", &[]);
+        (0..200).for_each(|number| client.publish(Letter::to("q", &format!("{number:100}"))));
+        sim.wait();
+        for _ in 0..200 {
+            client.send(request).unwrap();
+            client.stream.has_output();
+        }
+        assert!(sim.broker.shared().jobs.len() > 0, "no worker has had a step");
+
+        let (host, clock) = (Arc::downgrade(&sim.broker.hosts()[0]), Arc::downgrade(&sim.clock));
+        drop((client, sim));
+        assert_eq!((host.strong_count(), clock.strong_count()), (0, 0));
+    }
 }

@@ -1,7 +1,7 @@
 //! The queue of work on segments. Its order is what lets a vhost read what it has just spilled.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use arneb_core::{DiskJob, Entry, Read, Run};
 use arneb_store::{Damage, FRAME_OVERHEAD_BYTES, Segments, StoreError};
@@ -14,7 +14,8 @@ const _: () =
     assert!(Entry::FRAME_BYTES == FRAME_OVERHEAD_BYTES, "a vhost computes the store's offsets");
 
 pub(super) enum Job {
-    Disk(Arc<Host>, DiskJob),
+    /// Weak, since a host holds this queue: nothing that it reaches may hold a host or a broker
+    Disk(Weak<Host>, DiskJob),
     Call(Box<dyn FnOnce(&mut Segments) + Send>),
 }
 
@@ -40,7 +41,7 @@ impl Jobs {
             if let DiskJob::Append { entries, .. } = &job {
                 pressure.unspilled_bytes.add(memory_bytes(entries));
             }
-            queue.push_back(Job::Disk(host.clone(), job));
+            queue.push_back(Job::Disk(Arc::downgrade(host), job));
         }
     }
 
@@ -54,7 +55,7 @@ impl Jobs {
         lock(&self.0).take();
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         lock(&self.0).as_ref().map_or(0, VecDeque::len)
     }
 
@@ -93,7 +94,9 @@ impl JobRunner {
                 work(segments);
                 Ok(())
             }
-            Some(Job::Disk(host, DiskJob::Read(read))) => self.read(host, read, segments),
+            Some(Job::Disk(host, DiskJob::Read(read))) => {
+                host.upgrade().map_or(Ok(()), |host| self.read(host, read, segments))
+            }
             Some(Job::Disk(_, DiskJob::Discard { segment })) => segments.discard(segment),
             Some(Job::Disk(_, DiskJob::Append { segment, offset, entries })) => {
                 let written = segments.append(segment, offset, |frames| {

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_amqp::Method;
@@ -215,4 +216,21 @@ fn a_new_list_is_good_after_a_stop_of_all_and_for_a_node_that_was_away() {
     world.pass(10_000);
     world.restore();
     world.assert_kept_by(4);
+}
+
+#[test]
+fn the_broker_of_a_reign_that_has_ended_is_freed() {
+    let world = World::with_message();
+    let (leader, follower) = (world.leader().seat.number, world.follower());
+    let host = Arc::downgrade(&world.leader().replica.broker().hosts()[0]);
+    let mut clients = [leader, follower].map(|number| world.publisher(number));
+    for client in &mut clients {
+        (0..20).for_each(|_| assert!(client.publish_confirmed(Letter::to("q", &[0; 1000]))));
+    }
+    world.machines.isolate(leader);
+    // Confirms, a read and deliveries are under way when the reign ends.
+    clients[0].publish(Letter::to("q", "unconfirmed"));
+    clients[0].consume("q", "c", &[]);
+
+    world.wait_until("the old broker is freed", || host.strong_count() == 0);
 }
