@@ -125,7 +125,8 @@ impl Options {
             "hostname" => self.hostname = value.into(),
             "processname" => self.processname = value.into(),
             "kombu_compression" => {
-                let known = [("gzip", Compression::Gzip), ("bzip2", Compression::Bzip2)];
+                use Compression::{Bzip2, Gzip};
+                let known = [("gzip", Gzip), ("zlib", Gzip), ("bzip2", Bzip2), ("bzip", Bzip2)];
                 self.compression = Some(one_of(value, &known)?);
             }
             "direct_mandatory_flag" => self.direct_mandatory_flag = flag(value)?,

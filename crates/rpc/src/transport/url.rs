@@ -9,6 +9,8 @@ use percent_encoding::percent_decode_str;
 use super::options::Options;
 
 const DEFAULT_PORT: u16 = 5672;
+/// oslo.messaging's two names for its RabbitMQ driver
+const SCHEMES: [&str; 2] = ["rabbit", "kombu"];
 
 /// Why a transport URL is refused. The text never quotes the part that holds passwords.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,8 +38,9 @@ impl FromStr for Url {
     type Err = UrlError;
 
     fn from_str(url: &str) -> Result<Self, UrlError> {
-        let rest = url.trim().strip_prefix("rabbit://");
-        let rest = rest.ok_or_else(|| UrlError("it must start with rabbit://".into()))?;
+        let is_known = |scheme: &str| SCHEMES.iter().any(|it| it.eq_ignore_ascii_case(scheme));
+        let parts = url.trim().split_once("://").filter(|(scheme, _)| is_known(scheme));
+        let (_, rest) = parts.ok_or_else(|| UrlError("it must start with rabbit://".into()))?;
         let (hosts, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         if tail.contains('@') {
             let cure = "write / as %2F and ? as %3F in a password, and @ as %40 after the hosts";
@@ -55,14 +58,22 @@ impl FromStr for Url {
 
         let mut options = Options::default();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let (name, value) = match pair.split_once('=') {
+                // As in Python, a blank keeps the default. Here it never means "no TLS".
+                Some((name, "")) if name != "ssl" => continue,
+                Some(parts) => parts,
+                None => return Err(UrlError(format!("option {pair:?} needs a value"))),
+            };
             let value = decode(&value.replace('+', " "))?;
             options.set(name, &value).map_err(|why| UrlError(format!("option {name:?} {why}")))?;
         }
         options.check().map_err(|why| UrlError(why.into()))?;
 
-        let hosts = if hosts.is_empty() { "localhost" } else { hosts };
-        let hosts = hosts.split(',').map(str::parse).collect::<Result<_, _>>()?;
+        let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+        let mut hosts = hosts.map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        if hosts.is_empty() {
+            hosts.push("localhost".parse()?);
+        }
         Ok(Self { hosts, vhost, options })
     }
 }
@@ -71,8 +82,9 @@ impl FromStr for Host {
     type Err = UrlError;
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
-        let (login, address) = text.trim().rsplit_once('@').unwrap_or(("guest:guest", text.trim()));
-        let (user, password) = login.split_once(':').unwrap_or((login, "guest"));
+        let (login, address) = text.rsplit_once('@').unwrap_or(("", text));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let [user, password] = [user, password].map(|it| if it.is_empty() { "guest" } else { it });
         let bad = || {
             let form = "each host must be [USER:PASSWORD@]NAME[:PORT], with IPv6 in brackets";
             UrlError(format!("{form} and a password's comma as %2C"))
@@ -135,6 +147,12 @@ mod tests {
     }
 
     #[test]
+    fn the_blanks_that_a_template_leaves_mean_the_default_as_in_python() {
+        let url = "Kombu://:@a,,u:@b,/?kombu_compression=&ssl_ca_file=";
+        assert_eq!(hosts(url), ["guest guest a:5672", "u guest b:5672"]);
+    }
+
+    #[test]
     fn the_vhost_is_the_decoded_text_after_the_first_slash() {
         let paths = [("", "/"), ("/", "/"), ("//", "/"), ("/nova", "nova"), ("/%2Fnova", "/nova")];
         for (path, vhost) in paths {
@@ -152,6 +170,8 @@ mod tests {
             ("rabbit://u:1?secret@h", "? as %3F"),
             ("rabbit://u:secret@h?qourum=1", r#"option "qourum" is unknown"#),
             ("rabbit://u:secret@h?ssl=maybe", "must be true or false"),
+            ("rabbit://u:secret@h?ssl=", "must be true or false"),
+            ("rabbit://u:secret@h?hostname", "needs a value"),
             ("rabbit://u:secret@h?rpc_conn_pool_size=9", "no pool"),
             ("rabbit://u:secret@h?ssl_ca_file=ca.pem", "need ssl=true"),
             ("rabbit://u:secret@h?rabbit_stream_fanout=1", "needs rabbit_transient_quorum_queue"),
@@ -167,7 +187,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn any_encoded_password_comes_back(password in r"\PC*") {
+        fn any_encoded_password_comes_back(password in r"\PC+") {
             let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
             prop_assert_eq!(&format!("rabbit://u:{encoded}@h/v").parse::<Url>()?.hosts[0].password, &password);
         }
