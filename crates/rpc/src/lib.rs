@@ -75,6 +75,8 @@ pub use arneb_oslo::{
     Json, Keywords, Timestamp, Version, Versioned, VersionedObject, exceptions,
 };
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub use crate::amqp::fuzzing;
 pub use crate::client::Client;
 pub use crate::error::{BoxError, Error, Stall};
 #[doc(hidden)]

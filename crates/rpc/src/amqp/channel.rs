@@ -189,8 +189,12 @@ impl ChannelState {
     }
 
     pub(super) fn handle_confirm(&mut self, sequence: u64, multiple: bool, confirm: Confirm) {
-        let first = if multiple { 0 } else { sequence };
-        for (_, entry) in self.unconfirmed.extract_if(first..=sequence, |_, _| true) {
+        let covered = match (multiple, sequence) {
+            (true, 0) => 0..=u64::MAX,
+            (true, last) => 0..=last,
+            (false, only) => only..=only,
+        };
+        for (_, entry) in self.unconfirmed.extract_if(covered, |_, _| true) {
             _ = entry.waiter.send(if entry.returned { Confirm::Returned } else { confirm });
         }
     }

@@ -64,7 +64,7 @@ impl Connection {
         Ok(channel)
     }
 
-    fn allocate_channel(&self) -> Result<OwnedChannel, Fault> {
+    pub(super) fn allocate_channel(&self) -> Result<OwnedChannel, Fault> {
         let mut state = self.state();
         if let Some(fault) = self.0.ended.get() {
             return Err(fault.clone());
@@ -94,7 +94,11 @@ impl Connection {
     /// Says goodbye, and waits until the broker has too
     pub(crate) async fn close(&self) {
         self.send(0, Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 });
-        self.0.ended.wait().await;
+        self.ended().await;
+    }
+
+    pub(super) async fn ended(&self) -> Fault {
+        self.0.ended.wait().await.clone()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

@@ -2,8 +2,9 @@
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use arneb_amqp::{FrameKind, HEARTBEAT, Method};
+use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -13,9 +14,11 @@ use super::{Assembler, Confirm, Connection, Content, Delivery, Fault, FrameReade
 
 /// A write buffer that a large message has grown past this is let go
 const WRITE_BUFFER_BYTES_MAX: usize = 1 << 20;
+/// How long a broker that has closed the connection gets to read the answer and hang up
+const LINGER: Duration = Duration::from_secs(1);
 
 /// The method that announced a message
-enum Announced {
+pub(super) enum Announced {
     Delivered { tag: u64, redelivered: bool },
     Fetched { tag: u64, redelivered: bool },
     Returned,
@@ -46,9 +49,16 @@ impl Connection {
             ended = self.write_all(&mut output) => ended,
             ended = self.read_all(&mut input, reader, &heard) => ended,
             ended = self.beat(&heard, beats_per_timeout) => ended,
+            ended = self.linger() => ended,
         };
         self.end(&fault);
-        fault
+        self.ended().await
+    }
+
+    async fn linger(&self) -> Result<Infallible, Fault> {
+        let fault = self.ended().await;
+        sleep(LINGER).await;
+        Err(fault)
     }
 
     async fn write_all(&self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<Infallible, Fault> {
@@ -89,24 +99,33 @@ impl Connection {
         let mut assembler = Assembler::new();
         loop {
             while let Some(frame) = reader.next()? {
-                match frame.kind {
-                    FrameKind::Heartbeat => {}
-                    FrameKind::Method => {
-                        let method = Method::decode(frame.payload)?;
-                        if let Some(announced) = self.handle_method(frame.channel, method)? {
-                            assembler.begin(frame.channel, announced);
-                        }
-                    }
-                    FrameKind::Header | FrameKind::Body => {
-                        if let Some((announced, content)) = assembler.push(frame)? {
-                            self.handle_message(frame.channel, announced, content);
-                        }
-                    }
-                }
+                self.handle_frame(frame, &mut assembler)?;
             }
             reader.fill(stream).await?;
             heard.store(true, Ordering::Relaxed);
         }
+    }
+
+    pub(super) fn handle_frame(
+        &self,
+        frame: Frame<'_>,
+        assembler: &mut Assembler<Announced>,
+    ) -> Result<(), Fault> {
+        match frame.kind {
+            FrameKind::Heartbeat => {}
+            FrameKind::Method => {
+                let method = Method::decode(frame.payload)?;
+                if let Some(announced) = self.handle_method(frame.channel, method)? {
+                    assembler.begin(frame.channel, announced)?;
+                }
+            }
+            FrameKind::Header | FrameKind::Body => {
+                if let Some((announced, content)) = assembler.push(frame)? {
+                    self.handle_message(frame.channel, announced, content);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn handle_method(&self, id: u16, method: Method<'_>) -> Result<Option<Announced>, Fault> {
@@ -144,10 +163,23 @@ impl Connection {
                 self.0.blocked.send_replace(None);
             }
             Method::ConnectionClose { text, .. } => {
-                return Err(Fault::lost(String::from_utf8_lossy(text)));
+                self.end(&Fault::lost(String::from_utf8_lossy(text)));
+                self.send(0, Method::ConnectionCloseOk);
             }
             Method::ConnectionCloseOk => return Err(Fault::lost("the connection was closed")),
-            _ => self.answer(id, None),
+            Method::ChannelOpenOk
+            | Method::ChannelFlowOk { .. }
+            | Method::ConfirmSelectOk
+            | Method::ExchangeDeclareOk
+            | Method::QueueDeclareOk { .. }
+            | Method::QueueBindOk
+            | Method::QueueDeleteOk { .. }
+            | Method::BasicQosOk
+            | Method::BasicConsumeOk { .. }
+            | Method::BasicCancelOk { .. }
+            | Method::BasicGetEmpty => self.answer(id, None),
+            // Among them `channel.flow`: brokers hold this client back with `connection.blocked`.
+            other => return Err(Fault::Lost(format!("unexpected {}", other.name()))),
         }
         Ok(None)
     }

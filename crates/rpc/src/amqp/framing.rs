@@ -65,13 +65,13 @@ impl<T> Assembler<T> {
         Self(HashMap::new())
     }
 
-    pub(crate) fn begin(&mut self, channel: u16, method: T) {
-        self.0.insert(channel, Partial { method, content: Content::default(), body_len: None });
+    pub(crate) fn begin(&mut self, channel: u16, method: T) -> Result<(), Fault> {
+        let partial = Partial { method, content: Content::default(), body_len: None };
+        self.0.insert(channel, partial).map_or(Ok(()), |_unfinished| Err(malformed()))
     }
 
     /// Takes a header or body frame, and returns the message if that completes it
     pub(crate) fn push(&mut self, frame: Frame<'_>) -> Result<Option<(T, Content)>, Fault> {
-        let malformed = || Fault::lost("the peer sent a malformed message");
         let partial = self.0.get_mut(&frame.channel).ok_or_else(malformed)?;
         let Content { properties, body } = &mut partial.content;
         match (frame.kind, partial.body_len) {
@@ -93,4 +93,8 @@ impl<T> Assembler<T> {
         }
         Ok(self.0.remove(&frame.channel).map(|whole| (whole.method, whole.content)))
     }
+}
+
+fn malformed() -> Fault {
+    Fault::lost("the peer sent a malformed message")
 }

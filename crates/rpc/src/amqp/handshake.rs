@@ -52,8 +52,7 @@ pub(crate) async fn handshake(
     let mut tuning = Tuning::default();
     let mut out = PROTOCOL_HEADER.to_vec();
     loop {
-        stream.write_all(&std::mem::take(&mut out)).await?;
-        stream.flush().await?;
+        send(stream, &mut out).await?;
         reader.fill(stream).await?;
         while let Some(frame) = reader.next()? {
             if frame.kind == FrameKind::Heartbeat {
@@ -61,20 +60,28 @@ pub(crate) async fn handshake(
             }
             match Method::decode(frame.payload)? {
                 Method::ConnectionStart { .. } => login.encode_start_ok(&mut out),
-                Method::ConnectionTune { channel_max, frame_max, .. } => {
-                    tuning = login.encode_tune_ok(channel_max, frame_max, &mut out);
+                Method::ConnectionTune { channel_max, frame_max, heartbeat } => {
+                    tuning = login.encode_tune_ok(channel_max, frame_max, heartbeat, &mut out);
                     Method::ConnectionOpen { vhost: login.vhost }.encode_frame(0, &mut out);
                 }
                 Method::ConnectionOpenOk => return Ok(tuning),
                 Method::ConnectionClose { code, text, .. } => {
                     let denials = [ReplyCode::AccessRefused as u16, ReplyCode::NotAllowed as u16];
                     let fault = Fault::refused(code, text);
+                    Method::ConnectionCloseOk.encode_frame(0, &mut out);
+                    // The refusal matters more than whether the broker stays for the answer.
+                    _ = send(stream, &mut out).await;
                     return Err(if denials.contains(&code) { fault } else { Fault::lost(fault) });
                 }
                 other => return Err(Fault::Lost(format!("unexpected {} at login", other.name()))),
             }
         }
     }
+}
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin), out: &mut Vec<u8>) -> std::io::Result<()> {
+    stream.write_all(&std::mem::take(out)).await?;
+    stream.flush().await
 }
 
 impl Login<'_> {
@@ -110,13 +117,21 @@ impl Login<'_> {
         .encode_frame(0, out);
     }
 
-    fn encode_tune_ok(&self, channel_max: u16, frame_max: u32, out: &mut Vec<u8>) -> Tuning {
+    fn encode_tune_ok(
+        &self,
+        channel_max: u16,
+        frame_max: u32,
+        heartbeat: u16,
+        out: &mut Vec<u8>,
+    ) -> Tuning {
         // Zero is the broker's way of saying "no limit".
         let ours = Tuning::default();
         let channel_max = if channel_max == 0 { ours.channel_max } else { channel_max };
         let frame_max = if frame_max == 0 { ours.frame_max } else { frame_max };
         let frame_max = frame_max.clamp(FRAME_BYTES_MIN, FRAME_BYTES_MAX);
-        let heartbeat = self.heartbeat_seconds;
+        // As in py-amqp: the shorter of the two, and only the client can turn heartbeats off.
+        let heartbeat =
+            self.heartbeat_seconds.min(if heartbeat == 0 { u16::MAX } else { heartbeat });
         Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }.encode_frame(0, out);
         Tuning { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()) }
     }

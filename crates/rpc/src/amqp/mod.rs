@@ -9,7 +9,11 @@ mod connection;
 mod delivery;
 mod driver;
 mod framing;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod handshake;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use channel::{Channel, Confirm, OwnedChannel, Publish};
 pub(crate) use connection::Connection;

@@ -103,7 +103,7 @@ async fn serve(state: &Mutex<State>, mut stream: DuplexStream) -> Result<(), Fau
                     state.handle_publish(id, &publish, content);
                 }
             } else if let Some(publish) = state.handle_method(id, Method::decode(frame.payload)?) {
-                assembler.begin(frame.channel, publish);
+                assembler.begin(frame.channel, publish)?;
             }
         }
         state.deliver();

@@ -1,0 +1,129 @@
+//! The client against a scripted broker, for what a real one rarely or never sends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arneb_amqp::{Frame, FrameKind, Method, PROTOCOL_HEADER, encode_header_frame};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::task::JoinHandle;
+
+use super::*;
+
+const SHUTDOWN: Method<'_> =
+    Method::ConnectionClose { code: 320, text: b"shutting down", class: 0, method: 0 };
+const DELIVER: Method<'_> = Method::BasicDeliver {
+    consumer_tag: b"",
+    delivery_tag: 1,
+    redelivered: false,
+    exchange: b"",
+    routing_key: b"",
+};
+
+fn frames(channel: u16, methods: &[Method<'_>]) -> Vec<u8> {
+    let mut frames = Vec::new();
+    methods.iter().for_each(|method| method.encode_frame(channel, &mut frames));
+    frames
+}
+
+/// Returns a connection, the broker's end of it, and the task that drives it
+fn connect() -> (Connection, DuplexStream, JoinHandle<Fault>) {
+    let (connection, (client, broker)) =
+        (Connection::new(Tuning::default()), tokio::io::duplex(4096));
+    let driven = connection.clone();
+    let driver = tokio::spawn(async move { driven.drive(client, FrameReader::default(), 1).await });
+    (connection, broker, driver)
+}
+
+/// Returns the outcome of a login at a broker that sends `script`, and all that the client sent
+async fn log_in(heartbeat_seconds: u16, script: &[Method<'_>]) -> (Result<Tuning, Fault>, Vec<u8>) {
+    let (mechanism, user, password, vhost) = (Mechanism::Plain, "u", "p", "/");
+    let login = Login { mechanism, user, password, vhost, connection_name: "", heartbeat_seconds };
+    let script = frames(0, script);
+    let mut stream = tokio::io::join(&script[..], Vec::new());
+    let outcome = handshake(&mut stream, &mut FrameReader::default(), &login).await;
+    (outcome, stream.into_inner().1)
+}
+
+#[tokio::test]
+async fn the_shorter_heartbeat_wins_and_only_the_client_turns_it_off() {
+    for (ours, heartbeat, agreed) in [(60, 10, 10), (10, 60, 10), (60, 0, 60), (0, 60, 0)] {
+        let tune = Method::ConnectionTune { channel_max: 0, frame_max: 0, heartbeat };
+        let (tuning, _) = log_in(ours, &[tune, Method::ConnectionOpenOk]).await;
+        assert_eq!(tuning.unwrap().heartbeat, Duration::from_secs(agreed));
+    }
+}
+
+#[tokio::test]
+async fn a_close_at_login_is_answered() {
+    let (outcome, sent) = log_in(60, &[SHUTDOWN]).await;
+    assert!(outcome.is_err_and(|fault| !fault.is_final()));
+    assert_eq!(sent, [&PROTOCOL_HEADER[..], &frames(0, &[Method::ConnectionCloseOk])].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_brokers_close_is_answered_and_its_reason_kept_though_it_never_hangs_up() {
+    let (_connection, mut broker, driver) = connect();
+    broker.write_all(&frames(0, &[SHUTDOWN])).await.unwrap();
+    let mut sent = Vec::new();
+    broker.read_to_end(&mut sent).await.unwrap();
+    assert_eq!(sent, frames(0, &[Method::ConnectionCloseOk]));
+    assert_eq!(driver.await.unwrap().to_string(), "shutting down");
+}
+
+#[tokio::test]
+async fn a_method_out_of_place_ends_the_connection_and_answers_no_request() {
+    for (script, cause) in [
+        (&[Method::ChannelFlow { active: false }][..], "unexpected channel.flow"),
+        (&[DELIVER, DELIVER], "the peer sent a malformed message"),
+    ] {
+        let (connection, mut broker, _driver) = connect();
+        let channel = connection.allocate_channel().unwrap();
+        let answer = channel.request(Method::ChannelOpen);
+        broker.write_all(&frames(1, script)).await.unwrap();
+        assert_eq!(answer.await.err().unwrap().to_string(), cause);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_multiple_ack_of_tag_zero_confirms_everything() {
+    let (connection, mut broker, _driver) = connect();
+    let (channel, body) = (connection.allocate_channel().unwrap(), &Arc::default());
+    let publish = async || {
+        let it = Publish { exchange: "", routing_key: "", mandatory: false, properties: &[], body };
+        channel.publish(connection.reserve().await, it).await.unwrap()
+    };
+    let ack = frames(1, &[Method::BasicAck { delivery_tag: 0, multiple: true }]);
+    let all = async { tokio::join!(publish(), publish(), broker.write_all(&ack)) };
+    let (first, second, _) = tokio::time::timeout(Duration::from_secs(1), all).await.unwrap();
+    assert_eq!([first, second], [Confirm::Accepted; 2]);
+}
+
+#[test]
+fn seeded_frames_break_no_promise() {
+    let (code, text, exchange, routing_key) = (312, &b""[..], &b""[..], &b""[..]);
+    let methods = [
+        DELIVER,
+        SHUTDOWN,
+        Method::BasicReturn { code, text, exchange, routing_key },
+        Method::BasicAck { delivery_tag: 1, multiple: false },
+        Method::BasicNack { delivery_tag: 2, multiple: true, requeue: false },
+        Method::ChannelClose { code, text, class: 0, method: 0 },
+        Method::ChannelCloseOk,
+        Method::ChannelOpenOk,
+    ];
+    let mut wire = frames(1, &methods);
+    [0, 2].into_iter().for_each(|len| encode_header_frame(1, &[0, 0], len, &mut wire));
+    let (mut pieces, mut rest) = (vec![b"\x06\x02{}".to_vec()], &wire[..]);
+    while let Ok(Some(frame)) = Frame::decode(rest, u32::MAX) {
+        let selector = if frame.kind == FrameKind::Method { 4 } else { 5 };
+        pieces.push([&[selector, frame.payload.len() as u8], frame.payload].concat());
+        rest = &rest[frame.wire_len()..];
+    }
+    for mut rng in (0..5000).map(fastrand::Rng::with_seed) {
+        let mut input: Vec<u8> =
+            (0..6).flat_map(|_| rng.choice(&pieces).unwrap().clone()).collect();
+        let at = rng.usize(..input.len());
+        input[at] = rng.u8(..);
+        fuzzing::receive(&input);
+    }
+}
