@@ -2,7 +2,7 @@
 //!
 //! The payload is JSON inside a JSON string. Parsing both layers would cost a good part of what
 //! the whole call costs, so its members are found where they lie. They are walked from the back,
-//! where a reply has all but its result: a large result is never read.
+//! where a reply has all but its result: a large result is never walked.
 
 use std::borrow::Cow;
 
@@ -16,6 +16,8 @@ use crate::{Micros, SECOND};
 pub(crate) const TEXT_BYTES_MAX: usize = 128;
 /// Only so much of a failure is searched for its class; Python's tracebacks are far shorter
 const FAILURE_BYTES_MAX: usize = 256 << 10;
+/// Stands for the class of a failure that cannot be read
+pub(crate) const UNKNOWN_CLASS: &str = "an exception";
 
 /// All that the observer ever knows of a body
 #[derive(Debug, PartialEq, Eq)]
@@ -47,41 +49,71 @@ pub(crate) struct Reply<'a> {
 
 /// `None` for a notification, and for what is foreign or malformed
 pub(crate) fn glance(body: &[u8]) -> Option<Glance<'_>> {
-    let mut request = Request::default();
-    let (mut method, mut failure, mut ending) = (None, None, None);
-    for (key, value) in Members(payload(body)?) {
-        let text = || value.text().unwrap_or_default();
-        match key {
-            b"method" => method = value.text(),
-            b"_msg_id" => request.msg_id = text(),
-            b"_reply_q" => request.reply_queue = text(),
-            b"_context_request_id" => request.request_id = text(),
-            b"_context_global_request_id" => request.global_request_id = text(),
-            b"_timeout" => request.monitor = value.seconds(),
-            b"failure" => failure = Some(value),
-            b"ending" => ending = Some(value),
+    let [mut method, mut msg_id, mut reply_queue, mut monitor] = [None; 4];
+    let [mut request_id, mut global_request_id, mut failure, mut ending] = [None; 4];
+    for (key, value) in Members(payload(body).filter(|it| !has_disguise(it))?) {
+        let field = match key {
+            b"method" => &mut method,
+            b"_msg_id" => &mut msg_id,
+            b"_reply_q" => &mut reply_queue,
+            b"_timeout" => &mut monitor,
+            b"_context_request_id" => &mut request_id,
+            b"_context_global_request_id" => &mut global_request_id,
+            b"failure" => &mut failure,
+            b"ending" => &mut ending,
             _ => continue,
-        }
-        if failure.is_some() && ending.is_some() && !request.msg_id.is_empty() {
+        };
+        // Of a repeated key the last counts, as in Python.
+        field.get_or_insert(value);
+        if method.is_none() && failure.and(ending).and(msg_id).is_some() {
             break;
         }
     }
+    let [msg_id, reply_queue, request_id, global_request_id] =
+        [msg_id, reply_queue, request_id, global_request_id]
+            .map(|field| field.and_then(Value::text).unwrap_or_default());
     if let Some(method) = method {
-        return Some(Glance::Request(Request { method, ..request }));
+        let (method, monitor) = (method.text()?, monitor.and_then(Value::seconds));
+        let request =
+            Request { method, msg_id, reply_queue, request_id, global_request_id, monitor };
+        return Some(Glance::Request(request));
     }
-    let failure = failure.filter(|_| !request.msg_id.is_empty())?.class();
+    let failure = failure.filter(|_| !msg_id.is_empty())?.class();
     let is_final = failure.is_some() || ending.is_some_and(|it| it.parse() == Some(true));
-    Some(Glance::Reply(Reply { msg_id: request.msg_id, is_final, failure }))
+    Some(Glance::Reply(Reply { msg_id, is_final, failure }))
 }
 
 /// What is between the payload's braces, still escaped. The envelope's keys come in either order
 fn payload(body: &[u8]) -> Option<&[u8]> {
-    const KEY: &[u8] = b"\"oslo.message\"";
-    let head = &body[..body.len().min(128)];
-    let key_at = head.windows(KEY.len()).position(|window| window == KEY)?;
-    let rest = body[key_at + KEY.len()..].trim_ascii_start().strip_prefix(b":")?;
-    let rest = rest.trim_ascii().strip_prefix(b"\"{")?.strip_suffix(b"}")?;
-    Some(&rest[..memrchr(b'}', rest)?])
+    const VERSION: &[&str] = &[r#""oslo.version""#, ":", r#""2.0""#];
+    let members = before(after(body, &["{"])?, &["}"])?;
+    let message = match after(members, VERSION) {
+        Some(rest) => after(rest, &[","])?,
+        None => before(before(members, VERSION)?, &[","])?,
+    };
+    before(after(message, &[r#""oslo.message""#, ":", "\"{"])?, &["}\""])
+}
+
+/// What follows these tokens at the start, however they are spaced
+fn after<'a>(text: &'a [u8], tokens: &[&str]) -> Option<&'a [u8]> {
+    tokens.iter().try_fold(text, |rest, it| rest.trim_ascii_start().strip_prefix(it.as_bytes()))
+}
+
+/// What precedes these tokens at the end
+fn before<'a>(text: &'a [u8], tokens: &[&str]) -> Option<&'a [u8]> {
+    tokens.iter().try_rfold(text, |rest, it| rest.trim_ascii_end().strip_suffix(it.as_bytes()))
+}
+
+/// Tells whether a `\u` escape of either layer stands for punctuation or for a letter of a key.
+/// No peer writes one, and the walk would take it for other text
+fn has_disguise(payload: &[u8]) -> bool {
+    memmem::find_iter(payload, br"\u00").any(|at| {
+        let backslashes = payload[..=at].iter().rev().take_while(|&&byte| byte == b'\\').count();
+        let digits = payload.get(at + 4..at + 6).and_then(|it| str::from_utf8(it).ok());
+        let byte = digits.and_then(|it| u8::from_str_radix(it, 16).ok());
+        backslashes % 4 != 0
+            && byte.is_some_and(|it| it.is_ascii_alphanumeric() || br#"_"\{}[]:,"#.contains(&it))
+    })
 }
 
 /// The members of an escaped object, last first. It ends early at what makes no sense
@@ -165,7 +197,7 @@ impl<'a> Value<'a> {
         }
         memmem::find(self.0, br#"\""#)?;
         let failure = self.parse::<String>().and_then(|it| serde_json::from_str(&it).ok());
-        Some(failure.map_or("an exception".into(), |it: Failure| cut(&it.class).into()))
+        Some(failure.map_or(UNKNOWN_CLASS.into(), |it: Failure| cut(&it.class).into()))
     }
 }
 
@@ -180,6 +212,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::fuzzing::check_glance;
 
     fn text(rng: &mut Rng) -> String {
         let pieces =
@@ -251,22 +284,44 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_body_never_panics() {
-        for rng in (0..5000).map(Rng::with_seed).collect::<Vec<_>>().iter_mut() {
+    fn a_damaged_body_is_read_as_a_parser_would_or_not_at_all() {
+        let mut compared_count = 0;
+        for rng in &mut (0..10_000).map(Rng::with_seed).collect::<Vec<_>>() {
+            let kind = ["method", "ending"][rng.usize(..2)];
             let members =
-                json!({"method": text(rng), "failure": text(rng), "_msg_id": noise(rng, 2)});
+                json!({kind: text(rng), "failure": null, "_msg_id": "1", "args": noise(rng, 2)});
             let mut body = body(rng, members);
-            for _ in 0..rng.usize(1..4) {
+            for _ in 0..rng.usize(1..3) {
                 let at = rng.usize(..body.len());
-                match rng.bool() {
-                    true => body[at] = b"\"\\{}[]:,\xff"[rng.usize(..9)],
-                    false => _ = body.remove(at),
+                match rng.u8(..4) {
+                    0 => body[at] = b"\"\\{}[]:,\xff"[rng.usize(..9)],
+                    1 => _ = body.remove(at),
+                    layer => {
+                        let escape =
+                            format!("{}u{:04x}", r"\".repeat(layer as usize - 1), body[at]);
+                        body.splice(at..=at, escape.bytes());
+                    }
                 }
             }
-            if let Some(Glance::Request(request)) = glance(&body) {
-                assert!(request.method.len() <= TEXT_BYTES_MAX);
-            }
+            compared_count += usize::from(check_glance(&body));
         }
+        assert!(compared_count > 500, "only {compared_count} were both valid and read");
+    }
+
+    #[test]
+    fn an_argument_is_never_taken_for_the_method() {
+        let disguised_braces = r#"{"oslo.version": "2.0", "oslo.message":
+            "{\"args\": \u007b\"method\": \"secret\"\u007d}"}"#;
+        let bare = r#"{"method": "m", "args": {"oslo.message": "{\"method\": \"secret\"}"}}"#;
+        assert_eq!([disguised_braces, bare].map(|it| glance(it.as_bytes())), [None, None]);
+    }
+
+    #[test]
+    fn the_last_of_a_repeated_key_counts_and_escapes_in_text_are_harmless() {
+        let body =
+            seal(r#"{"method": "first", "args": {"a": "\\u0022 \u003c"}, "method": "\u00e9"}"#);
+        let cast = Request { method: "é".into(), ..Request::default() };
+        assert_eq!(glance(&body), Some(Glance::Request(cast)));
     }
 
     #[test]

@@ -13,6 +13,8 @@
 mod complaints;
 mod doctor;
 mod explain;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod glance;
 mod hop;
 mod hops;

@@ -33,7 +33,7 @@ pub fn mask_tokens<'a>(message: &'a Message, allowance_bytes: &mut usize) -> Cow
 }
 
 /// `None` if there is nothing to hide
-fn mask(body: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn mask(body: &[u8]) -> Option<Vec<u8>> {
     let (mut masked, mut copied) = (Vec::new(), 0);
     for at in memmem::find_iter(body, KEY).map(|at| at + KEY.len()) {
         if at > copied
