@@ -1,4 +1,4 @@
-//! The Rust end of the `rpc` suites. It obeys the same commands as `peer.py`: see `peers.py`.
+//! The Rust end of the repository's `rpc` suites. `interop/rpc/peers.py` lists its commands.
 
 use std::sync::Arc;
 use std::time::Duration;
