@@ -111,7 +111,7 @@ fn roles<'a>(survey: &'a Survey, queues: &HashMap<&str, &QueueInfo>) -> HashMap<
 
 fn is_notification_key(key: &str) -> bool {
     let suffix = key.rsplit_once('.').map_or("", |(_, suffix)| suffix);
-    Priority::ALL.iter().any(|priority| priority.to_string().to_lowercase() == suffix)
+    Priority::ALL.iter().any(|priority| priority.as_str() == suffix)
 }
 
 impl Examination<'_> {

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
+use crate::deadline::Deadline;
 use crate::server::PING_METHOD;
-use crate::task::Deadline;
 use crate::transport::{Address, PendingCall, Route};
 use crate::{Error, Stall, Target, Transport};
 

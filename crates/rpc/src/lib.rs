@@ -59,6 +59,7 @@
 mod amqp;
 mod claims;
 mod client;
+mod deadline;
 mod error;
 mod interface;
 pub mod notify;

@@ -5,13 +5,15 @@ use arneb_oslo::{Notification, Priority};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span, warn};
 
 use super::DEFAULT_TOPIC;
 use crate::amqp::Delivery;
 use crate::claims::{Claim, Claims};
+use crate::deadline::Deadline;
 use crate::server::DEFAULT_STOP_TIMEOUT;
-use crate::task::{Deadline, Stopping, Worker, drain, unless_panics};
+use crate::task::{Worker, drain, unless_panics};
 use crate::transport::{Queue, Subscription};
 use crate::{Error, Transport};
 
@@ -162,7 +164,7 @@ impl ListenerBuilder {
                 };
                 let (batch, claims) = tokio::select! {
                     biased;
-                    () = stopping.requested() => break,
+                    () = stopping.cancelled() => break,
                     next = next => next,
                 };
                 let handler = Arc::clone(&handler);
@@ -247,12 +249,12 @@ async fn settle(
     running: impl Future<Output = Verdict>,
     mut claims: Vec<Claim>,
     requeue_delay: Duration,
-    stopping: Stopping,
+    stopping: CancellationToken,
 ) {
     match unless_panics(running).await {
         Some(Verdict::Handled) => claims.iter_mut().for_each(Claim::ack),
         // The claims requeue their messages as they drop.
-        Some(Verdict::Requeue) => _ = timeout(requeue_delay, stopping.requested()).await,
+        Some(Verdict::Requeue) => _ = timeout(requeue_delay, stopping.cancelled()).await,
         None => {
             error!("rejected {} notifications whose handler panicked", claims.len());
             claims.iter_mut().for_each(Claim::reject);

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::DEFAULT_TOPIC;
 use crate::client::DEFAULT_TIMEOUT;
-use crate::task::Deadline;
+use crate::deadline::Deadline;
 use crate::transport::Route;
 use crate::{Error, Transport};
 

@@ -9,12 +9,14 @@ use arneb_oslo::exceptions::{RuntimeError, ValueError};
 use arneb_oslo::{Caller, DecodeError, Failure, Json, Outcome, Reply, Request, envelope};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
 use super::endpoint::Router;
 use crate::amqp::Delivery;
 use crate::claims::{Claim, Claims};
-use crate::task::{Deadline, Stopping, unless_panics};
+use crate::deadline::Deadline;
+use crate::task::unless_panics;
 use crate::transport::Route;
 use crate::{Error, Transport};
 
@@ -38,7 +40,7 @@ pub(super) struct Handling {
     transport: Transport,
     router: Router,
     cast_ack: CastAck,
-    pub(super) stopping: Stopping,
+    pub(super) stopping: CancellationToken,
     claims: Claims,
     sending_replies: Semaphore,
     retrying_replies: Semaphore,
@@ -49,7 +51,7 @@ impl Handling {
         transport: Transport,
         router: Router,
         cast_ack: CastAck,
-        stopping: Stopping,
+        stopping: CancellationToken,
     ) -> Self {
         Self {
             transport,
@@ -209,7 +211,7 @@ impl Handling {
         {
             while matches!(sent, Err(Error::Unroutable { .. }))
                 && deadline.left() > REPLY_RETRY_PAUSE
-                && !self.stopping.is_requested()
+                && !self.stopping.is_cancelled()
             {
                 sleep(REPLY_RETRY_PAUSE).await;
                 sent = Box::pin(self.send(caller, body.clone(), deadline)).await;

@@ -66,7 +66,7 @@ impl Intake {
 
     pub(super) async fn run(mut self, stop_timeout: Duration) {
         let stopping = self.handling.stopping.clone();
-        let mut stop = pin!(stopping.requested());
+        let mut stop = pin!(stopping.cancelled());
         loop {
             tokio::select! {
                 biased;

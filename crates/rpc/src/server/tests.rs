@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::deadline::Deadline;
 use crate::notify::{Listener, Verdict};
-use crate::task::Deadline;
 use crate::transport::Route;
 use crate::{Client, Context, Endpoint, Error, Server, Target, Transport};
 

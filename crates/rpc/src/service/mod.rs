@@ -211,7 +211,7 @@ impl ServiceBuilder {
             let repeat = |task: Periodic<M>| task.repeat(Arc::clone(&manager), stopping.clone());
             let tasks: JoinSet<()> = periodic.into_iter().map(repeat).collect();
             async move {
-                stopping.requested().await;
+                stopping.cancelled().await;
                 drain(tasks, stop_timeout).await;
             }
         });

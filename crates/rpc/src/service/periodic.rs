@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use arneb_oslo::Context;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span};
 
 use crate::BoxError;
-use crate::task::{DURATION_MAX, Stopping, unless_panics};
+use crate::deadline::DURATION_MAX;
+use crate::task::unless_panics;
 
 /// What oslo.service takes a spacing of zero for
 const DEFAULT_SPACING: Duration = Duration::from_secs(60);
@@ -52,7 +54,7 @@ impl<M> Periodic<M> {
         Self { run_immediately: true, ..self }
     }
 
-    pub(super) async fn repeat(self, manager: Arc<M>, stopping: Stopping) {
+    pub(super) async fn repeat(self, manager: Arc<M>, stopping: CancellationToken) {
         let mut due = Instant::now();
         if self.run_immediately {
             self.run_once(&manager).await;
@@ -64,7 +66,7 @@ impl<M> Periodic<M> {
             let jitter = self.spacing.mul_f64(JITTER * fastrand::f64());
             tokio::select! {
                 biased;
-                () = stopping.requested() => return,
+                () = stopping.cancelled() => return,
                 () = sleep_until(due + jitter) => self.run_once(&manager).await,
             }
         }

@@ -86,7 +86,7 @@ impl Link {
                 _ => {}
             }
             self.task.get_or_init(|| {
-                Task::spawn(maintain(Arc::clone(&self.dialer), self.status.clone()))
+                Task::new(tokio::spawn(maintain(Arc::clone(&self.dialer), self.status.clone())))
             });
             _ = status.changed().await;
         }

@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::amqp::{Assembler, Content, Fault, FrameReader, Tuning};
+use crate::deadline::Deadline;
 use crate::lock;
-use crate::task::Deadline;
 
 const PIPE_BYTES: usize = 64 << 10;
 

@@ -7,6 +7,7 @@ mod names;
 mod options;
 mod publisher;
 mod replies;
+mod route;
 mod subscription;
 mod tls;
 mod topology;
@@ -22,9 +23,9 @@ use tokio::time::{Instant, timeout_at};
 use self::link::{Dialer, Link, Medium};
 use self::memory::MemoryBroker;
 use self::publisher::Publisher;
-pub(crate) use self::publisher::Route;
 pub(crate) use self::replies::PendingCall;
 use self::replies::Waiters;
+pub(crate) use self::route::Route;
 pub(crate) use self::subscription::Subscription;
 use self::topology::Topology;
 pub(crate) use self::topology::{Address, Queue};
@@ -32,7 +33,7 @@ use self::url::Url;
 pub use self::url::UrlError;
 use crate::Error;
 use crate::amqp::{Delivery, Sink};
-use crate::task::Deadline;
+use crate::deadline::Deadline;
 
 /// oslo.messaging's default `control_exchange`
 const DEFAULT_EXCHANGE: &str = "openstack";

@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::link::{Dialer, Link};
 use super::options::Options;
+use super::route::Route;
 use super::topology::{Address, Topology};
 use crate::amqp::{Channel, Confirm, Connection, Fault, OwnedChannel, Publish};
-use crate::task::Deadline;
+use crate::deadline::Deadline;
 use crate::{Error, Stall, lock};
 
 /// How many addresses are remembered; past it, the memory starts afresh
@@ -24,16 +25,6 @@ const SIDE_CHANNELS_MAX: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// What a server needs beyond its longest pause between reconnects, to log in and declare
 const DECLARE_TIME: Duration = Duration::from_secs(5);
-
-/// Where a message goes, which decides what its sender declares and what "no queue" means
-#[derive(Clone, Copy)]
-pub(crate) enum Route<'a> {
-    Call(&'a Address),
-    Cast(&'a Address),
-    Fanout(&'a Address),
-    Notification(&'a Address),
-    Reply { queue: &'a str },
-}
 
 pub(super) struct Publisher {
     pub(super) link: Link,
@@ -231,30 +222,6 @@ async fn confirming_channel(connection: &Connection) -> Result<OwnedChannel, Fau
     let channel = connection.open_channel().await?;
     channel.request(Method::ConfirmSelect { no_wait: false }).await?;
     Ok(channel)
-}
-
-impl<'a> Route<'a> {
-    /// Returns what an error calls the destination
-    pub(crate) fn name(self) -> &'a str {
-        let (exchange, key) = self.exchange_and_key();
-        if matches!(self, Self::Fanout(_)) { exchange } else { key }
-    }
-
-    fn address(self) -> Option<&'a Address> {
-        match self {
-            Self::Call(to) | Self::Cast(to) | Self::Fanout(to) | Self::Notification(to) => Some(to),
-            Self::Reply { .. } => None,
-        }
-    }
-
-    fn exchange_and_key(self) -> (&'a str, &'a str) {
-        match self {
-            Self::Call(to) | Self::Cast(to) | Self::Fanout(to) | Self::Notification(to) => {
-                (&to.exchange.name, &to.key)
-            }
-            Self::Reply { queue } => ("", queue),
-        }
-    }
 }
 
 /// A bounded set, for facts that may be forgotten

@@ -68,7 +68,8 @@ impl Subscription {
         let state = Mutex::default();
         let consumer = Arc::new(Consumer { link, dialer, queue, prefetch, sink, position, state });
         let channel = consumer.attach(true).await?;
-        Ok(Self { task: Task::spawn(Arc::clone(&consumer).maintain(channel)), consumer })
+        let task = Task::new(tokio::spawn(Arc::clone(&consumer).maintain(channel)));
+        Ok(Self { consumer, task })
     }
 
     pub(crate) fn queue_name(&self) -> &str {
