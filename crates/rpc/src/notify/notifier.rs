@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use arneb_oslo::{Context, Json, Notification, Priority, envelope};
+use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::DEFAULT_TOPIC;
@@ -59,6 +60,8 @@ impl Notifier {
     }
 
     /// Sends a notification, and returns once the broker has it
+    ///
+    /// As in Python, a topic that fails keeps it from no other. The first failure is returned.
     pub async fn notify(
         &self,
         context: &Context,
@@ -70,19 +73,26 @@ impl Notifier {
         let mut notification =
             Notification::new(context.clone(), priority, event_type, Json::new(payload)?);
         notification.publisher_id = Some(self.publisher_id.clone());
-        for topic in &self.topics {
-            let address = self.transport.topology().topic(
-                self.transport.exchange(),
-                topic,
-                Some(priority.as_str()),
-            )?;
+        let sends = self.topics.iter().map(|topic| {
             // A listener of two topics must not take the second copy for a duplicate.
             notification.unique_id = Some(arneb_oslo::new_id());
-            let payload = notification.encode();
-            let body = if self.has_envelope { envelope::seal(&payload) } else { payload.into() };
-            self.transport.publish(Route::Notification(&address), body, deadline).await?;
-        }
-        Ok(())
+            self.send(topic, priority, notification.encode(), deadline)
+        });
+        join_all(sends).await.into_iter().collect()
+    }
+
+    async fn send(
+        &self,
+        topic: &str,
+        priority: Priority,
+        payload: String,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
+        let transport = &self.transport;
+        let address =
+            transport.topology().topic(transport.exchange(), topic, Some(priority.as_str()))?;
+        let body = if self.has_envelope { envelope::seal(&payload) } else { payload.into() };
+        transport.publish(Route::Notification(&address), body, deadline).await
     }
 
     /// Sends a notification of [`Priority::Info`]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arneb_broker::{Broker, Config};
 use arneb_rpc::exceptions::MessageDeliveryFailure;
-use arneb_rpc::notify::Notifier;
+use arneb_rpc::notify::{Listener, Notifier, Verdict};
 use arneb_rpc::{Endpoint, Error, Json, Stall, Transport, Version};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -14,7 +14,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::support::{HOUR, SECOND, World};
+use crate::support::{HOUR, Log, SECOND, World};
 
 const KOLLA: &str = "rabbit_quorum_queue=1&rabbit_transient_quorum_queue=1&rabbit_stream_fanout=1";
 const QUICK_RETRIES: &str =
@@ -139,6 +139,27 @@ async fn a_wrong_password_vhost_or_mode_fails_at_once_with_the_brokers_reason() 
     let _server = running.world("").serve("a", 1).await;
     let error = running.world(KOLLA).server("b").start().await.unwrap_err();
     assert!(matches!(&error, Error::Refused(text) if text.contains("inequivalent arg")), "{error}");
+}
+
+#[tokio::test]
+async fn a_topic_that_refuses_a_notification_keeps_it_from_no_other() {
+    let running = Running::start(Config::default());
+    let (world, mut log) = (running.world(""), Log::new());
+    let in_another_mode =
+        Notifier::new(&running.transport(KOLLA), "shop").with_topics(["clashing"]);
+    in_another_mode.info(&world.context, "earlier", &()).await.unwrap();
+    let writer = log.writer();
+    let listener = Listener::builder(&world.transport).start(move |notification| {
+        _ = writer.send(notification.event_type);
+        async { Verdict::Handled }
+    });
+    let _listener = listener.await.unwrap();
+
+    let notifier =
+        Notifier::new(&world.transport, "shop").with_topics(["clashing", "notifications"]);
+    let sent = notifier.info(&world.context, "event", &()).await;
+    assert!(matches!(sent, Err(Error::Refused(_))), "{sent:?}");
+    assert_eq!(log.next().await, "event");
 }
 
 #[tokio::test]
