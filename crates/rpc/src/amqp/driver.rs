@@ -79,6 +79,8 @@ impl Connection {
         if timeout.is_zero() {
             return std::future::pending().await;
         }
+        // With one beat to a timeout, the least delay would have the broker give up on this end.
+        let beats_per_timeout = beats_per_timeout.max(2);
         // Counting beats, and not time, keeps a pause of this process from looking like silence.
         let mut silent_beats = 0;
         while silent_beats < 2 * beats_per_timeout {

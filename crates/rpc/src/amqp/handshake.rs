@@ -19,6 +19,28 @@ pub(crate) enum Mechanism {
     External,
 }
 
+impl Mechanism {
+    pub(crate) const ALL: [Self; 3] = [Self::AmqPlain, Self::Plain, Self::External];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::AmqPlain => "AMQPLAIN",
+            Self::Plain => "PLAIN",
+            Self::External => "EXTERNAL",
+        }
+    }
+
+    /// The specification has a broker hang up without a word on a mechanism that it did not offer
+    fn check_offer(self, offered: &[u8]) -> Result<(), Fault> {
+        if offered.split(|&byte| byte == b' ').any(|name| name == self.name().as_bytes()) {
+            return Ok(());
+        }
+        let (ours, theirs) = (self.name(), offered.escape_ascii());
+        let text = format!("rabbit_login_method is {ours}, and the broker offers only {theirs}");
+        Err(Fault::Refused { code: ReplyCode::AccessRefused as u16, text })
+    }
+}
+
 pub(crate) struct Login<'a> {
     pub(crate) mechanism: Mechanism,
     pub(crate) user: &'a str,
@@ -59,7 +81,10 @@ pub(crate) async fn handshake(
                 continue;
             }
             match Method::decode(frame.payload)? {
-                Method::ConnectionStart { .. } => login.encode_start_ok(&mut out),
+                Method::ConnectionStart { mechanisms, .. } => {
+                    login.mechanism.check_offer(mechanisms)?;
+                    login.encode_start_ok(&mut out);
+                }
                 Method::ConnectionTune { channel_max, frame_max, heartbeat } => {
                     tuning = login.encode_tune_ok(channel_max, frame_max, heartbeat, &mut out);
                     Method::ConnectionOpen { vhost: login.vhost }.encode_frame(0, &mut out);
@@ -97,20 +122,20 @@ impl Login<'_> {
         properties.push("connection_name", Value::String(self.connection_name.as_bytes()));
         properties.push("capabilities", Value::Table(capabilities.as_table()));
 
-        let (mechanism, response) = match self.mechanism {
+        let response = match self.mechanism {
             Mechanism::AmqPlain => {
                 let mut table = TableBuf::default();
                 table.push("LOGIN", Value::String(self.user.as_bytes()));
                 table.push("PASSWORD", Value::String(self.password.as_bytes()));
-                ("AMQPLAIN", table.as_table().as_bytes().to_vec())
+                table.as_table().as_bytes().to_vec()
             }
-            Mechanism::Plain => ("PLAIN", format!("\0{}\0{}", self.user, self.password).into()),
-            Mechanism::External => ("EXTERNAL", Vec::new()),
+            Mechanism::Plain => format!("\0{}\0{}", self.user, self.password).into(),
+            Mechanism::External => Vec::new(),
         };
         let client_properties = properties.as_table();
         Method::ConnectionStartOk {
             client_properties,
-            mechanism,
+            mechanism: self.mechanism.name(),
             response: &response,
             locale: "en_US",
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arneb_amqp::{Frame, FrameKind, Method, PROTOCOL_HEADER, encode_header_frame};
+use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, encode_header_frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 
@@ -26,9 +26,8 @@ fn frames(channel: u16, methods: &[Method<'_>]) -> Vec<u8> {
 }
 
 /// Returns a connection, the broker's end of it, and the task that drives it
-fn connect() -> (Connection, DuplexStream, JoinHandle<Fault>) {
-    let (connection, (client, broker)) =
-        (Connection::new(Tuning::default()), tokio::io::duplex(4096));
+fn connect(tuning: Tuning) -> (Connection, DuplexStream, JoinHandle<Fault>) {
+    let (connection, (client, broker)) = (Connection::new(tuning), tokio::io::duplex(4096));
     let driven = connection.clone();
     let driver = tokio::spawn(async move { driven.drive(client, FrameReader::default(), 1).await });
     (connection, broker, driver)
@@ -53,6 +52,17 @@ async fn the_shorter_heartbeat_wins_and_only_the_client_turns_it_off() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn two_heartbeats_go_out_in_each_timeout_and_two_silent_timeouts_end_it() {
+    let (heartbeat, began) = (Duration::from_secs(10), tokio::time::Instant::now());
+    let (_connection, mut broker, driver) = connect(Tuning { heartbeat, ..Tuning::default() });
+    let mut sent = HEARTBEAT.map(|_| 0);
+    broker.read_exact(&mut sent).await.unwrap();
+    assert_eq!((sent, began.elapsed()), (HEARTBEAT, heartbeat / 2));
+    assert!(driver.await.unwrap().to_string().starts_with("no heartbeat"));
+    assert_eq!(began.elapsed(), 2 * heartbeat);
+}
+
 #[tokio::test]
 async fn a_close_at_login_is_answered() {
     let (outcome, sent) = log_in(60, &[SHUTDOWN]).await;
@@ -62,7 +72,7 @@ async fn a_close_at_login_is_answered() {
 
 #[tokio::test(start_paused = true)]
 async fn the_brokers_close_is_answered_and_its_reason_kept_though_it_never_hangs_up() {
-    let (_connection, mut broker, driver) = connect();
+    let (_connection, mut broker, driver) = connect(Tuning::default());
     broker.write_all(&frames(0, &[SHUTDOWN])).await.unwrap();
     let mut sent = Vec::new();
     broker.read_to_end(&mut sent).await.unwrap();
@@ -76,7 +86,7 @@ async fn a_method_out_of_place_ends_the_connection_and_answers_no_request() {
         (&[Method::ChannelFlow { active: false }][..], "unexpected channel.flow"),
         (&[DELIVER, DELIVER], "the peer sent a malformed message"),
     ] {
-        let (connection, mut broker, _driver) = connect();
+        let (connection, mut broker, _driver) = connect(Tuning::default());
         let channel = connection.allocate_channel().unwrap();
         let answer = channel.request(Method::ChannelOpen);
         broker.write_all(&frames(1, script)).await.unwrap();
@@ -86,7 +96,7 @@ async fn a_method_out_of_place_ends_the_connection_and_answers_no_request() {
 
 #[tokio::test(start_paused = true)]
 async fn a_multiple_ack_of_tag_zero_confirms_everything() {
-    let (connection, mut broker, _driver) = connect();
+    let (connection, mut broker, _driver) = connect(Tuning::default());
     let (channel, body) = (connection.allocate_channel().unwrap(), &Arc::default());
     let publish = async || {
         let it = Publish { exchange: "", routing_key: "", mandatory: false, properties: &[], body };

@@ -134,12 +134,7 @@ impl Options {
                 self.missing_consumer_retry_timeout = seconds(value, 0.0)?;
             }
             "rabbit_login_method" => {
-                let known = [
-                    ("AMQPLAIN", Mechanism::AmqPlain),
-                    ("PLAIN", Mechanism::Plain),
-                    ("EXTERNAL", Mechanism::External),
-                ];
-                self.login_method = one_of(value, &known)?;
+                self.login_method = one_of(value, &Mechanism::ALL.map(|it| (it.name(), it)))?;
             }
             "heartbeat_timeout_threshold" => {
                 self.heartbeat_timeout_threshold = number(value, 0, u16::MAX)?

@@ -122,12 +122,13 @@ async fn dead_hosts_are_passed_over_and_named_if_none_lives() {
 }
 
 #[tokio::test]
-async fn a_wrong_password_vhost_or_mode_fails_at_once_with_the_brokers_reason() {
+async fn a_wrong_login_vhost_or_mode_fails_at_once_with_the_reason() {
     let running = Running::start(Config::default());
     let address = running.address;
     for (url, reason) in [
         (format!("guest:hunter2@{address}"), "ACCESS_REFUSED"),
         (format!("{address}/nova"), "NOT_ALLOWED"),
+        (format!("{address}/?rabbit_login_method=EXTERNAL"), "offers only PLAIN AMQPLAIN"),
     ] {
         let world = World::on(Transport::new(&format!("rabbit://{url}")).unwrap());
         let error = world.shop.context(&world.context).await.unwrap_err();
