@@ -8,16 +8,20 @@ use memchr::{memchr_iter, memmem};
 
 const KEY: &[u8] = b"auth_token";
 const MASK: &[u8] = b"***";
+/// kombu's compressions other than gzip and bzip2
+const UNREADABLE: [&str; 3] = ["application/x-brotli", "application/x-lzma", "application/zstd"];
 
 /// The body, with `***` for the value of each JSON key that ends in `auth_token`, however nested
 ///
 /// A compressed body that holds a token comes back decompressed. That uses up `allowance_bytes`,
-/// and a body that they do not suffice for is masked whole.
+/// and a body that they do not suffice for is masked whole. So is one in a compression that kombu
+/// has and Arneb cannot read.
 pub fn mask_tokens<'a>(message: &'a Message, allowance_bytes: &mut usize) -> Cow<'a, [u8]> {
     let (body, headers) = (message.body(), message.properties().headers.unwrap_or_default());
     let name = headers.get(Compression::HEADER).and_then(|name| name.as_str());
     let compression = name.and_then(|name| Compression::from_header(name).ok());
     let masked = match compression.map(|it| it.inflate_within(body, *allowance_bytes)) {
+        None if name.is_some_and(|name| UNREADABLE.contains(&name)) => Some(MASK.into()),
         None => mask(body),
         Some(Ok(inflated)) => {
             *allowance_bytes -= inflated.len();
@@ -85,16 +89,24 @@ mod tests {
         assert_eq!(mask(br#"{"auth_token": null}"#), None);
     }
 
+    fn compressed(name: &str, body: &[u8]) -> Message {
+        let headers: TableBuf = [(Compression::HEADER, Value::from(name))].into_iter().collect();
+        let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+        Message::new(b"", b"q", &properties, &properties.to_vec(), body).unwrap()
+    }
+
     #[test]
     fn compression_hides_no_token() {
-        let name = Value::from(Compression::Gzip.header());
-        let headers: TableBuf = [(Compression::HEADER, name)].into_iter().collect();
-        let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
         let deflated = Compression::Gzip.deflate(&body("gAAAAABl"));
-        let message =
-            Message::new(b"", b"q", &properties, &properties.to_vec(), &deflated).unwrap();
+        let message = compressed(Compression::Gzip.header(), &deflated);
         let mut allowance_bytes = body("gAAAAABl").len();
         assert_eq!(mask_tokens(&message, &mut allowance_bytes), body("***"));
         assert_eq!(mask_tokens(&message, &mut allowance_bytes), MASK);
+    }
+
+    #[test]
+    fn a_body_that_kombu_compressed_in_another_way_is_masked_whole() {
+        assert_eq!(mask_tokens(&compressed("application/zstd", b"opaque"), &mut 1000), MASK);
+        assert_eq!(mask_tokens(&compressed("none", b"plain"), &mut 1000), &b"plain"[..]);
     }
 }
