@@ -61,10 +61,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
             None => node.server.listen((Ipv4Addr::LOCALHOST, 0).into())?,
         };
         let (broker, addresses) = (node.server.broker().clone(), node.addresses.clone());
-        let serve = async {
-            let transport = own_transport(&broker, amqp).await?;
-            serve_volumes(&args, api, transport, &addresses, signal).await
-        };
+        let transport = own_transport(&broker, amqp).await;
+        let serve = async { serve_volumes(&args, api, transport?, &addresses, signal).await };
         // The broker stops last, and cleanly even if the volume service could not start.
         let mut outcome = Ok(());
         node.run_until(async { outcome = serve.await }).await?;
@@ -110,6 +108,7 @@ async fn serve_volumes(
 async fn own_transport(broker: &Broker, address: SocketAddr) -> Result<Transport> {
     let password = uuid::Uuid::new_v4().simple().to_string();
     admit(broker, &password).await?;
+    broker.reserve_login(USER, VHOST);
     Ok(Transport::new(&format!("rabbit://{USER}:{password}@{address}/{VHOST}"))?)
 }
 

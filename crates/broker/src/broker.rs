@@ -234,6 +234,12 @@ impl Broker {
         outcome
     }
 
+    /// Refuses every later edit that would change how `user` gets into `vhost`, until a restart
+    pub fn reserve_login(&self, user: &str, vhost: &str) {
+        let mut catalog = self.0.catalog.write().expect("no editor panics");
+        catalog.directory.reserved = Some((user.into(), vhost.into()));
+    }
+
     pub(crate) fn edit_now<T, E: From<EditError>>(
         &self,
         plan: impl FnOnce(&Directory) -> Result<(Vec<Edit>, T), E>,

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use arneb_testing::Client;
 use serde_json::{Value, json};
+use ureq::Agent;
+use ureq::http::Request;
 
 use super::client::{assert_says, items};
 use super::cloud::{Cloud, GIB, NODE, Part, new_folder, up};
@@ -37,6 +39,46 @@ fn up_needs_no_settings_and_says_what_to_try() {
     assert_says(&output, &format!("OS_ENDPOINT={}\n  openstack volume create", api.url()));
     part.start_again();
     api.delete("volume", &id);
+}
+
+/// Asks the management API as guest, and returns the status and the body
+fn manage(part: &Part, method: &str, path: &str, body: &str) -> (u16, String) {
+    let url = format!("http://guest:guest@{}/api/{path}", part.address("http"));
+    let request = Request::builder().method(method).uri(url);
+    let request = request.header("content-type", "application/json").body(body).unwrap();
+    let agent = Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    let mut reply = agent.run(request).unwrap();
+    (reply.status().as_u16(), reply.body_mut().read_to_string().unwrap())
+}
+
+#[test]
+fn neither_an_import_nor_an_administrator_cuts_the_service_off_its_broker() {
+    let mut cloud = Cloud::up_in(new_folder(), &[("BACKEND", "a=10")]);
+    let part = &mut cloud.parts[0];
+    let (_, old_definitions) = manage(part, "GET", "definitions", "");
+    part.stop();
+    part.start_again();
+    let own_user = manage(part, "GET", "users/arneb-volume", "");
+
+    let (status, warnings) = manage(part, "POST", "definitions", &old_definitions);
+    assert_eq!(status, 200);
+    assert_says(&warnings, "skipped user 'arneb-volume'");
+    for (method, path, body) in [
+        ("PUT", "users/arneb-volume", r#"{"password": "other", "tags": ""}"#),
+        ("DELETE", "users/arneb-volume", ""),
+        ("DELETE", "permissions/volume/arneb-volume", ""),
+        ("DELETE", "vhosts/volume", ""),
+    ] {
+        let (status, reason) = manage(part, method, path, body);
+        assert_eq!(status, 400, "{method} {path}");
+        assert_says(&reason, "own service needs");
+    }
+    assert_eq!(manage(part, "GET", "users/arneb-volume", ""), own_user);
+
+    // Unlike a create, an attach cannot do without the broker.
+    let id = cloud.api.create(json!({"size": 1}));
+    let attachment = json!({"attachment": {"volume_uuid": id, "connector": {"host": "c1"}}});
+    cloud.api.must(200, "POST /attachments", attachment);
 }
 
 #[test]

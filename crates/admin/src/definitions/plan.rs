@@ -98,7 +98,11 @@ impl Planner {
     }
 
     fn edit(&mut self, what: impl Display, edit: Result<Edit>) {
-        let tried = edit.and_then(|edit| Ok(self.directory.apply(edit.clone()).map(|()| edit)?));
+        let tried = match edit.map(|edit| self.directory.apply(edit.clone()).map(|()| edit)) {
+            // Every export of `arneb up` holds that user, with the password of its day.
+            Ok(Err(reserved @ EditError::Reserved(..))) => return self.skip(what, reserved),
+            tried => tried.and_then(|applied| Ok(applied?)),
+        };
         let edit = self.check(what, tried);
         self.plan.edits.extend(edit);
     }

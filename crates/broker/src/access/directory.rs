@@ -168,6 +168,9 @@ pub enum EditError {
     /// The vhost must first lose its protection
     #[error("vhost '{0}' is protected from deletion")]
     Protected(Arc<str>),
+    /// It would cut off a service that runs inside the broker's process
+    #[error("this process's own service needs the user '{0}' and its vhost '{1}' as they are")]
+    Reserved(Arc<str>, Arc<str>),
     /// There are too many already
     #[error("the limit of {COUNT_MAX} {0}s is reached")]
     TooMany(&'static str),
@@ -195,6 +198,8 @@ pub struct Directory {
     /// By exchange, and never empty
     topic_permissions: BTreeMap<UserAndVhost, BTreeMap<Arc<str>, Arc<TopicPermission>>>,
     global_parameters: BTreeMap<Arc<str>, Arc<str>>,
+    /// The login that no edit may affect. It is not stored
+    pub(crate) reserved: Option<UserAndVhost>,
 }
 
 impl Directory {
@@ -255,6 +260,11 @@ impl Directory {
 
     /// Makes a change to this copy alone, which is how several can be tried before any is made
     pub fn apply(&mut self, edit: Edit) -> Result<(), EditError> {
+        if let Some((user, vhost)) = &self.reserved
+            && edit.concerns(user, vhost)
+        {
+            return Err(EditError::Reserved(user.clone(), vhost.clone()));
+        }
         match edit {
             Edit::PutUser(user) => put(&mut self.users, user.name.clone(), user, "user")?,
             Edit::DeleteUser(name) => {
