@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -30,8 +31,15 @@ class Storage:
         # Keeps it apart from any tgtd that the machine runs.
         self._env = {"TGT_IPC_SOCKET": str(context.folder / "tgt")}
         self._env["PATH"] = f"{os.environ['PATH']}:/usr/sbin"
-        if not shutil.which("tgtd", path=self._env["PATH"]):
+        if not (tgtadm := shutil.which("tgtadm", path=self._env["PATH"])):
             raise install.SetupError("tgt is not installed; interop/README.md lists what is needed")
+        # Writes down what `ps` would show of each call.
+        self.tgtadm_calls = context.folder / "tgtadm.log"
+        wrapper = context.new_folder("bin") / "tgtadm"
+        log = shlex.quote(str(self.tgtadm_calls))
+        wrapper.write_text(f'#!/bin/sh\necho "$@" >>{log}\nexec {tgtadm} "$@"\n')
+        wrapper.chmod(0o755)
+        self._env["PATH"] = f"{wrapper.parent}:{self._env['PATH']}"
         self.start_tgtd()
         context.cleanup.callback(lambda: self.tgtd.kill())
         flags = (_BACKEND, f"--iscsi-portal=127.0.0.1:{self._port}")
@@ -102,7 +110,13 @@ def login_needs_the_attachments_own_secret(storage: Storage) -> None:
     for wrong in ({"auth_method": None}, {"auth_password": "x" * 32}, others_login):
         assert _fails(partial(Session, info | wrong)), f"it got in with {list(wrong)}"
     assert _holds(info, _ZEROS)
-    assert info["auth_password"] not in storage.arneb.process.output()
+
+
+def secret_is_in_no_log_and_no_command_line(storage: Storage) -> None:
+    info = storage.attach(storage.api.create())
+    calls = storage.tgtadm_calls.read_text()
+    assert info["auth_username"] in calls
+    assert info["auth_password"] not in calls + storage.arneb.process.output()
 
 
 def detach_cuts_off_that_client_alone(storage: Storage) -> None:
@@ -186,6 +200,7 @@ def _run(context: Context) -> Iterator[Result]:
         Storage(context),
         bytes_come_back_from_a_volume_made_from_a_snapshot,
         login_needs_the_attachments_own_secret,
+        secret_is_in_no_log_and_no_command_line,
         detach_cuts_off_that_client_alone,
         older_actions_connect_and_disconnect,
         exports_come_back_after_a_restart,

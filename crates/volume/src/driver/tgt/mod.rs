@@ -3,6 +3,8 @@
 //! Each export is a target of its own with its own CHAP account, so that closing one ends only that
 //! client's access. A target lets initiators in as its last step: one that does is complete.
 
+mod account;
+
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
@@ -90,7 +92,7 @@ impl Iscsi {
             "update",
             &[&"--tid", &tid, &"--lun", &"1", &"--params", &params],
         )?;
-        self.admin("account", "new", &[&"--user", &export.id, &"--password", &export.secret])?;
+        account::add(self.control_port, &export.id, &export.secret)?;
         self.admin("account", "bind", &[&"--tid", &tid, &"--user", &export.id])?;
         self.admin("target", "bind", &[&"--tid", &tid, &"--initiator-address", &"ALL"]).map(drop)
     }
@@ -109,7 +111,7 @@ impl Iscsi {
         Ok(parse_targets(&self.admin("target", "show", &[])?))
     }
 
-    /// Its errors leave the arguments out, since one is a password
+    /// Every user of the machine can read the arguments, so none may be a secret
     fn admin(&self, mode: &str, op: &str, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<String> {
         let output = Command::new("tgtadm")
             .args(["--control-port", &self.control_port.to_string(), "--lld", "iscsi"])
