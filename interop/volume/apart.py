@@ -1,16 +1,12 @@
 """The Rust tests of the volume service, with its three parts apart on PostgreSQL and RabbitMQ."""
 
-import os
 import re
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from interop.harness import install, process
-from interop.harness.process import Process, free_port
 from interop.harness.suite import Context, Result, Suite
+from interop.volume.postgres import Postgres, check_tls
 
 # `--workspace` chooses the features that `cargo test --workspace` has built already.
 _CARGO_TEST = ("cargo", "test", "--workspace", "--test", "process", "--")
@@ -24,33 +20,6 @@ _DATABASE_TESTS = (
 )
 
 
-def _start_postgres(context: Context) -> tuple[Process, str]:
-    """Also returns its URL."""
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
-    if programs is None:
-        raise install.SetupError(
-            "postgresql is not installed; interop/README.md lists what is needed"
-        )
-    # It refuses to run as root, and another user cannot enter the suite's folder.
-    folder = Path(context.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="arneb-")))
-    (folder / "password").write_text("secret")
-    as_user = []
-    if os.geteuid() == 0:
-        shutil.chown(folder, "nobody")
-        as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-    login = ["--username=arneb", "--pwfile=password", "--auth=scram-sha-256"]
-    text = ["--encoding=UTF8", "--no-locale"]
-    install.step(*as_user, programs / "initdb", *login, *text, "--no-sync", "data", cwd=folder)
-    port = free_port()
-    options = f"-D data -h 127.0.0.1 -p {port} -k {folder} -N 400 -c log_connections=on".split()
-    server = Process(
-        [*as_user, programs / "postgres", *options], context.folder / "log", cwd=folder
-    )
-    context.cleanup.callback(server.terminate)
-    server.wait_until("PostgreSQL", lambda: "ready to accept connections" in server.output())
-    return server, f"postgresql://arneb:secret@127.0.0.1:{port}"
-
-
 def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterator[Result]:
     listing = process.run([*_CARGO_TEST, "--list", *filters], _SECONDS, cwd=install.REPOSITORY)
     if listing.code != 0:
@@ -58,9 +27,9 @@ def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterato
     tests = list(filter(context.selects, re.findall(r"^(\S+): test$", listing.output, re.M)))
     if not tests:
         return
-    postgres, url = _start_postgres(context)
-    env = {"ARNEB_TEST_POSTGRES": url}
-    signs_of_use: list[Callable[[], bool]] = [lambda: "database=test_" in postgres.output()]
+    postgres = Postgres(context)
+    env = {"ARNEB_TEST_POSTGRES": postgres.url}
+    signs_of_use: list[Callable[[], bool]] = [lambda: "database=test_" in postgres.server.output()]
     if on_rabbitmq:
         broker = context.rabbitmq()
         env["ARNEB_TEST_AMQP"] = f"127.0.0.1:{broker.port}"
@@ -90,4 +59,5 @@ SUITES = [
         partial(_run, filters=_DATABASE_TESTS, on_rabbitmq=False),
         needs_arneb=True,
     ),
+    Suite("volume-tls", "the TLS link to PostgreSQL", check_tls, needs_arneb=True),
 ]

@@ -133,8 +133,6 @@ impl Keystone {
 fn tls_config() -> TlsConfig {
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
-    config.unversioned_rustls_crypto_provider(provider).build()
+    config.unversioned_rustls_crypto_provider(crate::tls_provider()).build()
 }

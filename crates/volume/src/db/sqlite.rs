@@ -3,6 +3,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use arneb_rpc::BoxError;
 use rusqlite::types::ValueRef;
 use rusqlite::{OpenFlags, params_from_iter};
 
@@ -17,14 +18,19 @@ pub(super) struct Sqlite(rusqlite::Connection);
 impl Sqlite {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let failed = |error| DatabaseError::Failed(format!("{}: {error}", path.display()));
+        Self::open_file(path).map_err(failed)
+    }
+
+    fn open_file(path: &Path) -> Result<Self, BoxError> {
+        // SQLite gives the relative names `:memory:` and `file:...` meanings of its own.
+        let path = &std::path::absolute(path)?;
         // Processes that start together take turns: the switch to WAL does not wait for a lock.
-        let folder = std::path::absolute(path).map_err(failed)?.with_file_name("");
-        let turn = File::open(folder).map_err(failed)?;
-        turn.lock().map_err(failed)?;
+        let turn = File::open(path.with_file_name(""))?;
+        turn.lock()?;
         // It holds the secrets of iSCSI exports. One that exists is left unopened, since closing
         // it would drop the locks of this process's other connections.
         if !path.exists() {
-            File::options().write(true).create_new(true).mode(0o600).open(path).map_err(failed)?;
+            File::options().write(true).create_new(true).mode(0o600).open(path)?;
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = rusqlite::Connection::open_with_flags(path, flags)?;

@@ -1,18 +1,19 @@
+mod server;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
-use std::time::Duration;
 
 use arneb_rpc::BoxError;
 use bytes::BytesMut;
 use postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use postgres::{Client, Config, NoTls, Statement};
+use postgres::{Client, Statement};
 
+pub(super) use self::server::Server;
 use super::tx::{Access, Connection};
 use super::{DatabaseError, Result, Row, Value};
 
 const CACHED_STATEMENTS_MAX: usize = 256;
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Postgres {
     client: RefCell<Client>,
@@ -20,10 +21,8 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) fn connect(config: &Config) -> Result<Self> {
-        let mut config = config.clone();
-        config.connect_timeout(NETWORK_TIMEOUT).tcp_user_timeout(NETWORK_TIMEOUT);
-        let mut client = config.keepalives_idle(NETWORK_TIMEOUT).connect(NoTls)?;
+    pub(super) fn connect(server: &Server) -> Result<Self> {
+        let mut client = server.connect()?;
         // A process that freezes in its turn to write must not hold up the others for good.
         client.batch_execute(
             "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = warning",

@@ -1,0 +1,101 @@
+//! How to reach PostgreSQL: its URL, and TLS.
+//!
+//! The `postgres` crate knows neither `verify-full` nor `sslrootcert`, so those are read here.
+
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use postgres::config::SslMode;
+use postgres::{Client, Config, NoTls};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::db::{DatabaseError, Result};
+
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(in crate::db) struct Server {
+    config: Config,
+    tls: Option<MakeRustlsConnect>,
+}
+
+impl Server {
+    pub(in crate::db) fn from_url(url: &str) -> Result<Self> {
+        // The crate would take the rest of such a password for the host, and look it up.
+        if url.matches('@').count() > 1 {
+            return Err(DatabaseError::Url);
+        }
+        // A password may hold a question mark.
+        let (login, place) = url.split_at(url.find('@').unwrap_or(0));
+        let (place, query) = place.split_once('?').unwrap_or((place, ""));
+        let (mut mode, mut authorities, mut others) = ("disable", None, Vec::new());
+        for parameter in query.split('&') {
+            match parameter.split_once('=') {
+                Some(("sslmode", value)) => mode = value,
+                Some(("sslrootcert", path)) => {
+                    authorities = Some(percent_decode_str(path).decode_utf8_lossy());
+                }
+                _ => others.push(parameter),
+            }
+        }
+
+        let mut config: Config = format!("{login}{place}?{}", others.join("&")).parse()?;
+        let connect_timeout = config.get_connect_timeout().copied().unwrap_or(NETWORK_TIMEOUT);
+        config.connect_timeout(connect_timeout);
+        config.tcp_user_timeout(NETWORK_TIMEOUT).keepalives_idle(NETWORK_TIMEOUT);
+        let tls = match mode {
+            "disable" if authorities.is_none() => Ok(None),
+            "disable" => Err("sslrootcert needs sslmode=verify-full".into()),
+            "require" | "verify-ca" | "verify-full" => {
+                config.ssl_mode(SslMode::Require);
+                connector(authorities.as_deref()).map(Some)
+            }
+            _ => Err("sslmode must be disable, or verify-full for TLS".into()),
+        };
+        Ok(Self { config, tls: tls.map_err(DatabaseError::Tls)? })
+    }
+
+    pub(super) fn connect(&self) -> Result<Client> {
+        Ok(match self.tls.clone() {
+            Some(tls) => self.config.connect(tls)?,
+            None => self.config.connect(NoTls)?,
+        })
+    }
+}
+
+/// It always checks the server's certificate and its name
+fn connector(authorities: Option<&str>) -> Result<MakeRustlsConnect, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match authorities {
+        None | Some("system") => rustls_native_certs::load_native_certs().certs,
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .map_err(|error| format!("cannot read {path}: {error}"))?,
+    });
+    if roots.is_empty() {
+        return Err("found no authority to trust: name a PEM file in sslrootcert".into());
+    }
+    let builder = ClientConfig::builder_with_provider(crate::tls_provider());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|it| it.to_string())?;
+    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+    // With sslnegotiation=direct the server insists on it.
+    config.alpn_protocols = vec![b"postgresql".into()];
+    Ok(MakeRustlsConnect::new(config))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_parameters_and_an_odd_password_reach_the_client() {
+        let url = "postgresql://u:a?b%40c@h/d?connect_timeout=3&sslmode=disable&application_name=x";
+        let config = Server::from_url(url).unwrap().config;
+        assert_eq!(config.get_password(), Some(&b"a?b@c"[..]));
+        assert_eq!((config.get_dbname(), config.get_application_name()), (Some("d"), Some("x")));
+        assert_eq!(config.get_connect_timeout(), Some(&Duration::from_secs(3)));
+    }
+}
