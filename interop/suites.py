@@ -11,7 +11,7 @@ from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.rpc import suite as rpc
-from interop.volume import apart, iscsi, readme, tempest
+from interop.volume import apart, iscsi, mounts, readme, tempest
 
 SUITES: list[Suite] = [
     cinder.SUITE,
@@ -30,6 +30,7 @@ SUITES: list[Suite] = [
     definitions.SUITE,
     go.SUITE,
     *iscsi.SUITES,
+    *mounts.SUITES,
     tls.SUITE,
     tutorial.SUITE,
 ]

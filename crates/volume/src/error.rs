@@ -53,7 +53,13 @@ pub enum Error {
         "{0} is on the storage of {1}, which has volumes: start it with the host name that it had"
     )]
     OtherName(String, String),
-    /// A backend's disk is not mounted, or its folder has been emptied
+    /// A backend's folder was on a file system that is no longer there
+    #[error(
+        "{0} was on a disk at {1}, which is not mounted. If that disk is gone for good, give the \
+         backend another name"
+    )]
+    Unmounted(String, String),
+    /// A backend's folder has been emptied, or has another disk mounted on it
     #[error("the storage of {0} has none of its volumes, such as {1}: is its disk mounted?")]
     VolumesMissing(String, String),
 }

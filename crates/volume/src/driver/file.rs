@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::copy::copy_data;
 use super::extents::distinct_bytes;
-use super::{ConnectionInfo, Disk, Driver, Export, Iscsi, Stats};
+use super::{ConnectionInfo, Disk, Driver, Export, Iscsi, Location, Stats};
 use crate::model::new_id;
 use crate::{Error, Name};
 
@@ -37,6 +37,7 @@ pub struct FileDriver {
     /// Locked for as long as the driver lives
     folder: File,
     storage_id: String,
+    location: Location,
     has_reflink: bool,
     settings: FileSettings,
 }
@@ -63,8 +64,8 @@ impl FileDriver {
             }
         }
         let storage_id = storage_id(&path.with_file_name(format!(".{backend}.id")))?;
-        let has_reflink = has_reflink(&path)?;
-        Ok(Self { path, folder, storage_id, has_reflink, settings })
+        let (location, has_reflink) = (Location::of(&path)?, has_reflink(&path)?);
+        Ok(Self { path, folder, storage_id, location, has_reflink, settings })
     }
 
     fn file(&self, disk: Disk<'_>) -> PathBuf {
@@ -119,6 +120,7 @@ impl Driver for FileDriver {
         let FileSettings { total_gib, thin_ratio, ref iscsi } = self.settings;
         Ok(Stats {
             storage_id: self.storage_id.clone(),
+            location: Some(self.location.clone()),
             vendor_name: "Open Source".into(),
             driver_version: env!("CARGO_PKG_VERSION").into(),
             storage_protocol: if iscsi.is_some() { "iSCSI" } else { "local" }.into(),

@@ -3,6 +3,7 @@
 mod copy;
 mod extents;
 mod file;
+mod location;
 mod tgt;
 
 use std::{fmt, io};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::file::{FileDriver, FileSettings};
+pub use self::location::Location;
 pub use self::tgt::Iscsi;
 
 /// One backend's storage
@@ -75,6 +77,8 @@ impl fmt::Display for Disk<'_> {
 pub struct Stats {
     /// Tells this storage from any other, and never changes
     pub storage_id: String,
+    /// For storage in a folder. A node does not start if the disk that this named is not mounted.
+    pub location: Option<Location>,
     /// Who made the driver
     pub vendor_name: String,
     /// The driver's version

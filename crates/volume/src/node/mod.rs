@@ -2,6 +2,7 @@
 //!
 //! Only one node serves a backend, so a lock in memory is enough to keep two steps off one disk.
 
+mod admission;
 mod connections;
 mod job;
 mod locks;
@@ -20,8 +21,8 @@ use self::job::Job;
 use self::locks::Locks;
 use self::manager::NodeManager;
 use crate::db::{Result, Tx};
-use crate::driver::{Disk, Driver, Stats};
-use crate::model::{Operation, Pool, Program, Service, Task};
+use crate::driver::Driver;
+use crate::model::{Operation, Pool, Program, Task};
 use crate::{Backbone, Error, Name, lock, rpc};
 
 const PROGRAM: Program = Program::Node;
@@ -48,13 +49,7 @@ impl Node {
         let stats = backend.drive(|driver| driver.stats()).await.map_err(failed)?;
         // A fault of the driver as a whole stops the start, and that of one export does not.
         backend.drive(|driver| driver.restore(&[])).await.map_err(failed)?;
-        let missing = backend.missing_volume().await?;
-        let (host, zone) = (name.clone(), zone.clone());
-        let admit = move |tx: &Tx| {
-            check_storage(tx, &host, &stats.storage_id, missing)?;
-            register(tx, &host, &zone, stats).map_err(Error::from)
-        };
-        backbone.database.write(admit).await?;
+        backend.admit(zone, stats).await?;
         if let Err(error) = backend.restore_exports().await {
             warn!(backend = name, %error, "an export could not be restored");
         }
@@ -68,47 +63,6 @@ impl Node {
     pub async fn stop(self) {
         self.0.stop().await;
     }
-}
-
-/// Checks that the name and the storage belong together
-fn check_storage(
-    tx: &Tx,
-    backend: &str,
-    storage_id: &str,
-    missing: Option<String>,
-) -> Result<(), Error> {
-    let known = Pool::find(tx, backend)?;
-    let has_claims = known.as_ref().is_some_and(|it| it.service.claimed_gib > 0);
-    // Two nodes under one name would share a queue, and each make some of the volumes.
-    if known
-        .is_some_and(|it| (has_claims || it.service.is_up()) && it.stats.storage_id != storage_id)
-    {
-        return Err(Error::OtherStorage(backend.into()));
-    }
-    if let Some(missing) = missing {
-        return Err(Error::VolumesMissing(backend.into(), missing));
-    }
-    // If two names both had claims, to refuse each for the other would strand every volume.
-    if has_claims {
-        return Ok(());
-    }
-    for Pool { service, stats } in Pool::all(tx)? {
-        if stats.storage_id == storage_id && service.host != backend {
-            if service.claimed_gib > 0 {
-                return Err(Error::OtherName(backend.into(), service.host));
-            }
-            // If it was killed, it would be given volumes until its silence is noticed.
-            Service::report(tx, PROGRAM, &service.host, true)?;
-        }
-    }
-    Ok(())
-}
-
-fn register(tx: &Tx, backend: &str, zone: &Name, stats: Stats) -> Result<()> {
-    if Pool::find(tx, backend)?.is_some_and(|known| known.service.zone != zone.as_str()) {
-        tx.execute("UPDATE volumes SET zone = ?1 WHERE backend = ?2", &[&zone.as_str(), &backend])?;
-    }
-    Service::register(tx, PROGRAM, backend, zone.as_str(), Some(stats))
 }
 
 struct Backend {
@@ -150,23 +104,6 @@ impl Backend {
     ) -> io::Result<T> {
         let driver = Arc::clone(&self.driver);
         tokio::task::spawn_blocking(move || call(&*driver)).await?
-    }
-
-    /// Names one of the pool's finished volumes, if the storage has none of them
-    async fn missing_volume(&self) -> Result<Option<String>, Error> {
-        let sql = "SELECT id FROM volumes WHERE backend = ?1 \
-                   AND status NOT IN ('creating', 'deleting', 'error', 'error_deleting')";
-        let name = self.name.clone();
-        let ids = self.backbone.database.read(move |tx| tx.column::<String>(sql, &[&name])).await?;
-        let missing = self.drive(move |driver| {
-            for id in &ids {
-                if driver.exists(Disk::Volume(id))? {
-                    return Ok(None);
-                }
-            }
-            Ok(ids.first().map(|id| Disk::Volume(id).to_string()))
-        });
-        missing.await.map_err(|error| Error::Driver(self.name.clone(), error))
     }
 
     /// Runs `work` in the background, unless work under this key is running already

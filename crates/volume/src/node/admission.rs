@@ -1,0 +1,90 @@
+//! Whether a starting node has the storage that its name had.
+//!
+//! On the wrong storage it would make volumes that vanish when the right one is back.
+
+use super::{Backend, PROGRAM};
+use crate::db::{Result, Tx};
+use crate::driver::{Disk, Stats};
+use crate::model::{Pool, Service};
+use crate::{Error, Name};
+
+/// What the storage has of the pool's finished volumes
+enum Evidence {
+    PoolHasNone,
+    HasOne,
+    /// It names one of them
+    LacksAll(String),
+}
+
+impl Backend {
+    /// Checks the storage, and records the start
+    pub(super) async fn admit(&self, zone: &Name, stats: Stats) -> Result<(), Error> {
+        let (name, zone, evidence) = (self.name.clone(), zone.clone(), self.evidence().await?);
+        let admit = move |tx: &Tx| {
+            check_storage(tx, &name, &stats, evidence)?;
+            Ok(register(tx, &name, &zone, stats)?)
+        };
+        self.backbone.database.write(admit).await
+    }
+
+    async fn evidence(&self) -> Result<Evidence, Error> {
+        let sql = "SELECT id FROM volumes WHERE backend = ?1 \
+                   AND status NOT IN ('creating', 'deleting', 'error', 'error_deleting')";
+        let name = self.name.clone();
+        let ids = self.backbone.database.read(move |tx| tx.column::<String>(sql, &[&name])).await?;
+        let evidence = self.drive(move |driver| {
+            let Some(first) = ids.first() else { return Ok(Evidence::PoolHasNone) };
+            for id in &ids {
+                if driver.exists(Disk::Volume(id))? {
+                    return Ok(Evidence::HasOne);
+                }
+            }
+            Ok(Evidence::LacksAll(Disk::Volume(first).to_string()))
+        });
+        evidence.await.map_err(|error| Error::Driver(self.name.clone(), error))
+    }
+}
+
+fn check_storage(tx: &Tx, backend: &str, stats: &Stats, evidence: Evidence) -> Result<(), Error> {
+    let Some(known) = Pool::find(tx, backend)? else {
+        return retire_other_names(tx, backend, stats);
+    };
+    // With its volumes there, it has been moved on purpose.
+    if !matches!(evidence, Evidence::HasOne)
+        && let Some((before, now)) = known.stats.location.zip(stats.location.as_ref())
+        && now.lacks_the_disk_of(&before)
+    {
+        return Err(Error::Unmounted(backend.into(), before.mount_point));
+    }
+    let has_claims = known.service.claimed_gib > 0;
+    // Two nodes under one name would share a queue, and each make some of the volumes.
+    if (has_claims || known.service.is_up()) && known.stats.storage_id != stats.storage_id {
+        return Err(Error::OtherStorage(backend.into()));
+    }
+    if let Evidence::LacksAll(missing) = evidence {
+        return Err(Error::VolumesMissing(backend.into(), missing));
+    }
+    // If two names both had claims, to refuse each for the other would strand every volume.
+    if has_claims { Ok(()) } else { retire_other_names(tx, backend, stats) }
+}
+
+/// Marks the storage's earlier names as down, unless one of them has volumes
+fn retire_other_names(tx: &Tx, backend: &str, stats: &Stats) -> Result<(), Error> {
+    for Pool { service, stats: other } in Pool::all(tx)? {
+        if other.storage_id == stats.storage_id && service.host != backend {
+            if service.claimed_gib > 0 {
+                return Err(Error::OtherName(backend.into(), service.host));
+            }
+            // If it was killed, it would be given volumes until its silence is noticed.
+            Service::report(tx, PROGRAM, &service.host, true)?;
+        }
+    }
+    Ok(())
+}
+
+fn register(tx: &Tx, backend: &str, zone: &Name, stats: Stats) -> Result<()> {
+    if Pool::find(tx, backend)?.is_some_and(|known| known.service.zone != zone.as_str()) {
+        tx.execute("UPDATE volumes SET zone = ?1 WHERE backend = ?2", &[&zone.as_str(), &backend])?;
+    }
+    Service::register(tx, PROGRAM, backend, zone.as_str(), Some(stats))
+}
