@@ -27,6 +27,8 @@ fn lists_are_filtered_sorted_and_paged() {
     );
     api.with_token("me:other").create(json!({"name": "z", "size": 1}));
     let third_at = text(&api.volume(&ids[2])["created_at"]);
+    let many_pairs = Vec::from_iter((0..64).map(|key| format!("'{key}':''"))).join(",");
+    let many_pairs = format!("metadata=%7B{many_pairs}%7D&");
 
     for (query, expected) in [
         ("", "c-ab"),
@@ -38,6 +40,9 @@ fn lists_are_filtered_sorted_and_paged() {
         ("offset=1", "-ab"),
         ("size=2&status=available&bootable=false", "-b"),
         ("name~=B", "b"),
+        (&format!("name~={}", "_".repeat(30_000)), ""),
+        ("name=a&name=b", "b"),
+        (&format!("{}metadata=%7B'tag':'y'%7D", many_pairs.repeat(20)), "a"),
         ("metadata=%7B'tag':%20'x'%7D", "c-b"),
         ("host=arneb&availability_zone=nova", "c-ab"),
         ("host=arneb@b", ""),

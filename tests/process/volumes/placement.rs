@@ -126,6 +126,31 @@ fn failed_create_moves_to_another_backend_for_three_attempts_in_all() {
 }
 
 #[test]
+fn drivers_failures_have_cinders_event_ids() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    let id = api.create(json!({"size": 1}));
+    let undeletable = api.take_snapshot(&id);
+    let file = cloud.backend_folder("a").join(format!("snapshot-{undeletable}"));
+    fs::remove_file(&file).unwrap();
+    fs::create_dir(&file).unwrap();
+    fs::remove_file(cloud.file_of(&id)).unwrap();
+
+    api.must(202, &format!("DELETE /snapshots/{undeletable}"), NO_BODY);
+    let snapshot = api.begin_snapshot(&id);
+    let clone = api.begin_create(json!({"source_volid": id}));
+    let event_id = |kind, id: &str| {
+        api.settled(kind, id);
+        api.get(&format!("/messages?resource_uuid={id}"))["messages"][0]["event_id"].take()
+    };
+    assert_eq!(event_id("snapshot", &undeletable), "VOLUME_VOLUME_SNAPSHOT_010_016");
+    assert_eq!(event_id("snapshot", &snapshot), "VOLUME_VOLUME_SNAPSHOT_009_013");
+    assert_eq!(event_id("volume", &clone), "VOLUME_VOLUME_008_012");
+    api.act(&id, json!({"os-extend": {"new_size": 2}}));
+    assert_eq!(event_id("volume", &id), "VOLUME_VOLUME_007_010");
+}
+
+#[test]
 fn retype_stays_within_a_backend_and_moves_the_quota() {
     let cloud = Cloud::start_with(&[("BACKEND", "a=20,b=10")]);
     let api = &cloud.api;

@@ -27,7 +27,7 @@ pub(super) struct Keystone {
     /// Ends in `/v3`
     url: String,
     agent: Agent,
-    checks: Semaphore,
+    checks: Arc<Semaphore>,
     /// Each token's bearer, and until when that may be believed
     cache: Mutex<HashMap<String, (Caller, Timestamp)>>,
 }
@@ -70,7 +70,7 @@ impl Keystone {
             Some("https") => config.tls_config(tls_config()),
             _ => return Err(Error::KeystoneUrl),
         };
-        let (agent, checks) = (config.build().into(), Semaphore::new(CHECKS_AT_ONCE));
+        let (agent, checks) = (config.build().into(), Semaphore::new(CHECKS_AT_ONCE).into());
         Ok(Self { url, agent, checks, cache: Mutex::default() })
     }
 
@@ -113,8 +113,10 @@ impl Keystone {
     async fn validate(&self, token: &str) -> Result<Option<Token>, BoxError> {
         let request = self.agent.get(format!("{}/auth/tokens?nocatalog", self.url));
         let request = request.header("X-Auth-Token", token).header("X-Subject-Token", token);
-        let _turn = self.checks.acquire().await?;
+        let turn = Arc::clone(&self.checks).acquire_owned().await?;
         let check = move || {
+            // The check goes on if its client hangs up, and must count until it ends.
+            let _turn = turn;
             let mut response = request.call()?;
             let body = response.body_mut().read_to_vec()?;
             match response.status() {
@@ -135,4 +137,22 @@ fn tls_config() -> TlsConfig {
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
     let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
     config.unversioned_rustls_crypto_provider(crate::tls_provider()).build()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn check_keeps_its_turn_when_its_client_hangs_up() {
+        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let keystone = Keystone::new(&format!("http://{}", silent.local_addr().unwrap())).unwrap();
+        let _unanswered = tokio::select! {
+            _ = keystone.identify("token") => panic!("nobody has answered"),
+            accepted = silent.accept() => accepted.unwrap(),
+        };
+        assert_eq!(keystone.checks.available_permits(), CHECKS_AT_ONCE - 1);
+    }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::call::{Call, Owned, Reply};
 use super::fault::{Fault, Result};
-use super::fields::invalid;
+use super::fields::{TEXT_CHARS_MAX, invalid};
 use super::python::parse_dict;
 use crate::db::{Page, Record, Selection, SortKey};
 use crate::model::Metadata;
@@ -99,10 +99,17 @@ impl<R: Record> Listing<R> {
                 "A list takes at most {PARAMETERS_MAX} parameters."
             )));
         }
-        for (key, value) in call.query.iter().filter(|(key, _)| !CONTROLS.contains(&key.as_str())) {
+        // As in Cinder, the last value of a filter counts. That also bounds the statement's size.
+        let filters: BTreeMap<_, _> = call.query.iter().map(|(key, value)| (key, value)).collect();
+        for (key, value) in filters.into_iter().filter(|(key, _)| !CONTROLS.contains(&key.as_str()))
+        {
             let inexact_key = key.strip_suffix('~').filter(|_| call.version >= 34);
             match (look_up(self.text_filters, inexact_key.unwrap_or(key)), inexact_key) {
                 (Some(column), None) => selection.compare(column, "=", value),
+                // No text is that long, and SQLite refuses a very long pattern.
+                (Some(_), Some(_)) if value.chars().count() > TEXT_CHARS_MAX => {
+                    selection.only_if(false)
+                }
                 (Some(column), Some(_)) => selection.contains(column, value),
                 (None, _) if (self.filter)(call, selection, key, value)? => {}
                 (None, _) => {

@@ -37,7 +37,15 @@ impl Message {
     pub(crate) fn driver_failed(operation: &Operation, project_id: &str) -> Self {
         let backend = operation.backend.as_deref().unwrap_or_default();
         let detail = format!("The driver of {backend} failed; that node's log says why.");
-        Self::new(operation, project_id, action(&operation.task), ("001", &detail))
+        let number = match operation.task {
+            Task::CreateVolume { .. } => "012",
+            Task::ExtendVolume { .. } => "010",
+            Task::CreateSnapshot => "013",
+            Task::DeleteSnapshot => "016",
+            // Cinder's "unknown error"
+            Task::DeleteVolume | Task::RevertVolume { .. } => "001",
+        };
+        Self::new(operation, project_id, action(&operation.task), (number, &detail))
     }
 
     pub(crate) fn delete_expired(tx: &Tx) -> Result<()> {

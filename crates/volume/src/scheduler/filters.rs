@@ -76,5 +76,5 @@ pub(crate) fn mismatch(volume_type: &VolumeType, pool: &Pool) -> Option<Refusal>
         return Some(Refusal::Zone(pool.service.zone.clone()));
     }
     let specs = Some(&volume_type.extra_specs).filter(|specs| !specs.is_empty())?;
-    specs::first_unmet(specs, &pool.capabilities()).map(|key| Refusal::Spec(key.into()))
+    specs::first_unmet(specs, pool.capabilities()).map(|key| Refusal::Spec(key.into()))
 }

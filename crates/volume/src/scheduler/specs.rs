@@ -2,12 +2,16 @@
 
 use std::cmp::Ordering;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::Metadata;
 
 /// Returns the key of the first spec that the capabilities do not meet
-pub(super) fn first_unmet<'a>(specs: &'a Metadata, capabilities: &Value) -> Option<&'a str> {
+pub(super) fn first_unmet(specs: &Metadata, mut capabilities: Value) -> Option<&str> {
+    // Cinder's drivers spell it both ways, so its scheduler takes either.
+    if capabilities["storage_protocol"] == "iSCSI" {
+        capabilities["storage_protocol"] = json!(["iSCSI", "iscsi"]);
+    }
     let is_met = |key: &str, requirement: &str| {
         let path = match key.split_once(':') {
             None => key,
@@ -15,7 +19,7 @@ pub(super) fn first_unmet<'a>(specs: &'a Metadata, capabilities: &Value) -> Opti
             // Other scopes are for drivers and for other filters.
             Some(_) => return true,
         };
-        match path.split(':').try_fold(capabilities, |value, step| value.get(step)) {
+        match path.split(':').try_fold(&capabilities, |value, step| value.get(step)) {
             Some(Value::Array(values)) => values.iter().any(|value| meets(value, requirement)),
             Some(value) => meets(value, requirement),
             None => false,
@@ -61,15 +65,13 @@ fn is_true(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn each_operator_means_what_it_does_in_cinder() {
         let capabilities = json!({
             "vendor": "Open Source", "gb": 10, "thin": true, "raid": {"level": "5"},
-            "protocols": ["iSCSI", "FC"],
+            "protocols": ["iSCSI", "FC"], "storage_protocol": "iSCSI",
         });
         #[rustfmt::skip]
         let cases = [
@@ -81,12 +83,13 @@ mod tests {
             ("thin", "<is> True", true), ("thin", "<is> False", false), ("thin", "True", true),
             ("protocols", "FC", true), ("protocols", "<or> NFS <or> FC", true), ("protocols", "<or> NFS", false),
             ("capabilities:raid:level", "5", true), ("capabilities:raid:width", "5", false),
+            ("storage_protocol", "iSCSI", true), ("storage_protocol", "iscsi", true), ("storage_protocol", "ISCSI", false),
             ("vendor:anything", "is ignored", true),
         ];
         for (key, requirement, is_met) in cases {
             let specs = Metadata::from([(key.into(), requirement.into())]);
             assert_eq!(
-                first_unmet(&specs, &capabilities).is_none(),
+                first_unmet(&specs, capabilities.clone()).is_none(),
                 is_met,
                 "{key}: {requirement}"
             );
