@@ -36,7 +36,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
             return cluster::run(&args.broker, membership, stop).await;
         }
         let node = Node::start(&args.broker).await?;
-        node.addresses.announce(&args.broker);
+        node.addresses.announce(&args.broker, None);
         node.run_until(stop).await
     })
 }
@@ -60,10 +60,12 @@ pub(crate) struct Addresses {
 }
 
 impl Addresses {
-    fn announce(&self, settings: &Settings) {
+    /// Tells the log and the service manager that clients can connect
+    pub(crate) fn announce(&self, settings: &Settings, volume_api: Option<SocketAddr>) {
         let Self { amqp, amqps, http, https } = self;
         let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
-        info!(amqp, amqps, http, https, data_dir = ?settings.data_dir, "ready");
+        let volume_api = field(volume_api.as_slice());
+        info!(amqp, amqps, http, https, volume_api, data_dir = ?settings.data_dir, "ready");
         daemon::notify_ready();
     }
 
@@ -179,7 +181,7 @@ fn bind(
 }
 
 /// A field of the log, which is left out if there is no address
-pub(crate) fn field(addresses: &[SocketAddr]) -> Option<impl tracing::Value + use<>> {
+fn field(addresses: &[SocketAddr]) -> Option<impl tracing::Value + use<>> {
     let addresses = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
     (!addresses.is_empty()).then(|| tracing::field::display(addresses.join(",")))
 }

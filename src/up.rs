@@ -13,7 +13,6 @@ use arneb_core::Pattern;
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
 use arneb_volume::{Api, Backbone, BoundApi, DatabaseUrl, Name, Scheduler};
-use tracing::info;
 
 use crate::{broker, daemon, volume};
 
@@ -89,12 +88,9 @@ async fn serve_volumes(
     let nodes = volume::start_nodes(&backbone, host, data_dir, storage).await?;
     let (volume_api, api) = (api.address(), api.serve(&backbone));
 
-    let broker::Addresses { amqp, amqps, http, https } = addresses;
-    let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| broker::field(it));
-    info!(amqp, amqps, http, https, %volume_api, ?data_dir, "ready");
+    addresses.announce(&args.broker, Some(volume_api));
     // A closed standard output is no reason to stop serving.
     _ = io::stdout().write_all(greeting(addresses, volume_api, identity).as_bytes());
-    daemon::notify_ready();
 
     signal.await;
     api.stop().await;

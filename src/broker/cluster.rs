@@ -52,7 +52,7 @@ pub(super) async fn run(
     let cluster = node.cluster().clone();
     let ports = Ports::bind(settings, &cluster.brokers().borrow(), tls.as_ref())?;
     ports.clients.into_iter().for_each(|listener| node.serve(listener));
-    ports.addresses.announce(settings);
+    ports.addresses.announce(settings, None);
 
     let importing = async {
         // Not at a later election, which could undo months of changes.

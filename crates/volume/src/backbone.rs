@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
 
 use crate::db::{Database, DatabaseError, Tx};
+use crate::model::{Program, Service};
 use crate::outbox::{Event, Outbox};
 use crate::{DatabaseUrl, Error, Name};
 
@@ -59,6 +60,21 @@ impl Backbone {
             _ = tokio::time::timeout(FLUSH_TIMEOUT, flushed).await;
         }
         self.transport.close().await;
+    }
+
+    /// Records a service's sign of life
+    pub(crate) async fn report(&self, program: Program, host: &str) -> Result<(), DatabaseError> {
+        let host = host.to_owned();
+        self.database.write(move |tx| Service::report(tx, program, &host, false)).await
+    }
+
+    /// Records a service's goodbye. Without one it is down a minute later all the same.
+    pub(crate) async fn report_stop(&self, program: Program, host: &str) {
+        let host = host.to_owned();
+        let written = self.database.write(move |tx| Service::report(tx, program, &host, true));
+        if let Err(error) = written.await {
+            warn!(%error, "could not record the stop");
+        }
     }
 
     /// Runs a write, and once it has committed sends what it has put in the outbox

@@ -6,12 +6,14 @@ use std::ops::RangeInclusive;
 use serde_json::Value;
 
 use super::fault::{Fault, Result};
-use crate::model::Metadata;
+use crate::model::{Metadata, flag_from_text};
 
 pub(super) const TEXT_CHARS_MAX: usize = 255;
 /// Of sizes in GiB and of quotas, as in Cinder
 pub(super) const INTEGER_MAX: i64 = i32::MAX as i64;
 const PAIRS_MAX: usize = 256;
+/// The fields that [`Fields::update_labels`] reads
+pub(super) const LABELS: [&str; 4] = ["name", "description", "display_name", "display_description"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(&'a Value);
@@ -120,11 +122,17 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Fault::bad_request(format!("'{key}' is a required property.")))
     }
 
-    /// Sets a name or a description if the field, or its older `display_` form, is there
-    pub(super) fn update_label(self, key: &str, label: &mut Option<String>) -> Result<()> {
-        let older = format!("display_{key}");
-        if self.0.get(key).is_some() || self.0.get(&older).is_some() {
-            *label = self.text(key)?.or(self.text(&older)?);
+    /// Sets the name and the description, each if its field or the older `display_` one is there
+    pub(super) fn update_labels(
+        self,
+        name: &mut Option<String>,
+        description: &mut Option<String>,
+    ) -> Result<()> {
+        for (key, label) in [("name", name), ("description", description)] {
+            let older = format!("display_{key}");
+            if self.0.get(key).is_some() || self.0.get(&older).is_some() {
+                *label = self.text(key)?.or(self.text(&older)?);
+            }
         }
         Ok(())
     }
@@ -135,11 +143,7 @@ pub(super) fn invalid(key: &str, expected: impl Display) -> Fault {
 }
 
 pub(super) fn parse_flag(key: &str, text: &str) -> Result<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "t" | "true" | "on" | "y" | "yes" => Ok(true),
-        "0" | "f" | "false" | "off" | "n" | "no" => Ok(false),
-        _ => Err(invalid(key, "true or false")),
-    }
+    flag_from_text(text).ok_or_else(|| invalid(key, "true or false"))
 }
 
 pub(super) fn check_pair_count(pairs: &Metadata) -> Result<()> {

@@ -69,6 +69,18 @@ pub(super) fn pairs(key: &str, text: &str) -> Result<Metadata> {
     parse_dict(text).filter(is_usable).ok_or_else(|| invalid(key, expected))
 }
 
+/// Applies the filter `metadata`
+pub(super) fn require_metadata<R: Record>(
+    call: &Call,
+    selection: &mut Selection<R>,
+    text: &str,
+) -> Result<()> {
+    for (key, value) in pairs("metadata", text)? {
+        selection.has_metadata(call.tx, &key, &value);
+    }
+    Ok(())
+}
+
 impl<R: Record> Listing<R> {
     pub(super) fn page(&self, call: &Call, mut selection: Selection<R>) -> Result<Listed<R>> {
         // Before the filters, since the record may have changed since the page before.

@@ -22,3 +22,12 @@ pub(crate) type Metadata = std::collections::BTreeMap<String, String>;
 pub(crate) fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
+
+/// Reads a truth value as OpenStack writes them, in requests and in extra specs
+pub(crate) fn flag_from_text(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "t" | "true" | "on" | "y" | "yes" => Some(true),
+        "0" | "f" | "false" | "off" | "n" | "no" => Some(false),
+        _ => None,
+    }
+}

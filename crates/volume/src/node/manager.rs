@@ -7,12 +7,11 @@ use arneb_rpc::exceptions::RuntimeError;
 use arneb_rpc::service::{Manager, Periodic, Report};
 use arneb_rpc::{BoxError, Context, Endpoint, Failure, Incoming, Timestamp};
 use serde_json::Value;
-use tracing::warn;
 
 use super::{Backend, PROGRAM};
 use crate::db::{Result, Tx};
 use crate::lock;
-use crate::model::{Operation, Service};
+use crate::model::Operation;
 use crate::rpc::NodeRpc;
 
 const CAPABILITIES_INTERVAL: Duration = Duration::from_secs(60);
@@ -58,15 +57,6 @@ impl NodeManager {
         self.0.backbone.database.write(record).await?;
         Ok(self.0.publish_capabilities(&context).await?)
     }
-
-    async fn record_state(&self, is_stopped: bool) -> Result<()> {
-        let name = self.0.name.clone();
-        self.0
-            .backbone
-            .database
-            .write(move |tx| Service::report(tx, PROGRAM, &name, is_stopped))
-            .await
-    }
 }
 
 impl Drop for NodeManager {
@@ -90,15 +80,13 @@ impl Manager for NodeManager {
     }
 
     async fn report(&self, _: Report) -> Result<(), BoxError> {
-        Ok(self.record_state(false).await?)
+        Ok(self.0.backbone.report(PROGRAM, &self.0.name).await?)
     }
 
     async fn after_stop(&self) {
         let mut tasks = std::mem::take(&mut *lock(&self.0.tasks));
         tasks.shutdown().await;
-        if let Err(error) = self.record_state(true).await {
-            warn!(%error, "could not record the stop");
-        }
+        self.0.backbone.report_stop(PROGRAM, &self.0.name).await;
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use arneb_rpc::service::{self, Identity, Manager, Periodic, Report};
 use arneb_rpc::{BoxError, Context, Endpoint, Failure, Incoming, Timestamp};
 use serde_json::Value;
-use tracing::{debug, warn};
+use tracing::debug;
 
 pub(crate) use self::filters::mismatch;
 use self::placing::Placing;
@@ -92,14 +92,6 @@ impl Placer {
     async fn expire_messages(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
         Ok(self.backbone.database.write(Message::delete_expired).await?)
     }
-
-    async fn record_state(&self, is_stopped: bool) -> Result<()> {
-        let host = self.host.to_string();
-        self.backbone
-            .database
-            .write(move |tx| Service::report(tx, PROGRAM, &host, is_stopped))
-            .await
-    }
 }
 
 impl Manager for Placer {
@@ -116,13 +108,11 @@ impl Manager for Placer {
     }
 
     async fn report(&self, _: Report) -> Result<(), BoxError> {
-        Ok(self.record_state(false).await?)
+        Ok(self.backbone.report(PROGRAM, self.host.as_str()).await?)
     }
 
     async fn after_stop(&self) {
-        if let Err(error) = self.record_state(true).await {
-            warn!(%error, "could not record the stop");
-        }
+        self.backbone.report_stop(PROGRAM, self.host.as_str()).await;
     }
 }
 

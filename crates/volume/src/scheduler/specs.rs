@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::{Value, json};
 
-use crate::model::Metadata;
+use crate::model::{Metadata, flag_from_text};
 
 /// Returns the key of the first spec that the capabilities do not meet
 pub(super) fn first_unmet(specs: &Metadata, mut capabilities: Value) -> Option<&str> {
@@ -41,6 +41,7 @@ fn meets(value: &Value, requirement: &str) -> bool {
     };
     let as_numbers = || value.parse::<f64>().ok()?.partial_cmp(&operand.parse().ok()?);
     let as_text = value.as_str().cmp(operand);
+    let is_true = |text| flag_from_text(text) == Some(true);
     match operator {
         "=" | ">=" => as_numbers().is_some_and(Ordering::is_ge),
         "<=" => as_numbers().is_some_and(Ordering::is_le),
@@ -57,10 +58,6 @@ fn meets(value: &Value, requirement: &str) -> bool {
         "<or>" => requirement.split_whitespace().skip(1).step_by(2).any(|choice| choice == value),
         _ => value == requirement,
     }
-}
-
-fn is_true(text: &str) -> bool {
-    ["1", "t", "true", "on", "y", "yes"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 #[cfg(test)]

@@ -55,12 +55,7 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
     if connector.keys().next().is_none() {
         return Err(Fault::bad_request("The connector must not be empty."));
     }
-    guards::status_among(
-        Attachment::KIND,
-        id,
-        attachment.status,
-        &[Reserved, Attaching, Attached],
-    )?;
+    check_not_detaching(&attachment)?;
     connect(call, &call.tx.get(&attachment.volume_id)?, attachment, connector, false)
 }
 
@@ -93,12 +88,7 @@ pub(in crate::api) fn complete(call: &Call, id: &str) -> Result<Reply> {
         return Err(volume_actions::unknown_action(action));
     }
     let attachment: Attachment = call.find(id)?;
-    guards::status_among(
-        Attachment::KIND,
-        id,
-        attachment.status,
-        &[Reserved, Attaching, Attached],
-    )?;
+    check_not_detaching(&attachment)?;
     connecting::mark_attached(call, call.tx.get(&attachment.volume_id)?, attachment)?;
     Ok(Reply::empty(StatusCode::NO_CONTENT))
 }
@@ -123,6 +113,10 @@ pub(in crate::api) fn list(call: &Call, in_detail: bool) -> Result<Reply> {
     listed.reply(
         |attachment| if in_detail { view(call, attachment) } else { Ok(brief_view(attachment)) },
     )
+}
+
+fn check_not_detaching(Attachment { id, status, .. }: &Attachment) -> Result<()> {
+    guards::status_among(Attachment::KIND, id, *status, &[Reserved, Attaching, Attached])
 }
 
 fn brief_view(attachment: &Attachment) -> Value {

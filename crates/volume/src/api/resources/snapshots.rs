@@ -7,13 +7,11 @@ use super::{quotas, volume_actions};
 use crate::api::auth::Role;
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
-use crate::api::fields::{Fields, invalid, parse_flag};
+use crate::api::fields::{Fields, LABELS, invalid, parse_flag};
 use crate::api::listing::{self, Listing, in_scope};
 use crate::db::Selection;
 use crate::model::SnapshotStatus::{self, Available, Creating, Deleting, Error, ErrorDeleting};
 use crate::model::{Operation, Snapshot, Task, Usage, Volume, VolumeStatus, new_id};
-
-const LABELS: [&str; 4] = ["name", "description", "display_name", "display_description"];
 
 pub(super) const LISTING: Listing<Snapshot> = Listing {
     collection: "snapshots",
@@ -71,7 +69,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
         created_at: Timestamp::now(),
         updated_at: None,
     };
-    update_labels(fields, &mut snapshot)?;
+    fields.update_labels(&mut snapshot.name, &mut snapshot.description)?;
     let usage = Usage { snapshots: 1, gigabytes: snapshot.size, ..Usage::default() };
     quotas::admit(call, &snapshot.project_id, &call.tx.get(&snapshot.type_id)?, usage, None)?;
     call.tx.insert(&snapshot)?;
@@ -93,7 +91,7 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
     let fields = call.fields("snapshot")?;
     fields.allow_only(&LABELS)?;
     call.outbox.snapshot_event(&call.context, "update.start", &snapshot);
-    update_labels(fields, &mut snapshot)?;
+    fields.update_labels(&mut snapshot.name, &mut snapshot.description)?;
     snapshot.save(call.tx)?;
     call.outbox.snapshot_event(&call.context, "update.end", &snapshot);
     Ok(Reply::ok(json!({"snapshot": view(call, &snapshot, false)})))
@@ -158,11 +156,6 @@ fn begin_delete(call: &Call, mut snapshot: Snapshot) -> Result<Reply> {
     Ok(Reply::accepted())
 }
 
-fn update_labels(fields: Fields, snapshot: &mut Snapshot) -> Result<()> {
-    fields.update_label("name", &mut snapshot.name)?;
-    fields.update_label("description", &mut snapshot.description)
-}
-
 fn view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Value {
     let mut view = json!({
         "id": snapshot.id,
@@ -197,11 +190,7 @@ fn filter(
     value: &str,
 ) -> Result<bool> {
     match key {
-        "metadata" => {
-            for (key, value) in listing::pairs(key, value)? {
-                selection.has_metadata(call.tx, &key, &value);
-            }
-        }
+        "metadata" => listing::require_metadata(call, selection, value)?,
         "availability_zone" => {
             selection.require("volume_id IN (SELECT id FROM volumes WHERE zone = ?)", &value);
         }

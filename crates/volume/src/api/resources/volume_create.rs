@@ -5,24 +5,15 @@ use serde_json::json;
 use super::{guards, quotas, types, volume_views};
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
-use crate::api::fields::Fields;
+use crate::api::fields::{Fields, LABELS};
 use crate::model::{
     Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume, VolumeStatus, VolumeType,
     new_id,
 };
 
-const FIELDS: &[&str] = &[
-    "size",
-    "name",
-    "description",
-    "display_name",
-    "display_description",
-    "metadata",
-    "volume_type",
-    "availability_zone",
-    "snapshot_id",
-    "source_volid",
-];
+/// Besides the labels
+const FIELDS: &[&str] =
+    &["size", "metadata", "volume_type", "availability_zone", "snapshot_id", "source_volid"];
 /// Cinder's fields, with the features that they ask for
 const UNSUPPORTED_FIELDS: &[(&str, &str)] = &[
     ("imageRef", "volumes from images"),
@@ -80,8 +71,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
         created_at: Timestamp::now(),
         updated_at: None,
     };
-    fields.update_label("name", &mut volume.name)?;
-    fields.update_label("description", &mut volume.description)?;
+    fields.update_labels(&mut volume.name, &mut volume.description)?;
 
     let usage = Usage { volumes: 1, gigabytes: size, ..Usage::default() };
     quotas::admit(call, &volume.project_id, &volume_type, usage, Some(size))?;
@@ -100,7 +90,7 @@ fn refuse_unsupported(call: &Call, fields: Fields) -> Result<()> {
         return Err(Fault::unsupported("scheduler hints"));
     }
     // Until 3.53 Cinder takes any field, and clients rely on that.
-    if call.version >= 53 { fields.allow_only(FIELDS) } else { Ok(()) }
+    if call.version >= 53 { fields.allow_only(&[&LABELS, FIELDS].concat()) } else { Ok(()) }
 }
 
 fn find_source(

@@ -178,11 +178,7 @@ fn add_placement(call: &Call, volume: &Volume, view: &mut Value) {
 
 fn filter(call: &Call, selection: &mut Selection<Volume>, key: &str, value: &str) -> Result<bool> {
     match key {
-        "metadata" => {
-            for (key, value) in listing::pairs(key, value)? {
-                selection.has_metadata(call.tx, &key, &value);
-            }
-        }
+        "metadata" => listing::require_metadata(call, selection, value)?,
         "bootable" => selection.require("is_bootable = ?", &parse_flag(key, value)?),
         "multiattach" => selection.require("is_multiattach = ?", &parse_flag(key, value)?),
         "consumes_quota" => selection.only_if(parse_flag(key, value)?),

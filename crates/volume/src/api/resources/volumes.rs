@@ -6,28 +6,22 @@ use super::guards::{self, invalid_volume};
 use super::metadata::Tagged;
 use super::volume_views;
 use crate::api::auth::Role;
-use crate::api::call::{Call, Reply};
+use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
+use crate::api::fields::LABELS;
 use crate::model::{Operation, Snapshot, SnapshotStatus, Task, Volume, VolumeStatus};
 
 pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
     let mut volume: Volume = call.find(id)?;
     let fields = call.fields("volume")?;
     if call.version >= 53 {
-        fields.allow_only(&[
-            "name",
-            "description",
-            "display_name",
-            "display_description",
-            "metadata",
-        ])?;
+        fields.allow_only(&[&LABELS[..], &["metadata"]].concat())?;
         if fields.keys().next().is_none() {
             return Err(Fault::bad_request("Give a name, a description or metadata to change."));
         }
     }
     call.outbox.volume_event(&call.context, "update.start", &volume);
-    fields.update_label("name", &mut volume.name)?;
-    fields.update_label("description", &mut volume.description)?;
+    fields.update_labels(&mut volume.name, &mut volume.description)?;
     if let Some(metadata) = fields.pairs("metadata")? {
         volume.metadata = metadata;
     }
@@ -51,7 +45,7 @@ pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     for snapshot in volume.snapshots(call.tx)?.iter().filter(|_| cascades) {
         use SnapshotStatus::{Available, Deleting, Error};
         guards::status_among(
-            "Snapshot",
+            Snapshot::KIND,
             &snapshot.id,
             snapshot.status,
             &[Available, Error, Deleting],
