@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use crate::daemon;
+use crate::{advice, daemon};
 use definitions::Definitions;
 pub(crate) use settings::Settings;
 
@@ -113,8 +113,10 @@ impl Ports {
     fn bind(settings: &Settings, broker: &Broker, tls: Option<&Tls>) -> Result<Self> {
         let Settings { listen, http, tls: tls::TlsSettings { tls_listen, https, .. }, .. } =
             settings;
-        let (amqp, amqps) = (bind(broker, listen, None)?, bind(broker, tls_listen, tls)?);
-        let (http, https) = (bind(broker, http, None)?, bind(broker, https, tls)?);
+        let amqp = bind(broker, "--listen", listen, None)?;
+        let amqps = bind(broker, "--tls-listen", tls_listen, tls)?;
+        let http = bind(broker, "--http", http, None)?;
+        let https = bind(broker, "--https", https, tls)?;
         let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
         let addresses =
             Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
@@ -136,7 +138,8 @@ impl Ports {
 impl Node {
     pub(crate) async fn start(settings: &Settings) -> Result<Self> {
         let Prepared { config, tls, definitions, reloader } = Prepared::new(settings)?;
-        let mut server = Server::open(&settings.data_dir, config)?;
+        let mut server = Server::open(&settings.data_dir, config)
+            .map_err(advice::for_data_dir(&settings.data_dir))?;
         let broker = server.broker();
         if let Some(definitions) = definitions {
             definitions.import(broker).await?;
@@ -170,11 +173,12 @@ impl Node {
 
 fn bind(
     broker: &Broker,
+    flag: &str,
     addresses: &[OrNone<SocketAddr>],
     tls: Option<&Tls>,
 ) -> Result<Vec<Listener>> {
     let bind = |address| {
-        let listener = Listener::bind(broker, address)?;
+        let listener = Listener::bind(broker, address).map_err(advice::for_address(flag))?;
         Ok(if let Some(tls) = tls { listener.with_tls(tls) } else { listener })
     };
     addresses.iter().filter_map(|it| it.0).map(bind).collect()

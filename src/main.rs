@@ -1,5 +1,6 @@
 //! The `arneb` command.
 
+mod advice;
 mod bench;
 mod broker;
 mod check_data;

@@ -12,7 +12,7 @@ use arneb_broker::{
 use arneb_core::Pattern;
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
-use arneb_volume::{Api, Backbone, BoundApi, DatabaseUrl, Name, Scheduler};
+use arneb_volume::{Backbone, BoundApi, DatabaseUrl, Name, Scheduler};
 
 use crate::{broker, daemon, volume};
 
@@ -53,7 +53,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         let signal = daemon::stop_signal()?;
         // What can be refused is refused before the data folder is touched.
         args.volume.storage.backends()?;
-        let api = Api::bind(args.volume.api, args.volume.identity.auth()?).await?;
+        let api = args.volume.identity.bind_api(args.volume.api, "--volume-api").await?;
         let mut node = broker::Node::start(&args.broker).await?;
         let amqp = match node.addresses.amqp.first() {
             Some(&address) => reachable(address),

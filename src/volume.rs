@@ -12,7 +12,7 @@ use arneb_volume::driver::FileDriver;
 use arneb_volume::{Api, Backbone, Name, Node, Scheduler};
 use tracing::info;
 
-use crate::daemon;
+use crate::{advice, daemon};
 pub(crate) use settings::{API_ADDRESS, Identity, Notifications, Storage};
 
 #[derive(clap::Subcommand)]
@@ -105,7 +105,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 async fn start(args: &Args, backbone: &Backbone) -> Result<(Running, Option<SocketAddr>)> {
     Ok(match args {
         Args::Api { listen, identity, .. } => {
-            let bound = Api::bind(*listen, identity.auth()?).await?;
+            let bound = identity.bind_api(*listen, "--listen").await?;
             let address = bound.address();
             (Running::Api(bound.serve(backbone)), Some(address))
         }
@@ -138,7 +138,8 @@ pub(crate) async fn start_nodes(
 ) -> Result<Vec<Node>> {
     let mut nodes = Vec::new();
     for (backend, settings) in storage.backends()? {
-        let driver = FileDriver::open(data_dir, &backend, settings)?;
+        let driver = FileDriver::open(data_dir, &backend, settings)
+            .map_err(advice::for_data_dir(data_dir))?;
         nodes.push(Node::start(backbone, host, &backend, &storage.zone, driver).await?);
     }
     Ok(nodes)

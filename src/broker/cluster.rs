@@ -8,6 +8,7 @@ use arneb_settings::value::count;
 
 use super::settings::read_password;
 use super::{Ports, Prepared, Settings};
+use crate::advice;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -48,7 +49,8 @@ pub(super) async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let Prepared { config, tls, definitions, reloader: _reloader } = Prepared::new(settings)?;
-    let mut node = Node::open(&settings.data_dir, config, membership)?;
+    let mut node = Node::open(&settings.data_dir, config, membership)
+        .map_err(advice::for_data_dir(&settings.data_dir))?;
     let cluster = node.cluster().clone();
     let ports = Ports::bind(settings, &cluster.brokers().borrow(), tls.as_ref())?;
     ports.clients.into_iter().for_each(|listener| node.serve(listener));

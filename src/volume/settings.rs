@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use arneb_rpc::Transport;
 use arneb_settings::value::{address, count};
 use arneb_volume::driver::{FileSettings, Iscsi};
-use arneb_volume::{Auth, Backbone, Name};
+use arneb_volume::{Api, Auth, Backbone, BoundApi, Error, Name};
+
+use crate::advice;
 
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:8776";
 const THIN_RATIO_MAX: f64 = 1000.0;
@@ -58,8 +60,13 @@ struct Backend {
 }
 
 impl Identity {
-    pub(crate) fn auth(&self) -> Result<Auth> {
-        Ok(self.keystone.as_deref().map_or(Ok(Auth::none()), Auth::keystone)?)
+    /// Takes the API's address, which `flag` gives
+    pub(crate) async fn bind_api(&self, address: SocketAddr, flag: &str) -> Result<BoundApi> {
+        let auth = self.keystone.as_deref().map_or(Ok(Auth::none()), Auth::keystone)?;
+        Api::bind(address, auth).await.map_err(|error| match error {
+            Error::Listen(..) => advice::for_address(flag)(error),
+            _ => error.into(),
+        })
     }
 }
 
@@ -99,7 +106,7 @@ fn backend(text: &str) -> Result<Backend, String> {
     let (name, gib) = text.split_once('=').map_or((text, None), |(name, gib)| (name, Some(gib)));
     let total_gib = gib.map(str::trim).map(count(1..=u32::MAX)).transpose();
     Ok(Backend {
-        name: name.trim().parse().map_err(|error: arneb_volume::Error| error.to_string())?,
+        name: name.trim().parse().map_err(|error: Error| error.to_string())?,
         total_gib: total_gib
             .map_err(|expected| format!("{expected}, in GiB and with no unit: fast=500"))?,
     })

@@ -1,6 +1,7 @@
 //! Starts, stops and settings.
 
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
@@ -11,7 +12,7 @@ use ureq::http::Request;
 
 use super::client::{assert_says, items};
 use super::cloud::{Cloud, GIB, NODE, Part, new_folder, up};
-use crate::harness::Process;
+use crate::harness::{Process, arneb};
 
 /// Returns the message of a process that must not start
 #[track_caller]
@@ -124,6 +125,29 @@ fn wrong_settings_are_refused_before_anything_is_written() {
         assert_says(&refusal(&mut up(&folder, &[setting])), cause);
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn port_that_is_taken_is_named_with_its_flag() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let flags = ["--listen", "--http", "--volume-api"];
+    for flag in flags {
+        let (folder, mut command) = (new_folder(), arneb());
+        let address_of = |it| if it == flag { &address } else { "127.0.0.1:0" };
+        command.current_dir(&folder).arg("up").args(flags.map(|it| [it, address_of(it)]).concat());
+        let message = refusal(&mut command);
+        assert_says(&message, &format!("cannot listen on {address}: Address already in use"));
+        assert_says(&message, &format!("Give another address with {flag}"));
+    }
+}
+
+#[test]
+fn folder_that_cannot_be_written_is_named_with_its_flag() {
+    let folder = new_folder();
+    // Not even root may write there.
+    let message = refusal(up(&folder, &[]).current_dir("/proc/sys"));
+    assert_says(&message, "cannot write in /proc/sys: give another folder with --data-dir");
 }
 
 #[test]

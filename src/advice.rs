@@ -1,0 +1,29 @@
+//! Adds what to do to the commonest reasons that a start fails.
+
+use std::error::Error;
+use std::path::Path;
+
+use anyhow::anyhow;
+use rustix::fs::{Access, access};
+
+/// For an address that cannot be listened on, which `flag` gives
+pub(crate) fn for_address<E: Error>(flag: &str) -> impl FnOnce(E) -> anyhow::Error {
+    move |error| anyhow!("{error}. Give another address with {flag}")
+}
+
+/// For a data folder that cannot be opened. Advice is added only if this user cannot write there
+pub(crate) fn for_data_dir<E: Error + Send + Sync + 'static>(
+    data_dir: &Path,
+) -> impl FnOnce(E) -> anyhow::Error {
+    move |error| {
+        let error = anyhow::Error::from(error);
+        let absolute = std::path::absolute(data_dir).unwrap_or_default();
+        match absolute.ancestors().find(|folder| folder.exists()) {
+            Some(folder) if access(folder, Access::WRITE_OK | Access::EXEC_OK).is_err() => anyhow!(
+                "{error:#}. This user cannot write in {}: give another folder with --data-dir",
+                folder.display()
+            ),
+            _ => error,
+        }
+    }
+}
