@@ -6,7 +6,7 @@ from functools import partial
 
 from interop.harness import install, process
 from interop.harness.suite import Context, Result, Suite
-from interop.volume.postgres import Postgres, check_tls
+from interop.volume.postgres import Postgres, check_link
 
 # `--workspace` chooses the features that `cargo test --workspace` has built already.
 _CARGO_TEST = ("cargo", "test", "--workspace", "--test", "process", "--")
@@ -59,5 +59,5 @@ SUITES = [
         partial(_run, filters=_DATABASE_TESTS, on_rabbitmq=False),
         needs_arneb=True,
     ),
-    Suite("volume-tls", "the TLS link to PostgreSQL", check_tls, needs_arneb=True),
+    Suite("volume-link", "TLS and reconnecting to PostgreSQL", check_link, needs_arneb=True),
 ]

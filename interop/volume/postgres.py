@@ -1,4 +1,4 @@
-"""PostgreSQL on loopback, and the service's TLS link to it."""
+"""PostgreSQL on loopback, and the service's link to it."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from interop.cinder.api import BlockStorage
 from interop.harness import install, process
 from interop.harness.process import Process, free_port
 from interop.harness.suite import Context, Result, check
@@ -47,13 +48,22 @@ class Postgres:
         self.server = Process([*as_user, programs / "postgres", *options], log, cwd=folder)
         context.cleanup.callback(self.server.terminate)
         self.server.wait_until("PostgreSQL", lambda: "ready to accept" in self.server.output())
+        self._psql = programs / "psql"
         self.url = f"postgresql://arneb:secret@127.0.0.1:{port}"
 
+    def end_sessions(self) -> None:
+        """As a restart or a failover does."""
+        sql = (
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+            " WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        )
+        install.step(self._psql, "--no-psqlrc", f"{self.url}/postgres", "-c", sql)
 
-def _api(context: Context, database: str) -> process.Command:
+
+def _api(context: Context, database: str, port: int = 0) -> process.Command:
     """The API starts once it has migrated the database, and needs no broker until later."""
     broker = f"--url=rabbit://127.0.0.1:{free_port()}"
-    flags = [broker, "--listen=127.0.0.1:0", f"--database={database}"]
+    flags = [broker, f"--listen=127.0.0.1:{port}", f"--database={database}"]
     return [service.binary(context), "volume", "api", *flags]
 
 
@@ -82,9 +92,26 @@ def server_that_cannot_prove_its_name_is_refused(context: Context, secure: Postg
         assert cause in refusal.output, refusal.output
 
 
-def check_tls(context: Context) -> Iterator[Result]:
+def no_request_fails_after_the_server_has_ended_every_session(
+    context: Context, secure: Postgres
+) -> None:
+    volumes = BlockStorage(free_port())
+    api = Process(_api(context, f"{secure.url}/postgres", volumes.port), context.folder / "api")
+    context.cleanup.callback(api.kill)
+    _wait_until_ready(api)
+    for _ in range(2):
+        volumes.lift_quota()
+        assert [volumes.volumes() for _ in range(6)] == [[]] * 6
+        secure.end_sessions()
+    assert "due to administrator command" in secure.server.output()
+
+
+def check_link(context: Context) -> Iterator[Result]:
     secure = Postgres(context, tls=True)
-    tests = (tls_is_used_when_the_url_asks_for_it, server_that_cannot_prove_its_name_is_refused)
-    for test in tests:
+    for test in (
+        tls_is_used_when_the_url_asks_for_it,
+        server_that_cannot_prove_its_name_is_refused,
+        no_request_fails_after_the_server_has_ended_every_session,
+    ):
         if context.selects(test.__name__):
             yield check(test.__name__, partial(test, context, secure))
