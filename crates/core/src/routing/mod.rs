@@ -3,6 +3,7 @@
 mod headers;
 mod targets;
 mod topic;
+mod vocabulary;
 
 use foldhash::{HashMap, HashSet};
 

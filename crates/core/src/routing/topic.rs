@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 
+use super::vocabulary::{Vocabulary, WordKey};
 use super::{KeyRouter, Target, Targets, for_each_key};
 use crate::Message;
 
@@ -13,7 +14,8 @@ new_key_type! { struct NodeKey; }
 
 #[derive(Debug, Default)]
 struct Node {
-    words: HashMap<Box<[u8]>, NodeKey>,
+    /// Of its children in [`TopicRouter::edges`]
+    word_count: u32,
     star: Option<NodeKey>,
     hash: Option<NodeKey>,
     /// Reached by `#`, so it stays live whatever words follow
@@ -26,26 +28,9 @@ struct Node {
 }
 
 impl Node {
-    fn child(&self, word: &[u8]) -> Option<NodeKey> {
-        match word {
-            b"*" => self.star,
-            b"#" => self.hash,
-            _ => self.words.get(word).copied(),
-        }
-    }
-
-    fn set_child(&mut self, word: &[u8], child: Option<NodeKey>) {
-        match (word, child) {
-            (b"*", _) => self.star = child,
-            (b"#", _) => self.hash = child,
-            (_, Some(child)) => _ = self.words.insert(word.into(), child),
-            (_, None) => _ = self.words.remove(word),
-        }
-    }
-
     fn is_unused(&self) -> bool {
         self.targets.is_empty()
-            && self.words.is_empty()
+            && self.word_count == 0
             && self.star.is_none()
             && self.hash.is_none()
     }
@@ -55,6 +40,9 @@ impl Node {
 pub(crate) struct TopicRouter {
     literals: KeyRouter,
     nodes: SlotMap<NodeKey, Node>,
+    /// Patterns repeat few words, so each is looked up once, in a table that stays in the cache
+    vocabulary: Vocabulary,
+    edges: HashMap<(NodeKey, WordKey), NodeKey>,
     /// `None` while there is no pattern
     root: Option<NodeKey>,
     step: u64,
@@ -78,11 +66,7 @@ impl TopicRouter {
         }
         let mut node = *self.root.get_or_insert_with(|| self.nodes.insert(Node::default()));
         for word in words(key) {
-            node = self.nodes[node].child(word).unwrap_or_else(|| {
-                let child = self.nodes.insert(Node { loops: word == b"#", ..Node::default() });
-                self.nodes[node].set_child(word, Some(child));
-                child
-            });
+            node = self.child(node, word).unwrap_or_else(|| self.add_child(node, word));
         }
         self.nodes[node].targets.add(target);
     }
@@ -93,7 +77,7 @@ impl TopicRouter {
         };
         let mut path = Vec::new();
         for word in words(key) {
-            let Some(child) = self.nodes[node].child(word) else { return };
+            let Some(child) = self.child(node, word) else { return };
             path.push((node, word));
             node = child;
         }
@@ -101,8 +85,42 @@ impl TopicRouter {
         while self.nodes[node].is_unused() {
             self.nodes.remove(node);
             let Some((parent, word)) = path.pop() else { return self.root = None };
-            self.nodes[parent].set_child(word, None);
+            self.unlink_child(parent, word);
             node = parent;
+        }
+    }
+
+    fn child(&self, parent: NodeKey, word: &[u8]) -> Option<NodeKey> {
+        match word {
+            b"*" => self.nodes[parent].star,
+            b"#" => self.nodes[parent].hash,
+            _ => self.edges.get(&(parent, self.vocabulary.find(word)?)).copied(),
+        }
+    }
+
+    fn add_child(&mut self, parent: NodeKey, word: &[u8]) -> NodeKey {
+        let child = self.nodes.insert(Node { loops: word == b"#", ..Node::default() });
+        let node = &mut self.nodes[parent];
+        match word {
+            b"*" => node.star = Some(child),
+            b"#" => node.hash = Some(child),
+            _ => {
+                node.word_count += 1;
+                self.edges.insert((parent, self.vocabulary.add_use(word)), child);
+            }
+        }
+        child
+    }
+
+    fn unlink_child(&mut self, parent: NodeKey, word: &[u8]) {
+        let node = &mut self.nodes[parent];
+        match word {
+            b"*" => node.star = None,
+            b"#" => node.hash = None,
+            _ => {
+                node.word_count -= 1;
+                self.edges.remove(&(parent, self.vocabulary.remove_use(word)));
+            }
         }
     }
 
@@ -135,11 +153,14 @@ impl TopicRouter {
         for word in words(key) {
             self.begin_step();
             visit_count += self.was_live.len();
+            let word = self.vocabulary.find(word);
             for at in 0..self.was_live.len() {
                 let key = self.was_live[at];
-                let node = &self.nodes[key];
-                for next in [node.loops.then_some(key), node.star, node.words.get(word).copied()] {
-                    self.enliven(next);
+                let Node { loops, star, word_count, .. } = self.nodes[key];
+                self.enliven(loops.then_some(key));
+                self.enliven(star);
+                if let Some(word) = word.filter(|_| word_count > 0) {
+                    self.enliven(self.edges.get(&(key, word)).copied());
                 }
             }
         }
