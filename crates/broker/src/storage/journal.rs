@@ -17,11 +17,13 @@ pub(crate) struct JournalWorker {
     marks: JournalMarks,
     /// The size of what is staged, as it was counted among the unsynced bytes
     staged_bytes: u64,
+    /// Whether the last step found nothing to write
+    was_idle: bool,
 }
 
 impl JournalWorker {
     pub(super) fn new(journal: Journal, marks: JournalMarks) -> Self {
-        Self { journal, marks, staged_bytes: 0 }
+        Self { journal, marks, staged_bytes: 0, was_idle: false }
     }
 
     pub(super) fn committed_index(&self) -> u64 {
@@ -85,7 +87,12 @@ impl JournalWorker {
 
     /// Says whether there was anything staged, and it is durable now
     fn sync(&mut self, shared: &Shared) -> Result<bool, StoreError> {
-        if !self.journal.has_staged() {
+        let is_idle = !self.journal.has_staged();
+        // Under load too, one step after each sync may find nothing.
+        if mem::replace(&mut self.was_idle, is_idle) && is_idle {
+            self.journal.shrink();
+        }
+        if is_idle {
             return Ok(false);
         }
         let synced = self.journal.commit().map(|bytes| {

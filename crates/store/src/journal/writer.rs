@@ -124,7 +124,16 @@ impl Journal {
         self.committed_index += self.staged.len() as u64;
         self.staged.clear();
         self.batch.clear();
-        self.batch.shrink_to(self.sizes.file_bytes as usize / 2);
+        self.shrink_to(2 * batch_len);
         Ok(batch_len)
+    }
+
+    /// Gives back the memory that a large batch took, which is otherwise kept for another like it
+    pub fn shrink(&mut self) {
+        self.shrink_to(0);
+    }
+
+    fn shrink_to(&mut self, bytes: u64) {
+        self.batch.shrink_to(bytes.max(self.sizes.file_bytes / 2) as usize);
     }
 }
