@@ -1,7 +1,7 @@
 //! Whatever the codec accepts, it can write again and read back; and the RPC client stays sound.
 #![no_main]
 
-use arneb_amqp::{ContentHeader, Frame, Method, Properties, Table, TableBuf};
+use arneb_amqp::{ContentHeader, Frame, Method, Properties, Publish, Table, TableBuf};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     arneb_rpc::fuzzing::receive(input);
@@ -10,6 +10,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut rest = input;
     while let Ok(Some(frame)) = Frame::decode(rest, 8192) {
         check_payload(frame.payload);
+        if let Some((publish, _)) = Publish::decode(rest, 8192) {
+            let Publish { exchange, routing_key, mandatory, .. } = publish;
+            let method =
+                Method::BasicPublish { exchange, routing_key, mandatory, immediate: false };
+            assert_eq!(Method::decode(frame.payload), Ok(method));
+        }
         rest = &rest[frame.wire_len()..];
     }
 });

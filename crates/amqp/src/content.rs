@@ -16,7 +16,7 @@ pub struct ContentHeader<'a> {
 
 impl<'a> ContentHeader<'a> {
     /// Decodes the payload of a header frame
-    #[inline]
+    #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(payload);
         let class = reader.u16("class")?;
@@ -109,7 +109,7 @@ macro_rules! properties {
 
         impl<'a> Properties<'a> {
             /// Decodes and checks the flags and the properties that they announce
-            #[inline]
+            #[inline(always)]
             pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
                 let mut reader = Reader::new(bytes);
                 let flags = reader.u16("property flags")?;

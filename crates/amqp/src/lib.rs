@@ -20,6 +20,7 @@ mod content;
 mod error;
 mod frame;
 mod method;
+mod publish;
 mod reply;
 mod table;
 mod wire;
@@ -28,6 +29,7 @@ pub use content::{ContentHeader, Properties, encode_body_frames, encode_header_f
 pub use error::DecodeError;
 pub use frame::{FRAME_END, FRAME_OVERHEAD_BYTES, Frame, FrameKind, HEARTBEAT, PROTOCOL_HEADER};
 pub use method::{Method, MethodId};
+pub use publish::Publish;
 pub use reply::ReplyCode;
 pub use table::{Array, ArrayBuf, TABLE_DEPTH_MAX, Table, TableBuf, Value};
 pub use wire::SHORT_STRING_BYTES_MAX;

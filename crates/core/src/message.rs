@@ -1,7 +1,7 @@
 use std::fmt;
-use std::sync::Arc;
 
 use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
+use triomphe::{Arc, UniqueArc};
 
 use crate::Refusal;
 use crate::arguments::{TTL_MS_MAX, type_name};
@@ -11,6 +11,7 @@ use crate::observation::looks_like_oslo;
 ///
 /// The bytes are also its form on disk: a fixed head, then the exchange, the routing key, the
 /// properties as they came, the `BCC` keys, and the body.
+// With no weak count, making one takes no atomic operation and dropping it takes one.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Message(Arc<[u8]>);
 
@@ -106,7 +107,7 @@ impl Message {
     ///
     /// # Panics
     /// If the exchange or the routing key is longer than 255 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         exchange: &[u8],
         routing_key: &[u8],
@@ -135,7 +136,7 @@ impl Message {
         Ok(Self::assemble(flags, properties.priority.unwrap_or(0), ttl_ms.unwrap_or(0), parts))
     }
 
-    #[inline]
+    #[inline(always)]
     fn assemble(flags: u8, priority: u8, ttl_ms: u64, parts: [&[u8]; 5]) -> Self {
         let [exchange, routing_key, properties, bcc, _] = parts.map(<[u8]>::len);
         let head = Head {
@@ -148,16 +149,20 @@ impl Message {
             ttl_ms,
         };
         let len = Head::LEN + parts.iter().map(|part| part.len()).sum::<usize>();
-        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, len).collect();
-        let mut rest = Arc::get_mut(&mut bytes).expect("nothing shares it yet");
+        let mut bytes: UniqueArc<[u8]> = std::iter::repeat_n(0, len).collect();
+        let mut rest = &mut *bytes;
         let mut put = |part: &[u8]| {
             rest.split_off_mut(..part.len())
                 .expect("it is sized for all parts")
                 .copy_from_slice(part);
         };
         put(&head.encode());
-        parts.into_iter().filter(|part| !part.is_empty()).for_each(put);
-        Self(bytes)
+        for part in parts {
+            if !part.is_empty() {
+                put(part);
+            }
+        }
+        Self(bytes.shareable())
     }
 
     pub(crate) fn rewrite(&self, change: Rewrite<'_>) -> Self {

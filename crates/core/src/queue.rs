@@ -157,6 +157,15 @@ impl Queue {
             && self.settings.is_over_limit(self.backlog.ready)
     }
 
+    /// Whether a new message could go to a consumer without ever lying in the backlog
+    #[inline]
+    pub(crate) fn lets_through(&self, message: &Message) -> bool {
+        self.backlog.ready.count == 0
+            && matches!(self.backlog.order, Order::Priority)
+            && !self.is_trimming
+            && !self.refuses(message)
+    }
+
     /// Adds a new message, and returns its place if that has to be journalled
     #[inline]
     pub(crate) fn accept(
@@ -165,6 +174,14 @@ impl Queue {
         now: Millis,
         effects: &mut Effects,
     ) -> Option<Place> {
+        let (lane, entry) = self.admit(message, now);
+        self.arrival = Some(entry.seq);
+        self.push(lane, entry, effects)
+    }
+
+    /// Counts and numbers a new message, and returns its lane and its entry
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, message: Message, now: Millis) -> (u8, Entry) {
         let ttl_ms = || [self.settings.ttl_ms, message.ttl_ms()].into_iter().flatten().min();
         let expiry = || ttl_ms().map_or(NEVER, |ttl_ms| now + ttl_ms);
         let (lane, time) = match self.backlog.order {
@@ -180,33 +197,40 @@ impl Queue {
         let durable = self.is_kept && (keeps_all || message.is_persistent());
         self.counters.add(Counter::Published, 1);
         self.active_at = now;
-        self.arrival = Some(self.next_seq);
-        self.append(
-            lane,
-            Entry { seq: 0, time, returns: 0, redelivered: false, durable, message },
-            effects,
-        )
+        let seq = self.take_seq();
+        (lane, Entry { seq, time, returns: 0, redelivered: false, durable, message })
     }
 
-    /// Numbers an entry and puts it at the back
-    #[inline]
+    /// Gives an entry a new number, and puts it at the back
     pub(crate) fn append(
         &mut self,
         lane: u8,
         entry: Entry,
         effects: &mut Effects,
     ) -> Option<Place> {
-        let Entry { time, returns, durable, .. } = entry;
-        let seq = self.next_seq;
+        let seq = self.take_seq();
+        self.push(lane, Entry { seq, ..entry }, effects)
+    }
+
+    #[inline]
+    fn take_seq(&mut self) -> u64 {
         self.next_seq += 1;
-        self.backlog.push(lane, Entry { seq, ..entry }, effects);
-        durable.then_some(Place {
-            queue: self.id,
-            lane,
-            seq,
-            time_after: time.wrapping_add(1),
-            returns,
-        })
+        self.next_seq - 1
+    }
+
+    #[inline]
+    fn push(&mut self, lane: u8, entry: Entry, effects: &mut Effects) -> Option<Place> {
+        let place = self.place(lane, &entry);
+        self.backlog.push(lane, entry, effects);
+        place
+    }
+
+    /// What the journal is to say of an entry, if anything
+    #[inline]
+    pub(crate) fn place(&self, lane: u8, entry: &Entry) -> Option<Place> {
+        let Entry { seq, time, returns, durable, .. } = *entry;
+        let time_after = time.wrapping_add(1);
+        durable.then_some(Place { queue: self.id, lane, seq, time_after, returns })
     }
 
     /// When `x-expires` will delete it, if nothing uses it until then

@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, MethodId, ReplyCode};
+use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, MethodId, Publish, ReplyCode};
 use arneb_core::Output;
 use tracing::{debug, warn};
 
@@ -172,6 +172,9 @@ impl Session {
         if was_backed_up && !self.is_backed_up() {
             self.cx.vitals.waker.wake_by_ref();
         }
+        if let State::Open(open) = &self.state {
+            open.handle_written(len, &self.cx.outbox);
+        }
         self.cx.vitals.sent_bytes.fetch_add(len as u64, Relaxed);
     }
 
@@ -253,7 +256,17 @@ impl Session {
             self.is_paused = true;
             return None;
         }
-        let frame = match Frame::decode(input, self.cx.tuning.frame_bytes_max) {
+        let frame_bytes_max = self.cx.tuning.frame_bytes_max;
+        if let State::Open(open) = &mut self.state
+            && let Some((publish, len)) = Publish::decode(input, frame_bytes_max)
+            && let Some(outcome) = open.try_publish(&mut self.cx, publish)
+        {
+            if let Err(fault) = outcome {
+                self.handle_fault(publish.channel, &fault.caused_by(Publish::ID));
+            }
+            return Some(len);
+        }
+        let frame = match Frame::decode(input, frame_bytes_max) {
             Ok(frame) => frame?,
             Err(error) => {
                 self.fail(&error.into(), false);
@@ -263,15 +276,19 @@ impl Session {
         match self.handle_frame(frame) {
             Poll::Pending => self.is_paused = true,
             Poll::Ready(Ok(())) => {}
-            Poll::Ready(Err(fault)) => match &mut self.state {
-                State::Open(open) if frame.channel != 0 && !fault.code().closes_connection() => {
-                    open.run_commands(&mut self.cx);
-                    open.fail_channel(&mut self.cx, frame.channel, &fault);
-                }
-                _ => self.fail(&fault, true),
-            },
+            Poll::Ready(Err(fault)) => self.handle_fault(frame.channel, &fault),
         }
         (!self.is_paused).then_some(frame.wire_len())
+    }
+
+    fn handle_fault(&mut self, channel: u16, fault: &Fault) {
+        match &mut self.state {
+            State::Open(open) if channel != 0 && !fault.code().closes_connection() => {
+                open.run_commands(&mut self.cx);
+                open.fail_channel(&mut self.cx, channel, fault);
+            }
+            _ => self.fail(fault, true),
+        }
     }
 
     #[inline]

@@ -116,6 +116,13 @@ impl Open {
         }
     }
 
+    /// After a large write, reopens the window that it had filled
+    pub(super) fn handle_written(&self, len: usize, outbox: &Outbox) {
+        if len > ROOM_BYTES && outbox.len() <= ROOM_BYTES && !self.has_stalled_consumers {
+            self.peer.host.turn().handle_room(self.peer.key);
+        }
+    }
+
     #[inline]
     pub(super) fn send_outputs(&mut self, cx: &mut Context) {
         let frame_bytes_max = cx.tuning.frame_bytes_max;

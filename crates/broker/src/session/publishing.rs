@@ -4,19 +4,23 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use arneb_amqp::{ContentHeader, Frame, FrameKind, Method, MethodId, Properties, ReplyCode};
+use arneb_amqp::{
+    ContentHeader, Frame, FrameKind, Method, MethodId, Properties, Publish, ReplyCode,
+};
 use arneb_core::{DIRECT_REPLY_TO, Message, Outcome, Published, Refusal, Vhost};
 
 use super::Context;
+use super::channels::Channel;
 use super::fault::Fault;
 use super::open::Open;
-use crate::PeerState;
+use crate::{Grants, Peer, PeerState};
 
-const PUBLISH: MethodId = MethodId { class: 60, method: 40 };
 /// A publisher that adds no more than this is not the cause of congestion, and is spared its pauses
 const CONGESTING_BYTES_MIN: u64 = 256 << 10;
 /// How many of the largest bodies one connection may have half sent, on its channels together
 const PARTIAL_BODIES_MAX: u64 = 16;
+/// A body's buffer is at most so many times what has arrived. Doubling would move a large one often
+const GROWTH: usize = 16;
 
 /// A request that has been parsed and checked, and waits for the connection's next turn
 pub(super) struct Command {
@@ -60,6 +64,28 @@ impl Assembly {
 }
 
 impl Open {
+    /// Takes a whole publish in one step. `None` leaves it to be read frame by frame, which knows
+    /// how to wait and how to refuse
+    #[inline(always)]
+    pub(super) fn try_publish(
+        &mut self,
+        cx: &mut Context,
+        publish: Publish<'_>,
+    ) -> Option<Result<(), Fault>> {
+        let channel = self.channels.get(&publish.channel)?.as_ref()?;
+        let is_plain = !channel.assembly.is_begun()
+            && publish.body.len() as u64 <= cx.broker.config().body_bytes_max
+            && self.is_clear_to_publish(cx);
+        is_plain.then(|| add_command(cx, publish, channel, &self.grants, &self.peer))
+    }
+
+    #[inline]
+    fn is_clear_to_publish(&self, cx: &Context) -> bool {
+        self.congesting_bytes < CONGESTING_BYTES_MIN
+            && cx.vitals.state.load(Relaxed) == PeerState::Running as u8
+            && cx.broker.shared().pressure.alarms().reason().is_none()
+    }
+
     /// Takes a `basic.publish`, unless the publisher has to wait
     #[inline]
     pub(super) fn begin_publish(
@@ -72,13 +98,10 @@ impl Open {
     ) -> Poll<Result<(), Fault>> {
         if immediate {
             return Poll::Ready(Err(
-                Fault::new(ReplyCode::NotImplemented, "immediate=true").caused_by(PUBLISH)
+                Fault::new(ReplyCode::NotImplemented, "immediate=true").caused_by(Publish::ID)
             ));
         }
-        let is_clear = self.congesting_bytes < CONGESTING_BYTES_MIN
-            && cx.vitals.state.load(Relaxed) == PeerState::Running as u8
-            && cx.broker.shared().pressure.alarms().reason().is_none();
-        if !is_clear {
+        if !self.is_clear_to_publish(cx) {
             std::task::ready!(self.poll_pressure(cx));
         }
         let assembly = &mut self.channel(number).expect("it came on an open channel").assembly;
@@ -147,7 +170,7 @@ impl Open {
             }
             (None, _) => return unexpected("expected method frame, got non method frame instead"),
         };
-        outcome.map_err(|fault| fault.caused_by(PUBLISH))
+        outcome.map_err(|fault| fault.caused_by(Publish::ID))
     }
 
     #[inline]
@@ -184,6 +207,10 @@ impl Open {
         self.partial_bytes += piece_bytes;
         cx.broker.shared().pressure.partial_bytes.add(piece_bytes);
         let body = &mut self.channel(number).expect("it came on an open channel").assembly.body;
+        let arrived_len = body.len() + frame.payload.len();
+        if arrived_len > body.capacity() {
+            body.reserve_exact((arrived_len * GROWTH).min(len).max(arrived_len) - body.len());
+        }
         body.extend_from_slice(frame.payload);
         if body.len() < len {
             return Ok(());
@@ -211,30 +238,15 @@ impl Open {
             .get_mut(&number)
             .and_then(Option::as_mut)
             .expect("it came on an open channel");
-        let Assembly { head, lens, mandatory, expected, .. } = &mut channel.assembly;
-        *expected = None;
+        channel.assembly.expected = None;
+        let Assembly { ref head, lens, mandatory, .. } = channel.assembly;
         let (exchange, rest) = head.split_at(lens[0]);
-        let (routing_key, encoded) = rest.split_at(lens[1]);
-        let properties = Properties::decode(encoded)?;
-        self.grants.check_user_id(&properties)?;
-        let message = if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
-            let missing =
-                || Fault::new(ReplyCode::PreconditionFailed, "fast reply consumer does not exist");
-            let (_, address) = channel.reply_consumer.as_ref().ok_or_else(missing)?;
-            let properties = Properties { reply_to: Some(address.as_bytes()), ..properties };
-            Message::new(exchange, routing_key, &properties, &properties.to_vec(), body)?
-        } else {
-            Message::new(exchange, routing_key, &properties, encoded, body)?
-        };
-        head.shrink_to(1024);
-        self.grants.check_publish(&message, |exchange| {
-            self.peer.host.turn().is_topic_exchange(exchange)
-        })?;
-        cx.commands.push(Command {
-            number,
-            method: PUBLISH,
-            action: Action::Publish { message, mandatory: *mandatory },
-        });
+        let (routing_key, properties) = rest.split_at(lens[1]);
+        let publish =
+            Publish { channel: number, exchange, routing_key, mandatory, properties, body };
+        add_command(cx, publish, channel, &self.grants, &self.peer)?;
+        channel.assembly.head.clear();
+        channel.assembly.head.shrink_to(1024);
         Ok(())
     }
 
@@ -308,4 +320,32 @@ impl Open {
             }
         }
     }
+}
+
+/// Checks a publish, and makes its message for the connection's next turn
+#[inline(always)]
+fn add_command(
+    cx: &mut Context,
+    publish: Publish<'_>,
+    channel: &Channel,
+    grants: &Grants,
+    peer: &Peer,
+) -> Result<(), Fault> {
+    let Publish { channel: number, exchange, routing_key, mandatory, body, .. } = publish;
+    let mut properties = Properties::decode(publish.properties)?;
+    grants.check_user_id(&properties)?;
+    let mut rewritten = None;
+    if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
+        let missing =
+            || Fault::new(ReplyCode::PreconditionFailed, "fast reply consumer does not exist");
+        let (_, address) = channel.reply_consumer.as_ref().ok_or_else(missing)?;
+        properties.reply_to = Some(address.as_bytes());
+        rewritten = Some(properties.to_vec());
+    }
+    let encoded = rewritten.as_deref().unwrap_or(publish.properties);
+    let message = Message::new(exchange, routing_key, &properties, encoded, body)?;
+    grants.check_publish(&message, |exchange| peer.host.turn().is_topic_exchange(exchange))?;
+    let action = Action::Publish { message, mandatory };
+    cx.commands.push(Command { number, method: Publish::ID, action });
+    Ok(())
 }

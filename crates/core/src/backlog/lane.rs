@@ -85,7 +85,7 @@ impl Lane {
     }
 
     /// Takes the returned entry with this number or else the first in line, which must be loaded
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, seq: u64, effects: &mut Effects) -> Entry {
         if !self.returned.is_empty()
             && let Some(entry) = self.returned.remove(&seq)

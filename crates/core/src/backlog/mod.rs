@@ -103,7 +103,7 @@ impl Backlog {
     }
 
     /// The message that a consumer would get
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next(&self) -> Option<Pick> {
         match &self.order {
             Order::Priority | Order::Stream { .. } => self.picks().next(),
@@ -130,7 +130,7 @@ impl Backlog {
     }
 
     /// The message that is the first to expire, of those that are at a head
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_to_expire(&self) -> Option<Pick> {
         match self.order {
             Order::Priority => self.picks().min_by_key(|pick| pick.front.time),
@@ -146,7 +146,7 @@ impl Backlog {
     }
 
     /// Takes a message that is loaded, and returns it with its lane's level
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, pick: Pick, effects: &mut Effects) -> (u8, Entry) {
         let (level, entry) = match (pick.lane, &mut self.order) {
             (Some(at), _) => (self.lanes[at].level, self.lanes[at].take(pick.front.seq, effects)),

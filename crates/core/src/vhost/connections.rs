@@ -5,7 +5,10 @@ use super::Vhost;
 use super::settle::Giver;
 use super::timers::Timer;
 use crate::channel::{Channel, Connection};
-use crate::{ChannelKey, ConnectionKey, Entry, Observation, Output};
+use crate::{ChannelKey, ConnectionKey, Observation, Output};
+
+/// Enough for a window of the smallest deliveries
+const SPARE_OUTPUTS_MAX: usize = 4096;
 
 impl Vhost {
     /// Adds a connection, whose `waker` is called when it should [`Self::poll_outputs`]
@@ -72,13 +75,25 @@ impl Vhost {
             }
         }
         let connection = &mut self.connections[key];
-        outputs.append(&mut connection.outputs);
+        let mut list = mem::take(&mut connection.outputs);
+        outputs.append(&mut list);
+        if list.capacity() > self.spare_outputs.capacity() {
+            list.shrink_to(SPARE_OUTPUTS_MAX);
+            self.spare_outputs = list;
+        }
         connection.sending_bytes += mem::take(&mut connection.waiting_bytes);
         connection.is_signalled = false;
-        if connection.stalled.is_empty() {
-            connection.outputs.shrink_to(16);
-        }
         !connection.stalled.is_empty()
+    }
+
+    /// Notes that nearly all that the connection took is on the wire, so that what is published
+    /// next need not wait for its next [`Self::poll_outputs`]
+    pub fn handle_room(&mut self, key: ConnectionKey) {
+        let connection = &mut self.connections[key];
+        // Those that wait already are let in by that poll, in their order.
+        if connection.stalled.is_empty() {
+            connection.sending_bytes = 0;
+        }
     }
 
     /// While memory is short, channels that hold much and settle nothing get no more
@@ -90,11 +105,14 @@ impl Vhost {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, key: ConnectionKey, output: Output) {
         let connection = &mut self.connections[key];
         if let Output::Deliver(_, delivery) = &output {
-            connection.waiting_bytes += Entry::memory_bytes_for(&delivery.message);
+            connection.waiting_bytes += Connection::FRAMING_BYTES + delivery.message.size() as u64;
+        }
+        if connection.outputs.capacity() == 0 {
+            connection.outputs = mem::take(&mut self.spare_outputs);
         }
         connection.outputs.push(output);
         self.signal(key);

@@ -49,7 +49,7 @@ impl Vhost {
                 let mut routes = self.route_letter(&letter);
                 self.avoid_cycles(&letter, &mut routes);
                 self.offer(&letter, &routes, &mut refused);
-                self.spare_routes = routes;
+                self.spare_routes = Some(routes);
             }
             if bytes >= REFUSED_BYTES_MAX {
                 return;
@@ -70,7 +70,7 @@ impl Vhost {
         self.enqueue_letter(letter, routes);
     }
 
-    fn route_letter(&mut self, letter: &Message) -> Routes {
+    fn route_letter(&mut self, letter: &Message) -> Box<Routes> {
         let exchange = self.exchange(letter.exchange()).ok();
         exchange.map(|exchange| self.route(exchange, letter)).unwrap_or_default()
     }
@@ -82,10 +82,10 @@ impl Vhost {
         });
     }
 
-    fn enqueue_letter(&mut self, letter: &Message, mut routes: Routes) {
+    fn enqueue_letter(&mut self, letter: &Message, mut routes: Box<Routes>) {
         self.avoid_cycles(letter, &mut routes);
         self.enqueue(letter, &routes);
-        self.spare_routes = routes;
+        self.spare_routes = Some(routes);
     }
 
     /// Sends on a queue's held dead letters in order, as far as all their queues can take them

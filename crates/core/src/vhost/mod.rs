@@ -41,7 +41,7 @@ use crate::policy::Policies;
 use crate::queue::{Queue, QueueKey};
 use crate::record::QueueId;
 use crate::{
-    ChannelKey, ConnectionKey, Effects, Message, Millis, QueueType, Record, Refusal, Totals,
+    ChannelKey, ConnectionKey, Effects, Message, Millis, Output, QueueType, Record, Refusal, Totals,
 };
 
 /// How many messages may be enqueued, expired or dropped before the driver should let others in
@@ -134,8 +134,10 @@ pub struct Vhost {
 
     routing_mark: u64,
     /// Kept between calls for their capacity
-    spare_routes: Routes,
+    spare_routes: Option<Box<Routes>>,
     exchanges_to_visit: Vec<ExchangeKey>,
+    /// Lent to a connection until it polls, so that an idle one owns none
+    spare_outputs: Vec<Output>,
     /// Only its counters are kept up; the rest is summed on demand
     totals: Totals,
 }
@@ -172,8 +174,9 @@ impl Vhost {
             signalled: Vec::new(),
             effects: Effects::default(),
             routing_mark: 0,
-            spare_routes: Routes::default(),
+            spare_routes: None,
             exchanges_to_visit: Vec::new(),
+            spare_outputs: Vec::new(),
             totals: Totals::default(),
         };
         vhost.add_built_in_exchanges();

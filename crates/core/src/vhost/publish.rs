@@ -69,17 +69,17 @@ impl Vhost {
                 }
                 transaction.bytes += bytes;
                 self.effects.memory.held_bytes += bytes;
-                transaction.publishes.push((message, routes.clone(), mandatory));
+                transaction.publishes.push((message, Routes::clone(&routes), mandatory));
                 self.spend_work(routes.len());
                 Published::default()
             }
             None => self.complete_publish(channel, message, &routes, mandatory),
         };
-        self.spare_routes = routes;
+        self.spare_routes = Some(routes);
         Ok(published)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete_publish(
         &mut self,
         channel: ChannelKey,
@@ -90,8 +90,14 @@ impl Vhost {
         if self.observes(&message) {
             self.observe_publish(channel, &message, routes, mandatory);
         }
-        let published = self.enqueue(&message, routes);
         self.count_on_channel(channel, Counter::Published);
+        if let ([queue], []) = (&routes.queues[..], &routes.replies[..])
+            && let Some(consumer) = self.waiting_consumer(*queue, &message)
+        {
+            let is_journalled = self.pass_through(*queue, consumer, message);
+            return Published { is_routed: true, is_refused: false, is_journalled };
+        }
+        let published = self.enqueue(&message, routes);
         if published.is_refused {
             self.count_on_channel(channel, Counter::Refused);
         } else if !published.is_routed {
@@ -117,8 +123,8 @@ impl Vhost {
 
     /// Follows bindings and alternates from `first`. Hand the result back to `spare_routes`
     #[inline]
-    pub(super) fn route(&mut self, first: ExchangeKey, message: &Message) -> Routes {
-        let mut routes = mem::take(&mut self.spare_routes);
+    pub(super) fn route(&mut self, first: ExchangeKey, message: &Message) -> Box<Routes> {
+        let mut routes = self.spare_routes.take().unwrap_or_default();
         routes.queues.clear();
         routes.replies.clear();
         self.routing_mark += 1;

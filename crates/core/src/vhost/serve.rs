@@ -3,6 +3,7 @@
 use std::mem;
 
 use arneb_amqp::Value;
+use smallvec::smallvec;
 
 use super::{Phase, Vhost};
 use crate::arguments::Overflow;
@@ -16,7 +17,7 @@ use crate::message::Rewrite;
 use crate::queue::{Queue, QueueKey, delay_ms};
 use crate::unacked::Unacked;
 use crate::{
-    ChannelKey, Counter, Delivery, Entry, Millis, NEVER, Output, QueueType, Record, Stamp,
+    ChannelKey, Counter, Delivery, Entry, Message, Millis, NEVER, Output, QueueType, Record, Stamp,
 };
 
 /// When to look again whether the journal has caught up
@@ -41,6 +42,38 @@ impl Vhost {
             _ => self.serve_line(key),
         };
         self.wake_queue_at(key, next_at.min(self.queues[key].expires_at()));
+    }
+
+    /// The consumer that would get a new message at once, if the queue holds nothing else
+    #[inline]
+    pub(super) fn waiting_consumer(
+        &mut self,
+        key: QueueKey,
+        message: &Message,
+    ) -> Option<ConsumerKey> {
+        let is_open = self.phase == Phase::Running && self.queues.get(key)?.lets_through(message);
+        if is_open { self.able_consumer(key) } else { None }
+    }
+
+    /// Enqueues and delivers in one step, which is most of what a broker that keeps up does.
+    /// Says whether the message was journalled
+    #[inline]
+    pub(super) fn pass_through(
+        &mut self,
+        key: QueueKey,
+        consumer: ConsumerKey,
+        message: Message,
+    ) -> bool {
+        let queue = &mut self.queues[key];
+        let (lane, entry) = queue.admit(message, self.now);
+        let is_journalled = entry.durable;
+        if let Some(place) = queue.place(lane, &entry) {
+            let message = entry.message.clone();
+            self.effects.records.push(Record::Enqueue { message, places: smallvec![place] });
+        }
+        self.spend_work(1);
+        self.deliver(key, consumer, lane, entry);
+        is_journalled
     }
 
     /// Each of the three returns when it will next have something to do unprompted
@@ -80,7 +113,7 @@ impl Vhost {
         next_at
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_step(&mut self, key: QueueKey, arrival: Option<u64>) -> Result<(Pick, Step), Millis> {
         let queue = &self.queues[key];
         if queue.backlog.ready.count == 0 || queue.is_jammed() {
@@ -167,7 +200,7 @@ impl Vhost {
                 .rewrite(Rewrite { headers: Some(headers.as_table()), ..Rewrite::default() });
             let routes = self.route(exchange, &message);
             self.enqueue(&message, &routes);
-            self.spare_routes = routes;
+            self.spare_routes = Some(routes);
         };
         let queue = self.queues[key].id;
         self.effects.records.extend(last.map(|last| Record::Release { queue, last }));
@@ -175,7 +208,7 @@ impl Vhost {
     }
 
     /// Finds whose turn it is, pausing those on the way that cannot take a message
-    #[inline]
+    #[inline(always)]
     fn able_consumer(&mut self, key: QueueKey) -> Option<ConsumerKey> {
         loop {
             let queue = &mut self.queues[key];
@@ -240,7 +273,7 @@ impl Vhost {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, queue: QueueKey, key: ConsumerKey, lane: u8, entry: Entry) {
         self.queues[queue].consumers.pass();
         let consumer = &mut self.consumers[key];
@@ -254,7 +287,7 @@ impl Vhost {
     }
 
     /// Gives an entry a delivery tag, and keeps it until it is settled
-    #[inline]
+    #[inline(always)]
     pub(super) fn hand_out(
         &mut self,
         queue_key: QueueKey,

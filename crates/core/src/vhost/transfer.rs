@@ -101,7 +101,7 @@ impl Vhost {
                     routing_key,
                     ..Rewrite::default()
                 });
-                routes = self.route(exchange, &message);
+                routes = *self.route(exchange, &message);
                 message
             }
             MoveTarget::Origin => {

@@ -225,3 +225,18 @@ fn a_channel_is_given_no_more_than_a_gibibyte_until_it_settles_some() {
     driver.vhost.settle(driver.channel, 64, true, arneb_core::Outcome::Ack).unwrap();
     assert_eq!(take_all(&mut driver), 6);
 }
+
+#[test]
+fn a_consumer_that_keeps_up_leaves_no_backlog_of_the_smallest_messages() {
+    // As many as one read of 128 KiB can bring, at 40 bytes of frames each.
+    const BATCH: usize = (128 << 10) / 40;
+    let mut driver = Driver::new();
+    driver.queue("q", &[]);
+    driver.start_consumer("q", "c");
+    for _ in 0..3 {
+        (0..BATCH).for_each(|_| driver.send(sized("", "q", 0)));
+        assert_eq!(driver.vhost.queue_info("q").unwrap().ready_count, 0);
+        assert_eq!(driver.take_deliveries().len(), BATCH);
+        driver.vhost.handle_room(driver.connection);
+    }
+}

@@ -16,6 +16,8 @@ enum Step {
     Publish {
         priority: u8,
         is_persistent: bool,
+        /// A consumer waits for it, if the queue is empty
+        is_awaited: bool,
     },
     Get,
     /// Starts a consumer, lets it have what it may, and cancels it
@@ -40,7 +42,7 @@ fn step() -> impl Strategy<Value = Step> {
     let outcome =
         sample::select(&[Outcome::Ack, Outcome::Requeue, Outcome::Requeue, Outcome::Reject]);
     prop_oneof![
-        24 => (0..3_u8, prop::bool::weighted(0.8)).prop_map(|(priority, is_persistent)| Step::Publish { priority, is_persistent }),
+        24 => (0..3_u8, prop::bool::weighted(0.8), any::<bool>()).prop_map(|(priority, is_persistent, is_awaited)| Step::Publish { priority, is_persistent, is_awaited }),
         8 => Just(Step::Get),
         2 => (1..6_u16).prop_map(|prefetch| Step::Consume { prefetch }),
         8 => (any::<sample::Index>(), prop::bool::weighted(0.2), outcome).prop_map(|(which, multiple, outcome)| Step::Settle { which, multiple, outcome }),
@@ -91,10 +93,32 @@ impl Model {
     }
 }
 
+fn start_consumer(driver: &mut Driver, prefetch: u16) {
+    let spec = ConsumerSpec { queue: "q".into(), tag: "c".into(), ..Default::default() };
+    driver.vhost.set_prefetch(driver.channel, prefetch, false);
+    driver.vhost.consume(driver.channel, spec).unwrap();
+}
+
+fn end_consumer(driver: &mut Driver, prefetch: u16, model: &mut Model) {
+    driver.settle_down();
+    driver.vhost.cancel(driver.channel, "c");
+    let mut outputs = Vec::new();
+    driver.vhost.poll_outputs(driver.connection, true, &mut outputs);
+    assert_eq!(outputs.len(), model.ready.len().min(prefetch.into()));
+    for output in outputs {
+        let Output::Deliver(_, delivery) = output else { panic!("{output:?}") };
+        model.handle_delivery(&delivery);
+    }
+}
+
 fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
     let channel = driver.channel;
     match step {
-        Step::Publish { priority, is_persistent } => {
+        Step::Publish { priority, is_persistent, is_awaited } => {
+            let is_awaited = is_awaited && model.ready.is_empty();
+            if is_awaited {
+                start_consumer(driver, 1);
+            }
             let properties = Properties {
                 priority: Some(priority),
                 delivery_mode: Some(1 + u8::from(is_persistent)),
@@ -107,29 +131,17 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
                 is_persistent,
                 is_redelivered: false,
             });
+            if is_awaited {
+                end_consumer(driver, 1, model);
+            }
         }
         Step::Get => match driver.get("q", false) {
             Some(delivery) => model.handle_delivery(&delivery),
             None => assert!(model.ready.is_empty()),
         },
         Step::Consume { prefetch } => {
-            driver.vhost.set_prefetch(channel, prefetch, false);
-            driver
-                .vhost
-                .consume(
-                    channel,
-                    ConsumerSpec { queue: "q".into(), tag: "c".into(), ..Default::default() },
-                )
-                .unwrap();
-            driver.settle_down();
-            driver.vhost.cancel(channel, "c");
-            let mut outputs = Vec::new();
-            driver.vhost.poll_outputs(driver.connection, true, &mut outputs);
-            assert_eq!(outputs.len(), model.ready.len().min(prefetch.into()));
-            for output in outputs {
-                let Output::Deliver(_, delivery) = output else { panic!("{output:?}") };
-                model.handle_delivery(&delivery);
-            }
+            start_consumer(driver, prefetch);
+            end_consumer(driver, prefetch, model);
         }
         Step::Settle { .. } if model.unacked.is_empty() => {}
         Step::Settle { which, multiple, outcome } => {
