@@ -112,44 +112,56 @@ impl Caller {
         require(self.has_any(&["administrator", "policymaker"]), "Not policymaker user")
     }
 
-    /// Whether the user may see a vhost's policies and parameters. To be a monitor is not enough
-    fn belongs_in(&self, vhost: &str) -> bool {
-        self.is_administrator() || self.may_enter(vhost)
-    }
-
-    /// One vhost, for its policies and parameters
-    pub(crate) fn own_host(&self, vhost: &str) -> Result<Arc<Host>> {
-        let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
-        require(self.belongs_in(vhost), NO_ACCESS).map(|()| host)
-    }
-
-    /// Like [`Self::scope`], for policies and parameters
-    pub(crate) fn own_scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<Host>>> {
-        let all = || self.broker().hosts().into_iter().filter(|it| self.belongs_in(it.name()));
-        vhost.map_or_else(|| Ok(all().collect()), |it| Ok(vec![self.own_host(it)?]))
-    }
-
     fn may_enter(&self, vhost: &str) -> bool {
         self.broker().directory().permission(&self.user.name, vhost).is_some()
     }
 
-    /// The vhosts whose contents the user may list
+    /// One vhost, to look at its objects and settings. To be a monitor is not enough
+    pub(crate) fn own_host(&self, vhost: &str) -> Result<Arc<Host>> {
+        self.host(vhost, self.is_administrator())
+    }
+
+    /// Like [`Self::own_host`], or all such vhosts if none is named
+    pub(crate) fn own_scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<Host>>> {
+        self.scope(vhost, self.is_administrator())
+    }
+
+    /// One vhost, for its totals, limits, clients and RPC, which a monitor sees everywhere
+    pub(crate) fn visible_host(&self, vhost: &str) -> Result<Arc<Host>> {
+        self.host(vhost, self.is_monitor())
+    }
+
+    /// Like [`Self::visible_host`], or all such vhosts if none is named
+    pub(crate) fn visible_scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<Host>>> {
+        self.scope(vhost, self.is_monitor())
+    }
+
     pub(crate) fn visible_hosts(&self) -> Vec<Arc<Host>> {
+        self.hosts(self.is_monitor())
+    }
+
+    fn host(&self, vhost: &str, sees_all: bool) -> Result<Arc<Host>> {
+        let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
+        require(sees_all || self.may_enter(vhost), NO_ACCESS).map(|()| host)
+    }
+
+    fn hosts(&self, sees_all: bool) -> Vec<Arc<Host>> {
         let mut hosts = self.broker().hosts();
-        hosts.retain(|host| self.is_monitor() || self.may_enter(host.name()));
+        hosts.retain(|host| sees_all || self.may_enter(host.name()));
         hosts
     }
 
-    /// One vhost, to look at
-    pub(crate) fn visible_host(&self, vhost: &str) -> Result<Arc<Host>> {
-        let host = self.broker().host(vhost).ok_or(Error::NotFound)?;
-        let is_visible = self.is_monitor() || self.may_enter(vhost);
-        require(is_visible, NO_ACCESS).map(|()| host)
+    fn scope(&self, vhost: Option<&str>, sees_all: bool) -> Result<Vec<Arc<Host>>> {
+        vhost.map_or_else(|| Ok(self.hosts(sees_all)), |it| Ok(vec![self.host(it, sees_all)?]))
     }
 
-    /// The vhost that a path names, or all that are visible if it names none
-    pub(crate) fn scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<Host>>> {
-        vhost.map_or_else(|| Ok(self.visible_hosts()), |it| Ok(vec![self.visible_host(it)?]))
+    /// Whether the user may see the connections, channels and consumers of `user`
+    pub(crate) fn sees_clients_of(&self, user: &str) -> bool {
+        self.is_monitor() || *self.user.name == *user
+    }
+
+    pub(crate) fn require_sight_of(&self, user: &str) -> Result<()> {
+        require(self.sees_clients_of(user), "User not authorised to access object")
     }
 
     /// One vhost, to act in as a client would. No tag stands in for a permission

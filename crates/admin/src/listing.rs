@@ -95,7 +95,7 @@ impl Listing {
         caller.app.clone().offload(move || self.reply(&rows(&caller)?)).await
     }
 
-    /// Answers with the rows of each vhost in `scope`
+    /// Answers with the objects of each vhost in `scope` that is the caller's own
     pub(crate) async fn answer_by_vhost<R: Row>(
         self,
         caller: Caller,
@@ -103,7 +103,7 @@ impl Listing {
         rows: impl Fn(&Caller, &Arc<Host>) -> Vec<R> + Send + 'static,
     ) -> Result {
         self.answer(caller, move |caller| {
-            let hosts = caller.scope(scope.vhost.as_deref())?;
+            let hosts = caller.own_scope(scope.vhost.as_deref())?;
             Ok(hosts.iter().flat_map(|host| rows(caller, host)).collect())
         })
         .await

@@ -24,12 +24,20 @@ fn each_tag_opens_what_it_opens_in_rabbitmq_and_no_more() {
         ("PUT queues/%2F/q", json!({}), all),
         ("GET policies/%2F", Value::Null, all),
         ("GET nodes", Value::Null, monitors),
-        ("GET queues/other/q", Value::Null, monitors),
-        ("GET routing/other", Value::Null, monitors),
+        ("GET connections/username/guest", Value::Null, monitors),
+        ("GET vhost-limits/other", Value::Null, monitors),
         ("GET vhosts/other/connections", Value::Null, monitors),
         ("PUT policies/%2F/p", policy.clone(), policymakers),
         ("GET global-parameters", Value::Null, policymakers),
         ("GET parameters", Value::Null, policymakers),
+        ("PUT global-parameters/g", json!({"value": 1}), policymakers),
+        ("GET queues/other", Value::Null, administrators),
+        ("GET queues/other/q", Value::Null, administrators),
+        ("GET queues/other/q/bindings", Value::Null, administrators),
+        ("GET exchanges/other/amq.topic", Value::Null, administrators),
+        ("GET bindings/other", Value::Null, administrators),
+        ("GET bindings/other/e/amq.default/q/q/q", Value::Null, administrators),
+        ("GET routing/other", Value::Null, administrators),
         ("GET policies/other", Value::Null, administrators),
         ("PUT policies/other/p", policy.clone(), administrators),
         ("PUT operator-policies/%2F/p", policy, administrators),
@@ -42,7 +50,6 @@ fn each_tag_opens_what_it_opens_in_rabbitmq_and_no_more() {
         ("PUT user-limits/new/max-channels", json!({"value": 9}), administrators),
         ("PUT vhost-limits/%2F/max-queues", json!({"value": 9}), administrators),
         ("PUT parameters/vhost-limits/%2F/limits", json!({"value": {}}), administrators),
-        ("PUT global-parameters/g", json!({"value": 1}), administrators),
         ("PUT cluster-name", json!({"name": "c"}), administrators),
         ("PUT vhosts/new", json!({}), administrators),
         ("DELETE vhosts/new", Value::Null, administrators),
@@ -82,6 +89,26 @@ fn lists_hold_only_what_is_the_users_own() {
     assert_eq!(nova.get("overview")["object_totals"]["queues"], 1);
     assert_eq!(column(&admin.get("queues"), "name"), json!(["seen", "hidden"]));
     assert_eq!(column(&admin.get("connections?sort=user"), "user"), json!(["guest", "nova"]));
+}
+
+#[test]
+fn a_monitor_sees_every_vhosts_totals_and_clients_but_only_its_own_objects() {
+    let (broker, admin, mut guest) = start();
+    admin.must("PUT vhosts/other", json!({}));
+    admin.must("PUT queues/other/hidden", json!({}));
+    guest.queue("seen", &[]);
+    guest.consume("seen", "guests", &[]);
+    ["monitoring", "management"].iter().for_each(|tag| admin.add_user(tag, tag));
+    let (monitor, manager) = (Http::user(&broker, "monitoring"), Http::user(&broker, "management"));
+
+    assert_eq!(column(&monitor.get("vhosts"), "name"), json!(["/", "other"]));
+    assert_eq!(monitor.get("overview")["object_totals"]["queues"], 2);
+    for list in ["queues", "exchanges", "bindings"] {
+        let own = admin.get(&format!("{list}/%2F?columns=vhost"));
+        assert_eq!(monitor.get(&format!("{list}?columns=vhost")), own, "{list}");
+    }
+    assert_eq!(column(&monitor.get("consumers"), "consumer_tag"), json!(["guests"]));
+    assert_eq!(manager.get("consumers"), json!([]));
 }
 
 #[test]

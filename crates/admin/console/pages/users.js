@@ -8,7 +8,7 @@ const ROLES = [
   ["", "None: AMQP only"],
   ["management", "Management: its own virtual hosts"],
   ["policymaker", "Policymaker: those, and their policies"],
-  ["monitoring", "Monitoring: sees everything"],
+  ["monitoring", "Monitoring: those, and all totals, clients and nodes"],
   ["administrator", "Administrator: changes everything"],
 ];
 const RIGHTS = [

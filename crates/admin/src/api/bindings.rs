@@ -106,7 +106,7 @@ async fn list_some(
     Query(listing): Query<Listing>,
     find: impl FnOnce(&Arc<Host>) -> Result<Vec<Arc<Binding>>, Refusal> + Send + 'static,
 ) -> Result {
-    let host = caller.visible_host(vhost)?;
+    let host = caller.own_host(vhost)?;
     listing.answer(caller, move |_| Ok(rows(&host, find(&host)?))).await
 }
 
@@ -188,7 +188,7 @@ pub(super) async fn list_between(
 }
 
 pub(super) async fn get(caller: Caller, Path(ends): Path<Ends>, listing: Query<Listing>) -> Result {
-    let host = caller.visible_host(&ends.vhost)?;
+    let host = caller.own_host(&ends.vhost)?;
     listing.0.one(&Route { vhost: host.name().clone(), binding: ends.binding(&host)? })
 }
 

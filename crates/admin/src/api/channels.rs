@@ -175,8 +175,10 @@ pub(super) async fn list_consumers(
     scope: Path<Scope>,
     listing: Query<Listing>,
 ) -> Result {
-    listing
-        .0
-        .answer_by_vhost(caller, scope.0, |caller, host| consumers(caller, host, |_| true))
-        .await
+    let rows = move |caller: &Caller| {
+        let hosts = caller.visible_scope(scope.0.vhost.as_deref())?;
+        let all = hosts.iter().flat_map(|host| consumers(caller, host, |_| true));
+        Ok(all.filter(|it| caller.sees_clients_of(&it.connection.peer.user)).collect())
+    };
+    listing.0.answer(caller, rows).await
 }

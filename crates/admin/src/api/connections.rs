@@ -88,7 +88,7 @@ pub(super) fn visible(caller: &Caller, scope: Option<&str>) -> Result<Vec<Connec
     scope.map(|vhost| caller.visible_host(vhost)).transpose()?;
     let peers = caller.broker().connections().into_iter();
     let peers = peers.filter(|peer| scope.is_none_or(|vhost| **peer.host.name() == *vhost));
-    let peers = peers.filter(|peer| caller.is_monitor() || peer.user == caller.user.name);
+    let peers = peers.filter(|peer| caller.sees_clients_of(&peer.user));
     let mut connections: Vec<_> = peers.map(|peer| Connection::new(caller, peer)).collect();
     connections.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(connections)
@@ -99,9 +99,7 @@ pub(super) fn find(caller: &Caller, name: &str) -> Result<Connection> {
     let mut peers = caller.broker().connections().into_iter();
     let peer = peers.find(|peer| Some(peer.link.peer) == address && peer.name() == name);
     let peer = peer.ok_or(Error::NotFound)?;
-    if peer.user != caller.user.name {
-        caller.require_monitor()?;
-    }
+    caller.require_sight_of(&peer.user)?;
     Ok(Connection::new(caller, peer))
 }
 
@@ -118,6 +116,7 @@ pub(super) async fn list_of_user(
     Path(user): Path<Name>,
     listing: Query<Listing>,
 ) -> Result {
+    caller.require_sight_of(&user)?;
     let rows = move |caller: &Caller| {
         Ok(visible(caller, None)?.into_iter().filter(|it| *it.peer.user == *user).collect())
     };

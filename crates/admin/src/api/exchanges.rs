@@ -62,7 +62,7 @@ pub(super) async fn get(
     Path((vhost, name)): Path<(Name, Name)>,
     Query(listing): Query<Listing>,
 ) -> Result {
-    let host = caller.visible_host(&vhost)?;
+    let host = caller.own_host(&vhost)?;
     let info = host.turn().exchange_info(name.as_exchange()).map_err(|_| Error::NotFound)?;
     listing.one(&Exchange { place: Place::new(&caller, &host), info })
 }

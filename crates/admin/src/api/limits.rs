@@ -1,8 +1,6 @@
 //! The limits of users and of vhosts.
 
-use std::sync::Arc;
-
-use arneb_broker::{Edit, Host, User};
+use arneb_broker::{Edit, User};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -57,11 +55,13 @@ pub(super) async fn list_of_vhosts(
     scope: Path<Scope>,
     listing: Query<Listing>,
 ) -> Result {
-    let rows = |caller: &Caller, host: &Arc<Host>| {
-        let limits = caller.broker().directory().vhost(host.name()).map(|spec| spec.limits);
-        Vec::from_iter(describe("vhost", host.name(), limits.unwrap_or_default()))
+    let rows = move |caller: &Caller| {
+        let hosts = caller.visible_scope(scope.0.vhost.as_deref())?;
+        let directory = caller.broker().directory();
+        let specs = hosts.iter().filter_map(|host| directory.vhost(host.name()));
+        Ok(specs.filter_map(|spec| describe("vhost", &spec.name, spec.limits)).collect())
     };
-    listing.0.answer_by_vhost(caller, scope.0, rows).await
+    listing.0.answer(caller, rows).await
 }
 
 type LimitPath = Path<(Name, Name)>;

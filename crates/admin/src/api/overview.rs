@@ -50,7 +50,7 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
         report
     };
     let mut peers = broker.connections();
-    peers.retain(|peer| caller.is_monitor() || peer.user == caller.user.name);
+    peers.retain(|peer| caller.sees_clients_of(&peer.user));
     let opened_count =
         if caller.is_monitor() { broker.status().connections_opened } else { peers.len() as u64 };
     let exchange_types =

@@ -68,6 +68,7 @@ pub(super) async fn get(
     listing.0.one(found.ok_or(Error::NotFound)?)
 }
 
+/// RabbitMQ lets a policymaker do this too, who could then lift the limits that are meant to bind it
 pub(super) async fn put(
     Administrator(caller): Administrator,
     Path((component, vhost, name)): ParameterPath,
@@ -138,10 +139,11 @@ pub(super) async fn get_global(
 }
 
 pub(super) async fn put_global(
-    Administrator(caller): Administrator,
+    caller: Caller,
     Path(name): Path<Name>,
     Json(Valued { value }): Json<Valued>,
 ) -> Result<StatusCode> {
+    caller.require_policymaker()?;
     let edit = global_edit(&name, &value)?;
     let editing = caller.broker().edit(|directory| {
         Ok((vec![edit], put_status(directory.global_parameter(&name).is_none())))
@@ -158,10 +160,8 @@ pub(crate) fn global_edit(name: &Name, value: &Value) -> Result<Edit> {
     Ok(Edit::PutGlobalParameter { name: name.shared(), value: value.to_string().into() })
 }
 
-pub(super) async fn delete_global(
-    Administrator(caller): Administrator,
-    Path(name): Path<Name>,
-) -> Result<StatusCode> {
+pub(super) async fn delete_global(caller: Caller, Path(name): Path<Name>) -> Result<StatusCode> {
+    caller.require_policymaker()?;
     let editing = caller.broker().edit(|directory| {
         let status = delete_status(directory.global_parameter(&name).is_some())?;
         Ok((vec![Edit::DeleteGlobalParameter(name.shared())], status))

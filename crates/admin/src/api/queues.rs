@@ -100,7 +100,7 @@ pub(super) async fn get(
     Path((vhost, name)): Path<(Name, Name)>,
     Query(listing): Query<Listing>,
 ) -> Result {
-    let host = caller.visible_host(&vhost)?;
+    let host = caller.own_host(&vhost)?;
     let info = host.turn().queue_info(&name).map_err(|_| Error::NotFound)?;
     let queue = Queue { place: Place::new(&caller, &host), info };
     let consumers = match queue.info.consumer_count {

@@ -57,7 +57,7 @@ pub(super) async fn get(
     Path(vhost): Path<Name>,
     Query(search): Query<Search>,
 ) -> Result {
-    let host = caller.visible_host(&vhost)?;
+    let host = caller.own_host(&vhost)?;
     Ok(caller.app.offload(move || reply(&Topology::of(&host).graph(&search.name))).await)
 }
 

@@ -47,7 +47,7 @@ async fn ask<T: Serialize>(
     options: Options,
     question: impl FnOnce(&Observer, Scope<'_>) -> T + Send + 'static,
 ) -> Result {
-    let (observer, hosts) = (observer(&caller)?, caller.scope(options.vhost.as_deref())?);
+    let (observer, hosts) = (observer(&caller)?, caller.visible_scope(options.vhost.as_deref())?);
     let answer = move || {
         let scope = hosts.iter().filter_map(|host| Some((host.observed_as()?, &**host.name())));
         reply(&question(&observer, &Vec::from_iter(scope)))
@@ -97,7 +97,7 @@ async fn map(caller: Caller, Query(options): Query<Options>) -> Result {
 }
 
 async fn doctor(caller: Caller, Query(options): Query<Options>) -> Result {
-    let (observer, hosts) = (observer(&caller)?, caller.scope(options.vhost.as_deref())?);
+    let (observer, hosts) = (observer(&caller)?, caller.visible_scope(options.vhost.as_deref())?);
     let examine = move || {
         let findings = hosts.iter().filter_map(|host| {
             let survey = Survey::of(&host.turn());

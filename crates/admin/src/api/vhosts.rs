@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::forms::{Name, VhostForm};
 use crate::listing::Listing;
 use crate::rates::{DEPTHS, MESSAGE_STATS, Traffic};
-use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
+use crate::request::{Json, Path, Query, delete_status, put_status};
 
 pub(crate) fn metadata(spec: &VhostSpec) -> Value {
     let mut metadata = json!({
@@ -41,8 +41,10 @@ fn describe(caller: &Caller, host: &Arc<Host>) -> Option<Value> {
 }
 
 pub(super) async fn list(caller: Caller, listing: Query<Listing>) -> Result {
-    let rows = |caller: &Caller, host: &Arc<Host>| Vec::from_iter(describe(caller, host));
-    listing.0.answer_by_vhost(caller, Scope { vhost: None }, rows).await
+    let rows = |caller: &Caller| {
+        Ok(caller.visible_hosts().iter().filter_map(|host| describe(caller, host)).collect())
+    };
+    listing.0.answer(caller, rows).await
 }
 
 pub(super) async fn get(caller: Caller, Path(name): Path<Name>, listing: Query<Listing>) -> Result {

@@ -91,7 +91,7 @@ pub(crate) async fn import(
     Path(scope): Path<Scope>,
     body: Body,
 ) -> Result {
-    let host = scope.vhost.map(|vhost| caller.visible_host(&vhost)).transpose()?;
+    let host = scope.vhost.map(|vhost| caller.own_host(&vhost)).transpose()?;
     let document = request::read(body, DEFINITIONS_BYTES_MAX).await?;
     // A task of its own, so that a client that hangs up does not leave half of it applied.
     let importing = tokio::spawn(async move {
@@ -110,7 +110,7 @@ pub(crate) async fn export(
     Administrator(caller): Administrator,
     Path(scope): Path<Scope>,
 ) -> Result {
-    let host = scope.vhost.map(|vhost| caller.visible_host(&vhost)).transpose()?;
+    let host = scope.vhost.map(|vhost| caller.own_host(&vhost)).transpose()?;
     let broker = caller.broker().clone();
     let exporting = caller.app.offload(move || match host {
         Some(host) => reply(&export::vhost(&broker, &host)),
