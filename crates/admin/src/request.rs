@@ -1,5 +1,6 @@
 //! Extractors whose refusals are the API's errors, and the replies that all routes share.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
@@ -82,6 +83,14 @@ pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|it| it.to_string())?;
     parser.end().map(|()| value).map_err(|error| error.to_string())
+}
+
+pub(crate) fn check_count<T: PartialOrd + Display>(count: T, max: T) -> Result<T> {
+    if count <= max {
+        Ok(count)
+    } else {
+        Err(Error::bad(format_args!("count may be {max} at most")))
+    }
 }
 
 pub(crate) fn reply(body: &impl Serialize) -> Response {

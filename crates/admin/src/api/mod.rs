@@ -8,7 +8,6 @@ mod exchanges;
 pub(crate) mod health;
 mod limits;
 mod messages;
-mod moving;
 pub(crate) mod nodes;
 mod overview;
 pub(crate) mod parameters;
@@ -100,6 +99,7 @@ fn clients() -> Router<App> {
 }
 
 fn topology() -> Router<App> {
+    use messages::{moving, publishing, reading};
     let exchange = get(exchanges::get).put(exchanges::put).delete(exchanges::delete);
     let between = "/bindings/{vhost}/e/{source}/{kind}/{destination}";
     Router::new()
@@ -109,15 +109,15 @@ fn topology() -> Router<App> {
         .route("/queues/{vhost}/{name}", get(queues::get).put(queues::put).delete(queues::delete))
         .route("/queues/{vhost}/{name}/contents", delete(queues::purge))
         .route("/queues/{vhost}/{name}/bindings", get(bindings::list_to_queue))
-        .route("/queues/{vhost}/{name}/get", post(messages::get))
-        .route("/queues/{vhost}/{name}/peek", get(messages::peek))
+        .route("/queues/{vhost}/{name}/get", post(reading::get))
+        .route("/queues/{vhost}/{name}/peek", get(reading::peek))
         .route("/queues/{vhost}/{name}/move", post(moving::move_messages))
         .route("/exchanges", get(exchanges::list))
         .route("/exchanges/{vhost}", get(exchanges::list))
         .route("/exchanges/{vhost}/{name}", exchange)
         .route("/exchanges/{vhost}/{name}/bindings/source", get(bindings::list_from_exchange))
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::list_to_exchange))
-        .route("/exchanges/{vhost}/{name}/publish", post(messages::publish))
+        .route("/exchanges/{vhost}/{name}/publish", post(publishing::publish))
         .route("/routing/{vhost}", get(routing::get))
         .route("/bindings", get(bindings::list))
         .route("/bindings/{vhost}", get(bindings::list))

@@ -12,16 +12,11 @@ use serde_json::{Value, json};
 use super::{policies, vhosts};
 use crate::caller::{Administrator, Caller};
 use crate::error::{Error, Result};
-use crate::forms::{Limited, Name, Parameter};
+use crate::forms::{Limited, Name, Parameter, Valued};
 use crate::listing::Listing;
 use crate::request::{Json, Path, Query, delete_status, put_status};
 
 const OPERATOR: Extension<PolicyKind> = Extension(PolicyKind::Operator);
-
-#[derive(Deserialize)]
-pub(super) struct Valued {
-    value: Value,
-}
 
 #[derive(Deserialize)]
 pub(super) struct Filter {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::app::App;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::request::{Path, Query, reply};
+use crate::request::{Path, Query, check_count, reply};
 
 const COUNT_DEFAULT: usize = 50;
 const COUNT_MAX: usize = 1000;
@@ -37,8 +37,7 @@ struct Options {
 
 impl Options {
     fn count(&self) -> Result<usize> {
-        let too_many = || Error::bad(format_args!("count may be {COUNT_MAX} at most"));
-        Some(self.count.unwrap_or(COUNT_DEFAULT)).filter(|&it| it <= COUNT_MAX).ok_or_else(too_many)
+        check_count(self.count.unwrap_or(COUNT_DEFAULT), COUNT_MAX)
     }
 }
 

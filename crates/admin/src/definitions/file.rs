@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::forms::{
-    Declaration, Limits, Name, PermissionForm, PolicyForm, TopicPermissionForm, UserForm, VhostForm,
+    Declaration, Limits, Name, PermissionForm, PolicyForm, TopicPermissionForm, UserForm, Valued,
+    VhostForm,
 };
 use crate::table::Arguments;
 
@@ -78,11 +79,6 @@ pub(super) struct Granted<T> {
 /// An error's path would otherwise end at the object that a form is flattened into
 fn naming_fields<'de, D: Deserializer<'de>, T: Deserialize<'de>>(form: D) -> Result<T, D::Error> {
     serde_path_to_error::deserialize(form).map_err(D::Error::custom)
-}
-
-#[derive(Deserialize)]
-pub(super) struct Valued {
-    pub(super) value: Value,
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,7 @@ use arneb_core::{Message, MoveTarget, Moved};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::messages::check_alarms;
+use super::check_alarms;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::forms::{Integer, Name};
@@ -22,7 +22,7 @@ const BATCH_LEN_MAX: u64 = 256;
 /// Unknown fields are refused: a misspelt `count` would move everything
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct MoveForm {
+pub(crate) struct MoveForm {
     count: Option<Integer<u64>>,
     to: To,
 }
@@ -50,7 +50,7 @@ struct Transfer {
     moved_count: u64,
 }
 
-pub(super) async fn move_messages(
+pub(crate) async fn move_messages(
     caller: Caller,
     Path((vhost, from)): Path<(Name, Name)>,
     Json(form): Json<MoveForm>,

@@ -1,172 +1,24 @@
-//! Publish, get and peek.
+//! Get, which delivers messages, and peek, which only shows them.
 
 use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::Waker;
 
-use arneb_amqp::{FRAME_OVERHEAD_BYTES, Properties};
-use arneb_broker::{Broker, Host, Right};
-use arneb_core::{ChannelKey, ConnectionKey, Delivery, Got, Message, Outcome};
+use arneb_amqp::Properties;
+use arneb_broker::{Broker, Right};
+use arneb_core::{Delivery, Got, Message, Outcome};
 use arneb_observer::mask_tokens;
-use axum::body::Body;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::Visit;
 use crate::caller::Caller;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::forms::{Integer, Name};
-use crate::request::{self, BODY_BYTES_MAX, Json, Path, Query, reply, to_json};
-use crate::table::{self, Arguments};
+use crate::request::{Json, Path, Query, check_count, to_json};
+use crate::table;
 
 /// Of one get or peek
 const COUNT_MAX: u64 = 100_000;
-/// The class, the weight and the body's size, which come before the properties in their frame
-const HEADER_BYTES: usize = FRAME_OVERHEAD_BYTES + 12;
-
-/// A channel that lasts for one request. However that ends, what it still holds is requeued
-struct Visit {
-    host: Arc<Host>,
-    connection: ConnectionKey,
-    channel: ChannelKey,
-}
-
-impl Visit {
-    fn new(host: Arc<Host>) -> Self {
-        let mut turn = host.turn();
-        let connection = turn.connect(Waker::noop().clone());
-        let channel = turn.open_channel(connection, 1);
-        drop(turn);
-        Self { host, connection, channel }
-    }
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        self.host.turn().disconnect(self.connection);
-    }
-}
-
-pub(super) fn check_alarms(broker: &Broker) -> Result<()> {
-    broker.alarms().reason().map_or(Ok(()), |reason| Err(Error::Alarm(reason)))
-}
-
-#[derive(Deserialize)]
-struct Publish {
-    routing_key: Name,
-    payload: String,
-    #[serde(default)]
-    payload_encoding: PayloadEncoding,
-    #[serde(default)]
-    properties: PropertiesForm,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum PayloadEncoding {
-    #[default]
-    String,
-    Base64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PropertiesForm {
-    content_type: Option<Name>,
-    content_encoding: Option<Name>,
-    headers: Option<Arguments>,
-    delivery_mode: Option<Integer<u8>>,
-    priority: Option<Integer<u8>>,
-    correlation_id: Option<Name>,
-    reply_to: Option<Name>,
-    expiration: Option<Name>,
-    message_id: Option<Name>,
-    timestamp: Option<Integer<u64>>,
-    #[serde(rename = "type")]
-    kind: Option<Name>,
-    user_id: Option<Name>,
-    app_id: Option<Name>,
-    cluster_id: Option<Name>,
-}
-
-impl PropertiesForm {
-    fn properties(&self) -> Properties<'_> {
-        fn bytes(text: &Option<Name>) -> Option<&[u8]> {
-            text.as_deref().map(str::as_bytes)
-        }
-        Properties {
-            content_type: bytes(&self.content_type),
-            content_encoding: bytes(&self.content_encoding),
-            headers: self.headers.as_ref().map(|it| it.0.as_table()),
-            delivery_mode: self.delivery_mode.map(|it| it.0),
-            priority: self.priority.map(|it| it.0),
-            correlation_id: bytes(&self.correlation_id),
-            reply_to: bytes(&self.reply_to),
-            expiration: bytes(&self.expiration),
-            message_id: bytes(&self.message_id),
-            timestamp: self.timestamp.map(|it| it.0),
-            kind: bytes(&self.kind),
-            user_id: bytes(&self.user_id),
-            app_id: bytes(&self.app_id),
-            cluster_id: bytes(&self.cluster_id),
-        }
-    }
-}
-
-impl Publish {
-    fn message(self, exchange: &str, broker: &Broker) -> Result<Message> {
-        let body = match self.payload_encoding {
-            PayloadEncoding::String => self.payload.into_bytes(),
-            PayloadEncoding::Base64 => BASE64_STANDARD
-                .decode(self.payload.replace(['\r', '\n'], ""))
-                .map_err(|error| Error::bad(format_args!("payload is not base64: {error}")))?,
-        };
-        let (len, max) = (body.len() as u64, broker.config().body_bytes_max);
-        if len > max {
-            let reason = format!("message size {len} is larger than configured max size {max}");
-            return Err(Error::BadRequest(reason));
-        }
-        let properties = self.properties.properties();
-        let (encoded, max) = (properties.to_vec(), broker.config().frame_bytes_max);
-        if HEADER_BYTES + encoded.len() > max as usize {
-            return Err(Error::bad(format_args!("the properties exceed a frame of {max} bytes")));
-        }
-        let key = self.routing_key.as_bytes();
-        Ok(Message::new(exchange.as_bytes(), key, &properties, &encoded, &body)?)
-    }
-}
-
-pub(super) async fn publish(
-    caller: Caller,
-    Path((vhost, name)): Path<(Name, Name)>,
-    body: Body,
-) -> Result {
-    caller.enter(&vhost)?.1.check_exchange(Right::Write, &name)?;
-    check_alarms(caller.broker())?;
-    let _permit = caller.app.bulk.admit().await;
-    // Room for the largest body in base64, or with its quotes escaped.
-    let escaped_bytes_max = (caller.broker().config().body_bytes_max as usize).saturating_mul(2);
-    let body = request::read(body, escaped_bytes_max.saturating_add(BODY_BYTES_MAX)).await?;
-    let broker = caller.broker().clone();
-    let parsing = caller.app.offload(move || {
-        let form: Publish = request::parse(&body).map_err(Error::BadRequest)?;
-        form.message(name.as_exchange(), &broker)
-    });
-    let message = parsing.await?;
-
-    // A large body takes a while, in which a right may have been revoked.
-    let (host, grants) = caller.enter(&vhost)?;
-    grants.check_user_id(&message.properties()).map_err(Error::bad)?;
-    grants.check_publish(&message, |exchange| host.turn().is_topic_exchange(exchange))?;
-    let visit = Visit::new(host);
-    let published = visit.host.turn().publish(visit.channel, message, false)?;
-    drop(visit);
-    caller.broker().committed().await;
-    if published.is_refused {
-        return Err(Error::bad("Unable to publish message. Check queue limits."));
-    }
-    Ok(reply(&json!({ "routed": published.is_routed })))
-}
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -178,7 +30,7 @@ enum Encoding {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Get {
+pub(crate) struct Get {
     count: Integer<u64>,
     ackmode: AckMode,
     #[serde(default)]
@@ -196,7 +48,7 @@ enum AckMode {
     Reject,
 }
 
-pub(super) async fn get(
+pub(crate) async fn get(
     caller: Caller,
     Path((vhost, name)): Path<(Name, Name)>,
     Json(form): Json<Get>,
@@ -204,7 +56,7 @@ pub(super) async fn get(
     let permit = caller.app.bulk.admit().await;
     let (host, grants) = caller.enter(&vhost)?;
     grants.check_queue(Right::Read, &name)?;
-    let count = check_count(form.count.0)?;
+    let count = check_count(form.count.0, COUNT_MAX)?;
     let visit = Visit::new(host);
     let (mut deliveries, mut bytes) = (Vec::<(Delivery, u64)>::new(), 0);
     while (deliveries.len() as u64) < count && bytes < Broker::PEEK_BYTES_MAX {
@@ -246,14 +98,14 @@ pub(super) async fn get(
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Peek {
+pub(crate) struct Peek {
     count: Option<u64>,
     offset: u64,
     encoding: Encoding,
     truncate: Option<usize>,
 }
 
-pub(super) async fn peek(
+pub(crate) async fn peek(
     caller: Caller,
     Path((vhost, name)): Path<(Name, Name)>,
     Query(Peek { count, offset, encoding, truncate }): Query<Peek>,
@@ -261,7 +113,7 @@ pub(super) async fn peek(
     let permit = caller.app.bulk.admit().await;
     let (host, grants) = caller.enter(&vhost)?;
     grants.check_queue(Right::Read, &name)?;
-    let wanted = offset..offset.saturating_add(check_count(count.unwrap_or(1))?);
+    let wanted = offset..offset.saturating_add(check_count(count.unwrap_or(1), COUNT_MAX)?);
     let mut left_count = host.turn().queue_info(&name)?.ready_count.saturating_sub(offset);
     let peeked = caller.broker().peek(&host, &name, wanted).await?;
     let rendering = caller.app.offload(move || {
@@ -280,11 +132,6 @@ pub(super) async fn peek(
         to_json(&messages.collect::<Value>())
     });
     Ok(permit.reply(rendering.await))
-}
-
-fn check_count(count: u64) -> Result<u64> {
-    let too_many = || Error::bad(format_args!("count may be {COUNT_MAX} at most"));
-    (count <= COUNT_MAX).then_some(count).ok_or_else(too_many)
 }
 
 /// How a client wants to see bodies

@@ -1,16 +1,14 @@
 //! Objects as a client describes them. A PUT and a definitions file use the same forms.
 //!
-//! Like RabbitMQ, they take `"true"` for `true` and `"5"` for `5`, and overlook unknown fields.
+//! Like RabbitMQ, they overlook unknown fields.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::ops::Deref;
+mod fields;
+mod limits;
+
 use std::sync::Arc;
 
-use arneb_amqp::SHORT_STRING_BYTES_MAX;
 use arneb_broker::{
-    HashAlgorithm, PasswordHash, Permission, TopicPermission, User, UserLimits, VhostLimits,
-    VhostSpec,
+    HashAlgorithm, PasswordHash, Permission, TopicPermission, User, VhostLimits, VhostSpec,
 };
 use arneb_core::{
     ApplyTo, ExchangeSpec, Pattern, Policy, PolicyKind, PolicySpec, QueueSpec, QueueType,
@@ -20,114 +18,9 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::table::Arguments;
-
-/// Text that fits an AMQP short string, as every name and key must
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Name(pub(crate) Box<str>);
-
-impl Name {
-    /// As the name of an exchange, where `amq.default` stands for the empty one
-    pub(crate) fn as_exchange(&self) -> &str {
-        if &**self == "amq.default" { "" } else { self }
-    }
-
-    /// As a declare over AMQP would have it, or no client could name what is declared
-    pub(crate) fn without_line_breaks(&self) -> Self {
-        Self(self.replace(['\r', '\n'], "").into())
-    }
-
-    pub(crate) fn shared(&self) -> Arc<str> {
-        Arc::from(&**self)
-    }
-}
-
-impl TryFrom<String> for Name {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.len() {
-            ..=SHORT_STRING_BYTES_MAX => Ok(Self(text.into())),
-            len => Err(format!("{len} bytes are more than the {SHORT_STRING_BYTES_MAX} of a name")),
-        }
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self)
-    }
-}
-
-impl Deref for Name {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) struct Flag(pub(crate) bool);
-
-impl TryFrom<Value> for Flag {
-    type Error = &'static str;
-
-    fn try_from(json: Value) -> Result<Self, &'static str> {
-        let flag = json.as_bool().or_else(|| json.as_str()?.parse().ok());
-        flag.map(Self).ok_or("expected true or false")
-    }
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) struct Integer<T: TryFrom<i64>>(pub(crate) T);
-
-impl<T: TryFrom<i64>> TryFrom<Value> for Integer<T> {
-    type Error = String;
-
-    fn try_from(json: Value) -> Result<Self, String> {
-        let integer = json.as_i64().or_else(|| json.as_str()?.parse().ok());
-        let integer = integer.ok_or("expected an integer")?;
-        T::try_from(integer).map(Self).map_err(|_| format!("{integer} is out of range"))
-    }
-}
-
-/// A list, or text with commas as RabbitMQ before 3.9 writes it
-#[derive(Clone, Deserialize)]
-#[serde(untagged, expecting = "expected a list of tags, or text with commas between them")]
-pub(crate) enum Tags {
-    List(Vec<String>),
-    Text(String),
-}
-
-impl Tags {
-    fn to_vec(&self) -> Vec<String> {
-        let tags: Vec<&str> = match self {
-            Self::List(tags) => tags.iter().map(String::as_str).collect(),
-            Self::Text(text) => text.split(',').collect(),
-        };
-        tags.into_iter().map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()
-    }
-}
-
-/// Text that no error may quote, as Serde's own errors would
-#[derive(Clone, Default, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) struct Secret(pub(crate) String);
-
-impl TryFrom<Value> for Secret {
-    type Error = &'static str;
-
-    fn try_from(json: Value) -> Result<Self, &'static str> {
-        match json {
-            Value::String(text) => Ok(Self(text)),
-            Value::Null => Ok(Self::default()),
-            _ => Err("expected a string"),
-        }
-    }
-}
+use fields::Tags;
+pub(crate) use fields::{Flag, Integer, Name, Secret};
+pub(crate) use limits::{Limited, Limits};
 
 /// The flags and arguments of a queue or an exchange
 #[derive(Deserialize)]
@@ -244,61 +137,6 @@ pub(crate) fn queue_type(name: &str) -> Option<QueueType> {
     QueueType::parse(name.trim_start_matches("rabbit_").trim_end_matches("_queue"))
 }
 
-/// The limits of a user or of a vhost
-pub(crate) trait Limited: Copy {
-    fn slots(&mut self) -> [(&'static str, &mut Option<u64>); 2];
-
-    /// A negative value is no limit
-    fn set(&mut self, name: &str, value: i64) -> Result<()> {
-        let slots = self.slots();
-        let known = format!("{} and {}", slots[0].0, slots[1].0);
-        let unknown = || Error::bad(format_args!("unknown limit '{name}': there are {known}"));
-        let (_, slot) = slots.into_iter().find(|slot| slot.0 == name).ok_or_else(unknown)?;
-        *slot = value.try_into().ok();
-        Ok(())
-    }
-
-    fn to_map(mut self) -> BTreeMap<&'static str, u64> {
-        self.slots().into_iter().filter_map(|(name, max)| Some((name, (*max)?))).collect()
-    }
-}
-
-impl Limited for UserLimits {
-    fn slots(&mut self) -> [(&'static str, &mut Option<u64>); 2] {
-        [("max-connections", &mut self.connections), ("max-channels", &mut self.channels)]
-    }
-}
-
-impl Limited for VhostLimits {
-    fn slots(&mut self) -> [(&'static str, &mut Option<u64>); 2] {
-        [("max-connections", &mut self.connections), ("max-queues", &mut self.queues)]
-    }
-}
-
-/// An object, or a list of pairs as `rabbitmqctl` exports it
-#[derive(Default, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) struct Limits(Arguments);
-
-impl TryFrom<Value> for Limits {
-    type Error = String;
-
-    fn try_from(json: Value) -> Result<Self, String> {
-        let pairs = Vec::<(String, Value)>::deserialize(&json);
-        Arguments::try_from(pairs.map_or(json, Value::from_iter)).map(Self)
-    }
-}
-
-impl Limits {
-    pub(crate) fn apply_to(&self, limits: &mut impl Limited) -> Result<()> {
-        self.0.0.as_table().iter().try_for_each(|(name, value)| {
-            let name = String::from_utf8_lossy(name);
-            let no_integer = || Error::bad(format_args!("the limit '{name}' must be an integer"));
-            limits.set(&name, value.as_integer().ok_or_else(no_integer)?)
-        })
-    }
-}
-
 #[derive(Deserialize)]
 pub(crate) struct PermissionForm {
     configure: Pattern,
@@ -348,6 +186,12 @@ impl PolicyForm {
         };
         Policy::new(spec).map_err(Error::bad)
     }
+}
+
+/// Any parameter, global or of a vhost
+#[derive(Deserialize)]
+pub(crate) struct Valued {
+    pub(crate) value: Value,
 }
 
 /// A runtime parameter of a vhost, of the components that Arneb has
