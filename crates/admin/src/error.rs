@@ -41,6 +41,8 @@ pub(crate) enum Error {
         "this node knows of no leader, or that has changed: a change may or may not have been made"
     )]
     NoLeader,
+    #[error("other clients have yet to read their large replies: ask for less, or try again")]
+    NoRoomForReply,
     #[error("{0}")]
     Unavailable(String),
 }
@@ -64,7 +66,7 @@ impl IntoResponse for Error {
             Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
             Self::PreconditionFailed(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large"),
-            Self::Alarm(_) | Self::NoLeader | Self::Unavailable(_) => {
+            Self::Alarm(_) | Self::NoLeader | Self::NoRoomForReply | Self::Unavailable(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable")
             }
         };

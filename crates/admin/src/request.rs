@@ -60,10 +60,16 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     }
 }
 
-pub(crate) async fn read(body: Body, bytes_max: usize) -> Result<Bytes> {
-    if body.size_hint().lower() > bytes_max as u64 {
-        return Err(Error::TooLarge(bytes_max));
+/// The length that a body announces, or else `bytes_max`
+pub(crate) fn most_bytes(body: &Body, bytes_max: usize) -> Result<usize> {
+    match body.size_hint().exact() {
+        Some(bytes) if bytes > bytes_max as u64 => Err(Error::TooLarge(bytes_max)),
+        announced => Ok(announced.map_or(bytes_max, |bytes| bytes as usize)),
     }
+}
+
+pub(crate) async fn read(body: Body, bytes_max: usize) -> Result<Bytes> {
+    most_bytes(&body, bytes_max)?;
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, bytes_max).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Error::TooLarge(bytes_max)),

@@ -1,8 +1,7 @@
 //! Publish, get, peek and move.
 
-use std::io::{Read, Write};
+use std::io::{self, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 
 use arneb_testing::{Client, Letter};
 use serde_json::{Value, json};
@@ -171,28 +170,40 @@ fn a_move_pushes_nothing_out_of_a_queue_that_drops_its_head() {
 }
 
 #[test]
-fn only_four_requests_hold_messages_until_their_replies_are_read() {
+fn slow_clients_keep_nobody_else_from_publishing_peeking_or_getting() {
     let (_broker, admin, mut client) = start();
-    client.queue("q", &[]);
+    ["large", "q"].iter().for_each(|queue| client.queue(queue, &[]));
     // Six times as long in JSON, which is more than the sockets take.
-    let body = "\u{1}".repeat(2 << 20);
-    client.fill("q", &[body.as_str()]);
+    let large = "\u{1}".repeat(1 << 20);
+    client.fill("large", &[large.as_str()]);
     client.sync();
-    let peek = || {
+    let begin = |request: &str, length: usize| {
         let mut stream = TcpStream::connect(admin.address).unwrap();
-        write!(stream, "GET /api/queues/%2F/q/peek HTTP/1.0\r\n{}\r\n", admin.headers).unwrap();
+        let head = format!("{}content-length: {length}\r\n", admin.headers);
+        write!(stream, "{request} HTTP/1.0\r\n{head}\r\n").unwrap();
         stream
     };
-    let unread = [(); 4].map(|()| peek());
+    let letter = json!({"routing_key": "q", "payload": "a"});
+    let padded = letter.to_string() + &" ".repeat(1 << 20);
+    let unsent = [(); 5].map(|()| begin("POST /api/exchanges/%2F//publish", padded.len()));
+    let unread = [(); 5].map(|()| begin("GET /api/queues/%2F/large/peek", 0));
     unread.iter().for_each(|stream| assert_eq!(stream.peek(&mut [0]).unwrap(), 1));
-    let mut fifth = peek();
-    fifth.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
-    assert!(fifth.peek(&mut [0]).is_err(), "it waits for its turn");
 
-    drop(unread);
-    fifth.set_read_timeout(None).unwrap();
-    let mut reply = String::new();
-    fifth.read_to_string(&mut reply).unwrap();
-    let peeked: Value = serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap();
-    assert!(peeked[0]["payload"] == body);
+    admin.must("POST exchanges/%2F/amq.default/publish", letter);
+    assert_eq!(column(&admin.get("queues/%2F/q/peek"), "payload"), json!(["a"]));
+    let get = json!({"count": 1, "ackmode": "ack_requeue_false"});
+    assert_eq!(column(&admin.must("POST queues/%2F/q/get", get).json(), "payload"), json!(["a"]));
+
+    // None of the slow ones has had to time out for that.
+    let finish = |mut stream: TcpStream, rest: &str| -> Value {
+        stream.write_all(rest.as_bytes()).unwrap();
+        let reply = io::read_to_string(stream).unwrap();
+        serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
+    };
+    for stream in unread {
+        assert!(finish(stream, "")[0]["payload"] == large);
+    }
+    for stream in unsent {
+        assert_eq!(finish(stream, &padded), json!({"routed": true}));
+    }
 }

@@ -110,10 +110,11 @@ pub(crate) async fn publish(
 ) -> Result {
     caller.enter(&vhost)?.1.check_exchange(Right::Write, &name)?;
     check_alarms(caller.broker())?;
-    let _permit = caller.app.bulk.admit().await;
     // Room for the largest body in base64, or with its quotes escaped.
     let escaped_bytes_max = (caller.broker().config().body_bytes_max as usize).saturating_mul(2);
-    let body = request::read(body, escaped_bytes_max.saturating_add(BODY_BYTES_MAX)).await?;
+    let bytes_max = escaped_bytes_max.saturating_add(BODY_BYTES_MAX);
+    let _uploading = caller.app.bulk.admit_upload(request::most_bytes(&body, bytes_max)?).await;
+    let body = request::read(body, bytes_max).await?;
     let broker = caller.broker().clone();
     let parsing = caller.app.offload(move || {
         let form: Publish = request::parse(&body).map_err(Error::BadRequest)?;

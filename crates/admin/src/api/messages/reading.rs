@@ -53,7 +53,7 @@ pub(crate) async fn get(
     Path((vhost, name)): Path<(Name, Name)>,
     Json(form): Json<Get>,
 ) -> Result {
-    let permit = caller.app.bulk.admit().await;
+    let loading = caller.app.bulk.admit_load().await;
     let (host, grants) = caller.enter(&vhost)?;
     grants.check_queue(Right::Read, &name)?;
     let count = check_count(form.count.0, COUNT_MAX)?;
@@ -84,16 +84,16 @@ pub(crate) async fn get(
         });
         to_json(&messages.collect::<Value>())
     });
-    let json = rendering.await;
+    let reply = caller.app.bulk.admit_reply(rendering.await)?;
     let outcome = match form.ackmode {
         AckMode::Requeue => Outcome::Requeue,
         AckMode::Ack => Outcome::Ack,
         AckMode::Reject => Outcome::Reject,
     };
     visit.host.turn().settle(visit.channel, 0, true, outcome)?;
-    drop(visit);
+    drop((visit, loading));
     caller.broker().committed().await;
-    Ok(permit.reply(json))
+    Ok(reply.send())
 }
 
 #[derive(Default, Deserialize)]
@@ -110,7 +110,7 @@ pub(crate) async fn peek(
     Path((vhost, name)): Path<(Name, Name)>,
     Query(Peek { count, offset, encoding, truncate }): Query<Peek>,
 ) -> Result {
-    let permit = caller.app.bulk.admit().await;
+    let _loading = caller.app.bulk.admit_load().await;
     let (host, grants) = caller.enter(&vhost)?;
     grants.check_queue(Right::Read, &name)?;
     let wanted = offset..offset.saturating_add(check_count(count.unwrap_or(1), COUNT_MAX)?);
@@ -131,7 +131,7 @@ pub(crate) async fn peek(
         });
         to_json(&messages.collect::<Value>())
     });
-    Ok(permit.reply(rendering.await))
+    Ok(caller.app.bulk.admit_reply(rendering.await)?.send())
 }
 
 /// How a client wants to see bodies
