@@ -30,10 +30,21 @@ impl<T: DeserializeOwned + Send, S: Sync + Send> FromRequestParts<S> for Path<T>
     }
 }
 
-/// The path of a listing that may be narrowed to one vhost
+/// The vhost that a request is narrowed to, by its path or else by the header `x-vhost`
 #[derive(Deserialize)]
 pub(crate) struct Scope {
     pub(crate) vhost: Option<String>,
+}
+
+impl<S: Sync + Send> FromRequestParts<S> for Scope {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Path(Self { vhost }) = Path::from_request_parts(parts, state).await?;
+        let header = parts.headers.get("x-vhost").filter(|name| !name.is_empty());
+        let in_header = || Some(String::from_utf8_lossy(header?.as_bytes()).into());
+        Ok(Self { vhost: vhost.or_else(in_header) })
+    }
 }
 
 /// The query string

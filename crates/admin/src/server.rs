@@ -169,12 +169,22 @@ impl Site {
     }
 }
 
-/// RabbitMQ overlooks a final slash, and takes an empty name for the default exchange
+/// RabbitMQ overlooks one final slash, and takes an empty name for the default exchange
 fn canonical(uri: &Uri) -> Option<Uri> {
     let path = uri.path().strip_prefix("/api/")?;
     if !path.ends_with('/') && !path.contains("//") {
         return None;
     }
-    let path = path.trim_end_matches('/').replace("//", "/amq.default/");
-    format!("/api/{path}?{}", uri.query().unwrap_or_default()).parse().ok()
+    let mut segments: Vec<_> = path.split_terminator('/').collect();
+    let exchanges_at: &[usize] = match *segments.first()? {
+        "exchanges" => &[2],
+        "bindings" => &[3, 5],
+        _ => &[],
+    };
+    for &at in exchanges_at {
+        if let Some(name) = segments.get_mut(at).filter(|name| name.is_empty()) {
+            *name = "amq.default";
+        }
+    }
+    format!("/api/{}?{}", segments.join("/"), uri.query().unwrap_or_default()).parse().ok()
 }

@@ -121,7 +121,9 @@ fn what_the_api_has_answered_survives_a_kill() {
     admin.must("PUT vhosts/v", json!({"default_queue_type": "quorum"}));
     admin.add_user("nova", "monitoring");
     admin.must("PUT user-limits/nova/max-channels", json!({"value": 5}));
-    let hash = admin.get("auth/hash_password/changed")["ok"].take();
+    let hashed = admin.must("POST auth/hash_password", json!({"password": "changed"}));
+    let hash = hashed.json()["ok"].take();
+    assert_ne!(admin.get("auth/hash_password/changed")["ok"], hash, "each has its own salt");
     admin.must("PUT users/nova", json!({"password_hash": hash, "tags": ["management"]}));
     admin.must("PUT topic-permissions/v/nova", json!({"exchange": "x", "write": "a", "read": "b"}));
     admin.must("PUT policies/v/p", json!({"pattern": "", "definition": {"max-length": 7}}));

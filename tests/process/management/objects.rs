@@ -34,6 +34,7 @@ fn a_queue_names_its_active_consumer_and_the_overview_its_port() {
 #[test]
 fn statuses_are_rabbitmqs() {
     let (_broker, admin, _client) = start();
+    let topics = |exchange| json!({"exchange": exchange, "write": "", "read": ""});
     for (request, body, status) in [
         ("PUT queues/%2F/q", json!({"durable": true}), 201),
         ("PUT queues/%2F/q", json!({"durable": "true"}), 204),
@@ -41,11 +42,19 @@ fn statuses_are_rabbitmqs() {
         ("PUT queues/missing/q", json!({}), 404),
         ("PUT exchanges/%2F/x", json!({"type": "odd"}), 400),
         ("POST bindings/%2F/e/missing/q/q", json!({}), 404),
+        ("PUT exchanges/%2F/inner", json!({"internal": true}), 201),
+        ("POST exchanges/%2F/inner/publish", json!({"routing_key": "", "payload": ""}), 400),
+        ("PUT topic-permissions/%2F/guest", topics("a"), 201),
+        ("PUT topic-permissions/%2F/guest", topics("b"), 204),
+        ("GET topic-permissions/%2F/guest/b", Value::Null, 200),
         ("POST queues/%2F/q", json!({}), 405),
         ("DELETE queues/%2F/q", Value::Null, 204),
         ("DELETE queues/%2F/q", Value::Null, 404),
         ("GET health/checks/port-listener/1", Value::Null, 503),
-        ("GET health/checks/certificate-expiration/1/months", Value::Null, 200),
+        ("GET health/checks/certificate-expiration/1/Months", Value::Null, 200),
+        ("GET health/checks/reached-target-cluster-size", Value::Null, 200),
+        ("GET health/checks/quorum-queues-without-elected-leaders/all-vhosts", Value::Null, 200),
+        ("GET health/checks/quorum-queues-without-elected-leaders/vhost/%2F", Value::Null, 200),
         ("GET no/such/thing", Value::Null, 404),
     ] {
         let answer = admin.call(request, body);
@@ -92,6 +101,47 @@ fn a_hostile_name_addresses_its_own_object_and_comes_back_as_it_went() {
     assert_eq!((&found["source"], &found["arguments"]["z"]), (&json!(name), &json!(HOSTILE)));
     admin.delete(&location);
     assert_eq!(admin.get(&format!("{between}/{path}")), json!([]));
+}
+
+#[test]
+fn dots_are_names_and_an_empty_name_addresses_no_other_object() {
+    let (_broker, admin, mut client) = start();
+    for queue in [".", "..", "q"] {
+        client.queue(queue, &[]);
+        client.fill(queue, &["a"]);
+    }
+    client.sync();
+    admin.delete("queues/%2F/%2E%2E/contents");
+    admin.delete("queues/%2F/.");
+    for path in ["queues/%2F/q//", "queues/%2F//contents", "queues/%2F/../%2F/q"] {
+        assert_eq!(admin.call(&format!("DELETE {path}"), Value::Null).status, 404, "{path}");
+    }
+    assert_eq!([".", "..", "q"].map(|queue| client.count(queue)), [None, Some(0), Some(1)]);
+    assert_eq!(admin.get("exchanges/%2F//")["name"], "");
+    assert_eq!(admin.get("bindings/%2F/e//q/q/")[0]["routing_key"], "q");
+}
+
+#[test]
+fn a_plus_in_a_bindings_key_stands_for_a_space() {
+    let (_broker, admin, mut client) = start();
+    client.queue("q", &[]);
+    ["a *", "a+*"].iter().for_each(|key| client.bind("q", "amq.topic", key));
+    let between = "bindings/%2F/e/amq.topic/q/q";
+    assert_eq!(column(&admin.get(between), "properties_key"), json!(["a+%2A", "a%2B%2A"]));
+    admin.delete(&format!("{between}/a+*"));
+    assert_eq!(column(&admin.get(between), "routing_key"), json!(["a+*"]));
+}
+
+#[test]
+fn a_header_narrows_a_list_to_one_vhost() {
+    let (_broker, admin, mut client) = start();
+    client.queue("here", &[]);
+    admin.must("PUT vhosts/other", json!({}));
+    admin.must("PUT queues/other/there", json!({}));
+    let narrowed = admin.with("x-vhost", "other");
+    assert_eq!(column(&narrowed.get("queues"), "name"), json!(["there"]));
+    assert_eq!(column(&narrowed.get("queues/%2F"), "name"), json!(["here"]));
+    assert_eq!(narrowed.get("connections"), json!([]));
 }
 
 #[test]

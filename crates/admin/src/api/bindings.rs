@@ -17,7 +17,7 @@ use crate::listing::{Listing, row};
 use crate::request::{Json, Path, Query, Scope, delete_status};
 use crate::table::{self, Arguments};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'*');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 struct Route {
     vhost: Arc<str>,
@@ -41,11 +41,11 @@ pub(crate) fn destination(binding: &Binding) -> (&'static str, &str) {
     }
 }
 
-/// Tells apart the bindings between the same two ends
+/// Tells apart the bindings between the same two ends. The routing key is encoded as in a form
 fn properties_key(binding: &Binding) -> String {
-    let key = utf8_percent_encode(&binding.routing_key, RESERVED);
+    let key = utf8_percent_encode(&binding.routing_key, RESERVED).to_string().replace("%20", "+");
     match arguments_hash(binding) {
-        hash if hash.is_empty() && !binding.routing_key.is_empty() => key.to_string(),
+        hash if hash.is_empty() && !binding.routing_key.is_empty() => key,
         hash => format!("{key}~{hash}"),
     }
 }
@@ -60,7 +60,8 @@ fn arguments_hash(binding: &Binding) -> String {
 /// Clients that build the key themselves differ in what they escape
 fn has_key(binding: &Binding, properties_key: &str) -> bool {
     let (key, hash) = properties_key.split_once('~').unwrap_or((properties_key, ""));
-    percent_decode_str(key).eq(binding.routing_key.bytes()) && hash == arguments_hash(binding)
+    let key = key.replace('+', " ");
+    percent_decode_str(&key).eq(binding.routing_key.bytes()) && hash == arguments_hash(binding)
 }
 
 /// The binding that every queue has to the default exchange
@@ -91,13 +92,13 @@ fn rows(host: &Host, mut bindings: Vec<Arc<Binding>>) -> Vec<Route> {
     bindings.into_iter().map(|binding| Route { vhost: host.name().clone(), binding }).collect()
 }
 
-pub(super) async fn list(caller: Caller, scope: Path<Scope>, listing: Query<Listing>) -> Result {
+pub(super) async fn list(caller: Caller, scope: Scope, listing: Query<Listing>) -> Result {
     let rows = |_: &Caller, host: &Arc<Host>| {
         let mut bindings: Vec<_> = host.turn().bindings().cloned().collect();
         bindings.extend(all_implied(host));
         rows(host, bindings)
     };
-    listing.0.answer_by_vhost(caller, scope.0, rows).await
+    listing.0.answer_by_vhost(caller, scope, rows).await
 }
 
 async fn list_some(

@@ -70,11 +70,7 @@ fn channels_of(connection: Connection) -> Vec<Channel> {
     channels.into_iter().map(row).collect()
 }
 
-pub(super) async fn list(
-    caller: Caller,
-    Path(scope): Path<Scope>,
-    listing: Query<Listing>,
-) -> Result {
+pub(super) async fn list(caller: Caller, scope: Scope, listing: Query<Listing>) -> Result {
     let rows = move |caller: &Caller| {
         let connections = connections::visible(caller, scope.vhost.as_deref())?;
         Ok(connections.into_iter().flat_map(channels_of).collect())
@@ -172,11 +168,11 @@ pub(super) fn consumer_details(
 
 pub(super) async fn list_consumers(
     caller: Caller,
-    scope: Path<Scope>,
+    scope: Scope,
     listing: Query<Listing>,
 ) -> Result {
     let rows = move |caller: &Caller| {
-        let hosts = caller.visible_scope(scope.0.vhost.as_deref())?;
+        let hosts = caller.visible_scope(scope.vhost.as_deref())?;
         let all = hosts.iter().flat_map(|host| consumers(caller, host, |_| true));
         Ok(all.filter(|it| caller.sees_clients_of(&it.connection.peer.user)).collect())
     };

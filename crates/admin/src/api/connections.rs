@@ -103,11 +103,7 @@ pub(super) fn find(caller: &Caller, name: &str) -> Result<Connection> {
     Ok(Connection::new(caller, peer))
 }
 
-pub(super) async fn list(
-    caller: Caller,
-    Path(scope): Path<Scope>,
-    listing: Query<Listing>,
-) -> Result {
+pub(super) async fn list(caller: Caller, scope: Scope, listing: Query<Listing>) -> Result {
     listing.0.answer(caller, move |caller| visible(caller, scope.vhost.as_deref())).await
 }
 

@@ -15,10 +15,17 @@ use crate::app::{App, Protocol};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::forms::Name;
-use crate::request::{Path, reply};
+use crate::request::{Path, Scope, reply};
 
 pub(super) fn routes() -> Router<App> {
+    let leaders = Router::new()
+        .route("/all-vhosts", get(have_leaders))
+        .route("/all-vhosts/pattern/{pattern}", get(have_leaders))
+        .route("/vhost/{vhost}", get(have_leaders))
+        .route("/vhost/{vhost}/pattern/{pattern}", get(have_leaders));
     let checks = Router::new()
+        .nest("/quorum-queues-without-elected-leaders", leaders)
+        .route("/reached-target-cluster-size", get(is_complete))
         .route("/alarms", get(alarms))
         .route("/local-alarms", get(local_alarms))
         .route("/is-in-service", get(is_in_service))
@@ -88,6 +95,17 @@ async fn is_in_service(caller: Caller) -> Response {
     verdict(is_stuck.then_some("the disk has not synced in 5 seconds"), json!({}))
 }
 
+/// Every queue's leader is the cluster's, which is the node that answers this
+async fn have_leaders(caller: Caller, scope: Scope) -> Result {
+    caller.visible_scope(scope.vhost.as_deref())?;
+    Ok(is_in_service(caller).await)
+}
+
+async fn is_complete(caller: Caller) -> Response {
+    let is_short = super::nodes::all(&caller.app).iter().any(|node| node["running"] == false);
+    verdict(is_short.then_some("not every node of the cluster is running"), json!({}))
+}
+
 async fn is_node_in_service(caller: Caller, Path(node): Path<Name>) -> Result {
     let is_known = super::nodes::all(&caller.app)
         .iter()
@@ -118,7 +136,10 @@ async fn has_room(caller: Caller) -> Response {
 
 async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, String)>) -> Result {
     let units = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
-    let days = units.into_iter().find(|it| it.0 == unit).map(|it| it.1 * u64::from(count));
+    let days = units
+        .into_iter()
+        .find(|it| it.0.eq_ignore_ascii_case(&unit))
+        .map(|it| it.1 * u64::from(count));
     let days = days.ok_or_else(|| Error::bad("the unit must be days, weeks, months or years"))?;
     let until = SystemTime::now() + Duration::from_hours(24 * days);
     Ok(match caller.app.deployment.tls.as_ref().map(Tls::expires_at).filter(|&end| end < until) {

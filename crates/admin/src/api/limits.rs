@@ -52,11 +52,11 @@ pub(super) async fn list_of_users(
 
 pub(super) async fn list_of_vhosts(
     caller: Caller,
-    scope: Path<Scope>,
+    scope: Scope,
     listing: Query<Listing>,
 ) -> Result {
     let rows = move |caller: &Caller| {
-        let hosts = caller.visible_scope(scope.0.vhost.as_deref())?;
+        let hosts = caller.visible_scope(scope.vhost.as_deref())?;
         let directory = caller.broker().directory();
         let specs = hosts.iter().filter_map(|host| directory.vhost(host.name()));
         Ok(specs.filter_map(|spec| describe("vhost", &spec.name, spec.limits)).collect())

@@ -129,6 +129,7 @@ fn access() -> Router<App> {
     use permissions::{delete_topic, get_topic, list_topic, put_topic};
     let permission = get(permissions::get).put(permissions::put).delete(permissions::delete);
     Router::new()
+        .route("/auth/hash_password", post(users::hash_posted_password))
         .route("/auth/hash_password/{password}", get(users::hash_password))
         .route("/users", get(users::list))
         .route("/users/without-permissions", get(users::list_without_permissions))
@@ -148,7 +149,7 @@ fn access() -> Router<App> {
             "/topic-permissions/{vhost}/{user}",
             get(get_topic).put(put_topic).delete(delete_topic),
         )
-        .route("/topic-permissions/{vhost}/{user}/{exchange}", delete(delete_topic))
+        .route("/topic-permissions/{vhost}/{user}/{exchange}", get(get_topic).delete(delete_topic))
 }
 
 fn settings() -> Router<App> {

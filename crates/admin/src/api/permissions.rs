@@ -134,9 +134,8 @@ pub(super) async fn put_topic(
 ) -> Result<StatusCode> {
     let new = form.permission(&vhost, &user);
     let editing = caller.broker().edit(|directory| {
-        let is_new = !directory.topic_permissions().any(|old| {
-            (&old.user, &old.vhost, &old.exchange) == (&new.user, &new.vhost, &new.exchange)
-        });
+        let mut all = directory.topic_permissions();
+        let is_new = !all.any(|old| (&old.user, &old.vhost) == (&new.user, &new.vhost));
         Ok((vec![Edit::PutTopicPermission(new)], put_status(is_new)))
     });
     editing.await

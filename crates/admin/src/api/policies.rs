@@ -42,11 +42,11 @@ pub(crate) fn rows(host: &Arc<Host>, kind: PolicyKind) -> Vec<Value> {
 pub(super) async fn list(
     caller: Caller,
     Extension(kind): Extension<PolicyKind>,
-    scope: Path<Scope>,
+    scope: Scope,
     listing: Query<Listing>,
 ) -> Result {
     let rows = move |caller: &Caller| {
-        let hosts = caller.own_scope(scope.0.vhost.as_deref())?;
+        let hosts = caller.own_scope(scope.vhost.as_deref())?;
         Ok(hosts.iter().flat_map(|host| rows(host, kind)).collect())
     };
     listing.0.answer(caller, rows).await

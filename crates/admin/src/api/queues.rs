@@ -91,8 +91,8 @@ fn rows(caller: &Caller, host: &Arc<Host>) -> Vec<Queue> {
     queues.into_iter().map(|info| Queue { place: place.clone(), info }).collect()
 }
 
-pub(super) async fn list(caller: Caller, scope: Path<Scope>, listing: Query<Listing>) -> Result {
-    listing.0.answer_by_vhost(caller, scope.0, rows).await
+pub(super) async fn list(caller: Caller, scope: Scope, listing: Query<Listing>) -> Result {
+    listing.0.answer_by_vhost(caller, scope, rows).await
 }
 
 pub(super) async fn get(

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::caller::{Administrator, Caller};
 use crate::error::{Error, Result};
-use crate::forms::{Limited, Name, UserForm};
+use crate::forms::{Limited, Name, Secret, UserForm};
 use crate::listing::{Listing, row};
 use crate::request::{Json, Path, Query, delete_status, put_status, reply};
 
@@ -69,9 +69,21 @@ pub(super) async fn delete(
 }
 
 pub(super) async fn hash_password(_: Administrator, Path(password): Path<String>) -> Response {
-    reply(
-        &json!({ "ok": PasswordHash::new(HashAlgorithm::default(), password.as_bytes()).to_base64() }),
-    )
+    hashed(&password)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Password {
+    password: Secret,
+}
+
+pub(super) async fn hash_posted_password(_: Administrator, Json(form): Json<Password>) -> Response {
+    hashed(&form.password.0)
+}
+
+fn hashed(password: &str) -> Response {
+    let hash = PasswordHash::new(HashAlgorithm::default(), password.as_bytes());
+    reply(&json!({ "ok": hash.to_base64() }))
 }
 
 #[derive(Deserialize)]

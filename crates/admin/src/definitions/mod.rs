@@ -21,7 +21,7 @@ use crate::app::blocking;
 use crate::caller::Administrator;
 use crate::error::{Error, Result};
 use crate::forms::Name;
-use crate::request::{self, Path, Scope, reply};
+use crate::request::{self, Scope, reply};
 use plan::Plan;
 
 /// The largest definitions file
@@ -88,7 +88,7 @@ async fn import_document(
 
 pub(crate) async fn import(
     Administrator(caller): Administrator,
-    Path(scope): Path<Scope>,
+    scope: Scope,
     body: Body,
 ) -> Result {
     let host = scope.vhost.map(|vhost| caller.own_host(&vhost)).transpose()?;
@@ -106,10 +106,7 @@ pub(crate) async fn import(
     })
 }
 
-pub(crate) async fn export(
-    Administrator(caller): Administrator,
-    Path(scope): Path<Scope>,
-) -> Result {
+pub(crate) async fn export(Administrator(caller): Administrator, scope: Scope) -> Result {
     let host = scope.vhost.map(|vhost| caller.own_host(&vhost)).transpose()?;
     let broker = caller.broker().clone();
     let exporting = caller.app.offload(move || match host {

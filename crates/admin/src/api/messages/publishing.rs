@@ -1,6 +1,6 @@
 //! Publishes one message, as a client with confirms would.
 
-use arneb_amqp::{FRAME_OVERHEAD_BYTES, Properties};
+use arneb_amqp::{FRAME_OVERHEAD_BYTES, Properties, ReplyCode};
 use arneb_broker::{Broker, Right};
 use arneb_core::Message;
 use axum::body::Body;
@@ -127,7 +127,12 @@ pub(crate) async fn publish(
     grants.check_user_id(&message.properties()).map_err(Error::bad)?;
     grants.check_publish(&message, |exchange| host.turn().is_topic_exchange(exchange))?;
     let visit = Visit::new(host);
-    let published = visit.host.turn().publish(visit.channel, message, false)?;
+    let published = visit.host.turn().publish(visit.channel, message, false);
+    // That an exchange is internal is no matter of the user's rights.
+    let published = published.map_err(|refusal| match refusal.code() {
+        ReplyCode::AccessRefused => Error::bad(refusal),
+        _ => refusal.into(),
+    })?;
     drop(visit);
     caller.broker().committed().await;
     if published.is_refused {
