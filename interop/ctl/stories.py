@@ -77,6 +77,8 @@ def vhosts(pair: Pair) -> Iterator[Result]:
         "list_parameters -p cell/1",
         "clear_vhost_limits -p cell/1",
         "list_vhost_limits --global",
+        "enable_vhost_deletion_protection cell/1",
+        "disable_vhost_deletion_protection cell/1",
         "delete_vhost cell/1",
         "delete_vhost cell/1",
     )

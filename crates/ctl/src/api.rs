@@ -1,6 +1,6 @@
 //! Requests to the management API.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,23 @@ use crate::text::Escaped;
 pub(crate) const DOCUMENT_BYTES_MAX: u64 = 1 << 30;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
+#[derive(clap::Args)]
+pub(crate) struct Endpoint {
+    /// The management API, with its login; each part percent-encoded
+    #[arg(long, global = true, value_name = "URL", env = "ARNEB_API", hide_env_values = true)]
+    #[arg(default_value = "http://guest:guest@127.0.0.1:15672")]
+    api: String,
+    /// For https: the PEM certificates to trust, in place of the system's
+    #[arg(long, global = true, value_name = "FILE", env = "ARNEB_CA_FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+impl Endpoint {
+    pub(crate) fn open(&self, timeout: Option<Duration>) -> Result<Api, Error> {
+        Api::new(&self.api, self.ca_file.as_deref(), timeout)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Api {
     agent: Agent,
@@ -33,11 +50,7 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub(crate) fn new(
-        url: &str,
-        ca_file: Option<&Path>,
-        timeout: Option<Duration>,
-    ) -> Result<Self, Error> {
+    fn new(url: &str, ca_file: Option<&Path>, timeout: Option<Duration>) -> Result<Self, Error> {
         let bad = |reason: &str| Error::Url(reason.to_owned());
         let url = Url::parse(url).map_err(|error| bad(&error.to_string()))?;
         // After a bare `/`, `?` or `#` in a password, a part of it would pass for the host.
@@ -132,6 +145,10 @@ impl Resource<'_> {
         self.send(Method::PUT, body.to_string()).map(drop)
     }
 
+    pub(crate) fn post(&self) -> Result<(), Error> {
+        self.send(Method::POST, "{}".to_owned()).map(drop)
+    }
+
     /// Arneb names what it has skipped, and otherwise answers as RabbitMQ does, with no body
     pub(crate) fn post_for_warnings(&self, body: &Value) -> Result<Vec<String>, Error> {
         match &*self.send(Method::POST, body.to_string())? {
@@ -160,7 +177,7 @@ impl Resource<'_> {
     fn url(&self) -> Result<String, Error> {
         let mut url = format!("{}/api", self.api.address);
         for &segment in self.path {
-            // Servers fold these away, even encoded, and would then act on something else.
+            // RabbitMQ and proxies fold these away, even encoded, and would then act on something else.
             if let "" | "." | ".." = segment {
                 return Err(Error::Usage(format!("the API cannot address the name {segment:?}")));
             }

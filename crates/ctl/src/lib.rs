@@ -15,10 +15,9 @@ mod text;
 mod verbs;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use api::Api;
+use api::Endpoint;
 pub use error::Error;
 use output::{Output, Style};
 pub use rpc::{Question, Source};
@@ -27,13 +26,8 @@ use verbs::{Context, Verb};
 /// One invocation: a verb, and the flags that every verb takes
 #[derive(clap::Args)]
 pub struct Ctl {
-    /// The management API, with its login; each part percent-encoded
-    #[arg(long, global = true, value_name = "URL", env = "ARNEB_API", hide_env_values = true)]
-    #[arg(default_value = "http://guest:guest@127.0.0.1:15672")]
-    api: String,
-    /// For https: the PEM certificates to trust, in place of the system's
-    #[arg(long, global = true, value_name = "FILE", env = "ARNEB_CA_FILE")]
-    ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    endpoint: Endpoint,
     /// The virtual host, for the verbs that act on one
     #[arg(short = 'p', long, global = true, default_value = "/")]
     vhost: String,
@@ -52,7 +46,7 @@ impl Ctl {
     pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
         let seconds = self.timeout.or(self.verb.default_timeout_seconds());
         let timeout = seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        let api = &Api::new(&self.api, self.ca_file.as_deref(), timeout)?;
+        let api = &self.endpoint.open(timeout)?;
         self.verb.run(&mut Context { api, vhost: &self.vhost, out: Output::new(out, self.style) })
     }
 }

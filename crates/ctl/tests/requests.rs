@@ -101,6 +101,14 @@ fn a_move_that_stops_early_prints_its_count_and_fails() {
 }
 
 #[test]
+fn await_startup_asks_until_the_broker_serves_or_refuses_the_login() {
+    let starting = (503, "{}");
+    assert!(run("await_startup", &[starting, starting, FOUND]).result.is_ok());
+    let refused = run("await_startup", &[starting, (401, "{}")]).result;
+    assert!(matches!(refused, Err(Error::Unauthorized { .. })));
+}
+
+#[test]
 fn another_web_server_is_not_taken_for_a_broker() {
     for (line, status) in [("delete_user a", 404), ("list_users", 200)] {
         let run = run(line, &[(status, "<html>")]);

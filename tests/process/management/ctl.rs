@@ -1,16 +1,21 @@
 //! `arneb ctl` on Arneb. `interop/run ctl` compares each verb with rabbitmqctl.
 
+use std::process::Output;
+
 use arneb_testing::{Client, Login};
 
 use super::start;
 use crate::harness::{Broker, arneb};
 
+fn run(broker: &Broker, line: &str) -> Output {
+    let api = format!("http://guest:guest@{}", broker.http);
+    arneb().args(["ctl", "--silent", "--api", &api]).args(line.split(' ')).output().unwrap()
+}
+
 /// Runs a verb that must succeed, and returns only the data that it prints
 #[track_caller]
 pub(super) fn ctl(broker: &Broker, line: &str) -> String {
-    let api = format!("http://guest:guest@{}", broker.http);
-    let output =
-        arneb().args(["ctl", "--silent", "--api", &api]).args(line.split(' ')).output().unwrap();
+    let output = run(broker, line);
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -19,6 +24,7 @@ pub(super) fn ctl(broker: &Broker, line: &str) -> String {
 fn a_deployment_script_sets_a_service_up() {
     let (broker, _admin, _client) = start();
     for line in [
+        "await_startup",
         "add_vhost cell1",
         "add_user nova first",
         "change_password nova second",
@@ -36,6 +42,32 @@ fn a_deployment_script_sets_a_service_up() {
     assert_eq!(ctl(&broker, "list_users"), "guest\t[administrator]\nnova\t[monitoring]\n");
     assert_eq!(ctl(&broker, "list_queues -p cell1 name messages policy"), "q\t2\tcap\n");
     assert!(ctl(&broker, "status").contains(broker.data_dir().to_str().unwrap()));
+}
+
+#[test]
+fn a_vhost_outlives_every_deletion_while_it_is_protected() {
+    let (broker, _admin, _client) = start();
+    ctl(&broker, "add_vhost v");
+    ctl(&broker, "enable_vhost_deletion_protection v");
+    assert_eq!(run(&broker, "delete_vhost v").status.code(), Some(69));
+    ctl(&broker, "disable_vhost_deletion_protection v");
+    ctl(&broker, "delete_vhost v");
+    assert_eq!(run(&broker, "enable_vhost_deletion_protection v").status.code(), Some(65));
+}
+
+#[test]
+fn a_name_of_dots_is_refused_and_nothing_changes() {
+    let (broker, _admin, mut client) = start();
+    for queue in [".", "..", "contents"] {
+        client.queue(queue, &[]);
+        client.fill(queue, &["a"]);
+    }
+    client.sync();
+    for line in ["purge_queue .", "delete_queue ..", "purge_queue -p .. contents", "delete_vhost ."]
+    {
+        assert_eq!(run(&broker, line).status.code(), Some(64), "{line}");
+    }
+    assert_eq!(ctl(&broker, "list_queues"), ".\t1\n..\t1\ncontents\t1\n");
 }
 
 #[test]

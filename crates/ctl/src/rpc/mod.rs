@@ -4,7 +4,6 @@ mod table;
 mod top;
 
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use arneb_observer::{
@@ -14,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
-use crate::api::Api;
+use crate::api::{Api, Endpoint};
 use crate::text::{Escaped, SafeJson};
 use table::Table;
 
@@ -53,13 +52,8 @@ pub enum Question {
 /// The flags that every question takes
 #[derive(clap::Args)]
 pub struct Source {
-    /// The management API, with its login; each part percent-encoded
-    #[arg(long, value_name = "URL", env = "ARNEB_API", hide_env_values = true)]
-    #[arg(default_value = "http://guest:guest@127.0.0.1:15672")]
-    api: String,
-    /// For https: the PEM certificates to trust, in place of the system's
-    #[arg(long, value_name = "FILE", env = "ARNEB_CA_FILE")]
-    ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    endpoint: Endpoint,
     /// Only this virtual host [default: all that the user may see]
     #[arg(short = 'p', long)]
     vhost: Option<String>,
@@ -112,10 +106,7 @@ fn pasted(words: &[String]) -> Result<String, Error> {
 
 impl Source {
     fn open(self) -> Result<Asker, Error> {
-        Ok(Asker {
-            api: Api::new(&self.api, self.ca_file.as_deref(), Some(TIMEOUT))?,
-            source: self,
-        })
+        Ok(Asker { api: self.endpoint.open(Some(TIMEOUT))?, source: self })
     }
 }
 

@@ -1,3 +1,6 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
 use clap::Subcommand;
 use serde_json::{Value, json};
 
@@ -5,22 +8,42 @@ use super::Context;
 use crate::Error;
 use crate::cell::plain;
 
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
 #[derive(Subcommand)]
+#[command(rename_all = "snake_case")]
 pub(crate) enum Verb {
     /// Show the node's version, alarms, resources, totals and listeners
     Status,
     /// Check that the broker answers
     Ping,
+    /// Wait until the broker answers, for as long as --timeout allows
+    AwaitStartup,
 }
 
 impl Verb {
     pub(super) fn run(self, context: &mut Context<'_>) -> Result<(), Error> {
         match self {
             Self::Status => status(context),
+            Self::AwaitStartup => await_startup(context),
             Self::Ping => {
                 context.api.at(&["whoami"]).get::<Value>()?;
                 context.out.result("Ping succeeded", &json!({"result": "ok"}))
             }
+        }
+    }
+}
+
+/// A cluster's node answers with 503 until there is a leader
+fn await_startup(context: &Context<'_>) -> Result<(), Error> {
+    let began = Instant::now();
+    let has_time = || context.api.timeout.is_none_or(|timeout| began.elapsed() < timeout);
+    loop {
+        match context.api.at(&["whoami"]).get::<Value>() {
+            Err(Error::Unreachable { .. } | Error::Refused { status: 503, .. }) if has_time() => {
+                thread::sleep(RETRY_PAUSE);
+            }
+            outcome => return outcome.map(drop),
         }
     }
 }

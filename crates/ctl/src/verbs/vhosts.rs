@@ -23,6 +23,10 @@ pub(crate) enum Verb {
     },
     /// Replace a virtual host's tags
     SetVhostTags { name: String, tags: Vec<String> },
+    /// Have every deletion of a virtual host refused
+    EnableVhostDeletionProtection { name: String },
+    /// Let a virtual host be deleted again
+    DisableVhostDeletionProtection { name: String },
 }
 
 #[derive(Args, Default)]
@@ -65,6 +69,21 @@ impl Verb {
                     .say(format!("Setting tags for virtual host \"{name}\" to [{listed}] ..."));
                 let metadata = Metadata { tags: Some(tags.join(",")), ..Metadata::default() };
                 api.at(&["vhosts", &name]).put(&metadata.over(&context.vhost_named(&name)?))
+            }
+            Self::EnableVhostDeletionProtection { name } => {
+                context.out.say(format!(
+                    "Protecting virtual host \"{name}\" from removal by updating its metadata..."
+                ));
+                context.vhost_named(&name)?;
+                api.at(&["vhosts", &name, "deletion", "protection"]).post()
+            }
+            Self::DisableVhostDeletionProtection { name } => {
+                context.out.say(format!(
+                    "Removing deletion protection from virtual host \"{name}\" \
+                     by updating its metadata..."
+                ));
+                context.vhost_named(&name)?;
+                api.at(&["vhosts", &name, "deletion", "protection"]).delete()
             }
         }
     }
