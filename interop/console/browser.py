@@ -1,7 +1,6 @@
-"""The console as a user sees it. As a program, keeps `URL PAGE` open until it is ended."""
+"""The console as a user sees it. As a program, prints what `URL PAGE` keeps asking for."""
 
 import shutil
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +44,14 @@ class Console:
         self.page.goto(f"{self.url}/#/{path}?{urlencode(params)}")
         expect(self.page.locator("h1:not([data-old])")).to_be_visible()
 
+    def refresh_paths(self) -> list[str]:
+        """The requests of one refresh of the open page."""
+        paths: list[str] = []
+        self.page.on("request", lambda it: paths.append(it.url.removeprefix(self.url)))
+        while len(paths) == len(set(paths)):
+            self.page.wait_for_event("request")
+        return list(dict.fromkeys(paths))
+
     def row(self, text: str) -> Locator:
         return self.main.get_by_role("row").filter(has_text=text)
 
@@ -79,6 +86,4 @@ if __name__ == "__main__":
         console = Console(browser.new_page(), sys.argv[1])
         console.log_in()
         console.open(sys.argv[2], sort="messages_ready", descending="true")
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        print("open", flush=True)
-        signal.pause()
+        print(*console.refresh_paths(), sep="\n")

@@ -1,18 +1,28 @@
 """What the scripts that measure have in common."""
 
+import argparse
 import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median, quantiles
 from typing import Any
 
 from interop.compare.connection import Connection
 from interop.harness.brokers import Broker
+from interop.harness.install import SetupError
 from interop.harness.suite import Context
+
+COSTS_HEADING = """\
+| Scenario | Figure | Without | With | Median cost of a pair | Its quartiles |
+|---|---|--:|--:|--:|--:|"""
+
+_CORES = sorted(os.sched_getaffinity(0))
 
 
 def proc_field(path: str, name: str) -> str:
@@ -51,6 +61,46 @@ def bench(context: Context, broker: Broker, words: str) -> Any:
     """The report of one scenario of `arneb bench`."""
     command = [str(context.binary), "bench", *words.split(), "--json", "--url", broker.amqp_url]
     return json.loads(subprocess.check_output(command))
+
+
+@contextmanager
+def cores_apart() -> Iterator[None]:
+    """What starts inside stays on one core, and what starts afterwards on another.
+
+    Left to the scheduler, a broker and its load share a core in some runs and not in others.
+    """
+    if len(_CORES) < 2:
+        raise SetupError("this needs two cores")
+    os.sched_setaffinity(0, _CORES[-1:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, _CORES[-2:-1])
+
+
+def print_costs(scenario: str, pairs: int, run: Callable[[bool], dict[str, float]]) -> None:
+    """Rows under `COSTS_HEADING`. `run` gives rates by their names, without or with the cause.
+
+    Each pair of runs gives a cost, so that a drift of the machine's speed cancels out.
+    """
+    runs: dict[bool, list[dict[str, float]]] = {False: [], True: []}
+    for pair in range(pairs):
+        for is_on in (False, True) if pair % 2 == 0 else (True, False):
+            runs[is_on].append(run(is_on))
+        print(runs[False][-1], runs[True][-1], file=sys.stderr)
+    for name in runs[False][0]:
+        off, on = ([rates[name] for rates in runs[is_on]] for is_on in (False, True))
+        costs = [1 - after / before for before, after in zip(off, on, strict=True)]
+        low, middle, high = quantiles(costs, method="inclusive")
+        rates = f"{rounded(median(off))}/s | {rounded(median(on))}/s"
+        print(f"| `{scenario}` | {name} | {rates} | {middle:.1%} | {low:.1%} to {high:.1%} |")
+
+
+def pair_count(text: str) -> int:
+    """The type of a flag. Quartiles need two."""
+    if (count := int(text)) < 2:
+        raise argparse.ArgumentTypeError("must be 2 or more")
+    return count
 
 
 def publisher(broker: Broker) -> Connection:
