@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from interop.harness import process
-from interop.harness.install import REPOSITORY, SetupError
+from interop.harness.install import RELEASE_BINARY, SetupError
 from interop.harness.suite import Context, Result, Suite
 from interop.suites import SUITES
 
@@ -49,7 +49,7 @@ def parse_options() -> argparse.Namespace:
     target.add_argument(
         "--arneb",
         type=Path,
-        default=REPOSITORY / "target/release/arneb",
+        default=RELEASE_BINARY,
         metavar="PATH",
         help="the binary to test (default: target/release/arneb)",
     )

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from interop.ctl.stories import STORIES, Pair
 from interop.ctl.tool import Tool
-from interop.harness.install import REPOSITORY
+from interop.harness.brokers import QUICK_SAMPLES
+from interop.harness.install import RELEASE_BINARY
 from interop.harness.suite import Context, Result, Suite
 
-# RabbitMQ's API shows samples, where rabbitmqctl and Arneb's API show what is so now.
-_QUICK_SAMPLES = "collect_statistics_interval = 200"
 _SAMPLE_LAG_SECONDS = 8
 # Each call starts an Erlang VM, whose idle schedulers would spin on a busy machine.
 _LEAN_ERLANG = {"RABBITMQ_CTL_ERL_ARGS": "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none"}
@@ -19,9 +18,9 @@ _LEAN_ERLANG = {"RABBITMQ_CTL_ERL_ARGS": "+S 1:1 +sbwt none +sbwtdcpu none +sbwt
 
 def _run(context: Context) -> Iterator[Result]:
     reference = context.rabbitmq()
-    broker = context.arneb() if context.binary else context.rabbitmq(_QUICK_SAMPLES)
+    broker = context.arneb() if context.binary else context.rabbitmq(QUICK_SAMPLES)
     # With RabbitMQ in the broker's place, the client is still Arneb's.
-    binary = context.binary or Path(os.environ.get("ARNEB", REPOSITORY / "target/release/arneb"))
+    binary = context.binary or Path(os.environ.get("ARNEB", RELEASE_BINARY))
     theirs = Tool(reference, ["rabbitmqctl"], reference.environment() | _LEAN_ERLANG)
     ours = Tool(broker, [binary.resolve(), "ctl"], {"ARNEB_API": broker.http_url})
     pair = Pair(theirs, ours, 0 if context.binary else _SAMPLE_LAG_SECONDS)

@@ -14,6 +14,8 @@ from interop.harness import install
 from interop.harness.process import Finished, Process, accepts, free_port, run
 
 RABBITMQ = "rabbitmq-server=4.2.5"
+QUICK_SAMPLES = "collect_statistics_interval = 200"
+"""For rabbitmq.conf. RabbitMQ's API shows samples, where Arneb's shows what is so now."""
 
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

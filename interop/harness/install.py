@@ -12,6 +12,7 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arneb-interop"
 INTEROP = Path(__file__).resolve().parent.parent
 REPOSITORY = INTEROP.parent
+RELEASE_BINARY = REPOSITORY / "target/release/arneb"
 
 _UV = "uv==0.14.0"
 # Pins whatever the named packages depend on, to its last release before this time.

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -106,6 +107,17 @@ def kill_all() -> None:
     _lock.acquire()
     for process in _running:
         process._kill_group()
+
+
+def run_script(main: Callable[[], int | None]) -> None:
+    """Exits with what `main` returns. As Ctrl-C does, SIGTERM unwinds it and so stops its peers."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit("interrupted")
+    except (OSError, SetupError, subprocess.CalledProcessError) as error:
+        sys.exit(str(error))
 
 
 def free_port() -> int:

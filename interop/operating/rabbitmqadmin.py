@@ -9,12 +9,10 @@ from pathlib import Path
 
 from interop.compare.connection import Connection
 from interop.harness import install, process
-from interop.harness.brokers import Broker
+from interop.harness.brokers import QUICK_SAMPLES, Broker
 from interop.harness.suite import Context, Result, Suite, check
 
 _PIN = "rabbitmqadmin@2.35.0"
-# RabbitMQ lists connections, channels and consumers from samples.
-_QUICK_SAMPLES = "collect_statistics_interval = 200"
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ def _consume(context: Context, broker: Broker) -> None:
 def _run(context: Context) -> Iterator[Result]:
     """Each step builds on those before it, so `-k` only chooses which are reported."""
     binary = install.crate(_PIN) / "rabbitmqadmin"
-    broker = context.arneb() if context.binary else context.rabbitmq(_QUICK_SAMPLES)
+    broker = context.arneb() if context.binary else context.rabbitmq(QUICK_SAMPLES)
     admin, file = Admin(binary, broker), context.folder / "definitions.json"
     steps: list[tuple[str, Callable[[], object]]] = [
         *((f"declare {kind.name} {kind.mark}", partial(admin.declare, kind)) for kind in _KINDS),
