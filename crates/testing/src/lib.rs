@@ -4,7 +4,9 @@
 //! The short-hands panic where the broker does not do as asked; [`Client::call`] does not.
 
 mod client;
+mod declare;
 mod requests;
 
 pub use client::{Client, Failure, Login, Reply};
+pub use declare::Declare;
 pub use requests::{Arguments, Letter, table};

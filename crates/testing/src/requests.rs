@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use arneb_amqp::{Method, Properties, TableBuf, Value, encode_body_frames, encode_header_frame};
 
-use crate::{Client, Failure, Reply};
+use crate::{Client, Declare, Failure, Reply};
 
 /// The entries of a table
 pub type Arguments<'a> = &'a [(&'a str, Value<'a>)];
@@ -85,34 +85,13 @@ impl<S: Read + Write> Client<S> {
     /// Declares a durable queue
     #[track_caller]
     pub fn queue(&mut self, queue: &str, arguments: Arguments<'_>) {
-        let arguments = table(arguments);
-        let (passive, exclusive, auto_delete, no_wait) = (false, false, false, false);
-        self.must(Method::QueueDeclare {
-            queue,
-            passive,
-            durable: true,
-            exclusive,
-            auto_delete,
-            no_wait,
-            arguments: arguments.as_table(),
-        });
+        self.must(Declare::durable(table(arguments).as_table()).queue(queue));
     }
 
     /// Declares a durable exchange
     #[track_caller]
     pub fn exchange(&mut self, exchange: &str, kind: &str, arguments: Arguments<'_>) {
-        let arguments = table(arguments);
-        let (passive, auto_delete, internal, no_wait) = (false, false, false, false);
-        self.must(Method::ExchangeDeclare {
-            exchange,
-            kind,
-            passive,
-            durable: true,
-            auto_delete,
-            internal,
-            no_wait,
-            arguments: arguments.as_table(),
-        });
+        self.must(Declare::durable(table(arguments).as_table()).exchange(exchange, kind));
     }
 
     /// Binds a queue
@@ -130,16 +109,7 @@ impl<S: Read + Write> Client<S> {
     /// A queue's count of ready messages, or `None` if there is no such queue
     #[track_caller]
     pub fn count(&mut self, queue: &str) -> Option<u32> {
-        let (durable, exclusive, auto_delete, no_wait, arguments) = Default::default();
-        match self.call(Method::QueueDeclare {
-            queue,
-            passive: true,
-            durable,
-            exclusive,
-            auto_delete,
-            no_wait,
-            arguments,
-        }) {
+        match self.call(Declare { passive: true, ..Declare::default() }.queue(queue)) {
             Ok(reply) => match reply.method() {
                 Method::QueueDeclareOk { message_count, .. } => Some(message_count),
                 other => panic!("{other:?} in place of queue.declare_ok"),

@@ -1,5 +1,4 @@
-use arneb_amqp::Method;
-use arneb_testing::Letter;
+use arneb_testing::{Declare, Letter};
 use rustix::process::Signal;
 
 use super::Cluster;
@@ -26,16 +25,7 @@ fn a_leader_that_stops_hands_over_and_all_but_exclusive_queues_goes_on() {
     let (leader, follower) = (cluster.leader(), cluster.follower());
     cluster.ctl(follower, r#"set_policy short ^q$ {"max-length":5}"#);
     let mut client = cluster.client(follower);
-    let (passive, durable, auto_delete, no_wait, arguments) = Default::default();
-    client.must(Method::QueueDeclare {
-        queue: "own",
-        passive,
-        durable,
-        exclusive: true,
-        auto_delete,
-        no_wait,
-        arguments,
-    });
+    client.must(Declare { exclusive: true, ..Declare::default() }.queue("own"));
     client.queue("q", &[]);
     client.select_confirms();
     ["acked", "held"]

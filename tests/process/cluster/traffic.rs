@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use arneb_amqp::Method;
-use arneb_testing::{Client, Failure, Letter, Login};
+use arneb_testing::{Client, Declare, Failure, Letter, Login};
 
 use super::{AMQP_PORT, Cluster};
 use crate::harness::{eventually, number_of, numbered};
@@ -28,17 +28,7 @@ struct Ledger {
 impl Traffic {
     /// Its queue is not durable, as oslo.messaging's are not
     pub(super) fn start(cluster: &Cluster) -> Self {
-        let (passive, durable, exclusive, auto_delete, no_wait, arguments) = Default::default();
-        let declare = Method::QueueDeclare {
-            queue: QUEUE,
-            passive,
-            durable,
-            exclusive,
-            auto_delete,
-            no_wait,
-            arguments,
-        };
-        cluster.client(cluster.leader()).must(declare);
+        cluster.client(cluster.leader()).must(Declare::default().queue(QUEUE));
         let addresses: Vec<_> = (1..=5).map(|host| cluster.address(host, AMQP_PORT)).collect();
         let ledger = Arc::<Ledger>::default();
         let (shared, mut next) = (ledger.clone(), 0);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arneb_amqp::{ArrayBuf, Method, Table, Value};
 use arneb_core::Pattern;
-use arneb_testing::{Letter, table};
+use arneb_testing::{Declare, Letter, table};
 
 use super::Sim;
 use crate::{Edit, EditError, Permission, TopicPermission};
@@ -32,22 +32,11 @@ impl Sim {
 }
 
 fn declare_queue<'a>(queue: &'a str, arguments: Table<'a>) -> Method<'a> {
-    let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments }
+    Declare { arguments, ..Declare::default() }.queue(queue)
 }
 
 fn declare_exchange<'a>(exchange: &'a str, arguments: Table<'a>) -> Method<'a> {
-    let (kind, (passive, durable, auto_delete, internal, no_wait)) = ("topic", Default::default());
-    Method::ExchangeDeclare {
-        exchange,
-        kind,
-        passive,
-        durable,
-        auto_delete,
-        internal,
-        no_wait,
-        arguments,
-    }
+    Declare { arguments, ..Declare::default() }.exchange(exchange, "topic")
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use arneb_amqp::Method;
 use arneb_store::Disk;
-use arneb_testing::{Letter, table};
+use arneb_testing::{Declare, Letter};
 
 use super::Sim;
 
@@ -38,17 +38,8 @@ fn a_queue_delivers_at_once_and_a_stream_only_what_is_committed() {
 #[test]
 fn an_identical_declare_writes_nothing_but_waits_for_the_first() {
     let sim = Sim::new(1);
-    let (mut first, mut second, arguments) = (sim.client(), sim.client(), table(&[]));
-    let (passive, exclusive, auto_delete, no_wait) = Default::default();
-    let declare = Method::QueueDeclare {
-        queue: "q",
-        passive,
-        durable: true,
-        exclusive,
-        auto_delete,
-        no_wait,
-        arguments: arguments.as_table(),
-    };
+    let (mut first, mut second) = (sim.client(), sim.client());
+    let declare = Declare { durable: true, ..Declare::default() }.queue("q");
     first.send(declare).unwrap();
     let index = sim.broker.shared().log.last_index();
     second.send(declare).unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_amqp::{Method, Value};
-use arneb_testing::{Client, Failure, Letter, Reply};
+use arneb_testing::{Client, Declare, Failure, Letter, Reply};
 use tokio::time::sleep;
 
 use super::runtime::{NOBODY, spawn_for};
@@ -161,27 +161,8 @@ impl Ledger {
 }
 
 fn declare(client: &mut Client<Socket>) {
-    let (passive, durable, exclusive, auto_delete, internal, no_wait, arguments) =
-        Default::default();
-    client.must(Method::ExchangeDeclare {
-        exchange: "all",
-        kind: "fanout",
-        passive,
-        durable,
-        auto_delete,
-        internal,
-        no_wait,
-        arguments,
-    });
-    client.must(Method::QueueDeclare {
-        queue: "transient",
-        passive,
-        durable,
-        exclusive,
-        auto_delete,
-        no_wait,
-        arguments,
-    });
+    client.must(Declare::default().exchange("all", "fanout"));
+    client.must(Declare::default().queue("transient"));
     client.queue(
         "quorum",
         &[("x-queue-type", "quorum".into()), ("x-delivery-limit", Value::I32(-1))],

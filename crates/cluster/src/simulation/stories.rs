@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_amqp::Method;
-use arneb_testing::{Client, Failure, Letter};
+use arneb_testing::{Client, Declare, Failure, Letter};
 
 use super::{Socket, World, seat};
 use crate::ChangeError;
@@ -87,29 +87,7 @@ fn a_leader_in_a_minority_confirms_nothing_and_sends_its_clients_away() {
 
 #[test]
 fn a_declare_is_answered_only_once_a_majority_has_it_durable_or_not() {
-    let (passive, durable, exclusive, auto_delete, internal, no_wait, arguments) =
-        Default::default();
-    for declare in [
-        Method::QueueDeclare {
-            queue: "q",
-            passive,
-            durable,
-            exclusive,
-            auto_delete,
-            no_wait,
-            arguments,
-        },
-        Method::ExchangeDeclare {
-            exchange: "x",
-            kind: "topic",
-            passive,
-            durable,
-            auto_delete,
-            internal,
-            no_wait,
-            arguments,
-        },
-    ] {
+    for declare in [Declare::default().queue("q"), Declare::default().exchange("x", "topic")] {
         let world = World::formed(0, 3);
         let leader = world.leader().seat.number;
         let mut client = world.connect(leader).unwrap();
