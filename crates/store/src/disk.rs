@@ -41,6 +41,8 @@ pub trait File: Send {
     fn allocate(&self, len: u64) -> io::Result<()>;
     /// Makes the content and the length durable
     fn sync(&self) -> io::Result<()>;
+    /// Drops the cached pages that are not waiting to be written, so that reads go to the disk
+    fn evict(&self) -> io::Result<()>;
 }
 
 /// The room on a file system
@@ -149,5 +151,9 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn evict(&self) -> io::Result<()> {
+        Ok(rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed)?)
     }
 }

@@ -239,8 +239,14 @@ impl Handle {
     }
 
     pub(crate) fn sync(&self) -> Result<(), StoreError> {
-        self.file
-            .sync()
-            .map_err(|error| StoreError::Sync { path: self.folder.path(self.name), error })
+        self.file.sync().map_err(|error| {
+            // Linux marks the pages that it failed to write as clean, and goes on serving them. The
+            // next process would replay those, and its sync would succeed without writing them.
+            // Of other files, recovery reads only what has been synced.
+            if matches!(self.name, Name::Journal(_)) {
+                _ = self.file.evict();
+            }
+            StoreError::Sync { path: self.folder.path(self.name), error }
+        })
     }
 }

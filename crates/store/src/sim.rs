@@ -13,7 +13,8 @@ const SECTOR_BYTES: usize = 512;
 /// A simulated [`Disk`] that can lose power, fill up and fail
 ///
 /// In a power cut, each sector written and each name changed since its last sync is kept or lost
-/// on its own, as a seeded generator decides.
+/// on its own, as a seeded generator decides. As on Linux, the sectors of a sync that failed can
+/// still be read, and no later sync writes them.
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<State>>);
 
@@ -37,6 +38,22 @@ struct State {
 struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
+    /// What was cached when a sync failed
+    given_up: Vec<u8>,
+}
+
+impl Inode {
+    fn write_back(&mut self) {
+        self.durable.resize(self.cached.len(), 0);
+        let mut given_up = self.given_up.chunks(SECTOR_BYTES);
+        for (old, new) in
+            self.durable.chunks_mut(SECTOR_BYTES).zip(self.cached.chunks(SECTOR_BYTES))
+        {
+            if given_up.next() != Some(new) {
+                old.copy_from_slice(new);
+            }
+        }
+    }
 }
 
 impl SimDisk {
@@ -82,11 +99,16 @@ impl SimDisk {
         self.state().syncs_fail = true;
     }
 
+    /// Lets syncs succeed again
+    pub fn mend_syncs(&self) {
+        self.state().syncs_fail = false;
+    }
+
     /// Changes a file behind the store's back, for good
     pub fn alter(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
         let mut state = self.state();
         let inode = state.names[name];
-        let Inode { cached, durable } = &mut state.inodes[inode];
+        let Inode { cached, durable, .. } = &mut state.inodes[inode];
         change(cached);
         durable.clone_from(cached);
     }
@@ -131,7 +153,7 @@ impl State {
         let disk = SimDisk::new(rng.u64(..));
         let mut state = disk.state();
         for (name, inode) in names {
-            let Inode { cached, durable } = &self.inodes[inode];
+            let Inode { cached, durable, .. } = &self.inodes[inode];
             let mut bytes = durable.clone();
             if rng.f32() < keep_share {
                 bytes.resize(cached.len(), 0);
@@ -143,7 +165,11 @@ impl State {
                 }
             }
             let inode = state.inodes.len();
-            state.inodes.push(Inode { cached: bytes.clone(), durable: bytes });
+            state.inodes.push(Inode {
+                cached: bytes.clone(),
+                durable: bytes,
+                given_up: Vec::new(),
+            });
             state.names.insert(name, inode);
         }
         state.durable_names = state.names.clone();
@@ -262,10 +288,20 @@ impl File for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         self.disk.change(|state| {
-            state.check_sync()?;
-            let Inode { cached, durable } = &mut state.inodes[self.inode];
-            durable.clone_from(cached);
-            Ok(())
+            let (outcome, inode) = (state.check_sync(), &mut state.inodes[self.inode]);
+            match outcome {
+                Ok(()) => inode.write_back(),
+                Err(_) => inode.given_up.clone_from(&inode.cached),
+            }
+            outcome
         })
+    }
+
+    fn evict(&self) -> io::Result<()> {
+        let inode = &mut self.disk.state().inodes[self.inode];
+        // Sectors that wait to be written are not dropped, so let their turn come now.
+        inode.write_back();
+        (inode.cached, inode.given_up) = (inode.durable.clone(), Vec::new());
+        Ok(())
     }
 }

@@ -185,6 +185,23 @@ fn a_failed_sync_is_fatal_and_commits_nothing() {
     assert_eq!(store.journal.committed_index(), 1);
 }
 
+#[test]
+fn a_restart_after_a_failed_sync_relies_on_nothing_that_only_the_cache_holds() {
+    let disk = disk_with(1);
+    let (mut store, _) = recover(&disk);
+    stage(&mut store, 2);
+    disk.fail_syncs();
+    store.journal.commit().unwrap_err();
+    disk.mend_syncs();
+
+    let (mut store, _) = recover(&disk);
+    let next = store.journal.committed_index() + 1;
+    stage(&mut store, next);
+    store.journal.commit().unwrap();
+    let all = Recovered { numbers: (1..=next).collect(), damage: vec![] };
+    assert_eq!(recover(&disk.cut_power()).1, all);
+}
+
 fn read_segment(store: &mut Store, end: u64) -> (Vec<Vec<u8>>, bool) {
     let (mut payloads, mut offset, mut is_damaged) = (Vec::new(), 0, false);
     while offset < end {
