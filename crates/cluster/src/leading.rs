@@ -51,7 +51,7 @@ impl Cluster {
                 *wish != Wish::Stop && std::mem::replace(wish, Wish::Serve) != Wish::Serve
             });
             if has_led {
-                let replica = self.replica.clone();
+                let (_turn, replica) = (self.receiving.lock().await, self.replica.clone());
                 blocking(move || replica.rebuild()).await?;
             }
         }

@@ -58,8 +58,10 @@ pub struct State {
     /// Follows from the sightings and the reign
     pub(crate) route: watch::Sender<Route>,
     pub(crate) wish: watch::Sender<Wish>,
-    /// Held for a change of the members, and while a checkpoint arrives
+    /// Held for a change of the members
     pub(crate) changing: Mutex<()>,
+    /// Held from a checkpoint's first piece until it is installed. Another checkpoint or a rebuild
+    /// would void it meanwhile, and Raft stops if an install fails
     pub(crate) receiving: Mutex<()>,
     pub(crate) forwarded_http: (mpsc::Sender<Forwarded>, Mutex<mpsc::Receiver<Forwarded>>),
 }

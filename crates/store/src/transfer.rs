@@ -41,10 +41,14 @@ impl Archive {
 
     /// Clears away what an earlier import has left, and begins another
     pub fn import(&self) -> Result<Import, StoreError> {
+        self.abandon_import().map(|()| Import { folder: self.0.clone(), writing: None })
+    }
+
+    /// Removes what has arrived. After [`Import::finish`], a recovery must come first
+    pub fn abandon_import(&self) -> Result<(), StoreError> {
         let mut names = self.0.list()?;
         names.retain(|name| matches!(name, Name::Incoming(_)));
-        names.into_iter().try_for_each(|name| self.0.remove(name))?;
-        Ok(Import { folder: self.0.clone(), writing: None })
+        names.into_iter().try_for_each(|name| self.0.remove(name))
     }
 }
 

@@ -119,7 +119,8 @@ impl Replica {
         self.broker().shared().log.last_index() > 0
     }
 
-    /// Replaces the broker with one that holds only what is committed. This blocks
+    /// Replaces the broker with one that holds only what is committed, and voids any [`Incoming`].
+    /// This blocks
     pub fn rebuild(&self) -> Result<(), Error> {
         self.rebuild_after(|_, _| Ok(()))
     }

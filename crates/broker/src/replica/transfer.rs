@@ -51,10 +51,21 @@ impl Replica {
     /// Makes room for another node's checkpoint, and voids any that was on its way. This blocks
     pub fn import(&self) -> Result<Incoming, Error> {
         let (mut arrival, ticket) = (lock(&self.0.arrival), Arc::new(()));
+        // If the recovery after an install has failed, what arrived is all that the node has.
+        lock(&self.0.crew).as_ref().ok_or(Error::Stopped)?;
         *arrival = None;
         *arrival =
             Some(Arrival { ticket: ticket.clone(), import: self.shared().archive.import()? });
         Ok(Incoming { replica: self.clone(), ticket })
+    }
+
+    /// Gives back the room of a checkpoint that was begun and not installed, if any. This blocks
+    pub fn abandon_import(&self) -> Result<(), Error> {
+        let mut arrival = lock(&self.0.arrival);
+        if arrival.take().is_some() {
+            self.shared().archive.abandon_import()?;
+        }
+        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ use openraft::{EntryPayload, RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::state_machine::meta;
 use super::{Raft, Transfer, Types, Vote, blocking};
@@ -208,13 +208,18 @@ pub(crate) async fn answer_requests(
                 reply(&mut link, raft.handle_transfer_leader(request).await).await?;
             }
             Request::Snapshot(vote, position) => {
-                // One at a time, or a second would void the first between its arrival and its use.
                 let _turn = cluster.receiving.lock().await;
-                let snapshot = Snapshot {
-                    meta: meta(&position),
-                    snapshot: receive_checkpoint(cluster, &mut link).await?,
+                let answer = async {
+                    let snapshot = receive_checkpoint(cluster, &mut link).await?;
+                    let snapshot = Snapshot { meta: meta(&position), snapshot };
+                    io::Result::Ok(raft.install_full_snapshot(vote, snapshot).await)
                 };
-                reply(&mut link, raft.install_full_snapshot(vote, snapshot).await).await?;
+                let (answer, replica) = (answer.await, cluster.replica.clone());
+                // It may have broken off or filled the disk, or Raft may have had no use for it.
+                if let Err(error) = blocking(move || replica.abandon_import()).await {
+                    warn!("{error}");
+                }
+                reply(&mut link, answer?).await?;
             }
         }
     }
@@ -234,7 +239,7 @@ async fn receive_checkpoint(cluster: &Cluster, link: &mut Link) -> io::Result<Tr
                 .map(|()| incoming)
         };
         incoming = blocking(write).await.map_err(|error| {
-            tracing::warn!("cannot take the leader's checkpoint: {error}");
+            warn!("cannot take the leader's checkpoint: {error}");
             io::Error::other(error)
         })?;
         if is_last {

@@ -115,3 +115,41 @@ fn a_node_with_a_damaged_backlog_stops_and_the_others_deliver_it() {
     world.restore();
     assert_eq!(drain(&mut world.publisher(leader), "q"), Vec::from_iter(0..30));
 }
+
+#[test]
+fn a_checkpoint_that_breaks_off_gives_its_room_back() {
+    let world = World::formed(0, 3);
+    let (leader, follower) = (world.leader().seat.number, world.follower());
+    let mut client = world.publisher(leader);
+    client.queue("q", &[]);
+    fill(&mut client, "q", 0..200);
+    world.pass(3000);
+    world.machines.wipe(follower);
+    world.start(follower);
+    let is_receiving = || {
+        let names = world.machines.disk(follower).list().unwrap();
+        names.iter().any(|name| name.starts_with("incoming"))
+    };
+    world.wait_until("a checkpoint is on its way", is_receiving);
+
+    world.machines.isolate(follower);
+    world.pass(5000);
+    assert!(is_receiving(), "it was cut off in the middle");
+    world.wait_until("its pieces are gone", || !is_receiving());
+    world.restore();
+}
+
+#[test]
+fn the_end_of_a_reign_voids_no_checkpoint_that_is_arriving() {
+    let world = World::formed(0, 3);
+    let node = world.leader();
+    let turn = node.receiving.try_lock().unwrap();
+    let (incoming, brokers) = (node.replica.import().unwrap(), node.brokers());
+    world.machines.isolate(node.seat.number);
+    world.wait_until("the reign has ended", || node.reign.borrow().is_none());
+    world.pass(1000);
+    incoming.write(None).unwrap();
+
+    drop(turn);
+    world.wait_until("the broker is rebuilt", || brokers.has_changed().unwrap());
+}
