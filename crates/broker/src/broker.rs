@@ -61,7 +61,7 @@ impl Deref for DirectoryGuard<'_> {
 pub struct Status {
     /// When it started
     pub started_at: Millis,
-    /// What has run short
+    /// What has run short on this node
     pub alarms: Alarms,
     /// The process's resident memory, less mapped files
     pub memory_bytes: u64,
@@ -179,9 +179,14 @@ impl Broker {
         }
     }
 
-    /// What has run short. Unlike [`Self::status`], this asks the system nothing
+    /// What blocks publishers: what has run short here, or on another node of the cluster
     pub fn alarms(&self) -> Alarms {
-        self.shared().pressure.alarms()
+        self.shared().pressure.all_alarms()
+    }
+
+    /// Tells a leader's broker what has run short on the other nodes
+    pub fn set_others_alarms(&self, alarms: Alarms) {
+        self.shared().pressure.set_others_alarms(alarms);
     }
 
     /// Whether the file descriptor limit leaves room for another AMQP connection

@@ -30,6 +30,14 @@ impl Alarms {
             (true, true) => Some("low on disk & memory"),
         }
     }
+
+    fn bits(self) -> u8 {
+        u8::from(self.memory) | u8::from(self.disk) << 1
+    }
+
+    fn from_bits(bits: u8) -> Self {
+        Self { memory: bits & 1 != 0, disk: bits & 2 != 0 }
+    }
 }
 
 /// A number of bytes that several threads add to and take from
@@ -79,6 +87,8 @@ pub(crate) struct Pressure {
     pub(crate) segments_are_stalled: AtomicBool,
     pub(crate) checkpoint_is_stalled: AtomicBool,
     alarms: AtomicU8,
+    /// Those of a cluster's other nodes
+    others_alarms: AtomicU8,
     /// Publishers that wait for congestion or an alarm to end
     pub(crate) waiters: Waiters,
 }
@@ -102,18 +112,29 @@ impl Pressure {
             segments_are_stalled: AtomicBool::new(false),
             checkpoint_is_stalled: AtomicBool::new(false),
             alarms: AtomicU8::new(0),
+            others_alarms: AtomicU8::new(0),
             waiters: Waiters::default(),
         }
     }
 
-    #[inline]
+    /// This node's own
     pub(crate) fn alarms(&self) -> Alarms {
-        let bits = self.alarms.load(SeqCst);
-        Alarms { memory: bits & 1 != 0, disk: bits & 2 != 0 }
+        Alarms::from_bits(self.alarms.load(SeqCst))
+    }
+
+    /// Any node's, which is what blocks publishers
+    #[inline]
+    pub(crate) fn all_alarms(&self) -> Alarms {
+        Alarms::from_bits(self.alarms.load(SeqCst) | self.others_alarms.load(SeqCst))
     }
 
     pub(crate) fn set_alarms(&self, alarms: Alarms) {
-        self.alarms.store(u8::from(alarms.memory) | u8::from(alarms.disk) << 1, SeqCst);
+        self.alarms.store(alarms.bits(), SeqCst);
+        self.waiters.wake_all();
+    }
+
+    pub(crate) fn set_others_alarms(&self, alarms: Alarms) {
+        self.others_alarms.store(alarms.bits(), SeqCst);
         self.waiters.wake_all();
     }
 
@@ -151,7 +172,7 @@ impl Pressure {
 
     /// Lets publishers go on, if the progress that was just made has ended the congestion
     pub(crate) fn relieve(&self) {
-        if !self.is_congested() && self.alarms() == Alarms::default() {
+        if !self.is_congested() && self.all_alarms() == Alarms::default() {
             self.waiters.wake_all();
         }
     }

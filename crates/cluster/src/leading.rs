@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use arneb_broker::{Broker, EntryId, Reign};
+use arneb_broker::{Alarms, Broker, EntryId, Reign};
 use openraft::Instant as _;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use crate::raft::{Types, blocking, entry_id};
-use crate::reports::{REPORT_EVERY, Route, SILENCE_MAX};
+use crate::reports::{MemberReport, REPORT_EVERY, Route, SILENCE_MAX};
 use crate::{Cluster, Error};
 
 /// How long the changes that are under way have to be committed before a handover
@@ -113,6 +113,7 @@ impl Cluster {
                 () = self.lost(term) => ("the node has lost its majority, or another leads", true),
                 () = self.wished() => ("the node is handing its leadership over", false),
                 never = self.keep_members() => match never {},
+                never = self.heed_alarms(&broker) => match never {},
             };
             broker.begin_stopping(reason);
             self.set_reign(None);
@@ -126,6 +127,35 @@ impl Cluster {
             biased;
             Err(error) = self.propose(reign, term) => Err(error),
             () = governing => Ok(()),
+        }
+    }
+
+    /// Blocks publishers while a running voter has an alarm, or it would fill up and fall behind
+    ///
+    /// A node that is gone or still joining holds nobody up.
+    async fn heed_alarms(&self, broker: &Broker) -> Infallible {
+        let mut known = Vec::new();
+        loop {
+            let alarm_of = |member: MemberReport| {
+                let alarms = self.report_of(member.id, member.seat)?.resources.alarms;
+                (member.is_voter && alarms.reason().is_some()).then_some((member.seat, alarms))
+            };
+            let raised: Vec<_> = self.member_reports().into_iter().filter_map(alarm_of).collect();
+            if raised != known {
+                for (seat, alarms) in &raised {
+                    let reason = alarms.reason().unwrap_or_default();
+                    warn!("node {} is {reason}: publishers are blocked", seat.number);
+                }
+                if raised.is_empty() {
+                    info!("no other node has an alarm any more");
+                }
+                broker.set_others_alarms(Alarms {
+                    memory: raised.iter().any(|(_, alarms)| alarms.memory),
+                    disk: raised.iter().any(|(_, alarms)| alarms.disk),
+                });
+                known = raised;
+            }
+            sleep(REPORT_EVERY).await;
         }
     }
 

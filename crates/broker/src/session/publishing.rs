@@ -83,7 +83,7 @@ impl Open {
     fn is_clear_to_publish(&self, cx: &Context) -> bool {
         self.congesting_bytes < CONGESTING_BYTES_MIN
             && cx.vitals.state.load(Relaxed) == PeerState::Running as u8
-            && cx.broker.shared().pressure.alarms().reason().is_none()
+            && cx.broker.shared().pressure.all_alarms().reason().is_none()
     }
 
     /// Takes a `basic.publish`, unless the publisher has to wait
@@ -116,7 +116,7 @@ impl Open {
     /// Says whether the publisher may go on, and tells it when it is blocked or unblocked
     pub(super) fn poll_pressure(&mut self, cx: &mut Context) -> Poll<()> {
         let pressure = &cx.broker.shared().pressure;
-        let look = || (pressure.alarms().reason(), pressure.is_congested());
+        let look = || (pressure.all_alarms().reason(), pressure.is_congested());
         let (mut alarm, mut is_congested) = look();
         if alarm.is_some() || is_congested {
             pressure.waiters.enlist(cx.id, &cx.vitals.waker);

@@ -212,3 +212,27 @@ fn the_broker_of_a_reign_that_has_ended_is_freed() {
 
     world.wait_until("the old broker is freed", || host.strong_count() == 0);
 }
+
+#[test]
+fn a_followers_alarm_blocks_publishers_until_it_clears_or_that_node_stops() {
+    for is_stopped in [false, true] {
+        let world = World::with_message();
+        let (leader, follower) = (world.leader(), world.follower());
+        let mut publisher = world.publisher(leader.seat.number);
+        world.machines.disk(follower).set_free_bytes(0);
+        world.wait_until("the leader knows", || leader.replica.broker().alarms().disk);
+        assert!(!leader.replica.broker().status().alarms.disk, "the alarm is not its own");
+
+        publisher.publish(Letter::to("q", "held back"));
+        let blocked = Method::ConnectionBlocked { reason: "low on disk" };
+        assert_eq!(publisher.event().unwrap().method(), blocked);
+        assert_eq!(world.connect(follower).unwrap().drain_texts("q"), ["kept"]);
+
+        match is_stopped {
+            true => world.machines.kill(follower),
+            false => world.machines.disk(follower).set_free_bytes(1 << 30),
+        }
+        assert_eq!(publisher.event().unwrap().method(), Method::ConnectionUnblocked);
+        assert_eq!(publisher.try_confirm().unwrap(), (1, true));
+    }
+}
