@@ -52,6 +52,8 @@ pub(crate) struct Queue {
     pub(crate) is_refusing: bool,
     /// Whether it is among the vhost's chores
     pub(crate) is_due: bool,
+    /// It is auto-delete, not durable, and has had a consumer: only a failover leaves it with none
+    pub(crate) lives_for_consumers: bool,
     /// What `x-expires` counts from
     pub(crate) used_at: Millis,
     pub(crate) active_at: Millis,
@@ -69,6 +71,8 @@ impl Queue {
     /// Above this, a message goes to a quorum queue's high lane
     const QUORUM_NORMAL_PRIORITY_MAX: u8 = 4;
     const UNDELIVERED_BYTES_MAX: u64 = 64 << 20;
+    /// How long the consumers that a failover has dropped have to come back to an auto-delete queue
+    const COMEBACK_MS: u64 = 60_000;
 
     pub(crate) fn new(
         id: QueueId,
@@ -106,6 +110,7 @@ impl Queue {
             is_trimming: false,
             is_refusing: false,
             is_due: false,
+            lives_for_consumers: false,
             used_at: now,
             active_at: now,
             timer_at: NEVER,
@@ -233,10 +238,11 @@ impl Queue {
         durable.then_some(Place { queue: self.id, lane, seq, time_after, returns })
     }
 
-    /// When `x-expires` will delete it, if nothing uses it until then
+    /// When it will be deleted, if nothing uses it until then
     #[inline]
     pub(crate) fn expires_at(&self) -> Millis {
-        match self.settings.expires_ms {
+        let comeback_ms = self.lives_for_consumers.then_some(Self::COMEBACK_MS);
+        match self.settings.expires_ms.into_iter().chain(comeback_ms).min() {
             Some(ms) if self.consumers.is_empty() => self.used_at + ms,
             _ => NEVER,
         }

@@ -105,6 +105,10 @@ pub enum Record {
         queue: QueueId,
         below_seq: u64,
     },
+    /// An auto-delete queue that only a cluster keeps has had its first consumer
+    Consumed {
+        queue: QueueId,
+    },
 }
 
 impl Record {
@@ -117,6 +121,7 @@ impl Record {
                 | Self::Return { .. }
                 | Self::Release { .. }
                 | Self::Trim { .. }
+                | Self::Consumed { .. }
         )
     }
 

@@ -2,7 +2,7 @@
 
 use arneb_amqp::{Method, Value};
 use arneb_store::Disk;
-use arneb_testing::{Client, Letter};
+use arneb_testing::{Client, Declare, Letter};
 
 use super::{Socket, World};
 
@@ -152,4 +152,36 @@ fn the_end_of_a_reign_voids_no_checkpoint_that_is_arriving() {
 
     drop(turn);
     world.wait_until("the broker is rebuilt", || brokers.has_changed().unwrap());
+}
+
+#[test]
+fn an_auto_delete_queue_whose_consumers_do_not_come_back_after_a_failover_is_deleted() {
+    for is_in_checkpoint in [false, true] {
+        let world = World::formed(0, 3);
+        let mut client = world.publisher(1);
+        for (queue, durable) in
+            [("left", false), ("back", false), ("unused", false), ("kept", true)]
+        {
+            client.must(Declare { durable, auto_delete: true, ..Declare::default() }.queue(queue));
+        }
+        ["left", "back", "kept"].into_iter().for_each(|queue| client.consume(queue, queue, &[]));
+        fill(&mut client, "unused", [0]);
+        if is_in_checkpoint {
+            world.restore();
+            for number in 1..=3 {
+                world.runtime.run_until(world.machines.node(number).unwrap().replica.checkpoint());
+            }
+            (1..=3).for_each(|number| world.machines.cut_power(number));
+            world.restore();
+        }
+
+        let mut client = world.fail_over();
+        world.pass(50_000);
+        client.consume("back", "back", &[]);
+        world.pass(15_000);
+        // Asking for a queue that is gone closes the channel, and would end that consumer.
+        let mut asker = world.connect(world.leader().seat.number).unwrap();
+        let counts = ["left", "back", "unused", "kept"].map(|queue| asker.count(queue));
+        assert_eq!(counts, [None, Some(0), Some(1), Some(0)]);
+    }
 }

@@ -9,7 +9,7 @@ use crate::backlog::{Cursor, Pick};
 use crate::consumer::{Consumer, ConsumerKey, Pause};
 use crate::effects::Reader;
 use crate::queue::QueueKey;
-use crate::{ChannelKey, ConsumerSpec, Counter, Delivery, QueueType, Refusal};
+use crate::{ChannelKey, ConsumerSpec, Counter, Delivery, QueueType, Record, Refusal};
 
 /// The pseudo-queue whose consumer gets replies with no queue in between
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -65,6 +65,11 @@ impl Vhost {
         });
         self.channels[channel_key].consumers.insert(tag, key);
         queue.consumers.add(key, &self.consumers[key]);
+        if queue.spec.auto_delete && !queue.spec.durable && !queue.lives_for_consumers {
+            queue.lives_for_consumers = true;
+            let (id, is_kept) = (queue.id, queue.is_kept);
+            self.journal(is_kept, || Record::Consumed { queue: id });
+        }
         self.elect_active_consumer(queue_key);
         self.schedule(queue_key);
         self.do_chores();

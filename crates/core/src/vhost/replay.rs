@@ -47,6 +47,7 @@ impl Vhost {
             if next_seq > 0 {
                 records.push(Record::Position { queue: id, next_seq, redelivered_below });
             }
+            records.extend(queue.lives_for_consumers.then_some(Record::Consumed { queue: id }));
             queue.backlog.snapshot(id, &mut records, &mut segments);
             records.extend(
                 queue.undelivered.iter().map(|(lane, entry, _)| taken_out(queue, *lane, entry)),
@@ -179,6 +180,12 @@ impl Vhost {
             Record::Trim { queue, below_seq } => {
                 self.replay_on(queue, |queue, _, effects| {
                     queue.backlog.replay_trim(below_seq, effects);
+                    true
+                });
+            }
+            Record::Consumed { queue } => {
+                self.replay_on(queue, |queue, _, _| {
+                    queue.lives_for_consumers = true;
                     true
                 });
             }
