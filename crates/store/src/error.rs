@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::FORMAT_VERSION;
+use crate::folder::FORMAT_VERSION;
 
 /// Why the store could not do something
 #[derive(Debug, thiserror::Error)]

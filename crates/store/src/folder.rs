@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::{Damage, Disk, File, Space, StoreError};
 
 /// The version of the files that this release writes
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Name {

@@ -30,7 +30,6 @@ mod transfer;
 
 pub use disk::{Disk, File, LocalDisk, Space};
 pub use error::{Damage, StoreError};
-pub use folder::FORMAT_VERSION;
 pub use frames::{FRAME_OVERHEAD_BYTES, Frames};
 pub use journal::{Journal, JournalMark, JournalMarks, JournalPlace};
 pub use keeper::{Checkpoint, Keeper};

@@ -11,7 +11,7 @@ const STRETCH_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    /// The last journal entry whose effect the checkpoint holds
+    /// The last journal entry that recovery passes over
     pub(crate) index: u64,
     pub(crate) mark: JournalMark,
     /// What the user says of this folder alone, so a copy of the checkpoint gets another
