@@ -127,10 +127,6 @@ impl Cluster {
         };
         until(has_ended, broker.serve(socket, client)).await;
     }
-
-    pub(crate) fn is_heard(&self, address: SocketAddr) -> bool {
-        self.sightings.borrow().get(&address).is_some_and(|sighting| sighting.report().is_some())
-    }
 }
 
 async fn until(end: impl Future<Output = ()>, work: impl Future) {

@@ -14,7 +14,8 @@ use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use crate::raft::{Local, Members, Note, log_id, random_id};
-use crate::reports::{REPORT_EVERY, Report, Sighting, Sightings};
+use crate::reports::{REPORT_EVERY, Report};
+use crate::sightings::{Sighting, Sightings};
 use crate::{Cluster, Error, Objection, Seat};
 
 /// How long a node goes on that some disagree with and none agrees with

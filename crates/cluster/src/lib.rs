@@ -12,6 +12,7 @@
 //! Forming, routing, the quick election after a crash and the status are all read off those.
 
 mod answering;
+mod cluster;
 mod error;
 mod forwarding;
 mod joining;
@@ -22,14 +23,16 @@ mod node;
 mod raft;
 mod reports;
 mod seats;
+mod sightings;
 #[cfg(test)]
 mod simulation;
 mod status;
 mod steward;
 
+pub use cluster::Cluster;
 pub use error::{ChangeError, Error, Objection};
 pub use forwarding::Upstream;
 pub use link::{Secret, SecretError, Stream};
-pub use node::{Cluster, Membership, Node};
+pub use node::{Membership, Node};
 pub use seats::{Seat, Seats, SeatsError};
 pub use status::{NodeStatus, Role};

@@ -14,7 +14,8 @@ use tracing::{debug, info};
 
 use crate::leading::{HANDOVER_TIMEOUT, Wish};
 use crate::raft::{Members, Note, random_id};
-use crate::reports::{MemberReport, REPORT_EVERY, ReignReport, Route, Sighting};
+use crate::reports::{MemberReport, REPORT_EVERY, ReignReport, Route};
+use crate::sightings::Sighting;
 use crate::{ChangeError, Cluster, Seat, Seats};
 
 type Change = ChangeMembers<u64, Seat>;

@@ -1,20 +1,17 @@
-//! What each node says of itself, what it has heard from the others, and so who serves.
+//! What each node says of itself, and so who serves.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_broker::{EntryId, Status};
-use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::timeout;
+use tracing::info;
 
-use crate::link::{Link, Purpose, within};
+use crate::link::{Link, within};
 use crate::raft::Note;
+use crate::sightings::Sighting;
 use crate::{Cluster, Seat, Seats};
 
 pub(crate) const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -59,33 +56,6 @@ pub(crate) struct MemberReport {
     pub(crate) lag: Option<u64>,
 }
 
-/// The outcome of the last try to hear from an address
-#[derive(Clone, Debug)]
-pub(crate) enum Sighting {
-    Running {
-        report: Arc<Report>,
-        at: Instant,
-    },
-    /// With the `next_index` of its last report
-    Gone {
-        since: Instant,
-        next_index: Option<u64>,
-    },
-    OtherSecret,
-}
-
-impl Sighting {
-    pub(crate) fn report(&self) -> Option<&Report> {
-        match self {
-            Self::Running { report, .. } => Some(report),
-            _ => None,
-        }
-    }
-}
-
-/// Lacks an address until the first try has ended
-pub(crate) type Sightings = BTreeMap<SocketAddr, Sighting>;
-
 /// Where clients go
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {
@@ -120,18 +90,6 @@ impl Cluster {
             facts: self.facts.get().cloned().unwrap_or_default(),
             resources: Status { started_at: self.started_at, ..self.replica.broker().status() },
         }
-    }
-
-    /// The last report of the member `id`, if that is running
-    pub(crate) fn report_of(&self, id: u64, seat: Seat) -> Option<Arc<Report>> {
-        match self.sightings.borrow().get(&seat.address) {
-            Some(Sighting::Running { report, .. }) if report.id == id => Some(report.clone()),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn is_running(&self, id: u64, seat: Seat) -> bool {
-        id == self.id || self.report_of(id, seat).is_some_and(|report| report.has_joined)
     }
 
     /// That of the other node that serves this cluster's clients
@@ -180,93 +138,6 @@ impl Cluster {
         loop {
             within(SILENCE_MAX, link.send_json(&self.report())).await?;
             _ = timeout(REPORT_EVERY, route.changed()).await;
-        }
-    }
-
-    /// Keeps the sightings current
-    pub(crate) async fn watch_others(&self) -> Infallible {
-        loop {
-            let addresses = self.addresses_to_watch();
-            self.sightings.send_modify(|all| all.retain(|address, _| addresses.contains(address)));
-            let have_changed = async {
-                while self.addresses_to_watch() == addresses {
-                    sleep(REPORT_EVERY).await;
-                }
-            };
-            let watching = async {
-                join_all(addresses.iter().map(|&address| self.watch(address))).await;
-                std::future::pending().await
-            };
-            tokio::select! { biased; () = have_changed => {} () = watching => {} }
-        }
-    }
-
-    /// A node whose own list is wrong or old finds the others through those that it does reach
-    fn addresses_to_watch(&self) -> BTreeSet<SocketAddr> {
-        let mut seats = self.known_seats().to_vec();
-        if *self.route.borrow() != Route::Here {
-            seats.extend(self.seats.iter());
-            let sightings = self.sightings.borrow();
-            let listed = seats.iter().filter_map(|seat| sightings.get(&seat.address)?.report());
-            let heard_of: Vec<_> = listed.flat_map(|report| report.seats.iter().copied()).collect();
-            seats.extend(heard_of);
-        }
-        seats
-            .iter()
-            .map(|seat| seat.address)
-            .filter(|&address| address != self.seat.address)
-            .collect()
-    }
-
-    async fn watch(&self, address: SocketAddr) -> Infallible {
-        loop {
-            let Err(error) = self.receive_reports(address).await;
-            let was_heard = self.is_heard(address);
-            self.sightings.send_modify(|sightings| {
-                let before = sightings.remove(&address);
-                if let Some(report) = before.as_ref().and_then(Sighting::report) {
-                    let how = match error.kind() {
-                        io::ErrorKind::TimedOut => "it has fallen silent",
-                        _ => "its link has closed",
-                    };
-                    warn!("node {} is gone: {how}", report.seat.number);
-                }
-                sightings.insert(
-                    address,
-                    match before {
-                        _ if error.kind() == io::ErrorKind::PermissionDenied => {
-                            Sighting::OtherSecret
-                        }
-                        Some(gone @ Sighting::Gone { .. }) => gone,
-                        before => Sighting::Gone {
-                            since: Instant::now(),
-                            next_index: before
-                                .as_ref()
-                                .and_then(Sighting::report)
-                                .map(|it| it.next_index),
-                        },
-                    },
-                );
-            });
-            self.losses.send_if_modified(|()| was_heard);
-            self.update_route();
-            sleep(REPORT_EVERY).await;
-        }
-    }
-
-    async fn receive_reports(&self, address: SocketAddr) -> io::Result<Infallible> {
-        let mut link = self.open_link(address, Purpose::Watch).await?;
-        loop {
-            let report: Arc<Report> = within(SILENCE_MAX, link.receive_json()).await?;
-            let number = report.seat.number;
-            self.sightings.send_modify(|sightings| {
-                let before =
-                    sightings.insert(address, Sighting::Running { report, at: Instant::now() });
-                if before.is_none_or(|before| before.report().is_none()) {
-                    info!("node {number} is running");
-                }
-            });
-            self.update_route();
         }
     }
 }

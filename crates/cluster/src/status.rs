@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arneb_broker::Status;
 
-use crate::reports::{MemberReport, Report, Sighting};
+use crate::reports::{MemberReport, Report};
+use crate::sightings::Sighting;
 use crate::{Cluster, Seat};
 
 /// One member, as this node sees it

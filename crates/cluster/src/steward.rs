@@ -12,7 +12,8 @@ use tracing::info;
 
 use crate::joining::Judge;
 use crate::raft::{Members, Vote, log_id};
-use crate::reports::{REPORT_EVERY, SILENCE_MAX, Sighting};
+use crate::reports::{REPORT_EVERY, SILENCE_MAX};
+use crate::sightings::Sighting;
 use crate::{Cluster, Error, Objection, Seat};
 
 /// For the last that a leader sent to have arrived, so that the logs can be compared

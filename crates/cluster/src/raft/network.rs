@@ -21,8 +21,8 @@ use tracing::{info, warn};
 
 use super::state_machine::meta;
 use super::{Raft, Transfer, Types, Vote, blocking};
+use crate::cluster::WeakCluster;
 use crate::link::{Link, Purpose, within};
-use crate::node::WeakCluster;
 use crate::{Cluster, Seat};
 
 /// Longer than any sync should take. A large request gets a second more for each MiB
