@@ -38,7 +38,7 @@ pub use death::Reason;
 pub use effects::{DiskJob, Effects, Memory, Read};
 pub use entry::Entry;
 pub use info::{AppliedPolicy, ChannelInfo, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
-pub use message::Message;
+pub use message::{Draft, Message};
 pub use observation::{Arrival, Held, Line, Observation, Party, Publication, Spot};
 pub use pattern::{Pattern, PatternError};
 pub use policy::{ApplyTo, Policy, PolicyError, PolicyKind, PolicySpec};

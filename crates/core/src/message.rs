@@ -102,11 +102,14 @@ pub(crate) struct Rewrite<'a> {
     pub(crate) died: bool,
 }
 
-impl Message {
-    /// Makes a message from a publish; `encoded` is the wire form of `properties`
-    ///
-    /// # Panics
-    /// If the exchange or the routing key is longer than 255 bytes.
+/// A message whose body may still be arriving, in the allocation that it will keep
+pub struct Draft {
+    bytes: UniqueArc<[u8]>,
+    filled_len: usize,
+}
+
+impl Draft {
+    /// As [`Message::new`], for a body that goes on for `missing_len` bytes after `body`
     #[inline(always)]
     pub fn new(
         exchange: &[u8],
@@ -114,6 +117,7 @@ impl Message {
         properties: &Properties<'_>,
         encoded: &[u8],
         body: &[u8],
+        missing_len: usize,
     ) -> Result<Self, Refusal> {
         let ttl_ms = properties.expiration.map(parse_expiration).transpose()?;
         let headers = properties.headers.unwrap_or_default();
@@ -133,11 +137,23 @@ impl Message {
         });
         let encoded = without_bcc.as_deref().unwrap_or(encoded);
         let parts = [exchange, routing_key, encoded, bcc.unwrap_or_default().as_bytes(), body];
-        Ok(Self::assemble(flags, properties.priority.unwrap_or(0), ttl_ms.unwrap_or(0), parts))
+        Ok(Self::assemble(
+            flags,
+            properties.priority.unwrap_or(0),
+            ttl_ms.unwrap_or(0),
+            parts,
+            missing_len,
+        ))
     }
 
     #[inline(always)]
-    fn assemble(flags: u8, priority: u8, ttl_ms: u64, parts: [&[u8]; 5]) -> Self {
+    fn assemble(
+        flags: u8,
+        priority: u8,
+        ttl_ms: u64,
+        parts: [&[u8]; 5],
+        missing_len: usize,
+    ) -> Self {
         let [exchange, routing_key, properties, bcc, _] = parts.map(<[u8]>::len);
         let head = Head {
             flags,
@@ -149,20 +165,51 @@ impl Message {
             ttl_ms,
         };
         let len = Head::LEN + parts.iter().map(|part| part.len()).sum::<usize>();
-        let mut bytes: UniqueArc<[u8]> = std::iter::repeat_n(0, len).collect();
-        let mut rest = &mut *bytes;
-        let mut put = |part: &[u8]| {
-            rest.split_off_mut(..part.len())
-                .expect("it is sized for all parts")
-                .copy_from_slice(part);
-        };
-        put(&head.encode());
+        let bytes = std::iter::repeat_n(0, len + missing_len).collect();
+        let mut draft = Self { bytes, filled_len: 0 };
+        draft.extend(&head.encode());
         for part in parts {
             if !part.is_empty() {
-                put(part);
+                draft.extend(part);
             }
         }
-        Self(bytes.shareable())
+        draft
+    }
+
+    /// Adds the next piece of the body
+    ///
+    /// # Panics
+    /// If that is more than is missing.
+    #[inline(always)]
+    pub fn extend(&mut self, piece: &[u8]) {
+        self.bytes[self.filled_len..][..piece.len()].copy_from_slice(piece);
+        self.filled_len += piece.len();
+    }
+
+    /// Makes it shareable
+    ///
+    /// # Panics
+    /// If some of the body is missing.
+    #[inline]
+    pub fn finish(self) -> Message {
+        assert_eq!(self.filled_len, self.bytes.len(), "the body is whole");
+        Message(self.bytes.shareable())
+    }
+}
+
+impl Message {
+    /// Makes a message from a publish; `encoded` is the wire form of `properties`
+    ///
+    /// # Panics
+    /// If the exchange or the routing key is longer than 255 bytes.
+    pub fn new(
+        exchange: &[u8],
+        routing_key: &[u8],
+        properties: &Properties<'_>,
+        encoded: &[u8],
+        body: &[u8],
+    ) -> Result<Self, Refusal> {
+        Draft::new(exchange, routing_key, properties, encoded, body, 0).map(Draft::finish)
     }
 
     pub(crate) fn rewrite(&self, change: Rewrite<'_>) -> Self {
@@ -178,12 +225,8 @@ impl Message {
         }
         let exchange = change.exchange.unwrap_or(self.exchange());
         let routing_key = change.routing_key.unwrap_or(self.routing_key());
-        Self::assemble(
-            flags,
-            priority,
-            ttl_ms,
-            [exchange, routing_key, &properties.to_vec(), bcc, self.body()],
-        )
+        let parts = [exchange, routing_key, &properties.to_vec(), bcc, self.body()];
+        Draft::assemble(flags, priority, ttl_ms, parts, 0).finish()
     }
 
     /// The inverse of [`Self::as_bytes`]

@@ -7,10 +7,11 @@ use arneb_amqp::{Frame, FrameKind, Method, ReplyCode};
 use arneb_core::{ChannelKey, Outcome};
 use tracing::{debug, warn};
 
+use super::assembly::Assembly;
 use super::confirms::Confirms;
 use super::fault::Fault;
 use super::open::Open;
-use super::publishing::{Action, Assembly, Command};
+use super::publishing::{Action, Command};
 use super::{Context, decode_method};
 use crate::signal::lock;
 
@@ -263,7 +264,7 @@ impl Open {
                     .into_iter()
                     .for_each(|answer| cx.outbox.method(number, answer));
             }
-            self.release_partial(cx, channel.assembly.received_bytes());
+            self.release_partial(cx, channel.assembly.partial_bytes);
         }
         self.confirming.retain(|&other| other != number);
     }

@@ -4,6 +4,7 @@
 //! and writes what is in [`Session::outbox`]. All parsing and encoding is done outside the vhost's
 //! lock, which a whole batch of publishes and acknowledgements takes once.
 
+mod assembly;
 mod channels;
 mod confirms;
 mod consuming;

@@ -35,7 +35,7 @@ pub(super) struct Open {
     has_stalled_consumers: bool,
     /// What it has added to the journal and to backlogs since there was last no congestion
     pub(super) congesting_bytes: u64,
-    /// The size of the bodies that have arrived in part
+    /// The memory of the bodies that have arrived in part
     pub(super) partial_bytes: u64,
     /// The journal entries that its other requests have made since it last waited for them
     unawaited_count: u32,

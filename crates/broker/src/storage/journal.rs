@@ -17,13 +17,11 @@ pub(crate) struct JournalWorker {
     marks: JournalMarks,
     /// The size of what is staged, as it was counted among the unsynced bytes
     staged_bytes: u64,
-    /// Whether the last step found nothing to write
-    was_idle: bool,
 }
 
 impl JournalWorker {
     pub(super) fn new(journal: Journal, marks: JournalMarks) -> Self {
-        Self { journal, marks, staged_bytes: 0, was_idle: false }
+        Self { journal, marks, staged_bytes: 0 }
     }
 
     pub(super) fn committed_index(&self) -> u64 {
@@ -87,12 +85,8 @@ impl JournalWorker {
 
     /// Says whether there was anything staged, and it is durable now
     fn sync(&mut self, shared: &Shared) -> Result<bool, StoreError> {
-        let is_idle = !self.journal.has_staged();
-        // Under load too, one step after each sync may find nothing.
-        if mem::replace(&mut self.was_idle, is_idle) && is_idle {
-            self.journal.shrink();
-        }
-        if is_idle {
+        if !self.journal.has_staged() {
+            self.journal.rest();
             return Ok(false);
         }
         let synced = self.journal.commit().map(|bytes| {

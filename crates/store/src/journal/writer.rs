@@ -13,6 +13,8 @@ pub struct Journal {
     committed_index: u64,
     /// Room for each staged entry's header, then its payload
     batch: Vec<u8>,
+    /// The latest commits and rests in a row that left most of `batch` unused
+    lean_round_count: u32,
     /// The length and CRC of each staged payload
     staged: Vec<(u32, u32)>,
     /// Of the entries of the last commit
@@ -40,6 +42,7 @@ impl Journal {
             file: None,
             committed_index,
             batch: Vec::new(),
+            lean_round_count: 0,
             staged: Vec::new(),
             places: Vec::new(),
         }
@@ -124,16 +127,23 @@ impl Journal {
         self.committed_index += self.staged.len() as u64;
         self.staged.clear();
         self.batch.clear();
-        self.shrink_to(2 * batch_len);
+        self.handle_round(batch_len);
         Ok(batch_len)
     }
 
-    /// Gives back the memory that a large batch took, which is otherwise kept for another like it
-    pub fn shrink(&mut self) {
-        self.shrink_to(0);
+    /// Notes that there was nothing to commit, which in time gives back what a large batch took
+    pub fn rest(&mut self) {
+        self.handle_round(0);
     }
 
-    fn shrink_to(&mut self, bytes: u64) {
-        self.batch.shrink_to(bytes.max(self.sizes.file_bytes / 2) as usize);
+    /// Fresh pages cost more than the copy into them, so a large buffer stays while it is needed
+    fn handle_round(&mut self, batch_len: u64) {
+        const LEAN_ROUNDS_MAX: u32 = 16;
+        let is_lean = batch_len < self.batch.capacity() as u64 / 4;
+        self.lean_round_count = if is_lean { self.lean_round_count + 1 } else { 0 };
+        if self.lean_round_count == LEAN_ROUNDS_MAX {
+            self.lean_round_count = 0;
+            self.batch.shrink_to(self.sizes.file_bytes as usize / 2);
+        }
     }
 }
