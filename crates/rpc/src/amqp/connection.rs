@@ -92,7 +92,12 @@ impl Connection {
     }
 
     /// Says goodbye, and waits until the broker has too
+    ///
+    /// What is delivered meanwhile could not be acknowledged, so it is left for the broker to requeue.
     pub(crate) async fn close(&self) {
+        let sinks: Vec<_> = self.state().channels.values_mut().map(|it| it.sink.take()).collect();
+        // Outside the lock, which the deliveries that a sink owns take as they drop.
+        drop(sinks);
         self.send(0, Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 });
         self.ended().await;
     }

@@ -81,6 +81,19 @@ async fn the_brokers_close_is_answered_and_its_reason_kept_though_it_never_hangs
 }
 
 #[tokio::test]
+async fn a_delivery_that_crosses_our_close_reaches_no_consumer() {
+    let (connection, mut broker, _driver) = connect(Tuning::default());
+    let (channel, (sink, deliveries)) =
+        (connection.allocate_channel().unwrap(), std::sync::mpsc::channel());
+    channel.deliver_to(Arc::new(move |delivery| _ = sink.send(delivery)));
+    let mut script = frames(1, &[DELIVER]);
+    encode_header_frame(1, &[0, 0], 0, &mut script);
+    script.extend(frames(0, &[Method::ConnectionCloseOk]));
+    tokio::join!(connection.close(), async { broker.write_all(&script).await.unwrap() });
+    assert!(deliveries.try_recv().is_err());
+}
+
+#[tokio::test]
 async fn a_method_out_of_place_ends_the_connection_and_answers_no_request() {
     for (script, cause) in [
         (&[Method::ChannelFlow { active: false }][..], "unexpected channel.flow"),
