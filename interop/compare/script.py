@@ -5,9 +5,11 @@ import time
 import zlib
 from contextlib import suppress
 from typing import Any
+from urllib.error import HTTPError
 
 from interop.compare.codec import Method, Typed
 from interop.compare.connection import SOCKET_CLOSED, Connection
+from interop.harness.brokers import Broker
 
 Table = dict[str, Any]
 
@@ -28,8 +30,10 @@ class Script:
     opens a new one. So a script never branches, and goes on after an error.
     """
 
-    def __init__(self, port: int, lines: list[str] | None = None, label: str = "") -> None:
-        self.port = port
+    def __init__(self, broker: Broker, lines: list[str] | None = None, label: str = "") -> None:
+        self.broker = broker
+        self.user = "guest"
+        """Who the next connection logs in as, with the same word for a password."""
         self.lines = [] if lines is None else lines
         self.channel = 1
         """The channel that requests use. Set it to use another."""
@@ -40,10 +44,11 @@ class Script:
         self._inbox: list[Method] = []
         self._others: list[Script] = []
         self._declared: set[tuple[str, str]] = set()
+        self._put: dict[str, None] = {}
 
     def other(self) -> "Script":
         """A further connection that writes to the same transcript."""
-        self._others.append(Script(self.port, self.lines, f"[{len(self._others) + 2}] "))
+        self._others.append(Script(self.broker, self.lines, f"[{len(self._others) + 2}] "))
         return self._others[-1]
 
     def note(self, text: str) -> None:
@@ -144,6 +149,15 @@ class Script:
         self.connection().send_content(self.channel, b"", {})
         self._await_reply(confirm=True)
 
+    def put(self, path: str, body: Table) -> None:
+        """Makes something with the management API, for as long as the script runs."""
+        self.note(f"> PUT {path} {body}")
+        try:
+            self.broker.api("PUT", path, body)
+            self._put[path] = None
+        except HTTPError as error:
+            self.note(f"< {error.code}")
+
     def close_channel(self) -> None:
         self.call("channel.close", code=200)
 
@@ -166,14 +180,17 @@ class Script:
         self.receive(len(self._inbox))
 
     def finish(self) -> None:
-        """Closes the connections and deletes what they declared."""
+        """Closes the connections and deletes what the script made."""
         for other in self._others:
             other.finish()
         self.disconnect()
+        self.user = "guest"
         for kind, name in self._declared:
             self.ask(f"{kind}.delete", **{kind: name})
         self._declared.clear()
         self.disconnect()
+        while self._put:
+            self.broker.api("DELETE", self._put.popitem()[0])
 
     def disconnect(self) -> None:
         if self._connection:
@@ -186,7 +203,7 @@ class Script:
     def connection(self) -> Connection:
         """The connection, with the current channel open."""
         if self._connection is None:
-            self._connection = Connection(self.port).log_in()
+            self._connection = Connection(self.broker.port).log_in(self.user, self.user)
         connection = self._connection
         if self.channel not in self._open:
             self._open.add(self.channel)

@@ -10,6 +10,7 @@ from interop.compare.cases import CASES
 from interop.compare.deliberate import DELIBERATE_DIFFERENCES
 from interop.compare.script import Script
 from interop.compare.sequence import Sequence
+from interop.harness.brokers import Broker
 from interop.harness.suite import Context, Result, Suite
 
 Play = Callable[[Script], None]
@@ -20,8 +21,8 @@ _BROKE_OFF = "broke off: "
 _CONSUMER_COUNT = re.compile(r" consumers=\d+")
 
 
-def transcript(play: Play, port: int) -> list[str]:
-    script = Script(port)
+def transcript(play: Play, broker: Broker) -> list[str]:
+    script = Script(broker)
     try:
         play(script)
     except Exception as error:
@@ -44,15 +45,15 @@ class Pair:
 
     def __init__(self, context: Context) -> None:
         self._threads = context.cleanup.enter_context(ThreadPoolExecutor(2))
-        self._ports = (context.rabbitmq().port, context.broker().port)
+        self._brokers = (context.rabbitmq(), context.broker())
 
     def compare(self, test: str, play: Play) -> Result:
-        expected, actual = self._threads.map(partial(transcript, play), self._ports)
+        expected, actual = self._threads.map(partial(transcript, play), self._brokers)
         if not difference(expected, actual):
             return Result(test)
         # On a busy machine RabbitMQ's background work can outlast a wait, so it gets a second
         # try. The broker under test gets none.
-        failure = difference(transcript(play, self._ports[0]), actual)
+        failure = difference(transcript(play, self._brokers[0]), actual)
         return Result(test, failure, "RabbitMQ agreed at its second try")
 
 

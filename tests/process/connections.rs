@@ -127,6 +127,14 @@ fn another_protocol_is_told_which_one_this_is() {
 }
 
 #[test]
+fn a_client_may_greet_with_the_header_of_0_9() {
+    let broker = Broker::start();
+    let mut client = Client::bare(broker.amqp).unwrap();
+    client.stream.write_all(b"AMQP\x01\x01\x00\x09").unwrap();
+    assert_eq!(client.event().unwrap().method().name(), "connection.start");
+}
+
+#[test]
 fn a_stalled_handshake_is_dropped() {
     let broker = Broker::start_with(&["--handshake-timeout", "1s"]);
     let mut client = Client::bare(broker.amqp).unwrap();

@@ -31,6 +31,10 @@ fn a_server_named_exclusive_queue_lives_with_its_connection() {
     assert!(
         other.refusal(Method::BasicGet { queue, no_ack: true }).starts_with("RESOURCE_LOCKED - ")
     );
+    owner.bind(queue, "amq.direct", "k");
+    let (exchange, arguments) = ("amq.direct", Table::default());
+    let unbind = Method::QueueUnbind { queue, exchange, routing_key: "k", arguments };
+    assert!(other.refusal(unbind).starts_with("RESOURCE_LOCKED - "));
     assert_eq!(
         owner.drain_texts(""),
         ["anyone may publish"],

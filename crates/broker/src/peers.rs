@@ -81,7 +81,8 @@ pub struct Peer {
 pub(crate) struct Vitals {
     pub(crate) waker: Waker,
     pub(crate) state: AtomicU8,
-    pub(crate) channel_count: AtomicU64,
+    /// Written by the roster alone
+    channel_count: AtomicU64,
     /// By channel, for as long as that is open
     pub(crate) unconfirmed_counts: Mutex<HashMap<u16, Weak<AtomicU64>>>,
     pub(crate) received_bytes: AtomicU64,
@@ -152,15 +153,76 @@ impl Peer {
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    pub(crate) open: HashMap<WaiterId, Arc<Peer>>,
+    pub(crate) open: Roster,
     pub(crate) opened_count: u64,
     /// Set when the broker stops, after which no connection may join
     pub(crate) is_closed: bool,
 }
 
-impl Peers {
-    /// Whether `weight`, summed over all connections, has reached `max`
-    pub(crate) fn has_reached(&self, max: u64, weight: impl Fn(&Peer) -> u64) -> bool {
-        self.open.values().map(|peer| weight(peer)).sum::<u64>() >= max
+/// The open connections, with the sums that limits apply to
+#[derive(Default)]
+pub(crate) struct Roster {
+    peers: HashMap<WaiterId, Arc<Peer>>,
+    by_vhost: Sums,
+    by_user: Sums,
+    channels_by_user: Sums,
+}
+
+impl Roster {
+    pub(crate) fn len(&self) -> usize {
+        self.peers.len()
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<Peer>> {
+        self.peers.values()
+    }
+
+    pub(crate) fn count_in(&self, vhost: &str) -> u64 {
+        self.by_vhost.get(vhost)
+    }
+
+    pub(crate) fn count_of(&self, user: &str) -> u64 {
+        self.by_user.get(user)
+    }
+
+    pub(crate) fn channel_count_of(&self, user: &str) -> u64 {
+        self.channels_by_user.get(user)
+    }
+
+    /// Adds a connection that has no channel yet
+    pub(crate) fn insert(&mut self, id: WaiterId, peer: Arc<Peer>) {
+        self.by_vhost.change(peer.host.name(), 0, 1);
+        self.by_user.change(&peer.user, 0, 1);
+        self.peers.insert(id, peer);
+    }
+
+    pub(crate) fn set_channel_count(&mut self, peer: &Peer, count: usize) {
+        let before = peer.vitals.channel_count.swap(count as u64, Relaxed);
+        self.channels_by_user.change(&peer.user, before, count as u64);
+    }
+
+    pub(crate) fn remove(&mut self, id: &WaiterId) {
+        let Some(peer) = self.peers.remove(id) else { return };
+        self.set_channel_count(&peer, 0);
+        self.by_vhost.change(peer.host.name(), 1, 0);
+        self.by_user.change(&peer.user, 1, 0);
+    }
+}
+
+/// A sum for each name, of which none is zero
+#[derive(Default)]
+struct Sums(HashMap<Arc<str>, u64>);
+
+impl Sums {
+    fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    /// Follows one connection's share from `before` to `after`
+    fn change(&mut self, name: &Arc<str>, before: u64, after: u64) {
+        match self.get(name) + after - before {
+            0 => self.0.remove(name),
+            sum => self.0.insert(name.clone(), sum),
+        };
     }
 }

@@ -1,6 +1,7 @@
 //! Policies: arguments that an operator gives to every queue or exchange whose name matches.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arneb_amqp::TableBuf;
@@ -10,7 +11,7 @@ use crate::arguments::{Rule, stricter};
 use crate::{AppliedPolicy, Pattern, QueueType};
 
 /// Who sets a policy. A queue gets the best match of each kind
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum PolicyKind {
     /// A policymaker
     Regular,
@@ -72,31 +73,74 @@ pub enum PolicyError {
     },
 }
 
-/// Each key, its rule, and whether an operator policy may have it
-const KEYS: &[(&str, Rule, bool)] = &[
-    ("alternate-exchange", Rule::Name, false),
-    ("consumer-timeout", Rule::Count, false),
-    ("dead-letter-exchange", Rule::Name, false),
-    ("dead-letter-routing-key", Rule::Name, false),
-    ("dead-letter-strategy", Rule::Strategy, false),
-    ("delivery-limit", Rule::Integer, true),
-    ("expires", Rule::Expires, true),
-    ("initial-cluster-size", Rule::Positive, false),
-    ("max-age", Rule::Age, false),
-    ("max-in-memory-bytes", Rule::Count, true),
-    ("max-in-memory-length", Rule::Count, true),
-    ("max-length", Rule::Count, true),
-    ("max-length-bytes", Rule::Count, true),
-    ("message-ttl", Rule::Ttl, true),
-    ("overflow", Rule::Overflow, true),
-    ("queue-leader-locator", Rule::Locator, false),
-    ("queue-master-locator", Rule::Name, false),
-    ("queue-mode", Rule::Mode, false),
-    ("queue-version", Rule::Version, true),
-    ("stream-filter-size-bytes", Rule::Positive, false),
-    ("stream-max-segment-size-bytes", Rule::Count, false),
-    ("target-group-size", Rule::Positive, true),
-];
+/// One key of a definition
+struct Key {
+    name: &'static str,
+    rule: Rule,
+    /// Whether an operator policy may have it
+    for_operators: bool,
+    /// As in RabbitMQ, a queue of any other type passes over the whole policy
+    queue_types: &'static [QueueType],
+}
+
+const KEYS: &[Key] = {
+    use QueueType::{Classic, Quorum, Stream};
+    const ANY: &[QueueType] = &QueueType::ALL;
+    const fn regular(name: &'static str, rule: Rule, queue_types: &'static [QueueType]) -> Key {
+        Key { name, rule, for_operators: false, queue_types }
+    }
+    const fn operator(name: &'static str, rule: Rule, queue_types: &'static [QueueType]) -> Key {
+        Key { name, rule, for_operators: true, queue_types }
+    }
+    &[
+        regular("alternate-exchange", Rule::Name, ANY),
+        regular("consumer-timeout", Rule::Count, ANY),
+        regular("dead-letter-exchange", Rule::Name, &[Classic, Quorum]),
+        regular("dead-letter-routing-key", Rule::Name, &[Classic, Quorum]),
+        regular("dead-letter-strategy", Rule::Strategy, &[Quorum]),
+        operator("delivery-limit", Rule::Integer, &[Quorum]),
+        operator("expires", Rule::Positive, &[Classic, Quorum]),
+        regular("initial-cluster-size", Rule::Count, &[Stream]),
+        regular("max-age", Rule::Age, &[Stream]),
+        operator("max-in-memory-bytes", Rule::Count, &[Quorum]),
+        operator("max-in-memory-length", Rule::Count, &[Quorum]),
+        operator("max-length", Rule::Count, &[Classic, Quorum]),
+        operator("max-length-bytes", Rule::Count, ANY),
+        operator("message-ttl", Rule::Count, &[Classic, Quorum]),
+        operator("overflow", Rule::Overflow, &[Classic, Quorum]),
+        regular("queue-leader-locator", Rule::Locator, ANY),
+        regular("queue-master-locator", Rule::MasterLocator, &[Classic]),
+        regular("queue-mode", Rule::Mode, &[Classic]),
+        operator("queue-version", Rule::Version, ANY),
+        regular("stream-filter-size-bytes", Rule::FilterSize, ANY),
+        regular("stream-max-segment-size-bytes", Rule::SegmentSize, &[Stream]),
+        operator("target-group-size", Rule::Positive, &[Quorum]),
+    ]
+};
+
+impl Key {
+    fn find(name: &[u8]) -> Option<&'static Self> {
+        KEYS.iter().find(|key| key.name.as_bytes() == name)
+    }
+}
+
+impl PolicySpec {
+    /// Whether it is for a queue of type `queue`, or for an exchange if that is `None`
+    fn fits(&self, queue: Option<QueueType>) -> bool {
+        let Some(kind) = queue else {
+            return matches!(self.apply_to, ApplyTo::All | ApplyTo::Exchanges);
+        };
+        let is_meant = match self.apply_to {
+            ApplyTo::All | ApplyTo::Queues => true,
+            ApplyTo::Exchanges => false,
+            ApplyTo::ClassicQueues => kind == QueueType::Classic,
+            ApplyTo::QuorumQueues => kind == QueueType::Quorum,
+            ApplyTo::Streams => kind == QueueType::Stream,
+        };
+        let mut keys = self.definition.as_table().iter().filter_map(|(name, _)| Key::find(name));
+        is_meant && keys.all(|key| key.queue_types.contains(&kind))
+    }
+}
 
 impl Policy {
     /// Checks the definition
@@ -106,51 +150,54 @@ impl Policy {
             return Err(PolicyError::Empty);
         }
         for (given, value) in definition.iter() {
-            let &(key, rule, _) = KEYS
-                .iter()
-                .filter(|&&(.., for_operators)| for_operators || spec.kind == PolicyKind::Regular)
-                .find(|(key, ..)| key.as_bytes() == given)
+            let key = Key::find(given)
+                .filter(|key| key.for_operators || spec.kind == PolicyKind::Regular)
                 .ok_or_else(|| PolicyError::UnknownKey(String::from_utf8_lossy(given).into()))?;
-            rule.check(value).map_err(|fault| PolicyError::BadValue { key, fault })?;
+            key.rule
+                .check(value)
+                .map_err(|fault| PolicyError::BadValue { key: key.name, fault })?;
         }
         Ok(Self(Arc::new(spec)))
     }
 }
 
-/// The policies of one vhost, best first
+/// The policies of one vhost
 #[derive(Default)]
-pub(crate) struct Policies(Vec<Arc<PolicySpec>>);
+pub(crate) struct Policies(BTreeMap<(PolicyKind, Box<str>), Arc<PolicySpec>>);
 
 impl Policies {
-    pub(crate) fn all(&self) -> &[Arc<PolicySpec>] {
-        &self.0
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 
-    pub(crate) fn set(&mut self, policy: Arc<PolicySpec>) {
-        self.clear(policy.kind, &policy.name);
-        self.0.push(policy);
-        self.0.sort_by(|a, b| (Reverse(a.priority), &a.name).cmp(&(Reverse(b.priority), &b.name)));
+    /// Best first
+    pub(crate) fn all(&self) -> Vec<Arc<PolicySpec>> {
+        let mut all: Vec<_> = self.0.values().cloned().collect();
+        all.sort_by_key(|policy| Reverse(policy.priority));
+        all
+    }
+
+    pub(crate) fn contains(&self, kind: PolicyKind, name: &str) -> bool {
+        self.0.contains_key(&(kind, name.into()))
+    }
+
+    /// Returns whether that changed anything
+    pub(crate) fn set(&mut self, policy: &Arc<PolicySpec>) -> bool {
+        self.0.insert((policy.kind, policy.name.clone()), policy.clone()).as_ref() != Some(policy)
     }
 
     /// Returns whether there was one
     pub(crate) fn clear(&mut self, kind: PolicyKind, name: &str) -> bool {
-        self.0.extract_if(.., |policy| policy.kind == kind && &*policy.name == name).count() > 0
+        self.0.remove(&(kind, name.into())).is_some()
     }
 
     /// What applies to a queue of type `queue`, or to an exchange if that is `None`
     pub(crate) fn apply(&self, name: &str, queue: Option<QueueType>) -> Option<Arc<AppliedPolicy>> {
-        let fits = |policy: &PolicySpec| match policy.apply_to {
-            ApplyTo::All => true,
-            ApplyTo::Exchanges => queue.is_none(),
-            ApplyTo::Queues => queue.is_some(),
-            ApplyTo::ClassicQueues => queue == Some(QueueType::Classic),
-            ApplyTo::QuorumQueues => queue == Some(QueueType::Quorum),
-            ApplyTo::Streams => queue == Some(QueueType::Stream),
-        };
         let best = |kind| {
-            self.0
-                .iter()
-                .find(|policy| policy.kind == kind && fits(policy) && policy.pattern.is_match(name))
+            let matches = self.0.values().filter(|policy| {
+                policy.kind == kind && policy.pattern.is_match(name) && policy.fits(queue)
+            });
+            matches.min_by_key(|policy| Reverse(policy.priority))
         };
         let (regular, operator) =
             (best(PolicyKind::Regular), queue.and_then(|_| best(PolicyKind::Operator)));
@@ -158,9 +205,9 @@ impl Policies {
 
         let [first, second] = [operator, regular]
             .map(|policy| policy.map(|policy| policy.definition.as_table()).unwrap_or_default());
-        let definition = KEYS
-            .iter()
-            .filter_map(|&(key, ..)| Some((key, stricter(first.get(key), second.get(key))?)));
+        let definition = KEYS.iter().filter_map(|&Key { name: key, .. }| {
+            Some((key, stricter(first.get(key), second.get(key))?))
+        });
         Some(Arc::new(AppliedPolicy {
             policy: regular.map(|policy| policy.name.clone()),
             operator_policy: operator.map(|policy| policy.name.clone()),

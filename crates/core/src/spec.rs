@@ -51,9 +51,11 @@ pub enum QueueType {
 }
 
 impl QueueType {
+    pub(crate) const ALL: [Self; 3] = [Self::Classic, Self::Quorum, Self::Stream];
+
     /// The type of that name
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Classic, Self::Quorum, Self::Stream].into_iter().find(|kind| kind.name() == name)
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 
     /// What clients call it

@@ -1,10 +1,12 @@
 """The scripted cases of the `edges` suite. RabbitMQ's answers are the expected ones."""
 
 from interop.compare.cases import (
+    access,
     arguments,
     consuming,
     frames,
     limits,
+    policies,
     publishing,
     streams,
     topology,
@@ -13,10 +15,12 @@ from interop.compare.cases.table import CASES
 
 __all__ = [
     "CASES",
+    "access",
     "arguments",
     "consuming",
     "frames",
     "limits",
+    "policies",
     "publishing",
     "streams",
     "topology",

@@ -82,7 +82,7 @@ HANDSHAKES: dict[str, dict[str, Any]] = {
 
 @case_for(*MISUSES)
 def misuse(s: Script, name: str) -> None:
-    with closing(Connection(s.port).log_in()) as connection:
+    with closing(Connection(s.broker.port).log_in()) as connection:
         connection.send(1, "channel.open")
         connection.expect("channel.open-ok")
         connection.write(MISUSES[name])
@@ -99,7 +99,7 @@ def handshake(s: Script, name: str) -> None:
         "connection.tune-ok": TUNE_OK,
         "connection.open": {"vhost": "/"},
     }
-    with closing(Connection(s.port)) as connection:
+    with closing(Connection(s.broker.port)) as connection:
         connection.write(PROTOCOL_HEADER)
         connection.expect("connection.start")
         for step, fields in steps.items():
@@ -114,6 +114,28 @@ def handshake(s: Script, name: str) -> None:
 @case
 def unknown_protocol(s: Script) -> None:
     for header in (b"GET / HT", b"AMQP\0\0\x09\x07"):
-        with closing(Connection(s.port)) as connection:
+        with closing(Connection(s.broker.port)) as connection:
             connection.write(header)
             s.note(f"< {connection.read(8)!r}, then {connection.receive()[1].name}")
+
+
+@case
+def header_of_amqp_0_9(s: Script) -> None:
+    with closing(Connection(s.broker.port)) as connection:
+        connection.write(b"AMQP\1\1\0\x09")
+        start = connection.expect("connection.start")
+        s.note(f"< version {start.fields['major']}-{start.fields['minor']}")
+
+
+@case
+def one_channel_too_many(s: Script) -> None:
+    with closing(Connection(s.broker.port)) as connection:
+        connection.write(PROTOCOL_HEADER)
+        connection.expect("connection.start")
+        connection.send(0, "connection.start-ok", **START_OK)
+        connection.expect("connection.tune")
+        connection.send(0, "connection.tune-ok", **TUNE_OK | {"channel_max": 1})
+        connection.call(0, "connection.open", vhost="/")
+        connection.call(1, "channel.open")
+        connection.send(2, "channel.open")
+        s.note(f"< {describe(connection.receive()[1])}")

@@ -146,6 +146,8 @@ def exclusive_queue_is_locked(s: Script) -> None:
     other.inspect("q")
     other.bind("q", "amq.direct")
     other.call("queue.unbind", queue="q", exchange="amq.direct")
+    s.bind("q", "amq.direct")
+    other.call("queue.unbind", queue="q", exchange="amq.direct")
     other.get("q")
     other.consume("q", "c")
     other.call("queue.purge", queue="q")

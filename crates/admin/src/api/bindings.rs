@@ -233,7 +233,7 @@ pub(super) async fn unbind(caller: Caller, Path(ends): Path<Ends>) -> Result<Sta
     let (host, grants) = caller.enter(&ends.vhost)?;
     let binding = Arc::unwrap_or_clone(ends.binding(&host)?);
     check(&host, &grants, &binding)?;
-    let existed = host.turn().unbind(binding)?;
+    let existed = host.turn().unbind(None, binding)?;
     caller.broker().committed().await;
     delete_status(existed)
 }

@@ -74,8 +74,11 @@ pub(super) async fn put(
 ) -> Result<StatusCode> {
     let (host, grants) = caller.enter(&vhost)?;
     let spec = form.exchange(name.without_line_breaks());
-    grants.check_declare_exchange(&spec)?;
-    let is_new = host.turn().declare_exchange(spec)?;
+    let is_new = {
+        let mut turn = host.turn();
+        grants.check_declare_exchange(&spec, &turn)?;
+        turn.declare_exchange(spec)?
+    };
     caller.broker().committed().await;
     Ok(put_status(is_new))
 }

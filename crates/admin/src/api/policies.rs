@@ -16,7 +16,7 @@ use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
 use crate::table;
 
 pub(crate) fn of_kind(host: &Arc<Host>, kind: PolicyKind) -> Vec<Arc<PolicySpec>> {
-    host.turn().policies().iter().filter(|it| it.kind == kind).cloned().collect()
+    host.turn().policies().into_iter().filter(|it| it.kind == kind).collect()
 }
 
 /// All but its name and its vhost

@@ -134,8 +134,11 @@ pub(super) async fn put(
     if spec.name.is_empty() {
         return Err(Error::bad("a queue needs a name"));
     }
-    grants.check_declare_queue(&spec)?;
-    let status = host.turn().declare_queue(None, spec, false)?;
+    let status = {
+        let mut turn = host.turn();
+        grants.check_declare_queue(&spec, &turn)?;
+        turn.declare_queue(None, spec, false)?
+    };
     caller.broker().committed().await;
     Ok(put_status(status.is_new))
 }

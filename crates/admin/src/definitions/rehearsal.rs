@@ -61,25 +61,22 @@ pub(super) enum Verdict {
 
 pub(super) struct Rehearsal {
     twin: Vhost,
-    /// Policies cannot make a declare fail, and apart they need not be matched against every queue
+    /// Policies cannot make a declare fail, and a vhost that is not started matches them to nothing
     policies: Vhost,
     skipped: HashSet<Destination>,
 }
 
 impl Rehearsal {
     pub(super) fn new(broker: &Broker, spec: &VhostSpec) -> Self {
-        let [twin, policies] = [(); 2].map(|()| {
-            let mut vhost = Vhost::new(&spec.name, Config::default());
-            vhost.begin_turn(now());
-            vhost.start(true);
-            vhost
-        });
+        let [mut twin, policies] = [(); 2].map(|()| Vhost::new(&spec.name, Config::default()));
+        twin.begin_turn(now());
+        twin.start(true);
         let mut rehearsal = Self { twin, policies, skipped: HashSet::default() };
         if let Some(host) = broker.host(&spec.name) {
             let turn = host.turn();
             let exchanges = turn.exchanges().map(|it| it.spec).collect();
             let queues = turn.queues().map(|it| it.spec).collect();
-            let policies = turn.policies().to_vec();
+            let policies = turn.policies();
             drop(turn);
             rehearsal.copy(exchanges, queues, policies);
         }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use arneb_amqp::{Properties, Value};
 use arneb_core::{
-    Binding, Destination, ExchangeSpec, Message, Pattern, PatternError, QueueSpec, Resource,
+    Binding, Destination, ExchangeSpec, Message, Pattern, PatternError, QueueSpec, Resource, Vhost,
 };
 use foldhash::HashMap;
 
@@ -55,6 +55,9 @@ impl TopicPermission {
 
 /// What one user may do in one vhost, as it was at one moment
 ///
+/// To create a queue with a dead-letter exchange, or an exchange with an alternate one, takes the
+/// rights that a binding between the two would. To declare it again does not.
+///
 /// The methods that take `is_topic` call it with an exchange's name, and only if its answer would
 /// decide: topic permissions bind no other type of exchange.
 #[derive(Clone, Debug)]
@@ -99,26 +102,28 @@ impl Grants {
         self.check(right, if name.is_empty() { "amq.default" } else { name }, Resource::exchange)
     }
 
-    /// Checks a declare, and the way out that a dead-letter exchange would open
-    pub fn check_declare_queue(&self, spec: &QueueSpec) -> Result<(), Denied> {
+    /// Checks a declare that is to follow in the same turn of `vhost`
+    pub fn check_declare_queue(&self, spec: &QueueSpec, vhost: &Vhost) -> Result<(), Denied> {
         self.check_queue(Right::Configure, &spec.name)?;
-        let Some(Value::String(exchange)) = spec.arguments.as_table().get("x-dead-letter-exchange")
-        else {
-            return Ok(());
-        };
-        self.check_queue(Right::Read, &spec.name)?;
-        self.check_exchange(Right::Write, &String::from_utf8_lossy(exchange))
+        match spec.arguments.as_table().get("x-dead-letter-exchange") {
+            Some(Value::String(outlet)) if !vhost.has_queue(&spec.name) => {
+                self.check_queue(Right::Read, &spec.name)?;
+                self.check_exchange(Right::Write, &String::from_utf8_lossy(outlet))
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Checks a declare, and the way out that an alternate exchange would open
-    pub fn check_declare_exchange(&self, spec: &ExchangeSpec) -> Result<(), Denied> {
+    /// Checks a declare that is to follow in the same turn of `vhost`
+    pub fn check_declare_exchange(&self, spec: &ExchangeSpec, vhost: &Vhost) -> Result<(), Denied> {
         self.check_exchange(Right::Configure, &spec.name)?;
-        let Some(Value::String(alternate)) = spec.arguments.as_table().get("alternate-exchange")
-        else {
-            return Ok(());
-        };
-        self.check_exchange(Right::Read, &spec.name)?;
-        self.check_exchange(Right::Write, &String::from_utf8_lossy(alternate))
+        match spec.arguments.as_table().get("alternate-exchange") {
+            Some(Value::String(outlet)) if vhost.check_exchange(&spec.name).is_err() => {
+                self.check_exchange(Right::Read, &spec.name)?;
+                self.check_exchange(Right::Write, &String::from_utf8_lossy(outlet))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Checks a bind or an unbind

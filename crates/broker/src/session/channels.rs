@@ -1,6 +1,5 @@
 //! Opens and closes channels, and passes each method to what handles it.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use arneb_amqp::{Frame, FrameKind, Method, ReplyCode};
@@ -172,10 +171,10 @@ impl Open {
             }
             Some(Method::ChannelCloseOk) => self.forget_channel(cx, number),
             // Some clients take the answer to their own close for the end of it.
-            Some(method @ Method::ChannelOpen) => {
+            Some(Method::ChannelOpen) => {
                 self.run_commands(cx);
                 self.forget_channel(cx, number);
-                self.open_channel(cx, number).map_err(|fault| fault.caused_by(method.id()))?;
+                self.open_channel(cx, number)?;
             }
             _ if is_closing => {}
             Some(method) => {
@@ -202,11 +201,9 @@ impl Open {
         }
         let user = self.grants.user();
         // Held until this channel is counted, so that two connections cannot both take the last.
-        let peers = user.limits.channels.map(|max| (max, cx.broker.peers()));
-        if let Some((max, peers)) = &peers
-            && peers.has_reached(*max, |peer| {
-                if peer.user == user.name { peer.channel_count() } else { 0 }
-            })
+        let mut peers = cx.broker.peers();
+        if let Some(max) = user.limits.channels
+            && peers.open.channel_count_of(&user.name) >= max
         {
             let name = &user.name;
             let explanation = format_args!(
@@ -214,7 +211,7 @@ impl Open {
             );
             return Err(Fault::new(ReplyCode::NotAllowed, explanation));
         }
-        cx.vitals.channel_count.store(count as u64 + 1, Relaxed);
+        peers.open.set_channel_count(&self.peer, count + 1);
         drop(peers);
 
         let connection = self.peer.key;
@@ -270,8 +267,9 @@ impl Open {
     }
 
     fn forget_channel(&mut self, cx: &mut Context, number: u16) {
-        self.channels.remove(&number);
-        cx.vitals.channel_count.store(self.channels.len() as u64, Relaxed);
+        if self.channels.remove(&number).is_some() {
+            cx.broker.peers().open.set_channel_count(&self.peer, self.channels.len());
+        }
     }
 }
 

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 
 use arneb_amqp::{Method, ReplyCode, Table};
-use arneb_core::{Binding, Destination, ExchangeSpec, QueueSpec, QueueStatus, Refusal, Vhost};
+use arneb_core::{
+    Binding, DIRECT_REPLY_TO, Destination, ExchangeSpec, QueueSpec, QueueStatus, Refusal, Vhost,
+};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::channels::Request;
 use super::fault::Fault;
-use crate::Right;
+use crate::{Denied, Grants, Right};
 
 /// A name that nobody can guess
 pub(super) fn generate_name(prefix: &str) -> String {
@@ -47,8 +49,7 @@ impl Request<'_> {
                 let (name, kind, arguments) =
                     (clean(exchange).into(), kind.into(), arguments.into());
                 let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments };
-                self.open.grants.check_declare_exchange(&spec)?;
-                self.declare(|vhost| vhost.declare_exchange(spec))?;
+                self.declare(spec, Grants::check_declare_exchange, Vhost::declare_exchange)?;
                 self.answer_when_stored(durable, no_wait, Method::ExchangeDeclareOk)
             }
             Method::ExchangeDelete { exchange, if_unused, no_wait } => {
@@ -58,26 +59,19 @@ impl Request<'_> {
                 self.answer_when_stored(true, no_wait, Method::ExchangeDeleteOk)
             }
             Method::ExchangeBind { destination, source, routing_key, no_wait, arguments } => {
-                let binding = self.binding(
-                    source,
-                    Destination::Exchange(clean(destination).into()),
-                    routing_key,
-                    arguments,
-                )?;
+                let binding = self.exchange_binding(destination, source, routing_key, arguments)?;
                 self.turn(|vhost| vhost.bind(caller, binding))?;
                 self.answer_when_stored(true, no_wait, Method::ExchangeBindOk)
             }
             Method::ExchangeUnbind { destination, source, routing_key, no_wait, arguments } => {
-                let binding = self.binding(
-                    source,
-                    Destination::Exchange(clean(destination).into()),
-                    routing_key,
-                    arguments,
-                )?;
-                self.turn(|vhost| vhost.unbind(binding))?;
+                let binding = self.exchange_binding(destination, source, routing_key, arguments)?;
+                self.turn(|vhost| vhost.unbind(caller, binding))?;
                 self.answer_when_stored(true, no_wait, Method::ExchangeUnbindOk)
             }
-            Method::QueueDeclare { queue, passive: true, no_wait, .. } => {
+            // A server declares a reply address only to ask whether its client is still there.
+            Method::QueueDeclare { queue, passive, no_wait, .. }
+                if passive || queue.starts_with(DIRECT_REPLY_TO) =>
+            {
                 let name = clean(queue);
                 let status = self.turn(|vhost| vhost.check_queue(caller, &name))?;
                 self.answer_declare(&name, status, false, no_wait)
@@ -101,9 +95,9 @@ impl Request<'_> {
                     auto_delete,
                     arguments: arguments.into(),
                 };
-                self.open.grants.check_declare_queue(&spec)?;
-                let status =
-                    self.declare(|vhost| vhost.declare_queue(caller, spec, server_named))?;
+                let status = self.declare(spec, Grants::check_declare_queue, |vhost, spec| {
+                    vhost.declare_queue(caller, spec, server_named)
+                })?;
                 self.answer_declare(&name, status, durable, no_wait)
             }
             Method::QueueBind { queue, exchange, routing_key, no_wait, arguments } => {
@@ -113,7 +107,7 @@ impl Request<'_> {
             }
             Method::QueueUnbind { queue, exchange, routing_key, arguments } => {
                 let binding = self.queue_binding(queue, exchange, routing_key, arguments)?;
-                self.turn(|vhost| vhost.unbind(binding))?;
+                self.turn(|vhost| vhost.unbind(caller, binding))?;
                 self.answer_when_stored(true, false, Method::QueueUnbindOk)
             }
             Method::QueuePurge { queue, no_wait } => {
@@ -139,13 +133,18 @@ impl Request<'_> {
         }
     }
 
-    /// Makes a declare, and lets the observer know if it is refused
-    fn declare<T>(
+    /// Checks and makes a declare in one turn, and lets the observer know if it is refused
+    fn declare<S, T>(
         &mut self,
-        declare: impl FnOnce(&mut Vhost) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
-        let key = self.open.peer.key;
-        self.turn(|vhost| declare(vhost).inspect_err(|refusal| vhost.observe_refusal(key, refusal)))
+        spec: S,
+        check: fn(&Grants, &S, &Vhost) -> Result<(), Denied>,
+        declare: impl FnOnce(&mut Vhost, S) -> Result<T, Refusal>,
+    ) -> Result<T, Fault> {
+        let (key, grants) = (self.open.peer.key, self.open.grants.clone());
+        self.turn(|vhost| {
+            check(&grants, &spec, vhost)?;
+            Ok(declare(vhost, spec).inspect_err(|refusal| vhost.observe_refusal(key, refusal))?)
+        })
     }
 
     /// Resolves an empty name, and checks the user's right on the queue
@@ -176,6 +175,16 @@ impl Request<'_> {
         let name = self.resolve_queue(&clean(queue))?;
         let key = if queue.is_empty() && key.is_empty() { &name } else { key };
         self.binding(exchange, Destination::Queue(name.clone()), key, arguments)
+    }
+
+    fn exchange_binding(
+        &self,
+        destination: &str,
+        source: &str,
+        key: &str,
+        arguments: Table<'_>,
+    ) -> Result<Binding, Fault> {
+        self.binding(source, Destination::Exchange(clean(destination).into()), key, arguments)
     }
 
     fn binding(

@@ -14,6 +14,9 @@ use crate::{Broker, Link, LoginError, Peer, Tuning, User};
 /// The limit before tuning, and the least that a client may ask for
 pub(super) const FRAME_BYTES_MIN: u32 = 8192;
 
+/// Some clients that speak 0-9-1 greet with this, and RabbitMQ lets them
+const HEADER_OF_0_9: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
+
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -73,7 +76,7 @@ fn credentials<'a>(
 impl Session {
     /// Takes the first eight bytes
     pub(super) fn handle_greeting(&mut self, greeting: &[u8; 8]) {
-        if *greeting != PROTOCOL_HEADER {
+        if ![PROTOCOL_HEADER, HEADER_OF_0_9].contains(greeting) {
             self.cx.outbox.raw(&PROTOCOL_HEADER);
             return self.hang_up(format_args!(
                 "it began with \"{}\", which is not AMQP 0-9-1",
@@ -242,13 +245,11 @@ fn open_vhost(cx: &Context, login: Login, vhost: &str) -> Result<Open, Fault> {
     if peers.is_closed {
         return Err(Fault::new(ReplyCode::ConnectionForced, Broker::STOPPING));
     }
-    let reached = |max: Option<u64>, counts: &dyn Fn(&Peer) -> bool| {
-        max.filter(|&max| peers.has_reached(max, |peer| counts(peer).into()))
-    };
-    if let Some(max) = reached(spec.limits.connections, &|peer| Arc::ptr_eq(&peer.host, host)) {
+    if let Some(max) = spec.limits.connections.filter(|&max| peers.open.count_in(vhost) >= max) {
         return Err(not_allowed(format!("{refused}: connection limit ({max}) is reached")));
     }
-    if let Some(max) = reached(grants.user().limits.connections, &|peer| peer.user == *name) {
+    let user_max = grants.user().limits.connections;
+    if let Some(max) = user_max.filter(|&max| peers.open.count_of(name) >= max) {
         return Err(not_allowed(format!(
             "connection refused for user '{name}': user connection limit ({max}) is reached"
         )));

@@ -7,7 +7,7 @@ use arneb_core::Pattern;
 use arneb_testing::{Declare, Letter, table};
 
 use super::Sim;
-use crate::{Edit, EditError, Permission, TopicPermission};
+use crate::{Edit, EditError, Permission, TopicPermission, User, UserLimits};
 
 impl Sim {
     fn edit(&self, edit: Edit) {
@@ -136,4 +136,44 @@ fn a_right_that_is_taken_away_ends_what_relied_on_it() {
     sim.edit(Edit::DeletePermission { user: "guest".into(), vhost: "/".into() });
     assert_eq!(client.closing().0, 0, "the whole connection is closed");
     assert!(sim.client_from("127.0.0.1:1").err().unwrap().to_string().contains("530"));
+}
+
+#[test]
+fn to_declare_again_needs_no_right_on_the_outlet() {
+    let dead_letters = table(&[("x-dead-letter-exchange", "x".into())]);
+    let alternate = table(&[("alternate-exchange", "x".into())]);
+    let declares =
+        [declare_queue("q", dead_letters.as_table()), declare_exchange("y", alternate.as_table())];
+    let sim = Sim::new(1);
+    let mut client = sim.client();
+    for denied in ["", "write x"] {
+        sim.deny(denied);
+        declares.into_iter().for_each(|declare| _ = client.must(declare));
+    }
+}
+
+#[test]
+fn to_ask_for_a_reply_address_needs_no_right() {
+    let sim = Sim::new(1);
+    sim.deny("configure amq.*");
+    let text = sim.client().refusal(declare_queue("amq.rabbitmq.reply-to.gone", Table::default()));
+    assert!(text.starts_with("NOT_FOUND"), "{text}");
+}
+
+#[test]
+fn what_is_closed_no_longer_counts_against_a_users_limits() {
+    let sim = Sim::new(1);
+    let guest = User::clone(sim.broker.directory().user("guest").unwrap());
+    let limits = UserLimits { connections: Some(2), channels: Some(3) };
+    sim.edit(Edit::PutUser(Arc::new(User { limits, ..guest })));
+    let (mut first, mut second) = (sim.client(), sim.client());
+    let refusal = sim.client_from("127.0.0.1:1").err().unwrap().to_string();
+    assert!(refusal.ends_with("user connection limit (2) is reached"), "{refusal}");
+
+    first.open_channel(2).unwrap();
+    first.must(Method::ChannelClose { code: 200, text: b"", class: 0, method: 0 });
+    second.open_channel(2).unwrap();
+    let refusal = second.open_channel(3).unwrap_err().to_string();
+    assert!(refusal.ends_with("user limit of (3)"), "{refusal}");
+    sim.client().open_channel(2).unwrap();
 }

@@ -2,7 +2,7 @@
 
 use arneb_amqp::{Table, TableBuf, Value};
 
-use super::{Rule, same, show, type_name};
+use super::{Rule, same, show, type_name, unacceptable};
 use crate::{ExchangeSpec, QueueSpec, QueueType, Refusal, Resource};
 
 type Argument = (&'static str, Rule);
@@ -120,7 +120,7 @@ pub(crate) fn check_new_queue(
             name @ Value::String(_) => {
                 bad(TYPE, format!("\"unsupported queue type '{}'\"", show(name)))
             }
-            other => bad(TYPE, format!("{{unacceptable_type,{}}}", type_name(other))),
+            other => bad(TYPE, unacceptable(other)),
         })?;
     if server_named && kind != QueueType::Classic {
         return Err(Refusal::ServerNamed(kind));
@@ -141,12 +141,13 @@ pub(crate) fn check_new_queue(
     if let Some((property, _)) = flags.into_iter().find(|&(_, set)| set) {
         return Err(Refusal::BadProperty { property, resource: resource() });
     }
-    let integer =
-        |key| arguments.get(key).filter(|_| kind == QueueType::Stream).map(Value::as_integer);
-    if !matches!(integer("x-stream-filter-size-bytes"), None | Some(Some(16..=255))) {
+    let breaks = |key, rule: Rule| {
+        kind == QueueType::Stream && arguments.get(key).is_some_and(|it| rule.check(it).is_err())
+    };
+    if breaks("x-stream-filter-size-bytes", Rule::FilterSize) {
         return Err(Refusal::BadFilterSize);
     }
-    if integer(SEGMENT_BYTES.0).flatten() > Some(3_000_000_000) {
+    if breaks(SEGMENT_BYTES.0, Rule::SegmentSize) {
         return Err(Refusal::BadSegmentSize);
     }
     Ok(())
@@ -171,8 +172,7 @@ fn check(
         let checked = arguments.get(argument).map_or(Ok(()), |value| rule.check(value));
         checked.map_err(|fault| Refusal::BadArgument { argument, resource: resource(), fault })?;
     }
-    let all =
-        [QueueType::Classic, QueueType::Quorum, QueueType::Stream].into_iter().flat_map(known);
+    let all = QueueType::ALL.into_iter().flat_map(known);
     let mut given = all.map(|&(name, _)| name).filter(|name| arguments.get(name).is_some());
     match given.find(|&name| known(kind).iter().all(|&(own, _)| own != name)) {
         Some(argument) => {

@@ -36,6 +36,11 @@ pub(crate) fn type_name(value: Value<'_>) -> &'static str {
     }
 }
 
+/// The fault of a value of the wrong type, as RabbitMQ words it
+pub(crate) fn unacceptable(value: Value<'_>) -> String {
+    format!("{{unacceptable_type,{}}}", type_name(value))
+}
+
 /// A value as an error shows it
 pub(crate) fn show(value: Value<'_>) -> String {
     match (value, value.as_integer()) {

@@ -1,6 +1,6 @@
 use arneb_amqp::{SHORT_STRING_BYTES_MAX, Value};
 
-use super::{show, type_name};
+use super::{show, type_name, unacceptable};
 
 /// Ten years
 pub(crate) const TTL_MS_MAX: i64 = 315_360_000_000;
@@ -18,12 +18,15 @@ pub(crate) enum Rule {
     Expires,
     Priority,
     Version,
+    FilterSize,
+    SegmentSize,
     /// An exchange or a routing key
     Name,
     Overflow,
     Strategy,
     Mode,
     Locator,
+    MasterLocator,
     Age,
 }
 
@@ -39,7 +42,9 @@ impl Rule {
             | Self::Ttl
             | Self::Expires
             | Self::Priority
-            | Self::Version => {
+            | Self::Version
+            | Self::FilterSize
+            | Self::SegmentSize => {
                 let fault = || format!("\"expected integer, got {}\"", type_name(value));
                 self.check_integer(value.as_integer().ok_or_else(fault)?)
             }
@@ -48,12 +53,13 @@ impl Rule {
             | Self::Strategy
             | Self::Mode
             | Self::Locator
+            | Self::MasterLocator
             | Self::Age
                 if matches!(value, Value::String(_)) =>
             {
                 self.check_text(&show(value))
             }
-            _ => Err(format!("{{unacceptable_type,{}}}", type_name(value))),
+            _ => Err(unacceptable(value)),
         }
     }
 
@@ -64,7 +70,10 @@ impl Rule {
             (Self::Version, _) => format!("\"unsupported queue version '{n}'\""),
             (Self::Positive | Self::Expires, 0) => "{value_zero,0}".into(),
             (Self::Ttl | Self::Expires, _) if n > TTL_MS_MAX => format!("{{value_too_large,{n}}}"),
-            (Self::Priority, 256..) => format!("{{max_value_exceeded,{n}}}"),
+            (Self::Priority, 256..) | (Self::SegmentSize, 3_000_000_001..) => {
+                format!("{{max_value_exceeded,{n}}}")
+            }
+            (Self::FilterSize, ..16 | 256..) => format!("{n} is not between 16 and 255"),
             _ => return Ok(()),
         })
     }
@@ -74,13 +83,17 @@ impl Rule {
             (Self::Overflow, "drop-head" | "reject-publish" | "reject-publish-dlx")
             | (Self::Strategy, "at-most-once" | "at-least-once")
             | (Self::Mode, "default" | "lazy")
-            | (Self::Locator, "client-local" | "balanced" | "random" | "least-leaders") => {
+            | (Self::MasterLocator, "min-masters")
+            | (
+                Self::Locator | Self::MasterLocator,
+                "client-local" | "balanced" | "random" | "least-leaders",
+            ) => {
                 return Ok(());
             }
             (Self::Overflow, _) => "invalid_overflow".into(),
             (Self::Strategy, _) => "invalid_dlx_strategy".into(),
             (Self::Mode, _) => format!("\"unsupported queue mode '{text}'\""),
-            (Self::Locator, _) => "invalid_queue_locator_arg".into(),
+            (Self::Locator | Self::MasterLocator, _) => "invalid_queue_locator_arg".into(),
             (Self::Age, _) if parse_age(text).is_none() => "invalid_max_age".into(),
             (Self::Name, _) if text.len() > SHORT_STRING_BYTES_MAX => {
                 "\"longer than 255 bytes\"".into()

@@ -42,8 +42,10 @@ impl Settings {
         policy: Option<&AppliedPolicy>,
     ) -> Self {
         let policy = policy.map(|policy| policy.definition.as_table()).unwrap_or_default();
-        let value =
-            |argument: &str| stricter(arguments.get(argument), policy.get(&argument["x-".len()..]));
+        let value = |argument: &str| {
+            let (own, given) = (arguments.get(argument), policy.get(&argument["x-".len()..]));
+            if policy_prevails(kind, argument) { given.or(own) } else { stricter(own, given) }
+        };
         let integer = |argument| value(argument).and_then(Value::as_integer);
         let count = |argument| integer(argument).and_then(|n| u64::try_from(n).ok());
         let text = |argument| value(argument).and_then(Value::as_str);
@@ -98,6 +100,15 @@ impl Settings {
             max.is_none_or(|max| u128::from(n) * 5 <= u128::from(max) * 4)
         };
         is_low(tally.count, self.length_max) && is_low(tally.bytes, self.bytes_max)
+    }
+}
+
+/// The few settings for which RabbitMQ takes a policy's value over the queue's own, lower or not
+fn policy_prevails(kind: QueueType, argument: &str) -> bool {
+    match kind {
+        QueueType::Classic => false,
+        QueueType::Quorum => argument == "x-overflow",
+        QueueType::Stream => argument != "x-consumer-timeout",
     }
 }
 

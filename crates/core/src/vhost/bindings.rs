@@ -36,11 +36,18 @@ impl Vhost {
     }
 
     /// Removes a binding. Returns whether there was one
-    pub fn unbind(&mut self, binding: Binding) -> Result<bool, Refusal> {
+    pub fn unbind(
+        &mut self,
+        caller: Option<ConnectionKey>,
+        binding: Binding,
+    ) -> Result<bool, Refusal> {
         check_ends(&binding)?;
         let binding = binding.normalized();
         let Ok(source) = self.named_exchange(&binding.source) else { return Ok(false) };
         let Some(&target) = self.exchanges[source].outgoing.get(&binding) else { return Ok(false) };
+        if let Destination::Queue(name) = &binding.destination {
+            self.usable_queue(caller, name)?;
+        }
         self.remove_binding(&binding);
         self.journal(self.is_kept_route(source, target), || Record::Unbind(Arc::new(binding)));
         self.auto_delete_exchanges(vec![source]);

@@ -137,6 +137,7 @@ impl Vhost {
     ) {
         /// Below this, a stream's segments would be more overhead than content
         const SEGMENT_BYTES_MIN: u64 = 64 << 10;
+        self.apply_policies();
         let queue = &mut self.queues[key];
         let settings = &queue.settings;
         // Retention drops whole segments, so each is a fraction of what a stream keeps.

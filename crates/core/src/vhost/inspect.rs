@@ -36,6 +36,11 @@ impl Vhost {
         named.map(|queue| describe_queue(queue, self.line(queue)))
     }
 
+    /// Whether there is a queue of this name
+    pub fn has_queue(&self, name: &str) -> bool {
+        self.queue_names.contains_key(name.as_bytes())
+    }
+
     /// One queue
     pub fn queue_info(&self, name: &str) -> Result<QueueInfo, Refusal> {
         self.queue(name).map(|key| describe_queue(&self.queues[key], self.line(&self.queues[key])))

@@ -115,6 +115,8 @@ pub struct Vhost {
     queue_ids: HashMap<QueueId, QueueKey>,
     next_queue_id: u64,
     policies: Policies,
+    /// Set only while replaying: queues and exchanges may have others than they should
+    policies_are_stale: bool,
 
     connections: SlotMap<ConnectionKey, Connection>,
     channels: SlotMap<ChannelKey, Channel>,
@@ -163,6 +165,7 @@ impl Vhost {
             queue_ids: HashMap::default(),
             next_queue_id: 1,
             policies: Policies::default(),
+            policies_are_stale: false,
             connections: SlotMap::default(),
             channels: SlotMap::default(),
             consumers: SlotMap::default(),

@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::Vhost;
+use super::{Phase, Vhost};
 use crate::{Policy, PolicyKind, PolicySpec, Record, Refusal};
 
 const POLICIES_MAX: usize = 10_000;
 
 impl Vhost {
     /// The policies of both kinds, by descending priority
-    pub fn policies(&self) -> &[Arc<PolicySpec>] {
+    pub fn policies(&self) -> Vec<Arc<PolicySpec>> {
         self.policies.all()
     }
 
@@ -22,23 +22,20 @@ impl Vhost {
     ///
     /// Returns how many are new.
     pub fn set_policies(&mut self, policies: &[Policy]) -> Result<usize, Refusal> {
-        let mut names: HashSet<_> = self.policies().iter().map(|it| (it.kind, &it.name)).collect();
-        for Policy(spec) in policies {
-            if names.insert((spec.kind, &spec.name)) {
-                super::check_limit(names.len() - 1, POLICIES_MAX, "policies in a vhost")?;
-            }
+        let names: HashSet<_> = policies.iter().map(|Policy(it)| (it.kind, &it.name)).collect();
+        let new_count =
+            names.iter().filter(|(kind, name)| !self.policies.contains(*kind, name)).count();
+        if self.policies.len() + new_count > POLICIES_MAX {
+            return Err(Refusal::Limit { what: "policies in a vhost", max: POLICIES_MAX });
         }
-        let new_count = names.len() - self.policies().len();
         let mut has_changed = false;
         for Policy(spec) in policies {
-            if !self.policies().contains(spec) {
-                self.journal(true, || Record::SetPolicy(spec.clone()));
-                self.policies.set(spec.clone());
-                has_changed = true;
-            }
+            let is_change = self.policies.set(spec);
+            self.journal(is_change, || Record::SetPolicy(spec.clone()));
+            has_changed |= is_change;
         }
         if has_changed {
-            self.apply_policies();
+            self.handle_policy_change();
         }
         Ok(new_count)
     }
@@ -48,12 +45,24 @@ impl Vhost {
         let existed = self.policies.clear(kind, name);
         if existed {
             self.journal(true, || Record::ClearPolicy { kind, name: name.into() });
-            self.apply_policies();
+            self.handle_policy_change();
         }
         existed
     }
 
+    /// In replay the matching is put off, or many policies would take the square of their number
+    pub(super) fn handle_policy_change(&mut self) {
+        self.policies_are_stale = true;
+        if self.phase != Phase::Replaying {
+            self.apply_policies();
+        }
+    }
+
+    /// Matches all that exists against the policies, if those have changed
     pub(super) fn apply_policies(&mut self) {
+        if !std::mem::take(&mut self.policies_are_stale) {
+            return;
+        }
         for exchange in
             self.exchanges.values_mut().filter(|exchange| !exchange.spec.name.is_empty())
         {

@@ -34,7 +34,7 @@ impl Vhost {
     /// Takes the records that would bring back the durable state
     pub fn snapshot(&self) -> Snapshot {
         let Snapshot { mut records, mut segments } = Snapshot::default();
-        records.extend(self.policies().iter().cloned().map(Record::SetPolicy));
+        records.extend(self.policies().into_iter().map(Record::SetPolicy));
         for exchange in self.exchanges.values().filter(|it| it.is_kept && !it.spec.is_built_in()) {
             let holding_queue = exchange.holding_queue.map(|key| self.queues[key].id);
             records.push(Record::DeclareExchange { spec: exchange.spec.clone(), holding_queue });
@@ -102,6 +102,7 @@ impl Vhost {
 
     /// Ends replay. Unless the last process stopped cleanly, any message may have been delivered
     pub fn start(&mut self, stopped_cleanly: bool) {
+        self.apply_policies();
         self.phase = Phase::Running;
         self.queue_ids = Default::default();
         for key in self.queues.keys().collect::<Vec<_>>() {
@@ -143,8 +144,8 @@ impl Vhost {
             Record::Bind(binding) => _ = self.bind(None, Arc::unwrap_or_clone(binding)),
             Record::Unbind(binding) => _ = self.remove_binding(&binding),
             Record::SetPolicy(spec) => {
-                self.policies.set(spec);
-                self.apply_policies();
+                self.policies.set(&spec);
+                self.handle_policy_change();
             }
             Record::ClearPolicy { kind, name } => _ = self.clear_policy(kind, &name),
             Record::Enqueue { message, places } => {

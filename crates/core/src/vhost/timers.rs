@@ -1,7 +1,7 @@
 use super::{Chore, Phase, Vhost};
 use crate::consumer::ConsumerKey;
 use crate::queue::QueueKey;
-use crate::{ChannelKey, Millis, NEVER, Output};
+use crate::{ChannelKey, Millis, NEVER, Output, QueueType};
 
 /// A look at all of a channel's deliveries is not worth taking more often
 const CHANNEL_CHECK_MS_MIN: u64 = 250;
@@ -35,6 +35,10 @@ impl Vhost {
     fn handle_queue_timer(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
         (queue.timer_at, queue.is_trimming) = (NEVER, true);
+        // Whoever holds a message of a quorum queue is using it, consumer or not.
+        if queue.kind == QueueType::Quorum && queue.unacked.count > 0 {
+            queue.used_at = self.now;
+        }
         if queue.expires_at() <= self.now {
             return self.delete_queue_now(key);
         }

@@ -13,7 +13,7 @@ use crate::driver::{Driver, message};
 const MIB: usize = 1 << 20;
 
 /// For work that takes about a second, and many minutes if it grows faster than its input
-fn must_end(work: impl FnOnce() + Send + 'static) {
+pub(crate) fn must_end(work: impl FnOnce() + Send + 'static) {
     let (done, ended) = mpsc::channel();
     thread::spawn(move || {
         work();

@@ -3,6 +3,7 @@
 mod delays;
 mod driver;
 mod limits;
+mod policies;
 mod queues;
 mod routing;
 

@@ -212,3 +212,22 @@ proptest! {
         driver.assert_nothing_leaks();
     }
 }
+
+#[test]
+fn a_quorum_queue_does_not_expire_while_a_message_is_out() {
+    let mut driver = Driver::new();
+    driver.queue("q", &[("x-queue-type", "quorum".into()), ("x-expires", Value::I32(1000))]);
+    driver
+        .vhost
+        .publish(driver.channel, message("", "q", Properties::default(), 1), false)
+        .unwrap();
+    let tag = driver.get("q", false).unwrap().tag;
+    driver.now += 5000;
+    driver.settle_down();
+    assert!(driver.vhost.has_queue("q"));
+
+    driver.vhost.settle(driver.channel, tag, false, Outcome::Ack).unwrap();
+    driver.now += 5000;
+    driver.settle_down();
+    assert!(!driver.vhost.has_queue("q"));
+}

@@ -122,7 +122,7 @@ proptest! {
             prop_assert_eq!(driver.vhost.bind(None, route.binding()), Ok(bound.insert(route)));
         }
         for (route, _) in routes.iter().filter(|(_, is_unbound)| *is_unbound) {
-            prop_assert_eq!(driver.vhost.unbind(route.binding()), Ok(bound.remove(route)));
+            prop_assert_eq!(driver.vhost.unbind(None, route.binding()), Ok(bound.remove(route)));
         }
         if crashes {
             driver.crash();
