@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 use arneb_amqp::{
     FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, Table, TableBuf, Value, encode_header_frame,
 };
-use arneb_testing::{Client, Failure, Letter, Login, table};
+use arneb_testing::{Client, Declare, Failure, Letter, Login, table};
 
 use crate::harness::{Broker, arneb, numbered};
 
@@ -38,19 +38,7 @@ fn publish_head(body_len: usize) -> Vec<u8> {
 }
 
 fn declare(arguments: Table<'_>) -> Vec<u8> {
-    let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    method(
-        1,
-        Method::QueueDeclare {
-            queue: "other",
-            passive,
-            durable,
-            exclusive,
-            auto_delete,
-            no_wait,
-            arguments,
-        },
-    )
+    method(1, Declare { arguments, ..Declare::default() }.queue("other"))
 }
 
 #[test]

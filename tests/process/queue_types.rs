@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use arneb_amqp::{Method, Value};
-use arneb_testing::{Client, Letter, Reply, table};
+use arneb_testing::{Client, Declare, Letter, Reply, table};
 
 use crate::dead_letters::chain;
 use crate::harness::{Broker, eventually, number_of, numbered};
@@ -33,19 +33,10 @@ fn publish_numbered(client: &mut Client, queue: &str, count: u64, len: usize) {
 fn a_quorum_queue_has_its_own_rules() {
     let broker = Broker::start();
     let mut client = broker.client();
-    let arguments = table(&[QUORUM]);
-    let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    let transient = Method::QueueDeclare {
-        queue: "q",
-        passive,
-        durable,
-        exclusive,
-        auto_delete,
-        no_wait,
-        arguments: arguments.as_table(),
-    };
     assert_eq!(
-        client.refusal(transient),
+        client.refusal(
+            Declare { arguments: table(&[QUORUM]).as_table(), ..Declare::default() }.queue("q")
+        ),
         "PRECONDITION_FAILED - invalid property 'non-durable' for queue 'q' in vhost '/'"
     );
 

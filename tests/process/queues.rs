@@ -1,29 +1,13 @@
 use arneb_amqp::{Method, Properties, Table, Value};
-use arneb_testing::{Arguments, Letter, table};
+use arneb_testing::{Arguments, Declare, Letter, table};
 
 use crate::harness::{Broker, eventually};
-
-fn declare<'a>(
-    queue: &'a str,
-    [durable, exclusive, auto_delete]: [bool; 3],
-    arguments: Table<'a>,
-) -> Method<'a> {
-    Method::QueueDeclare {
-        queue,
-        passive: false,
-        durable,
-        exclusive,
-        auto_delete,
-        no_wait: false,
-        arguments,
-    }
-}
 
 #[test]
 fn a_server_named_exclusive_queue_lives_with_its_connection() {
     let broker = Broker::start();
     let (mut owner, mut other) = (broker.client(), broker.client());
-    let reply = owner.must(declare("", [false, true, false], Table::default()));
+    let reply = owner.must(Declare { exclusive: true, ..Declare::default() }.queue(""));
     let Method::QueueDeclareOk { queue, .. } = reply.method() else { panic!("{reply:?}") };
     assert!(queue.starts_with("amq.gen-"));
 
@@ -48,7 +32,7 @@ fn a_server_named_exclusive_queue_lives_with_its_connection() {
 fn an_auto_delete_queue_goes_with_its_last_consumer() {
     let broker = Broker::start();
     let mut client = broker.client();
-    client.must(declare("q", [false, false, true], Table::default()));
+    client.must(Declare { auto_delete: true, ..Declare::default() }.queue("q"));
     client.consume("q", "a", &[]);
     client.consume("q", "b", &[]);
     for (consumer_tag, left) in [("a", Some(0)), ("b", None)] {
@@ -100,13 +84,13 @@ fn a_declare_that_differs_is_refused_in_rabbitmqs_words() {
 
     let prefix = "PRECONDITION_FAILED - inequivalent arg";
     assert_eq!(
-        client.refusal(declare("q", [false; 3], Table::default())),
+        client.refusal(Declare::default().queue("q")),
         format!(
             "{prefix} 'durable' for queue 'q' in vhost '/': received 'false' but current is 'true'"
         )
     );
     assert_eq!(
-        client.refusal(declare("q", [true, false, false], Table::default())),
+        client.refusal(Declare::durable(Table::default()).queue("q")),
         format!(
             "{prefix} 'x-max-length' for queue 'q' in vhost '/': received none but current is the value '5' of type 'byte'"
         )
@@ -140,8 +124,7 @@ fn a_wrong_argument_is_refused_by_name() {
         ),
     ];
     for (arguments, text) in cases {
-        let refusal =
-            client.refusal(declare("q", [true, false, false], table(arguments).as_table()));
+        let refusal = client.refusal(Declare::durable(table(arguments).as_table()).queue("q"));
         assert_eq!(refusal, format!("PRECONDITION_FAILED - invalid arg {text}"));
     }
     client.queue("q", &[("x-ha-policy", "all".into()), ("x-queue-mode", "lazy".into())]);

@@ -1,5 +1,5 @@
 use arneb_amqp::{ArrayBuf, Method, Table, Value};
-use arneb_testing::{Client, Letter, table};
+use arneb_testing::{Client, Declare, Letter, table};
 
 use crate::harness::Broker;
 
@@ -133,17 +133,7 @@ fn an_auto_delete_exchange_goes_with_its_last_binding() {
     let broker = Broker::start();
     let mut client = broker.client();
     let declare = |passive| {
-        let (durable, internal, no_wait, arguments) = Default::default();
-        Method::ExchangeDeclare {
-            exchange: "x",
-            kind: "fanout",
-            passive,
-            durable,
-            auto_delete: true,
-            internal,
-            no_wait,
-            arguments,
-        }
+        Declare { passive, auto_delete: true, ..Declare::default() }.exchange("x", "fanout")
     };
     client.must(declare(false));
     client.queue("q", &[]);

@@ -35,8 +35,6 @@ reply_codes! {
     PreconditionFailed = 406 "PRECONDITION_FAILED",
     /// A frame could not be decoded
     FrameError = 501 "FRAME_ERROR",
-    /// A field holds an illegal value
-    SyntaxError = 502 "SYNTAX_ERROR",
     /// The method makes no sense here
     CommandInvalid = 503 "COMMAND_INVALID",
     /// The channel is not open, or is open already
@@ -49,8 +47,6 @@ reply_codes! {
     NotAllowed = 530 "NOT_ALLOWED",
     /// The server lacks the feature
     NotImplemented = 540 "NOT_IMPLEMENTED",
-    /// The server failed
-    InternalError = 541 "INTERNAL_ERROR",
 }
 
 impl ReplyCode {

@@ -5,8 +5,10 @@
 
 mod client;
 mod declare;
+mod reply;
 mod requests;
 
-pub use client::{Client, Failure, Login, Reply};
+pub use client::{Client, Failure, Login};
 pub use declare::Declare;
+pub use reply::Reply;
 pub use requests::{Arguments, Letter, table};

@@ -3,10 +3,9 @@
 mod directory;
 mod grants;
 mod password;
+mod records;
 
-pub use directory::{
-    Directory, Edit, EditError, LoginError, Permission, TopicPermission, User, UserLimits,
-    VhostLimits, VhostSpec,
-};
+pub use directory::{Directory, EditError};
 pub use grants::{Denied, Grants, Right};
-pub use password::{HashAlgorithm, PasswordHash};
+pub use password::{HashAlgorithm, LoginError, PasswordHash};
+pub use records::{Edit, Permission, TopicPermission, User, UserLimits, VhostLimits, VhostSpec};

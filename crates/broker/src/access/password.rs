@@ -8,6 +8,17 @@ use subtle::ConstantTimeEq;
 
 const SALT_BYTES: usize = 4;
 
+/// Why a login is refused. This is for the log: a client is told no more than that it was
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    /// No such user, or not its password
+    #[error("invalid credentials")]
+    BadCredentials,
+    /// The password was right, but the user is one of the loopback users
+    #[error("this user can only connect from the broker's own machine")]
+    NotLoopback,
+}
+
 /// The hash functions that RabbitMQ's definitions can name
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HashAlgorithm {
@@ -67,7 +78,7 @@ impl PasswordHash {
     }
 
     /// Whether this is the hash of `password`. As in RabbitMQ, an empty one never is
-    pub fn verify(&self, password: &[u8]) -> bool {
+    pub(crate) fn verify(&self, password: &[u8]) -> bool {
         let salt = self.salted.get(..SALT_BYTES).unwrap_or_default();
         bool::from(self.algorithm.salted(salt, password).ct_eq(&self.salted))
             && !password.is_empty()

@@ -1,9 +1,9 @@
-//! Checks a declaration, or compares it with an earlier one, in the order that RabbitMQ does.
+//! Checks the declaration of a new queue or consumer, in the order that RabbitMQ does.
 
 use arneb_amqp::{Table, TableBuf, Value};
 
-use super::{Rule, same, show, type_name, unacceptable};
-use crate::{ExchangeSpec, QueueSpec, QueueType, Refusal, Resource};
+use super::{Rule, show, type_name, unacceptable};
+use crate::{QueueSpec, QueueType, Refusal, Resource};
 
 type Argument = (&'static str, Rule);
 
@@ -19,7 +19,7 @@ const SINGLE_ACTIVE: Argument = ("x-single-active-consumer", Rule::Bool);
 const LOCATOR: Argument = ("x-queue-leader-locator", Rule::Locator);
 const SEGMENT_BYTES: Argument = ("x-stream-max-segment-size-bytes", Rule::Count);
 
-fn arguments_of(kind: QueueType) -> &'static [Argument] {
+pub(super) fn arguments_of(kind: QueueType) -> &'static [Argument] {
     match kind {
         QueueType::Classic => &[
             EXPIRES,
@@ -180,61 +180,4 @@ fn check(
         }
         None => Ok(()),
     }
-}
-
-pub(crate) fn compare_queues(
-    current: &QueueSpec,
-    kind: QueueType,
-    received: &QueueSpec,
-    resource: impl Fn() -> Resource,
-) -> Result<(), Refusal> {
-    let flags = [
-        (
-            "durable",
-            [current, received].map(|spec| Some(Value::Bool(spec.durable && !spec.exclusive))),
-        ),
-        ("auto_delete", [current, received].map(|spec| Some(Value::Bool(spec.auto_delete)))),
-    ];
-    let arguments = arguments_of(kind).iter().map(|&(name, _)| {
-        (name, [current, received].map(|spec| spec.arguments.as_table().get(name)))
-    });
-    compare(flags.into_iter().chain(arguments), resource)
-}
-
-pub(crate) fn compare_exchanges(
-    current: &ExchangeSpec,
-    received: &ExchangeSpec,
-    resource: impl Fn() -> Resource,
-) -> Result<(), Refusal> {
-    let specs = [current, received];
-    let flags = [
-        ("type", specs.map(|spec| Some((*spec.kind).into()))),
-        ("durable", specs.map(|spec| Some(Value::Bool(spec.durable)))),
-        ("auto_delete", specs.map(|spec| Some(Value::Bool(spec.auto_delete)))),
-        ("internal", specs.map(|spec| Some(Value::Bool(spec.internal)))),
-    ];
-    let is_delayed = &*current.kind == crate::exchange::DELAYED;
-    let names = ["alternate-exchange"].into_iter().chain(is_delayed.then_some("x-delayed-type"));
-    let arguments = names.map(|name| (name, specs.map(|spec| spec.arguments.as_table().get(name))));
-    compare(flags.into_iter().chain(arguments), resource)
-}
-
-fn compare<'a>(
-    pairs: impl Iterator<Item = (&'static str, [Option<Value<'a>>; 2])>,
-    resource: impl Fn() -> Resource,
-) -> Result<(), Refusal> {
-    let typed = |value| format!("the value '{}' of type '{}'", show(value), type_name(value));
-    for (argument, pair) in pairs {
-        let [current, received] = match pair {
-            [None, None] => continue,
-            [Some(current), Some(received)] if same(current, received) => continue,
-            [Some(current), Some(received)] => {
-                [current, received].map(|value| format!("'{}'", show(value)))
-            }
-            _ => pair.map(|value| value.map_or("none".into(), typed)),
-        };
-        let difference = format!("received {received} but current is {current}");
-        return Err(Refusal::Inequivalent { argument, resource: resource(), difference });
-    }
-    Ok(())
 }

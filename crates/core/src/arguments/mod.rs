@@ -1,14 +1,15 @@
 //! The `x-` arguments: which values are allowed, when two declarations agree, and what they mean.
 
+mod compare;
 mod declare;
 mod rule;
 mod settings;
 
 use arneb_amqp::Value;
 
+pub(crate) use compare::{compare_exchanges, compare_queues};
 pub(crate) use declare::{
-    check_consumer, check_exchange_name, check_new_queue, compare_exchanges, compare_queues,
-    queue_type, with_queue_type,
+    check_consumer, check_exchange_name, check_new_queue, queue_type, with_queue_type,
 };
 pub(crate) use rule::{Rule, TTL_MS_MAX, parse_age};
 pub(crate) use settings::{Overflow, Settings, stricter};

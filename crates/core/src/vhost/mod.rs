@@ -9,6 +9,7 @@ mod consume;
 mod dead_letters;
 mod disk;
 mod exchanges;
+mod get;
 mod inspect;
 mod observe;
 mod policies;
@@ -26,7 +27,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slotmap::SlotMap;
 
-pub use consume::{DIRECT_REPLY_TO, Got};
+pub use consume::DIRECT_REPLY_TO;
+pub use get::Got;
 pub use publish::Published;
 pub(crate) use publish::Routes;
 pub use queues::QueueStatus;

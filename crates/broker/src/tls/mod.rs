@@ -1,0 +1,144 @@
+//! A server certificate that can be replaced while clients are connected.
+
+mod files;
+mod session;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use rustls::crypto::CryptoProvider;
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+use tracing::{info, warn};
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::time::Time;
+
+use files::{Contents, Serving};
+pub use session::{ClientIdentity, TlsSession};
+
+use crate::signal::lock;
+
+/// Only to read names and dates: whether a certificate is valid is for rustls to say
+type Certificate = CertificateInner<Raw>;
+
+/// The PEM files that TLS is served from
+#[derive(Clone, Debug)]
+pub struct TlsConfig {
+    /// The server's certificate, followed by any intermediate ones
+    pub certificate: PathBuf,
+    /// Its private key
+    pub key: PathBuf,
+    /// `None` if clients are not asked for a certificate
+    pub clients: Option<ClientCertificates>,
+}
+
+/// What is asked of clients
+#[derive(Clone, Debug)]
+pub struct ClientCertificates {
+    /// The authorities, one of which must have signed a client's certificate
+    pub authorities: PathBuf,
+    /// Whether a client without a certificate is turned away
+    pub is_required: bool,
+    /// `None` if a certificate is not enough to log in
+    pub login_from: Option<LoginFrom>,
+}
+
+/// The part of a client's certificate that names its user, for the mechanism `EXTERNAL`
+#[derive(Clone, Copy, Debug)]
+pub enum LoginFrom {
+    /// The whole subject, as RFC 4514 writes it
+    DistinguishedName,
+    /// The subject's `CN`, if it has exactly one
+    CommonName,
+}
+
+/// A file that TLS cannot be served from
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot use {} for TLS: {problem}", path.display())]
+pub struct TlsError {
+    path: PathBuf,
+    problem: String,
+}
+
+/// What listeners shake hands with. Clones are cheap, and a reload reaches them all
+#[derive(Clone)]
+pub struct Tls(Arc<Inner>);
+
+struct Inner {
+    config: TlsConfig,
+    serving: Mutex<Serving>,
+    /// What was last tried, so that each change is reported once
+    seen: Mutex<Result<Contents, TlsError>>,
+}
+
+impl Tls {
+    /// The cryptography behind all of the broker's TLS
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
+    pub fn provider() -> Arc<CryptoProvider> {
+        Arc::new(rustls::crypto::ring::default_provider())
+    }
+
+    /// Reads and checks the files. This blocks
+    pub fn load(config: TlsConfig) -> Result<Self, TlsError> {
+        let contents = Contents::read(&config)?;
+        let serving = Serving::new(&config, &contents)?;
+        if serving.has_expired() {
+            warn!(expired = %serving.expires_at, "the TLS certificate has expired");
+        }
+        Ok(Self(Arc::new(Inner { config, serving: serving.into(), seen: Ok(contents).into() })))
+    }
+
+    /// Reads the files again, for new connections, and logs the outcome. This blocks
+    ///
+    /// If they cannot be used, what was loaded before stays.
+    pub fn reload(&self) {
+        let (config, mut seen) = (&self.0.config, lock(&self.0.seen));
+        *seen = Contents::read(config);
+        let new = seen.as_ref().map_err(Clone::clone).and_then(|it| Serving::new(config, it));
+        match new.and_then(|new| self.replace(new)) {
+            Ok(expires) => info!(%expires, "the TLS files are reloaded"),
+            Err(error) => warn!("keeping the old TLS files: {error}"),
+        }
+    }
+
+    /// Reloads if a file has other content than when it was last read. This blocks
+    pub fn reload_if_changed(&self) {
+        if Contents::read(&self.0.config) != *lock(&self.0.seen) {
+            self.reload();
+        }
+    }
+
+    /// When the certificate that is being served runs out
+    pub fn expires_at(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + lock(&self.0.serving).expires_at.to_unix_duration()
+    }
+
+    fn replace(&self, new: Serving) -> Result<Time, TlsError> {
+        let mut serving = lock(&self.0.serving);
+        if new.has_expired() && !serving.has_expired() {
+            let problem = format!("it expired at {}", new.expires_at);
+            return Err(TlsError::new(&self.0.config.certificate, problem));
+        }
+        *serving = new;
+        Ok(serving.expires_at)
+    }
+
+    pub(crate) async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> io::Result<(TlsStream<TcpStream>, TlsSession)> {
+        let acceptor = lock(&self.0.serving).acceptor.clone();
+        let stream = acceptor.accept(stream).await?;
+        let login_from = self.0.config.clients.as_ref().and_then(|clients| clients.login_from);
+        let session = TlsSession::new(stream.get_ref().1, login_from)?;
+        Ok((stream, session))
+    }
+}
+
+impl TlsError {
+    fn new(path: &Path, problem: impl ToString) -> Self {
+        Self { path: path.into(), problem: problem.to_string() }
+    }
+}
