@@ -114,3 +114,45 @@ fn at_least_once_keeps_a_dead_letter_until_it_has_somewhere_to_go() {
     client.consume("dead", "c", &[]);
     assert_eq!(client.delivery().text(), "m");
 }
+
+#[test]
+fn at_least_once_keeps_a_dead_letter_whose_only_route_is_a_cycle() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.queue(
+        "q",
+        &[
+            ("x-queue-type", "quorum".into()),
+            ("x-overflow", "reject-publish".into()),
+            ("x-dead-letter-strategy", "at-least-once".into()),
+            ("x-dead-letter-exchange", "amq.fanout".into()),
+            ("x-message-ttl", Value::I32(0)),
+        ],
+    );
+    client.bind("q", "amq.fanout", "");
+    client.fill("q", &["kept"]);
+    client.queue("dead", &[]);
+    client.bind("dead", "amq.fanout", "");
+    client.consume("dead", "c", &[]);
+    assert_eq!(client.delivery().text(), "kept");
+}
+
+#[test]
+fn held_dead_letters_count_against_a_limit_in_bytes() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.select_confirms();
+    client.queue(
+        "q",
+        &[
+            ("x-queue-type", "quorum".into()),
+            ("x-overflow", "reject-publish".into()),
+            ("x-dead-letter-strategy", "at-least-once".into()),
+            ("x-dead-letter-exchange", "nowhere".into()),
+            ("x-message-ttl", Value::I32(0)),
+            ("x-max-length-bytes", Value::I32(2)),
+        ],
+    );
+    let answers = ["a", "b", "c", "d"].map(|body| client.publish_confirmed(Letter::to("q", body)));
+    assert_eq!(answers, [true, true, true, false]);
+}

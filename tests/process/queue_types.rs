@@ -93,6 +93,15 @@ fn a_stream_starts_at_every_form_of_offset() {
 }
 
 #[test]
+fn a_named_offset_may_be_bytes() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.queue("s", &[STREAM]);
+    publish_numbered(&mut client, "s", 1, 16);
+    assert_eq!(first_offset(&broker, Value::Bytes(b"first")), 0);
+}
+
+#[test]
 fn a_stream_is_read_again_from_disk_and_needs_acks() {
     let mut broker = Broker::start_with(&["--backlog-memory", "1MiB"]);
     let mut client = broker.client();

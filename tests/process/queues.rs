@@ -230,3 +230,14 @@ fn a_user_id_must_be_the_publishers_own() {
     );
     assert_eq!(client.drain_texts("q"), ["guest"]);
 }
+
+#[test]
+fn a_priority_queue_has_two_levels_at_least() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.queue("q", &[("x-max-priority", Value::U8(0))]);
+    for (body, priority) in [("0", 0), ("1", 1), ("2", 2)] {
+        client.publish(Letter::to("q", body).with_priority(priority));
+    }
+    assert_eq!(client.drain_texts("q"), ["1", "2", "0"]);
+}

@@ -315,7 +315,7 @@ impl Message {
     }
 
     /// Whether anything but [`Self::routing_key`] routes it
-    pub fn has_copy_keys(&self) -> bool {
+    pub(crate) fn has_copy_keys(&self) -> bool {
         self.head().flags & ROUTES_BY_CC != 0 || self.head().bcc_len > 0
     }
 

@@ -40,6 +40,8 @@ pub(crate) struct Queue {
     /// Dead letters that must not be dropped, and that their queues cannot take yet
     pub(crate) undelivered: VecDeque<(u8, Entry, Reason)>,
     pub(crate) undelivered_bytes: u64,
+    /// They count against the length limit
+    pub(crate) undelivered_tally: Tally,
 
     pub(crate) consumers: Rota,
     /// Requests that wait for the next message to be read, or for expired ones to be cleared
@@ -104,6 +106,7 @@ impl Queue {
             unacked: Tally::default(),
             undelivered: VecDeque::new(),
             undelivered_bytes: 0,
+            undelivered_tally: Tally::default(),
             consumers: Rota::default(),
             waiters: Vec::new(),
             arrival: None,
@@ -150,8 +153,7 @@ impl Queue {
     }
 
     pub(crate) fn update_refusing(&mut self) {
-        let mut tally = self.backlog.ready;
-        tally.count += self.undelivered.len() as u64;
+        let tally = self.backlog.ready + self.undelivered_tally;
         self.is_refusing = self.settings.is_over_limit(tally)
             || self.is_refusing && !self.settings.has_room_to_resume(tally);
     }

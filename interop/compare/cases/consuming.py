@@ -223,3 +223,11 @@ def message_priorities(s: Script, kind: str) -> None:
         for priority in priorities:
             s.publish("q", priority, priority=int(priority))
         s.drain("q")
+
+
+@case
+def max_priority_of_zero(s: Script) -> None:
+    s.queue("q", {"x-max-priority": 0})
+    for priority in "012":
+        fill(s, "q", priority, priority=int(priority))
+    s.drain("q")

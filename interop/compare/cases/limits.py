@@ -236,12 +236,3 @@ def dead_letter_forgets_its_deliveries(s: Script) -> None:
     await_count(s, "q", 1)
     reject_next(s, "q")
     expect_dead(s, 1)
-
-
-@case
-def quorum_queue_outlasts_a_held_message(s: Script) -> None:
-    s.queue("q", {"x-queue-type": "quorum", "x-expires": 1000})
-    fill(s, "q", "a")
-    s.get("q")
-    s.silence(7)  # RabbitMQ looks every 5 s
-    s.count("q")

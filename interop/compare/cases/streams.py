@@ -11,6 +11,7 @@ from interop.compare.script import Script
 # Each offset, and how many of three stored messages it reaches.
 OFFSETS: dict[str, tuple[Any, int]] = {
     "first": ("first", 3),
+    "first, as bytes": (b"first", 3),
     "last": ("last", 1),
     "next": ("next", 0),
     "age": ("1h", 3),

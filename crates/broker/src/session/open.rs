@@ -235,7 +235,7 @@ impl Open {
     pub(super) fn leave(mut self, cx: &mut Context) {
         self.run_commands(cx);
         let key = self.peer.key;
-        self.turn(cx, |vhost| vhost.disconnect(key));
+        while !self.turn(cx, |vhost| vhost.try_disconnect(key)) {}
         let shared = cx.broker.shared();
         self.send_confirms(&mut cx.outbox, shared.log.committed_index());
         shared.pressure.partial_bytes.subtract(mem::take(&mut self.partial_bytes));

@@ -81,7 +81,8 @@ impl Settings {
                 && text("x-dead-letter-strategy") == Some("at-least-once"),
             length_max: count("x-max-length"),
             overflow,
-            priority_max: count("x-max-priority").and_then(|n| n.try_into().ok()).unwrap_or(0),
+            // RabbitMQ gives two levels even to a queue that asks for one.
+            priority_max: count("x-max-priority").map_or(0, |n| n.clamp(1, 255) as u8),
             single_active_consumer: value("x-single-active-consumer") == Some(Value::Bool(true)),
             returns_max: u64::try_from(returns_max).ok().filter(|_| is_quorum),
             ..common

@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use arneb_amqp::{Table, Value};
 
 use super::{Backlog, Order, read_bytes};
-use crate::arguments::{parse_age, show, type_name};
+use crate::arguments::{parse_age, show, type_name, unacceptable};
 use crate::effects::Reader;
 use crate::message::strings;
 use crate::{DiskJob, Effects, Entry, Millis, Read};
@@ -36,9 +36,11 @@ impl Cursor {
         let offset = arguments.get("x-stream-offset").unwrap_or("next".into());
         let (next_seq, not_before) =
             match (offset, offset.as_integer(), offset.as_str().and_then(parse_age)) {
-                (Value::String(b"first"), ..) => (0, 0),
-                (Value::String(b"last"), ..) => (end_seq.saturating_sub(1), 0),
-                (Value::String(b"next"), ..) => (end_seq, 0),
+                (Value::String(b"first") | Value::Bytes(b"first"), ..) => (0, 0),
+                (Value::String(b"last") | Value::Bytes(b"last"), ..) => {
+                    (end_seq.saturating_sub(1), 0)
+                }
+                (Value::String(b"next") | Value::Bytes(b"next"), ..) => (end_seq, 0),
                 (Value::Timestamp(seconds), ..) if seconds > now / 1000 => (end_seq, 0),
                 (Value::Timestamp(seconds), ..) => (0, seconds * 1000),
                 (_, Some(seq), _) => (seq.try_into().unwrap_or(0), 0),
@@ -57,10 +59,7 @@ impl Cursor {
             Some(Value::String(value)) => vec![value.into()],
             Some(Value::Array(values)) => strings(values).map(Into::into).collect(),
             Some(other) => {
-                return Err((
-                    "x-stream-filter",
-                    format!("{{unacceptable_type,{}}}", type_name(other)),
-                ));
+                return Err(("x-stream-filter", unacceptable(other)));
             }
         };
         let wants_unfiltered =

@@ -18,16 +18,29 @@ impl Vhost {
 
     /// Closes a connection's channels, and deletes its exclusive queues
     pub fn disconnect(&mut self, key: ConnectionKey) {
-        let channels = mem::take(&mut self.connections[key].channels);
+        while !self.try_disconnect(key) {}
+    }
+
+    /// As [`Self::disconnect`], but returns false if the turn is spent with channels left to close
+    ///
+    /// What each of them holds can become dead letters, and one journal entry has room for only so many.
+    pub fn try_disconnect(&mut self, key: ConnectionKey) -> bool {
+        let channels: Vec<_> = self.connections[key].channels.iter().copied().collect();
         // All consumers go first, or one channel's messages would be delivered to the next.
         channels.iter().for_each(|&channel| self.cancel_all(channel));
-        channels.into_iter().for_each(|channel| self.close_channel(channel));
+        for channel in channels {
+            self.close_channel(channel);
+            if self.is_turn_spent() && !self.connections[key].channels.is_empty() {
+                return false;
+            }
+        }
         for queue in mem::take(&mut self.connections[key].exclusive_queues) {
             self.delete_queue_now(queue);
         }
         if let Some(connection) = self.connections.remove(key).filter(|it| it.is_observed) {
             self.effects.observations.push(Observation::Closed(connection.party));
         }
+        true
     }
 
     /// Opens a channel, which outputs will name by `number`

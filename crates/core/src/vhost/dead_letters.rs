@@ -2,6 +2,7 @@ use std::collections::VecDeque;
 
 use super::{Chore, Routes, Vhost};
 use crate::death::{Death, Reason, would_cycle};
+use crate::entry::Tally;
 use crate::queue::QueueKey;
 use crate::{Counter, Entry, Message, Observation};
 
@@ -31,6 +32,7 @@ impl Vhost {
         {
             self.effects.memory.held_bytes += entry.memory_bytes();
             queue.undelivered_bytes += entry.memory_bytes();
+            queue.undelivered_tally += Tally::of(&entry.message);
             queue.undelivered.push_back((lane, entry, reason));
             self.chores.push_back(Chore::Forward(key));
         } else {
@@ -46,8 +48,7 @@ impl Vhost {
         while let Some((key, message)) = refused.pop_front() {
             bytes += message.size() + if message.has_died() { REPEAT_BYTES } else { 0 };
             if let Some(letter) = self.letter(key, &message, Reason::Overflowed) {
-                let mut routes = self.route_letter(&letter);
-                self.avoid_cycles(&letter, &mut routes);
+                let routes = self.route_letter(&letter);
                 self.offer(&letter, &routes, &mut refused);
                 self.spare_routes = Some(routes);
             }
@@ -70,20 +71,18 @@ impl Vhost {
         self.enqueue_letter(letter, routes);
     }
 
+    /// Leaves out the queues with which the letter would go round for ever
     fn route_letter(&mut self, letter: &Message) -> Box<Routes> {
         let exchange = self.exchange(letter.exchange()).ok();
-        exchange.map(|exchange| self.route(exchange, letter)).unwrap_or_default()
-    }
-
-    fn avoid_cycles(&self, letter: &Message, routes: &mut Routes) {
+        let mut routes = exchange.map(|exchange| self.route(exchange, letter)).unwrap_or_default();
         routes.queues.retain(|&key| {
             let queue = &self.queues[key];
             queue.holds_for.is_some() || !would_cycle(letter, &queue.spec.name)
         });
+        routes
     }
 
-    fn enqueue_letter(&mut self, letter: &Message, mut routes: Box<Routes>) {
-        self.avoid_cycles(letter, &mut routes);
+    fn enqueue_letter(&mut self, letter: &Message, routes: Box<Routes>) {
         self.enqueue(letter, &routes);
         self.spare_routes = Some(routes);
     }
@@ -102,6 +101,7 @@ impl Vhost {
             let queue = &mut self.queues[key];
             let (lane, entry, _) = queue.undelivered.pop_front().expect("it was just seen");
             queue.undelivered_bytes -= entry.memory_bytes();
+            queue.undelivered_tally -= Tally::of(&entry.message);
             self.effects.memory.held_bytes -= entry.memory_bytes();
             self.effects.settle(queue.id, lane, &entry);
             self.schedule(key);

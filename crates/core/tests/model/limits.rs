@@ -240,3 +240,29 @@ fn a_consumer_that_keeps_up_leaves_no_backlog_of_the_smallest_messages() {
         driver.vhost.handle_room(driver.connection);
     }
 }
+
+#[test]
+fn the_dead_letters_of_a_closing_connection_are_spread_over_turns() {
+    let mut driver = Driver::new();
+    driver.queue(
+        "q",
+        &[
+            ("x-queue-type", "quorum".into()),
+            ("x-delivery-limit", Value::I32(0)),
+            ("x-dead-letter-exchange", "".into()),
+            ("x-dead-letter-routing-key", "dead".into()),
+        ],
+    );
+    driver.queue("dead", &[]);
+    let holder = driver.vhost.connect(Waker::noop().clone());
+    for number in 1..=2 {
+        driver.send(sized("", "q", 16 * MIB));
+        let channel = driver.vhost.open_channel(holder, number);
+        assert!(driver.vhost.get(channel, "q", false, Waker::noop()).is_ready());
+    }
+    for (is_done, dead_count) in [(false, 1), (true, 2)] {
+        driver.vhost.begin_turn(driver.now);
+        assert_eq!(driver.vhost.try_disconnect(holder), is_done);
+        assert_eq!(driver.vhost.queue_info("dead").unwrap().ready_count, dead_count);
+    }
+}
