@@ -3,9 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,55 +12,11 @@ use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
 use super::Socket;
-use crate::{Broker, Error, Link, Tls, machine};
+use super::descriptors::{Descriptors, Permit};
+use crate::{Broker, Error, Link, Tls};
 
 /// A thousand agents that reconnect at once must not wait for a SYN to be sent again
 const BACKLOG: u32 = 4096;
-
-/// Counts the sockets of all listeners against the process's limit
-pub(crate) struct Descriptors {
-    pub(crate) max: u64,
-    socket_count: AtomicU64,
-}
-
-impl Descriptors {
-    /// For the store, the runtime, and whatever else runs in the process
-    const KEPT_FOR_FILES: u64 = 64;
-    /// So that an operator can still get in to see what has happened
-    const KEPT_FOR_MANAGEMENT: u64 = 16;
-
-    /// The limit is the process's, and a cluster's node has one broker after another
-    pub(crate) fn of_process() -> Arc<Self> {
-        static ALL: LazyLock<Arc<Descriptors>> = LazyLock::new(|| {
-            Arc::new(Descriptors {
-                max: machine::descriptors_max(),
-                socket_count: AtomicU64::new(0),
-            })
-        });
-        ALL.clone()
-    }
-
-    pub(crate) fn socket_count(&self) -> u64 {
-        self.socket_count.load(Relaxed)
-    }
-
-    pub(crate) fn socket_count_max(&self) -> u64 {
-        self.max - Self::KEPT_FOR_FILES.min(self.max / 2)
-    }
-
-    pub(crate) fn client_count_max(&self) -> u64 {
-        self.socket_count_max() - Self::KEPT_FOR_MANAGEMENT.min(self.socket_count_max() / 4)
-    }
-}
-
-/// One socket's share of the limit, until it is dropped
-pub(super) struct Permit(Arc<Descriptors>);
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.socket_count.fetch_sub(1, Relaxed);
-    }
-}
 
 /// Listening sockets that refuse connections rather than run out of file descriptors
 pub struct Listener {
@@ -165,14 +119,12 @@ impl Listener {
     }
 
     fn admit(&mut self, link: &Link) -> Option<Permit> {
-        let count = self.descriptors.socket_count.fetch_add(1, Relaxed);
-        let permit = Permit(self.descriptors.clone());
-        if count >= self.socket_count_max {
-            let max = self.descriptors.max;
+        let Some(permit) = self.descriptors.take(self.socket_count_max) else {
+            let (count, max) = (self.descriptors.socket_count(), self.descriptors.max);
             let why = format!("{count} sockets are all that the limit of {max} open files allows");
             self.refuse(link.local, why);
             return None;
-        }
+        };
         self.is_refusing = false;
         Some(permit)
     }

@@ -1,6 +1,7 @@
 //! Sockets, tasks and threads.
 
 mod connection;
+mod descriptors;
 mod listener;
 mod socket;
 mod threads;
@@ -16,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use connection::serve as serve_connection;
-pub(crate) use listener::Descriptors;
+pub(crate) use descriptors::Descriptors;
 pub use listener::Listener;
 pub use socket::Socket;
 pub(crate) use threads::Threads;

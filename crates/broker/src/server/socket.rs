@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
-use super::listener::Permit;
+use super::descriptors::Permit;
 
 /// An accepted connection, which counts against the limit until it is dropped
 pub struct Socket {

@@ -5,9 +5,9 @@ use std::task::{Poll, ready};
 use arneb_amqp::{Method, ReplyCode};
 use arneb_core::{ConsumerSpec, DIRECT_REPLY_TO, Delivery, Got};
 
-use super::channels::Request;
 use super::declaring::{count, generate_name};
 use super::fault::Fault;
+use super::request::Request;
 use crate::Right;
 
 impl Request<'_> {

@@ -8,8 +8,8 @@ use arneb_core::{
 };
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use super::channels::Request;
 use super::fault::Fault;
+use super::request::Request;
 use crate::{Denied, Grants, Right};
 
 /// A name that nobody can guess

@@ -14,6 +14,7 @@ mod handshake;
 mod open;
 mod outbox;
 mod publishing;
+mod request;
 
 use std::cell::RefCell;
 use std::fmt::Display;
