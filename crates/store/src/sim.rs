@@ -43,16 +43,21 @@ struct Inode {
 }
 
 impl Inode {
-    fn write_back(&mut self) {
-        self.durable.resize(self.cached.len(), 0);
-        let mut given_up = self.given_up.chunks(SECTOR_BYTES);
-        for (old, new) in
-            self.durable.chunks_mut(SECTOR_BYTES).zip(self.cached.chunks(SECTOR_BYTES))
-        {
-            if given_up.next() != Some(new) {
-                old.copy_from_slice(new);
+    /// What the disk holds once it is `len` long and has the waiting sectors that `is_written` picks
+    fn written(&self, len: usize, mut is_written: impl FnMut() -> bool) -> Vec<u8> {
+        let (mut bytes, mut given_up) = (self.durable.clone(), self.given_up.chunks(SECTOR_BYTES));
+        bytes.resize(len, 0);
+        for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(self.cached.chunks(SECTOR_BYTES)) {
+            if given_up.next() != Some(new) && is_written() {
+                let len = old.len().min(new.len());
+                old[..len].copy_from_slice(&new[..len]);
             }
         }
+        bytes
+    }
+
+    fn write_back(&mut self) {
+        self.durable = self.written(self.cached.len(), || true);
     }
 }
 
@@ -153,17 +158,9 @@ impl State {
         let disk = SimDisk::new(rng.u64(..));
         let mut state = disk.state();
         for (name, inode) in names {
-            let Inode { cached, durable, .. } = &self.inodes[inode];
-            let mut bytes = durable.clone();
-            if rng.f32() < keep_share {
-                bytes.resize(cached.len(), 0);
-            }
-            for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(cached.chunks(SECTOR_BYTES)) {
-                if rng.f32() < keep_share {
-                    let len = old.len().min(new.len());
-                    old[..len].copy_from_slice(&new[..len]);
-                }
-            }
+            let (file, mut is_kept) = (&self.inodes[inode], || rng.f32() < keep_share);
+            let len = if is_kept() { file.cached.len() } else { file.durable.len() };
+            let bytes = file.written(len, is_kept);
             let inode = state.inodes.len();
             state.inodes.push(Inode {
                 cached: bytes.clone(),
