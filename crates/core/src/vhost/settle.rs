@@ -134,6 +134,10 @@ impl Vhost {
         let Some(queue) = self.queues.get_mut(key) else { return };
         queue.unacked -= Tally::of(&entry.message);
         queue.counters.add(Counter::Acked, (outcome == Outcome::Ack).into());
+        // Whoever held a message of a quorum queue was using it until now.
+        if queue.kind == QueueType::Quorum {
+            queue.used_at = self.now;
+        }
         let is_handing_over = queue.consumers.is_handing_over;
         match outcome {
             _ if queue.kind == QueueType::Stream => {}

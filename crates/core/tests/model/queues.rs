@@ -226,8 +226,13 @@ fn a_quorum_queue_does_not_expire_while_a_message_is_out() {
     driver.settle_down();
     assert!(driver.vhost.has_queue("q"));
 
-    driver.vhost.settle(driver.channel, tag, false, Outcome::Ack).unwrap();
-    driver.now += 5000;
+    driver.now += 900;
+    driver.next_turn();
+    driver.vhost.settle(driver.channel, tag, false, Outcome::Requeue).unwrap();
+    driver.now += 999;
+    driver.settle_down();
+    assert!(driver.vhost.has_queue("q"), "its time runs from when the message came back");
+    driver.now += 1;
     driver.settle_down();
     assert!(!driver.vhost.has_queue("q"));
 }
