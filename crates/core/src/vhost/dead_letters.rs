@@ -13,6 +13,8 @@ const BYTES_PER_WORK: usize = 4 << 10;
 /// Of the dead letters that full queues make of one message. Queues that dead-letter to each other
 /// would make one for every order in which they can be visited, all in one turn
 const REFUSED_BYTES_MAX: usize = 256 << 20;
+/// The same for all messages of one commit, whose letters have to fit one journal entry
+const REFUSED_BYTES_PER_TURN_MAX: usize = 1 << 30;
 /// What a dead letter of a dead letter counts on top of its size, which allows 4,096 of them
 const REPEAT_BYTES: usize = 64 << 10;
 
@@ -44,17 +46,17 @@ impl Vhost {
     /// Dead-letters what full queues have refused, and then those of the letters that are refused in turn
     #[cold]
     pub(super) fn bury_refused(&mut self, mut refused: Refused) {
-        let mut bytes = 0;
-        while let Some((key, message)) = refused.pop_front() {
-            bytes += message.size() + if message.has_died() { REPEAT_BYTES } else { 0 };
-            if let Some(letter) = self.letter(key, &message, Reason::Overflowed) {
-                let routes = self.route_letter(&letter);
-                self.offer(&letter, &routes, &mut refused);
-                self.spare_routes = Some(routes);
-            }
-            if bytes >= REFUSED_BYTES_MAX {
-                return;
-            }
+        let bytes_max = REFUSED_BYTES_PER_TURN_MAX.min(self.refused_bytes + REFUSED_BYTES_MAX);
+        while self.refused_bytes < bytes_max
+            && let Some((key, message)) = refused.pop_front()
+        {
+            let Some(letter) = self.letter(key, &message, Reason::Overflowed) else { continue };
+            let bytes = letter.size() + if message.has_died() { REPEAT_BYTES } else { 0 };
+            self.refused_bytes += bytes;
+            self.spend_work(bytes / BYTES_PER_WORK);
+            let routes = self.route_letter(&letter);
+            self.offer(&letter, &routes, &mut refused);
+            self.spare_routes = Some(routes);
         }
     }
 

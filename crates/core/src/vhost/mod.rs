@@ -102,6 +102,8 @@ pub struct Vhost {
     phase: Phase,
     now: Millis,
     work_left: usize,
+    /// Of the dead letters that full queues have made in this turn
+    refused_bytes: usize,
     memory_is_short: bool,
     journal_is_behind: bool,
     is_observed: bool,
@@ -155,6 +157,7 @@ impl Vhost {
             phase: Phase::Replaying,
             now: 0,
             work_left: WORK_PER_TURN,
+            refused_bytes: 0,
             memory_is_short: false,
             journal_is_behind: false,
             is_observed: false,
@@ -201,7 +204,7 @@ impl Vhost {
     /// Begins a turn: the calls that follow all happen at `now`, and share one allowance of work
     #[inline]
     pub fn begin_turn(&mut self, now: Millis) {
-        (self.now, self.work_left) = (now, WORK_PER_TURN);
+        (self.now, self.work_left, self.refused_bytes) = (now, WORK_PER_TURN, 0);
     }
 
     /// While it is, expired and delayed messages that would be routed stay where they are

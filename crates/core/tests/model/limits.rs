@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use arneb_amqp::{ArrayBuf, Properties, TableBuf, Value};
-use arneb_core::{Binding, ConsumerSpec, Destination, Got, Message, Output};
+use arneb_core::{Binding, ConsumerSpec, Destination, Got, Message, Output, Refusal};
 
 use crate::driver::{Driver, message};
 
@@ -137,6 +137,27 @@ fn full_queues_that_dead_letter_to_each_other_come_to_an_end() {
         let published = driver.vhost.publish(driver.channel, sized("", "0", 0), false);
         assert!(published.unwrap().is_refused);
     });
+}
+
+#[test]
+fn a_commit_into_full_queues_makes_no_more_dead_letters_than_a_journal_entry_holds() {
+    let mut driver = Driver::new();
+    let arguments = [
+        ("x-max-length", Value::I32(0)),
+        ("x-overflow", "reject-publish-dlx".into()),
+        ("x-dead-letter-exchange", "amq.direct".into()),
+    ];
+    for number in 0..10 {
+        driver.queue(&number.to_string(), &arguments);
+        driver.bind_queue(&number.to_string(), "amq.fanout", "", TableBuf::default());
+    }
+    driver.queue("dead", &[]);
+    driver.bind_queue("dead", "amq.direct", "", TableBuf::default());
+    driver.vhost.select_transactions(driver.channel);
+    (0..8).for_each(|_| driver.send(sized("amq.fanout", "", 16 * MIB)));
+
+    assert_eq!(driver.vhost.commit(driver.channel), Err(Refusal::PartialCommit));
+    assert_eq!(driver.vhost.queue_info("dead").unwrap().ready_bytes, 1 << 30);
 }
 
 #[test]
