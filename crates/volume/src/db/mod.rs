@@ -30,8 +30,8 @@ const READER_COUNT: usize = 3;
 pub enum DatabaseError {
     /// The URL is of neither kind. It is not repeated, since it may hold a password.
     #[error(
-        "a database URL is sqlite:PATH or postgresql://USER:PASSWORD@HOST/NAME, with %40 for an @ \
-         in the password"
+        "a database URL is sqlite:PATH or postgresql://USER:PASSWORD@HOST/NAME, with %40 for any \
+         other @"
     )]
     Url,
     /// The URL's `sslmode` or `sslrootcert` cannot be honoured

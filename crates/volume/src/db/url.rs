@@ -66,6 +66,8 @@ mod tests {
             ("postgresql://u:secret@h:port/d", "port"),
             ("postgresql://u:my@secret@h/d", "%40"),
             ("postgresql://u:my@?secret=1@h/d", "%40"),
+            ("postgresql://h:5432/d?user=u&password=my@secret", "%40"),
+            ("postgresql://h/d?sslmode=verify-full&user=me@h&password=secret", "%40"),
             ("postgresql://u:secret@h/d?sslmode=prefer", "sslmode must be"),
             ("postgresql://u:secret@h/d?sslrootcert=ca.pem", "needs sslmode"),
             ("postgresql://u:secret@h/d?sslmode=require&sslrootcert=/no%20file", "/no file"),

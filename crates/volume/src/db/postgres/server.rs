@@ -24,12 +24,13 @@ pub(in crate::db) struct Server {
 
 impl Server {
     pub(in crate::db) fn from_url(url: &str) -> Result<Self> {
-        // The crate would take the rest of such a password for the host, and look it up.
-        if url.matches('@').count() > 1 {
-            return Err(DatabaseError::Url);
-        }
         // A password may hold a question mark.
         let (login, place) = url.split_at(url.find('@').unwrap_or(0));
+        // The crate takes what follows the first @ for the host, and would look up a password's end.
+        let is_in_query = ["user=", "password="].iter().any(|key| login.contains(key));
+        if is_in_query || place.matches('@').count() > 1 {
+            return Err(DatabaseError::Url);
+        }
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
         let (mut mode, mut authorities, mut others) = ("disable", None, Vec::new());
         for parameter in query.split('&') {
