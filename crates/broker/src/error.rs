@@ -14,8 +14,8 @@ pub enum Error {
     /// Confirmed data is lost, and only an operator may decide to go on without it
     #[error("{0}. `arneb check-data` says more, and with `--salvage` keeps all that can be read")]
     Damaged(Damage),
-    /// The checksums hold, so this is a fault in Arneb and not in the disk
-    #[error("a record in the data folder cannot be decoded: {0}")]
+    /// The checksums hold, so the disk is sound: a later release wrote it, or Arneb is at fault
+    #[error("a record in the data folder cannot be decoded: {0}. Did a newer arneb write it?")]
     Undecodable(#[from] postcard::Error),
     /// The folder that was to be checked holds no broker's data
     #[error("there is no broker data in {}", .0.display())]
