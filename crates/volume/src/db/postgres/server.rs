@@ -2,8 +2,6 @@
 //!
 //! The `postgres` crate knows neither `verify-full` nor `sslrootcert`, so those are read here.
 
-use std::time::Duration;
-
 use percent_encoding::percent_decode_str;
 use postgres::config::SslMode;
 use postgres::{Client, Config, NoTls};
@@ -14,7 +12,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::db::{DatabaseError, Result};
 
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Ten seconds each, unless the URL goes on to say otherwise
+const TIMEOUTS: &str = "connect_timeout=10&keepalives_idle=10&tcp_user_timeout=10000";
 
 #[derive(Clone)]
 pub(in crate::db) struct Server {
@@ -32,7 +31,7 @@ impl Server {
             return Err(DatabaseError::Url);
         }
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
-        let (mut mode, mut authorities, mut others) = ("disable", None, Vec::new());
+        let (mut mode, mut authorities, mut others) = ("disable", None, vec![TIMEOUTS]);
         for parameter in query.split('&') {
             match parameter.split_once('=') {
                 Some(("sslmode", value)) => mode = value,
@@ -44,9 +43,6 @@ impl Server {
         }
 
         let mut config: Config = format!("{login}{place}?{}", others.join("&")).parse()?;
-        let connect_timeout = config.get_connect_timeout().copied().unwrap_or(NETWORK_TIMEOUT);
-        config.connect_timeout(connect_timeout);
-        config.tcp_user_timeout(NETWORK_TIMEOUT).keepalives_idle(NETWORK_TIMEOUT);
         let tls = match mode {
             "disable" if authorities.is_none() => Ok(None),
             "disable" => Err("sslrootcert needs sslmode=verify-full".into()),
@@ -89,6 +85,8 @@ fn connector(authorities: Option<&str>) -> Result<MakeRustlsConnect, String> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
@@ -98,5 +96,15 @@ mod tests {
         assert_eq!(config.get_password(), Some(&b"a?b@c"[..]));
         assert_eq!((config.get_dbname(), config.get_application_name()), (Some("d"), Some("x")));
         assert_eq!(config.get_connect_timeout(), Some(&Duration::from_secs(3)));
+    }
+
+    #[test]
+    fn the_urls_timeouts_replace_the_defaults() {
+        for (query, seconds) in [("", 10), ("?keepalives_idle=3&tcp_user_timeout=3000", 3)] {
+            let config = Server::from_url(&format!("postgresql://h/d{query}")).unwrap().config;
+            let expected = Duration::from_secs(seconds);
+            assert_eq!(config.get_keepalives_idle(), expected);
+            assert_eq!(config.get_tcp_user_timeout(), Some(&expected));
+        }
     }
 }
