@@ -14,8 +14,6 @@ use crate::{Broker, Host};
 pub struct Peeked {
     /// The messages, in order
     pub entries: Vec<Entry>,
-    /// Whether there would have been more but for [`Broker::PEEK_BYTES_MAX`]
-    pub is_cut_short: bool,
 }
 
 impl Broker {
@@ -40,7 +38,7 @@ impl Broker {
             self.shared().jobs.call(read);
         }
         self.shared().bells.segments.ring();
-        Ok(receiver.await.unwrap_or(Peeked { entries: Vec::new(), is_cut_short: true }))
+        Ok(receiver.await.unwrap_or(Peeked { entries: Vec::new() }))
     }
 }
 
@@ -66,6 +64,5 @@ fn read(stretches: Vec<Stretch>, count_max: u64, segments: &mut Segments) -> Pee
             read_run(segments, &run, skip_or_keep).is_ok_and(|read| read.is_whole)
         }
     });
-    let is_cut_short = (entries.len() as u64) < count_max && bytes >= Broker::PEEK_BYTES_MAX;
-    Peeked { entries, is_cut_short }
+    Peeked { entries }
 }
