@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use arneb_amqp::{Properties, TableBuf, Value};
-use arneb_core::{Binding, Destination, ExchangeSpec};
+use arneb_core::ExchangeSpec;
 use proptest::collection;
 use proptest::prelude::*;
 
@@ -38,8 +38,7 @@ proptest! {
         let spec = ExchangeSpec { name: "x".into(), kind: "x-delayed-message".into(), durable: true, arguments, ..Default::default() };
         driver.vhost.declare_exchange(spec).unwrap();
         driver.queue("q", &[]);
-        let destination = Destination::Queue("q".into());
-        driver.vhost.bind(None, Binding { source: "x".into(), destination, routing_key: "".into(), arguments: TableBuf::default() }).unwrap();
+        driver.bind_queue("q", "x", "", TableBuf::default());
 
         for (number, step) in (0..).zip(steps) {
             driver.next_turn();
@@ -47,7 +46,7 @@ proptest! {
                 Step::Publish { delay_ms } => {
                     let headers = TableBuf::from_iter([("x-delay", Value::U8(delay_ms))]);
                     let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
-                    driver.vhost.publish(driver.channel, message("x", "", properties, number), false).unwrap();
+                    driver.send(message("x", "", properties, number));
                     waiting.insert((driver.now + u64::from(delay_ms), number));
                 }
                 Step::Wait { ms } => driver.now += u64::from(ms),

@@ -5,8 +5,8 @@ use std::task::{Poll, Waker};
 
 use arneb_amqp::{Properties, TableBuf, Value};
 use arneb_core::{
-    ChannelKey, Config, ConnectionKey, Delivery, DiskJob, Entry, Got, Memory, Message, Millis,
-    QueueSpec, Record, Replayed, Vhost,
+    Binding, ChannelKey, Config, ConnectionKey, Delivery, Destination, DiskJob, Entry, Got, Memory,
+    Message, Millis, QueueSpec, Record, Replayed, Vhost,
 };
 
 pub(crate) struct Driver {
@@ -74,6 +74,22 @@ impl Driver {
         let spec =
             QueueSpec { name: name.into(), durable: true, arguments, ..QueueSpec::default() };
         self.vhost.declare_queue(None, spec, false).unwrap();
+    }
+
+    pub(crate) fn send(&mut self, message: Message) {
+        self.vhost.publish(self.channel, message, false).unwrap();
+    }
+
+    pub(crate) fn bind_queue(
+        &mut self,
+        queue: &str,
+        exchange: &str,
+        key: &str,
+        arguments: TableBuf,
+    ) {
+        let (source, destination) = (exchange.into(), Destination::Queue(queue.into()));
+        let binding = Binding { source, destination, routing_key: key.into(), arguments };
+        self.vhost.bind(None, binding).unwrap();
     }
 
     /// Ends the turn, and begins the next; the disk's jobs are only queued

@@ -1,26 +1,14 @@
 //! What one client can make the vhost do, in one turn and in memory.
 
-use std::sync::mpsc;
 use std::task::{Poll, Waker};
-use std::thread;
-use std::time::Duration;
 
 use arneb_amqp::{ArrayBuf, Properties, TableBuf, Value};
-use arneb_core::{Binding, ConsumerSpec, Destination, Got, Message, Output, Refusal};
+use arneb_core::{ConsumerSpec, Got, Message, Output, Refusal};
 
 use crate::driver::{Driver, message};
+use crate::must_end;
 
 const MIB: usize = 1 << 20;
-
-/// For work that takes about a second, and many minutes if it grows faster than its input
-pub(crate) fn must_end(work: impl FnOnce() + Send + 'static) {
-    let (done, ended) = mpsc::channel();
-    thread::spawn(move || {
-        work();
-        done.send(())
-    });
-    ended.recv_timeout(Duration::from_secs(60)).expect("the work should end");
-}
 
 fn sized(exchange: &str, key: &str, body_bytes: usize) -> Message {
     let (properties, body) = (Properties::default(), vec![0; body_bytes]);
@@ -29,16 +17,6 @@ fn sized(exchange: &str, key: &str, body_bytes: usize) -> Message {
 }
 
 impl Driver {
-    fn send(&mut self, message: Message) {
-        self.vhost.publish(self.channel, message, false).unwrap();
-    }
-
-    fn bind_queue(&mut self, queue: &str, exchange: &str, key: &str, arguments: TableBuf) {
-        let (source, destination) = (exchange.into(), Destination::Queue(queue.into()));
-        let binding = Binding { source, destination, routing_key: key.into(), arguments };
-        self.vhost.bind(None, binding).unwrap();
-    }
-
     fn start_consumer(&mut self, queue: &str, tag: &str) {
         let spec = ConsumerSpec { queue: queue.into(), tag: tag.into(), ..ConsumerSpec::default() };
         self.vhost.consume(self.channel, spec).unwrap();

@@ -4,7 +4,7 @@ use arneb_amqp::{Properties, Value};
 use arneb_core::{ApplyTo, Pattern, Policy, PolicyError, PolicyKind, PolicySpec};
 
 use crate::driver::{Driver, message};
-use crate::limits::must_end;
+use crate::must_end;
 
 fn policy(name: &str, priority: i64, definition: &[(&str, Value<'_>)]) -> PolicySpec {
     PolicySpec {

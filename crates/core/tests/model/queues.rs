@@ -124,7 +124,7 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
                 delivery_mode: Some(1 + u8::from(is_persistent)),
                 ..Default::default()
             };
-            driver.vhost.publish(channel, message("", "q", properties, count), false).unwrap();
+            driver.send(message("", "q", properties, count));
             model.ready.insert(Item {
                 priority: Reverse(priority.min(1)),
                 number: count,
@@ -217,10 +217,7 @@ proptest! {
 fn a_quorum_queue_does_not_expire_while_a_message_is_out() {
     let mut driver = Driver::new();
     driver.queue("q", &[("x-queue-type", "quorum".into()), ("x-expires", Value::I32(1000))]);
-    driver
-        .vhost
-        .publish(driver.channel, message("", "q", Properties::default(), 1), false)
-        .unwrap();
+    driver.send(message("", "q", Properties::default(), 1));
     let tag = driver.get("q", false).unwrap().tag;
     driver.now += 5000;
     driver.settle_down();

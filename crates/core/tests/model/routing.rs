@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::{collection, option, sample};
 
 use crate::driver::{Driver, message};
+use crate::must_end;
 
 const KINDS: [&str; 4] = ["direct", "fanout", "topic", "headers"];
 const COUNT: usize = 4;
@@ -154,28 +155,16 @@ proptest! {
 
 #[test]
 fn a_pattern_of_many_hashes_does_not_take_forever() {
-    let mut driver = Driver::new();
-    driver.queue("q", &[]);
-    let (destination, routing_key) =
-        (Destination::Queue("q".into()), format!("{}b", "#.a.".repeat(60)).into());
-    driver
-        .vhost
-        .bind(
-            None,
-            Binding {
-                source: "amq.topic".into(),
-                destination,
-                routing_key,
-                arguments: TableBuf::default(),
-            },
-        )
-        .unwrap();
-    for (last, is_routed) in [("a", false), ("b", true)] {
-        let message =
-            message("amq.topic", &format!("{}{last}", "a.".repeat(120)), Properties::default(), 0);
-        assert_eq!(
-            driver.vhost.publish(driver.channel, message, false).unwrap().is_routed,
-            is_routed
-        );
-    }
+    must_end(|| {
+        let mut driver = Driver::new();
+        driver.queue("q", &[]);
+        let pattern = format!("{}b", "#.a.".repeat(60));
+        driver.bind_queue("q", "amq.topic", &pattern, TableBuf::default());
+        for (last, is_routed) in [("a", false), ("b", true)] {
+            let key = format!("{}{last}", "a.".repeat(120));
+            let message = message("amq.topic", &key, Properties::default(), 0);
+            let published = driver.vhost.publish(driver.channel, message, false).unwrap();
+            assert_eq!(published.is_routed, is_routed);
+        }
+    });
 }
