@@ -166,27 +166,13 @@ async fn reports_come_at_each_interval_while_the_manager_works() {
     assert_eq!(log.after(10 * SECOND).await, [("spy on h1 3".into(), 40)]);
 }
 
-#[derive(Clone, Default)]
-struct Captured(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Captured {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn logs_carry_the_request_id_and_no_secret() {
-    let captured = Captured::default();
-    let writer = captured.clone();
+    let file = tempfile::NamedTempFile::new().unwrap();
     // Globally, since tracing caches a callsite's interest across the threads of other tests.
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::TRACE)
-        .with_writer(move || writer.clone())
+        .with_writer(Mutex::new(file.reopen().unwrap()))
         .init();
 
     let world = World::in_memory();
@@ -202,7 +188,7 @@ async fn logs_carry_the_request_id_and_no_secret() {
     let transport = Transport::new("rabbit://user:swordfish@host").unwrap();
     tracing::info!(?context, client = ?Client::new(&transport, Target::new("t")));
 
-    let log = String::from_utf8(captured.0.lock().unwrap().clone()).unwrap();
+    let log = std::fs::read_to_string(file.path()).unwrap();
     let span = format!(r#"rpc{{method="work" request_id="{}"}}"#, context.request_id().unwrap());
     assert!(log.contains(&span) && !log.contains("swordfish"), "{log}");
 }
