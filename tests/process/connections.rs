@@ -1,44 +1,13 @@
 use std::io::{Read, Write};
 
-use arneb_amqp::{
-    FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, Table, TableBuf, Value, encode_header_frame,
-};
-use arneb_testing::{Client, Declare, Failure, Letter, Login, table};
+use arneb_amqp::{HEARTBEAT, Method, PROTOCOL_HEADER, Table, Value};
+use arneb_testing::{Client, Failure, Letter, Login};
 
-use crate::harness::{Broker, arneb, numbered};
+use crate::frames::announcement;
+use crate::harness::{Broker, arneb};
 
 fn refusal(broker: &Broker, login: Login<'_>) -> String {
     Client::connect_as(broker.amqp, login).err().expect("the login is refused").to_string()
-}
-
-fn frame(kind: FrameKind, channel: u16, payload: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    kind.encode_head(channel, payload.len(), &mut out);
-    [&out, payload, &[0xCE]].concat()
-}
-
-fn method(channel: u16, method: Method<'_>) -> Vec<u8> {
-    let mut out = Vec::new();
-    method.encode_frame(channel, &mut out);
-    out
-}
-
-fn publish_head(body_len: usize) -> Vec<u8> {
-    let mut out = method(
-        1,
-        Method::BasicPublish {
-            exchange: b"",
-            routing_key: b"q",
-            mandatory: false,
-            immediate: false,
-        },
-    );
-    encode_header_frame(1, &[0, 0], body_len, &mut out);
-    out
-}
-
-fn declare(arguments: Table<'_>) -> Vec<u8> {
-    method(1, Declare { arguments, ..Declare::default() }.queue("other"))
 }
 
 #[test]
@@ -151,65 +120,12 @@ fn channels_are_many_and_limited() {
 }
 
 #[test]
-fn a_body_is_framed_anew_for_each_side() {
-    let broker = Broker::start();
-    let mut publisher = broker.client();
-    let mut consumer =
-        Client::connect_as(broker.amqp, Login { frame_max: 8192, ..Login::default() }).unwrap();
-    consumer.queue("q", &[]);
-    consumer.consume("q", "c", &[]);
-    for len in [0, 8184, 8185, 131_064, 131_065, 16 << 20] {
-        let body = &numbered(7, len)[..len];
-        publisher.publish(Letter::to("q", body));
-        assert!(consumer.delivery().body == body, "a body of {len} bytes");
-    }
-}
-
-#[test]
-fn too_large_a_body_is_refused_from_its_header() {
-    let broker = Broker::start();
-    let mut client = broker.client();
-    client.stream.write_all(&publish_head((16 << 20) + 1)).unwrap();
-    let text =
-        "PRECONDITION_FAILED - message size 16777217 is larger than configured max size 16777216";
-    assert_eq!(client.channel_error(), text);
-}
-
-#[test]
 fn a_client_that_closes_is_answered_until_it_hangs_up() {
     let broker = Broker::start();
     let mut client = broker.client();
     client.channel = 0;
     for _ in 0..2 {
         client.must(Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 });
-    }
-}
-
-#[test]
-fn a_malformed_frame_closes_its_own_connection_only() {
-    let broker = Broker::start();
-    let mut neighbour = broker.client();
-    neighbour.queue("q", &[]);
-    let too_deep = (0..64)
-        .fold(TableBuf::default(), |inner, _| table(&[("k", Value::Table(inner.as_table()))]));
-    let cases = [
-        ("unknown type", vec![9, 0, 0, 0, 0, 0, 0, 0xCE], 501),
-        ("too large", vec![3, 0, 1, 0, 2, 0, 1], 501),
-        ("bad end", [&HEARTBEAT[..7], &[0]].concat(), 501),
-        ("cut short", frame(FrameKind::Method, 1, &[0, 50, 0, 10, 0]), 501),
-        ("too deep", declare(too_deep.as_table()), 501),
-        ("long body", [publish_head(1), frame(FrameKind::Body, 1, b"too long")].concat(), 501),
-        ("unknown method", frame(FrameKind::Method, 1, &[0, 60, 3, 231]), 503),
-        ("unopened channel", method(2, Method::TxSelect), 504),
-        ("stray body", frame(FrameKind::Body, 1, b"x"), 505),
-        ("missing body", [publish_head(1), declare(Table::default())].concat(), 505),
-    ];
-    for (name, bytes, expected) in cases {
-        let mut client = broker.client();
-        client.stream.write_all(&bytes).unwrap();
-        let (channel, code, text) = client.closing();
-        assert_eq!((channel, code), (0, expected), "{name}: {text}");
-        assert_eq!(neighbour.count("q"), Some(0));
     }
 }
 
@@ -256,13 +172,15 @@ fn a_client_that_only_publishes_gets_heartbeats_too() {
     let mut client =
         Client::connect_as(broker.amqp, Login { heartbeat: 1, ..Login::default() }).unwrap();
     let mut stream = client.stream.try_clone().unwrap();
-    let flood = publish_head(0).repeat(10_000);
+    let flood = announcement(1, 0).repeat(10_000);
+    let mut heard = [0; 8];
     std::thread::scope(|scope| {
-        let listening = scope.spawn(|| client.stream.read_exact(&mut [0; 8]).unwrap());
+        let listening = scope.spawn(|| client.stream.read_exact(&mut heard).unwrap());
         while !listening.is_finished() {
             stream.write_all(&flood).unwrap();
         }
     });
+    assert_eq!(heard, HEARTBEAT);
 }
 
 #[test]

@@ -105,12 +105,7 @@ fn a_consumer_is_told_when_its_queue_is_deleted() {
     let mut client = broker.client();
     client.queue("q", &[]);
     client.consume("q", "c", &[]);
-    broker.client().must(Method::QueueDelete {
-        queue: "q",
-        if_unused: false,
-        if_empty: false,
-        no_wait: false,
-    });
+    broker.client().delete_queue("q");
     assert_eq!(
         client.event().unwrap().method(),
         Method::BasicCancel { consumer_tag: "c", no_wait: true }

@@ -62,15 +62,9 @@ fn a_damaged_journal_or_checkpoint_stops_the_start_until_it_is_salvaged() {
         } else {
             broker.stop()
         }
-        let holder = if fs::read(&broker.files("manifest")[0])
-            .unwrap()
-            .windows(17)
-            .any(|it| it == numbered(2, 17))
-        {
-            "manifest"
-        } else {
-            "journal"
-        };
+        let manifest = fs::read(&broker.files("manifest")[0]).unwrap();
+        let is_in_checkpoint = manifest.windows(17).any(|it| it == numbered(2, 17));
+        let holder = if is_in_checkpoint { "manifest" } else { file };
         damage(&broker, holder, 2);
 
         let refusal = broker.refusal_to_start();

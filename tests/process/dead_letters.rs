@@ -3,6 +3,14 @@ use arneb_testing::{Arguments, Client, Letter, Reply, table};
 
 use crate::harness::{Broker, eventually};
 
+/// A quorum queue whose messages expire as they come, and are dead-lettered at least once
+const DEAD_AT_ONCE: Arguments<'_> = &[
+    ("x-queue-type", Value::String(b"quorum")),
+    ("x-overflow", Value::String(b"reject-publish")),
+    ("x-dead-letter-strategy", Value::String(b"at-least-once")),
+    ("x-message-ttl", Value::I32(0)),
+];
+
 /// Declares `queue`, with its dead letters going to the queue `next`
 pub(crate) fn chain(client: &mut Client, queue: &str, next: &str, more: Arguments<'_>) {
     let arguments =
@@ -99,13 +107,7 @@ fn a_time_to_live_runs_out_while_the_broker_is_down() {
 fn at_least_once_keeps_a_dead_letter_until_it_has_somewhere_to_go() {
     let mut broker = Broker::start();
     let mut client = broker.client();
-    let arguments = [
-        ("x-queue-type", "quorum".into()),
-        ("x-overflow", "reject-publish".into()),
-        ("x-dead-letter-strategy", "at-least-once".into()),
-        ("x-message-ttl", Value::I32(0)),
-    ];
-    chain(&mut client, "q", "dead", &arguments);
+    chain(&mut client, "q", "dead", DEAD_AT_ONCE);
     client.fill("q", &["m"]);
     client.sync();
 
@@ -119,16 +121,8 @@ fn at_least_once_keeps_a_dead_letter_until_it_has_somewhere_to_go() {
 fn at_least_once_keeps_a_dead_letter_whose_only_route_is_a_cycle() {
     let broker = Broker::start();
     let mut client = broker.client();
-    client.queue(
-        "q",
-        &[
-            ("x-queue-type", "quorum".into()),
-            ("x-overflow", "reject-publish".into()),
-            ("x-dead-letter-strategy", "at-least-once".into()),
-            ("x-dead-letter-exchange", "amq.fanout".into()),
-            ("x-message-ttl", Value::I32(0)),
-        ],
-    );
+    let more = [("x-dead-letter-exchange", "amq.fanout".into())];
+    client.queue("q", &[DEAD_AT_ONCE, &more].concat());
     client.bind("q", "amq.fanout", "");
     client.fill("q", &["kept"]);
     client.queue("dead", &[]);
@@ -142,17 +136,9 @@ fn held_dead_letters_count_against_a_limit_in_bytes() {
     let broker = Broker::start();
     let mut client = broker.client();
     client.select_confirms();
-    client.queue(
-        "q",
-        &[
-            ("x-queue-type", "quorum".into()),
-            ("x-overflow", "reject-publish".into()),
-            ("x-dead-letter-strategy", "at-least-once".into()),
-            ("x-dead-letter-exchange", "nowhere".into()),
-            ("x-message-ttl", Value::I32(0)),
-            ("x-max-length-bytes", Value::I32(2)),
-        ],
-    );
+    let more =
+        [("x-dead-letter-exchange", "nowhere".into()), ("x-max-length-bytes", Value::I32(2))];
+    client.queue("q", &[DEAD_AT_ONCE, &more].concat());
     let answers = ["a", "b", "c", "d"].map(|body| client.publish_confirmed(Letter::to("q", body)));
     assert_eq!(answers, [true, true, true, false]);
 }

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::mpsc;
 use std::thread;
 
-use arneb_amqp::{Method, Table};
-use arneb_testing::{Client, Letter};
+use arneb_amqp::Method;
+use arneb_testing::{Client, Declare, Letter};
 use rustix::process::Signal;
 
 use crate::harness::{Broker, eventually, number_of, numbered};
@@ -14,27 +14,13 @@ use crate::harness::{Broker, eventually, number_of, numbered};
 fn only_what_is_durable_survives_a_kill() {
     let mut broker = Broker::start();
     let mut client = broker.client();
-    let (passive, durable, exclusive, auto_delete, no_wait) = Default::default();
-    client.must(Method::QueueDeclare {
-        queue: "transient",
-        passive,
-        durable,
-        exclusive,
-        auto_delete,
-        no_wait,
-        arguments: Table::default(),
-    });
+    client.must(Declare::default().queue("transient"));
     client.exchange("x", "topic", &[]);
     for queue in ["kept", "deleted"] {
         client.queue(queue, &[]);
         client.bind(queue, "x", "a.*");
     }
-    client.must(Method::QueueDelete {
-        queue: "deleted",
-        if_unused: false,
-        if_empty: false,
-        no_wait: false,
-    });
+    client.delete_queue("deleted");
     client.select_confirms();
     assert!(client.publish_confirmed(Letter::to("a.b", "transient").via("x").transient()));
     assert!(client.publish_confirmed(Letter::to("a.b", "persistent").via("x")));
@@ -95,7 +81,8 @@ fn no_confirmed_message_is_lost_or_altered_by_kills_under_load() {
             let flooding = scope.spawn(move || flood(publisher, round * 1_000_000, &sender));
             let consuming = scope.spawn(|| consume(consumer));
             // Some rounds are long enough to be killed during or after a checkpoint.
-            progress.iter().nth(rng.usize(10..if round % 3 == 1 { 500 } else { 50 }));
+            let batch_count = rng.usize(10..if round % 3 == 1 { 500 } else { 50 });
+            progress.iter().nth(batch_count).expect("the broker confirms until it is killed");
             broker.kill();
             confirmed.extend(flooding.join().unwrap());
             consumed.extend(consuming.join().unwrap());
@@ -129,14 +116,7 @@ fn a_backlog_goes_to_disk_and_the_space_comes_back() {
         client.publish(if number % 2 == 0 { letter } else { letter.transient() });
     }
     client.sync();
-    let size = || {
-        broker
-            .files("segment")
-            .iter()
-            .map(|path| path.metadata().map_or(0, |it| it.len()))
-            .sum::<u64>()
-    };
-    eventually("the backlog is on disk", || size() > 18_000_000);
+    eventually("the backlog is on disk", || broker.segment_bytes() > 18_000_000);
 
     client.prefetch(100);
     client.consume("q", "c", &[]);
@@ -145,7 +125,9 @@ fn a_backlog_goes_to_disk_and_the_space_comes_back() {
         assert_eq!(number_of(&delivery.body), number);
         client.ack(delivery.tag());
     }
-    eventually("the space is back", || size() == 0 && broker.files("journal").len() <= 3);
+    eventually("the space is back", || {
+        broker.segment_bytes() == 0 && broker.files("journal").len() <= 3
+    });
 }
 
 #[test]

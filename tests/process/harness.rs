@@ -1,8 +1,8 @@
 //! Starts, stops and watches the process.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use arneb_testing::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use ureq::Agent;
 
 /// Only a test that is failing waits this long
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -115,12 +116,7 @@ impl Broker {
 
     /// GETs a path of the management API as guest
     pub(crate) fn api(&self, path: &str) -> serde_json::Value {
-        let mut stream = TcpStream::connect(self.http).unwrap();
-        write!(stream, "GET /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n")
-            .unwrap();
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).unwrap();
-        serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
+        serde_json::from_str(&http_get(self.http, &format!("/api/{path}")).1).unwrap()
     }
 
     pub(crate) fn data_dir(&self) -> PathBuf {
@@ -136,6 +132,11 @@ impl Broker {
             .collect();
         paths.sort();
         paths
+    }
+
+    /// The size of the backlog's files, any of which may be removed meanwhile
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        self.files("segment").iter().map(|path| path.metadata().map_or(0, |it| it.len())).sum()
     }
 
     /// Runs another broker on the same folder, which must refuse to start, and returns why
@@ -186,6 +187,14 @@ fn launch(command: &mut Command) -> (Process, [SocketAddr; 2], String) {
 pub(crate) fn address_in(ready_line: &str, protocol: &str) -> SocketAddr {
     let mut fields = ready_line.split(' ').filter_map(|word| word.split_once('='));
     fields.find(|&(name, _)| name == protocol).unwrap().1.parse().unwrap()
+}
+
+/// GETs a path as guest, and returns the status and the body
+pub(crate) fn http_get(address: SocketAddr, path: &str) -> (u16, String) {
+    let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+    let request = config.build().new_agent().get(format!("http://guest:guest@{address}{path}"));
+    let mut reply = request.call().unwrap();
+    (reply.status().as_u16(), reply.body_mut().read_to_string().unwrap())
 }
 
 /// Waits for a state that no event announces

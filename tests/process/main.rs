@@ -1,6 +1,5 @@
 //! Tests of the real `arneb` process, over real sockets and on a real disk.
 
-mod bodies;
 mod cluster;
 mod configuration;
 mod connections;
@@ -8,6 +7,7 @@ mod consumers;
 mod damage;
 mod dead_letters;
 mod durability;
+mod frames;
 mod harness;
 mod management;
 mod pressure;

@@ -143,14 +143,7 @@ fn a_stream_keeps_no_more_than_its_size() {
     let mut client = broker.crash_and_restart();
     assert!((190..=300).contains(&client.count("s").unwrap()));
     assert!((700..=810).contains(&first_offset(&broker, "first".into())));
-    let size = || {
-        broker
-            .files("segment")
-            .iter()
-            .map(|path| path.metadata().map_or(0, |it| it.len()))
-            .sum::<u64>()
-    };
-    eventually("the disk holds no more", || size() < 3_000_000);
+    eventually("the disk holds no more", || broker.segment_bytes() < 3_000_000);
 }
 
 #[test]

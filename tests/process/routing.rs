@@ -139,11 +139,6 @@ fn an_auto_delete_exchange_goes_with_its_last_binding() {
     client.queue("q", &[]);
     client.bind("q", "x", "");
     client.must(declare(true));
-    client.must(Method::QueueDelete {
-        queue: "q",
-        if_unused: false,
-        if_empty: false,
-        no_wait: false,
-    });
+    client.delete_queue("q");
     assert_eq!(client.refusal(declare(true)), "NOT_FOUND - no exchange 'x' in vhost '/'");
 }

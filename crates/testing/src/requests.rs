@@ -88,6 +88,12 @@ impl<S: Read + Write> Client<S> {
         self.must(Declare::durable(table(arguments).as_table()).queue(queue));
     }
 
+    /// Deletes a queue, whatever it holds
+    #[track_caller]
+    pub fn delete_queue(&mut self, queue: &str) {
+        self.must(Method::QueueDelete { queue, if_unused: false, if_empty: false, no_wait: false });
+    }
+
     /// Declares a durable exchange
     #[track_caller]
     pub fn exchange(&mut self, exchange: &str, kind: &str, arguments: Arguments<'_>) {

@@ -9,8 +9,7 @@ mod traffic;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -19,7 +18,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Process, address_in, arneb, eventually};
+use crate::harness::{Process, address_in, arneb, eventually, http_get};
 
 /// Every node listens on the same ports, so that they stay the same across its restarts
 const AMQP_PORT: u16 = 25001;
@@ -148,13 +147,7 @@ impl Cluster {
 
     /// The status and the body
     fn get(&self, number: u16, path: &str) -> (u16, String) {
-        let mut stream =
-            TcpStream::connect(self.address(self.members[&number], HTTP_PORT)).unwrap();
-        write!(stream, "GET {path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n")
-            .unwrap();
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).unwrap();
-        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+        http_get(self.address(self.members[&number], HTTP_PORT), path)
     }
 
     fn api(&self, number: u16, path: &str) -> Value {

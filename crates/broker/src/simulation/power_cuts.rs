@@ -134,12 +134,7 @@ impl Workload {
     }
 
     fn delete(&mut self, queue: &'static str) -> bool {
-        self.client.must(Method::QueueDelete {
-            queue,
-            if_unused: false,
-            if_empty: false,
-            no_wait: false,
-        });
+        self.client.delete_queue(queue);
         self.state.remove(queue);
         self.unacked.retain(|_, (from, _)| *from != queue);
         true

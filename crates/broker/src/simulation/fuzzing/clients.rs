@@ -3,7 +3,7 @@ use std::io::{ErrorKind, Write};
 
 use arneb_amqp::{ArrayBuf, FRAME_END, FrameKind, Method, Properties, TableBuf, Value};
 use arneb_core::QueueType;
-use arneb_testing::{Client, Failure, Letter};
+use arneb_testing::{Client, Declare, Failure, Letter};
 
 use super::super::{Sim, Socket};
 use super::Choices;
@@ -165,15 +165,8 @@ impl Player {
         self.send(match choice {
             0..5 => {
                 let exclusive = choices.rare_flag();
-                Method::QueueDeclare {
-                    queue,
-                    passive,
-                    durable,
-                    exclusive,
-                    auto_delete,
-                    no_wait,
-                    arguments,
-                }
+                Declare { passive, durable, exclusive, auto_delete, no_wait, arguments }
+                    .queue(queue)
             }
             5 | 6 => {
                 let kind = choices.one_of(&["direct", "topic", "headers", "x-delayed-message"]);
