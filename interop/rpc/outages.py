@@ -113,9 +113,8 @@ def ride_out_the_loss_of_a_host(clouds: Sequence[Cloud], doomed: Node, survivor:
         """Peers pick a host at random: this tries until one receives through the doomed host."""
         for _ in range(_TRIES_MAX):
             topic = connect(peer := cloud.rust())
-            if re.findall(r"connected to the broker host=\S+:(\d+)", peer.process.output())[
-                0
-            ] == str(doomed.port):
+            ports = re.findall(r"connected to the broker host=\S+:(\d+)", peer.process.output())
+            if int(ports[0]) == doomed.port:
                 return peer, topic
             peer.kill()
         raise AssertionError(f"no peer in {_TRIES_MAX} chose the first host")

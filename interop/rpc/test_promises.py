@@ -2,7 +2,7 @@
 
 import math
 
-from interop.rpc.peers import equal, raised, unique
+from interop.rpc.peers import Raised, equal, raised, unique
 
 
 def names(events):
@@ -61,7 +61,7 @@ def test_a_call_whose_caller_has_given_up_is_not_started(cloud, python):
     for call in calls:
         try:
             answers.append(call())
-        except Exception as error:
+        except Raised as error:
             equal(error.type, "MessagingTimeout")
     python.call(topic, "echo", {"value": "comes after them all"})
     # The second starts in time, and ends too late.

@@ -72,12 +72,15 @@ def _wait_until_ready(api: Process) -> None:
 
 
 def tls_is_used_when_the_url_asks_for_it(context: Context, secure: Postgres) -> None:
-    for count, mode in enumerate(("require", "verify-ca", "verify-full"), 1):
+    for mode in ("require", "verify-ca", "verify-full"):
+        log_start = len(secure.server.output())
         query = f"sslmode={mode}&channel_binding=require&sslrootcert={secure.certificate}"
         api = Process(_api(context, f"{secure.url}/postgres?{query}"), context.folder / mode)
         context.cleanup.callback(api.kill)
         _wait_until_ready(api)
-        assert secure.server.output().count("database=postgres SSL enabled") >= count
+        # Its connections must not pass for those of the next mode.
+        api.kill()
+        assert "database=postgres SSL enabled" in secure.server.output()[log_start:], mode
 
 
 def server_that_cannot_prove_its_name_is_refused(context: Context, secure: Postgres) -> None:
