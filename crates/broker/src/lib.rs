@@ -43,7 +43,7 @@ pub use access::{
     Permission, Right, TopicPermission, User, UserLimits, VhostLimits, VhostSpec,
 };
 pub use arneb_store::Piece;
-pub use broker::{Broker, Peeked, Status};
+pub use broker::{Broker, Status};
 pub use config::{Config, FirstUser};
 pub use error::Error;
 pub use host::{Host, Turn};

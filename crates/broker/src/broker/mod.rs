@@ -15,7 +15,6 @@ use arneb_store::Sizes;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use catalog::Catalog;
-pub use peek::Peeked;
 pub use status::Status;
 
 use crate::peers::Peers;

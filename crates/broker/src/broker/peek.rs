@@ -9,13 +9,6 @@ use arneb_store::Segments;
 use crate::storage::read_run;
 use crate::{Broker, Host};
 
-/// What [`Broker::peek`] found
-#[derive(Debug)]
-pub struct Peeked {
-    /// The messages, in order
-    pub entries: Vec<Entry>,
-}
-
 impl Broker {
     /// A peek stops once its messages are this large together
     pub const PEEK_BYTES_MAX: u64 = 64 << 20;
@@ -26,7 +19,7 @@ impl Broker {
         host: &Arc<Host>,
         queue: &str,
         wanted: Range<u64>,
-    ) -> Result<Peeked, Refusal> {
+    ) -> Result<Vec<Entry>, Refusal> {
         let count_max = wanted.end.saturating_sub(wanted.start);
         let (sender, receiver) = tokio::sync::oneshot::channel();
         {
@@ -38,12 +31,12 @@ impl Broker {
             self.shared().jobs.call(read);
         }
         self.shared().bells.segments.ring();
-        Ok(receiver.await.unwrap_or(Peeked { entries: Vec::new() }))
+        Ok(receiver.await.unwrap_or_default())
     }
 }
 
 /// Stops early at a segment that the disk does not give
-fn read(stretches: Vec<Stretch>, count_max: u64, segments: &mut Segments) -> Peeked {
+fn read(stretches: Vec<Stretch>, count_max: u64, segments: &mut Segments) -> Vec<Entry> {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     let mut keep = |entry: Entry| {
         let has_room = (entries.len() as u64) < count_max && bytes < Broker::PEEK_BYTES_MAX;
@@ -64,5 +57,5 @@ fn read(stretches: Vec<Stretch>, count_max: u64, segments: &mut Segments) -> Pee
             read_run(segments, &run, skip_or_keep).is_ok_and(|read| read.is_whole)
         }
     });
-    Peeked { entries }
+    entries
 }

@@ -118,7 +118,7 @@ pub(crate) async fn peek(
     let peeked = caller.broker().peek(&host, &name, wanted).await?;
     let rendering = caller.app.offload(move || {
         let mut allowance_bytes = Broker::PEEK_BYTES_MAX as usize;
-        let messages = peeked.entries.iter().map(|entry| {
+        let messages = peeked.iter().map(|entry| {
             let (view, message) = (View { encoding, truncate }, entry.message());
             left_count = left_count.saturating_sub(1);
             view.describe(
