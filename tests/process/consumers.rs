@@ -182,9 +182,13 @@ fn a_direct_reply_needs_no_queue() {
     caller.must(consume(REPLY_TO, "replies", [true, false]));
     caller.publish(call);
     let request = server.delivery();
-    server.publish(Letter::to(
-        str::from_utf8(request.properties().reply_to.unwrap()).unwrap(),
-        "pong",
-    ));
+    let address = str::from_utf8(request.properties().reply_to.unwrap()).unwrap();
+    server.publish(Letter::to(address, "pong"));
     assert_eq!(caller.delivery().text(), "pong");
+
+    caller.close();
+    server.select_confirms();
+    server.publish(Letter { mandatory: true, ..Letter::to(address, "too late") });
+    let answer = server.event().unwrap();
+    assert!(matches!(answer.method(), Method::BasicAck { .. }), "a late reply is not returned");
 }

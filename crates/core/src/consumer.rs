@@ -49,8 +49,10 @@ pub(crate) struct Consumer {
     pub(crate) queue: QueueKey,
     pub(crate) priority: i64,
     pub(crate) rank: Rank,
-    /// Zero for no limit
+    /// As it was asked for; zero for no limit
     pub(crate) prefetch: u16,
+    /// The limit that holds
+    pub(crate) unacked_count_max: u64,
     pub(crate) unacked_count: u64,
     pub(crate) timeout_ms: Option<u64>,
     pub(crate) pause: Option<Pause>,

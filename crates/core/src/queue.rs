@@ -42,6 +42,9 @@ pub(crate) struct Queue {
     pub(crate) undelivered_bytes: u64,
     /// They count against the length limit
     pub(crate) undelivered_tally: Tally,
+    /// The first of them have been tried, and wait for `retry_at`: for each, the queues that have it
+    pub(crate) stuck: Vec<foldhash::HashSet<QueueKey>>,
+    pub(crate) retry_at: Millis,
 
     pub(crate) consumers: Rota,
     /// Requests that wait for the next message to be read, or for expired ones to be cleared
@@ -107,6 +110,8 @@ impl Queue {
             undelivered: VecDeque::new(),
             undelivered_bytes: 0,
             undelivered_tally: Tally::default(),
+            stuck: Vec::new(),
+            retry_at: 0,
             consumers: Rota::default(),
             waiters: Vec::new(),
             arrival: None,

@@ -148,6 +148,43 @@ def shared_prefetch(s: Script, kind: str) -> None:
 
 
 @case
+def shared_prefetch_after_a_quorum_consumer(s: Script) -> None:
+    s.queue("q", QUORUM)
+    s.consume("q", "c")
+    s.call("basic.qos", count=1, shared=True)
+    fill(s, "q", "ab")
+    s.receive()
+    s.silence(0.5)
+
+
+@case_for(*BOTH_TYPES)
+def what_a_prefetch_leaves_alone(s: Script, kind: str) -> None:
+    s.queue("q", {"x-queue-type": kind})
+    fill(s, "q", "abcdef")
+    s.call("basic.qos", count=1)
+    s.get("q")
+    s.get("q")
+    s.consume("q", "c")
+    s.receive()
+    s.call("basic.qos", count=2)
+    s.silence()
+    s.consume("q", "d", no_ack=True)
+    s.receive(3)
+
+
+@case
+def quorum_consumer_without_a_prefetch(s: Script) -> None:
+    s.queue("q", QUORUM)
+    for _ in range(2100):
+        s.connection().send(s.channel, "basic.publish", key="q")
+        s.connection().send_content(s.channel, b"", {})
+    await_count(s, "q", 2100)
+    s.consume("q", "c")
+    await_count(s, "q", 100)
+    s.count("q")
+
+
+@case
 def one_prefetch_replaces_the_other(s: Script) -> None:
     s.queue("q")
     fill(s, "q", "abcdef")

@@ -14,6 +14,12 @@ from interop.compare.codec import Typed
 from interop.compare.script import Script, Table
 
 OVERFLOWS = ("drop-head", "reject-publish", "reject-publish-dlx")
+AT_LEAST_ONCE = {
+    "x-queue-type": "quorum",
+    "x-overflow": "reject-publish",
+    "x-dead-letter-strategy": "at-least-once",
+    "x-dead-letter-exchange": "amq.direct",
+}
 
 
 def dead_lettering(s: Script, kind: str, arguments: Table | None = None) -> None:
@@ -122,6 +128,15 @@ def expiry_reaches_only_the_head(s: Script, kind: str) -> None:
     s.count("q")
     s.note(f"got {s.ask('basic.get', queue='q').body!r}")
     expect_dead(s, 1)
+
+
+@case
+def expiry_behind_a_higher_priority(s: Script) -> None:
+    dead_lettering(s, "classic", {"x-max-priority": 5})
+    fill(s, "q", "a", priority=5)
+    fill(s, "q", "b", priority=1, expiration="1")
+    s.silence()
+    s.count("q")
 
 
 @case_for(*BOTH_TYPES)
@@ -234,5 +249,30 @@ def dead_letter_forgets_its_deliveries(s: Script) -> None:
     fill(s, "q", "a")
     reject_next(s, "q", requeue=True)
     await_count(s, "q", 1)
+    reject_next(s, "q")
+    expect_dead(s, 1)
+
+
+@case
+def held_letter_lets_others_pass(s: Script) -> None:
+    s.queue("dead")
+    s.bind("dead", "amq.direct", "routable")
+    s.queue("q", AT_LEAST_ONCE)
+    s.bind("q", "amq.fanout")
+    s.call("confirm.select")
+    for key in ("unroutable", "routable"):
+        s.publish(key, key, "amq.fanout")
+        reject_next(s, "q")
+    expect_dead(s, 1)
+
+
+@case
+def held_letter_reaches_the_queues_with_room(s: Script) -> None:
+    s.queue("dead")
+    s.queue("full", {"x-max-length": 0, "x-overflow": "reject-publish"})
+    for queue in ("dead", "full"):
+        s.bind(queue, "amq.direct", "q")
+    s.queue("q", AT_LEAST_ONCE)
+    fill(s, "q", "a")
     reject_next(s, "q")
     expect_dead(s, 1)

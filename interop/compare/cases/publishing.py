@@ -226,3 +226,29 @@ def direct_reply(s: Script) -> None:
     s.receive()
     s.close_channel()
     await_gone(server, "queue", address)
+    server.queue(address)
+    server.call("confirm.select")
+    server.publish(address, "too late, and not returned", mandatory=True)
+
+
+@case
+def nack_from_one_of_several_queues(s: Script) -> None:
+    s.queue("q")
+    s.queue("full", {"x-max-length": 0, "x-overflow": "reject-publish"})
+    s.call("confirm.select")
+    s.publish("full", "a", mandatory=True, headers={"CC": ["q"]})
+    s.publish("full", "b", mandatory=True)
+    s.drain("q")
+
+
+@case
+def exchanges_in_a_cycle(s: Script) -> None:
+    s.queue("q")
+    for name in "xy":
+        s.exchange(name, "fanout")
+        s.bind("q", name)
+    for source, destination in (("x", "y"), ("y", "x"), ("x", "x")):
+        s.call("exchange.bind", source=source, destination=destination)
+    s.call("confirm.select")
+    s.publish("", "once", "x")
+    s.drain("q")

@@ -15,6 +15,17 @@ use crate::{ChannelKey, ConsumerSpec, QueueType, Record, Refusal};
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 const CONSUMERS_PER_CHANNEL_MAX: usize = 1_000_000;
+/// What no prefetch means on a quorum queue, where a consumer's crash counts against all that it held
+const QUORUM_PREFETCH_DEFAULT: u64 = 2000;
+
+/// Whether a routing key looks like an address for direct replies, which ends in a long random key
+pub(super) fn is_reply_address(key: &[u8]) -> bool {
+    const RANDOM_BYTES_MIN: usize = 16;
+    matches!(
+        key.strip_prefix(DIRECT_REPLY_TO.as_bytes()),
+        Some([b'.', random @ ..]) if random.len() >= RANDOM_BYTES_MIN
+    )
+}
 
 impl Vhost {
     /// Sets the prefetch of each consumer that starts from now on, or with `shared` of all together
@@ -41,14 +52,19 @@ impl Vhost {
         let timeout_ms = argument("x-consumer-timeout").and_then(|ms| ms.try_into().ok());
         let (tag, prefetch) = (spec.tag.clone(), if spec.no_ack { 0 } else { channel.prefetch });
         let queue = &mut self.queues[queue_key];
-        let ranks_by_priority = queue.kind == QueueType::Quorum;
+        let is_quorum = queue.kind == QueueType::Quorum;
         let key = self.consumers.insert(Consumer {
             spec: Arc::new(spec),
             channel: channel_key,
             queue: queue_key,
             priority,
-            rank: queue.consumers.next_rank(if ranks_by_priority { priority } else { 0 }),
+            rank: queue.consumers.next_rank(if is_quorum { priority } else { 0 }),
             prefetch,
+            unacked_count_max: match prefetch {
+                0 if is_quorum => QUORUM_PREFETCH_DEFAULT,
+                0 => u64::MAX,
+                _ => prefetch.into(),
+            },
             unacked_count: 0,
             timeout_ms,
             pause: None,

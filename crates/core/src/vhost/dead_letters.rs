@@ -1,4 +1,7 @@
 use std::collections::VecDeque;
+use std::mem;
+
+use foldhash::HashSet;
 
 use super::{Chore, Routes, Vhost};
 use crate::death::{Death, Reason, would_cycle};
@@ -8,6 +11,8 @@ use crate::{Counter, Entry, Message, Observation};
 
 /// How often a dead letter that must not be dropped is offered again
 const RETRY_MS: u64 = 1000;
+/// Once so many of those are stuck, the rest wait behind them, as in RabbitMQ
+const STUCK_COUNT_MAX: usize = 32;
 /// A dead letter is a copy, so this lets a turn make 16 MiB of them
 const BYTES_PER_WORK: usize = 4 << 10;
 /// Of the dead letters that full queues make of one message. Queues that dead-letter to each other
@@ -89,33 +94,61 @@ impl Vhost {
         self.spare_routes = Some(routes);
     }
 
-    /// Sends on a queue's held dead letters in order, as far as all their queues can take them
+    /// Sends on a queue's held dead letters in order, past those that are stuck. Leaves chores
     pub(super) fn forward_undelivered(&mut self, key: QueueKey) {
-        while let Some((_, entry, reason)) =
-            self.queues.get(key).and_then(|queue| queue.undelivered.front())
-        {
-            // A policy may have taken the exchange away, which leaves nowhere to wait for.
-            let letter = self.letter(key, &entry.message, *reason);
-            let routed = letter.map(|letter| (self.route_letter(&letter), letter));
-            if routed.as_ref().is_some_and(|(routes, letter)| !self.all_accept(routes, letter)) {
-                return self.wake_queue_at(key, self.now + RETRY_MS);
+        let Some(queue) = self.queues.get_mut(key) else { return };
+        let mut stuck = mem::take(&mut queue.stuck);
+        let mut at = stuck.len();
+        if queue.retry_at <= self.now {
+            (at, queue.retry_at) = (0, self.now + RETRY_MS);
+        }
+        while at < self.queues[key].undelivered.len().min(STUCK_COUNT_MAX) {
+            if at == stuck.len() {
+                stuck.push(HashSet::default());
             }
-            let queue = &mut self.queues[key];
-            let (lane, entry, _) = queue.undelivered.pop_front().expect("it was just seen");
-            queue.undelivered_bytes -= entry.memory_bytes();
-            queue.undelivered_tally -= Tally::of(&entry.message);
-            self.effects.memory.held_bytes -= entry.memory_bytes();
-            self.effects.settle(queue.id, lane, &entry);
-            self.schedule(key);
-            if let Some((routes, letter)) = routed {
-                self.enqueue_letter(&letter, routes);
+            if self.try_forward(key, at, &mut stuck[at]) {
+                stuck.remove(at);
+                self.release_undelivered(key, at);
+            } else {
+                at += 1;
             }
         }
+        if !stuck.is_empty() {
+            self.wake_queue_at(key, self.queues[key].retry_at);
+        }
+        self.queues[key].stuck = stuck;
     }
 
-    /// Whether a message has a queue to go to, and none of its queues is full
-    pub(super) fn all_accept(&self, routes: &Routes, message: &Message) -> bool {
-        !routes.queues.is_empty()
-            && routes.queues.iter().all(|&key| !self.queues[key].refuses(message))
+    /// Gives a held letter to those of its queues that lack it and have room. Says whether it is done with
+    fn try_forward(&mut self, key: QueueKey, at: usize, reached: &mut HashSet<QueueKey>) -> bool {
+        let queue = &self.queues[key];
+        let (_, entry, reason) = &queue.undelivered[at];
+        // A policy may have taken away the strategy, or the exchange to wait for.
+        let must_arrive = queue.settings.dead_letter_at_least_once;
+        let Some(letter) = self.letter(key, &entry.message, *reason) else { return true };
+
+        let mut routes = self.route_letter(&letter);
+        routes.queues.retain(|target| !reached.contains(target));
+        let lacking_count = routes.queues.len();
+        routes.queues.retain(|&target| !self.queues[target].refuses(&letter));
+        let is_routed = lacking_count + reached.len() > 0;
+        let is_done = !must_arrive || is_routed && routes.queues.len() == lacking_count;
+        if !is_done {
+            reached.extend(&routes.queues);
+        }
+        if !routes.queues.is_empty() {
+            self.enqueue_letter(&letter, routes);
+        }
+        is_done
+    }
+
+    fn release_undelivered(&mut self, key: QueueKey, at: usize) {
+        let queue = &mut self.queues[key];
+        let (lane, entry, _) = queue.undelivered.remove(at).expect("it was just forwarded");
+        queue.undelivered_bytes -= entry.memory_bytes();
+        queue.undelivered_tally -= Tally::of(&entry.message);
+        self.effects.memory.held_bytes -= entry.memory_bytes();
+        self.effects.settle(queue.id, lane, &entry);
+        self.schedule(key);
     }
 }

@@ -3,6 +3,7 @@ use std::mem;
 use smallvec::SmallVec;
 
 use super::Vhost;
+use super::consume::is_reply_address;
 use super::dead_letters::Refused;
 use crate::arguments::Overflow;
 use crate::channel::Transaction;
@@ -138,7 +139,11 @@ impl Vhost {
         if first == self.default_exchange {
             for_each_key(message, |name| match self.queue_names.get(name) {
                 Some(&key) => reach(key),
-                None => routes.replies.extend(self.reply_routes.get(name)),
+                None => match self.reply_routes.get(name) {
+                    Some(&channel) => routes.replies.push(channel),
+                    // A reply counts as routed even if its requester has gone.
+                    None => routes.replies.extend(is_reply_address(name).then(ChannelKey::default)),
+                },
             });
             routes.replies.sort_unstable();
             routes.replies.dedup();

@@ -220,22 +220,21 @@ impl Vhost {
             let channel = &mut self.channels[consumer.channel];
             let (connection_key, rota) = (channel.connection, &mut queue.consumers);
             let connection = &mut self.connections[connection_key];
-            let pause = if rota
-                .active
-                .is_some_and(|active| active != consumer_key || rota.is_handing_over)
-            {
-                Pause::Standby
-            } else if consumer.prefetch != 0 && consumer.unacked_count >= consumer.prefetch.into() {
-                Pause::Full
-            } else if !channel.has_room(self.memory_is_short) {
-                channel.stalled.push(consumer_key);
-                Pause::Channel
-            } else if !connection.has_room() {
-                connection.stalled.push(consumer_key);
-                Pause::Connection
-            } else {
-                return Some(consumer_key);
-            };
+            let pause =
+                if rota.active.is_some_and(|active| active != consumer_key || rota.is_handing_over)
+                {
+                    Pause::Standby
+                } else if consumer.unacked_count >= consumer.unacked_count_max {
+                    Pause::Full
+                } else if !channel.has_room(self.memory_is_short) {
+                    channel.stalled.push(consumer_key);
+                    Pause::Channel
+                } else if !connection.has_room() {
+                    connection.stalled.push(consumer_key);
+                    Pause::Connection
+                } else {
+                    return Some(consumer_key);
+                };
             consumer.pause = Some(pause);
             rota.pause_current();
             if pause == Pause::Connection {

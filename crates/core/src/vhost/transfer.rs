@@ -62,13 +62,15 @@ impl Vhost {
         };
         allows(&message)?;
         // A full queue may accept it and drop its own head. The source only gets back what it gives.
-        let overflows = |&to: &_| to != key && self.queues[to].lacks_room_for(&message);
-        if !self.all_accept(&routes, &message) || routes.queues.iter().any(overflows) {
-            return Poll::Ready(Ok(if routes.queues.is_empty() {
-                Moved::Unroutable
-            } else {
-                Moved::Refused
-            }));
+        let is_full = |&to: &_| {
+            let queue = &self.queues[to];
+            queue.refuses(&message) || to != key && queue.lacks_room_for(&message)
+        };
+        if routes.queues.is_empty() {
+            return Poll::Ready(Ok(Moved::Unroutable));
+        }
+        if routes.queues.iter().any(is_full) {
+            return Poll::Ready(Ok(Moved::Refused));
         }
         let queue = &mut self.queues[key];
         let (lane, entry) = queue.backlog.take(pick, &mut self.effects);

@@ -209,6 +209,22 @@ fn a_get_never_overtakes_a_delivery_with_a_lower_tag() {
 }
 
 #[test]
+fn only_a_quorum_queue_stops_at_2000_deliveries_and_only_without_a_prefetch() {
+    for (kind, prefetch, left_count) in [("quorum", 0, 1), ("quorum", 3000, 0), ("classic", 0, 0)] {
+        let mut driver = Driver::new();
+        driver.queue("q", &[("x-queue-type", kind.into())]);
+        (0..2001).for_each(|_| driver.send(sized("", "q", 0)));
+        driver.vhost.set_prefetch(driver.channel, prefetch, false);
+        driver.start_consumer("q", "c");
+        while !driver.take_deliveries().is_empty() {}
+        assert_eq!(driver.vhost.queue_info("q").unwrap().ready_count, left_count);
+
+        driver.vhost.settle(driver.channel, 1, false, arneb_core::Outcome::Ack).unwrap();
+        assert_eq!(driver.vhost.queue_info("q").unwrap().ready_count, 0);
+    }
+}
+
+#[test]
 fn a_channel_is_given_no_more_than_a_gibibyte_until_it_settles_some() {
     let mut driver = Driver::new();
     driver.queue("q", &[]);

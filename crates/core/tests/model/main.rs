@@ -1,5 +1,6 @@
 //! Holds the state machine against models that are too simple to be wrong.
 
+mod dead_letters;
 mod delays;
 mod driver;
 mod limits;
