@@ -1,7 +1,7 @@
 //! The dead letters that `at-least-once` holds.
 
 use arneb_amqp::{Properties, Value};
-use arneb_core::{ApplyTo, Binding, Destination, Outcome, Pattern, Policy, PolicyKind, PolicySpec};
+use arneb_core::{ApplyTo, Outcome, Pattern, Policy, PolicyKind, PolicySpec};
 
 use crate::driver::{Driver, message};
 
@@ -39,13 +39,7 @@ impl Driver {
         key: &str,
     ) {
         self.queue(name, arguments);
-        let binding = Binding {
-            source: source.into(),
-            destination: Destination::Queue(name.into()),
-            routing_key: key.into(),
-            arguments: Default::default(),
-        };
-        self.vhost.bind(None, binding).unwrap();
+        self.bind_queue(name, source, key, Default::default());
     }
 
     fn publish_and_reject(&mut self, key: &str, number: u32) {
