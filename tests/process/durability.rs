@@ -94,7 +94,12 @@ fn no_confirmed_message_is_lost_or_altered_by_kills_under_load() {
         let count = client.count(queue).unwrap();
         client.open_channel(number).unwrap();
         client.consume(queue, "c", &[]);
-        let mut numbers: Vec<_> = (0..count).map(|_| number_of(&client.delivery().body)).collect();
+        let take = |_| {
+            let delivery = client.delivery();
+            client.ack(delivery.tag());
+            number_of(&delivery.body)
+        };
+        let mut numbers: Vec<_> = (0..count).map(take).collect();
         assert!(numbers.is_sorted_by(|a, b| a < b), "{queue} is in order, with nothing twice");
         numbers.extend(consumed.iter().filter(|_| queue == "live"));
         assert_eq!(
