@@ -179,3 +179,22 @@ fn a_broker_that_is_dropped_with_disk_jobs_queued_is_freed() {
         assert_eq!((host.strong_count(), clock.strong_count()), (0, 0));
     }
 }
+
+#[test]
+fn a_restart_takes_from_a_quorum_queue_only_what_had_expired_behind_a_live_message() {
+    let sim = Sim::new(1);
+    let mut client = sim.client();
+    client.queue("q", &[("x-queue-type", "quorum".into())]);
+    client.publish(Letter::to("q", "live"));
+    let mut urgent = Letter::to("q", "expired").with_priority(9);
+    urgent.properties.expiration = Some(b"0");
+    (0..4).for_each(|_| client.publish(urgent));
+    assert_eq!(client.count("q"), Some(3), "after two of high priority, the oldest is next");
+    sim.wait();
+
+    let sim = sim.cut_power_and_restart();
+    sim.wait();
+    let mut client = sim.client();
+    assert_eq!(client.count("q"), Some(1));
+    assert_eq!(client.drain_texts("q"), ["live"]);
+}

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
 
 use arneb_amqp::{ArrayBuf, FRAME_END, FrameKind, Method, Properties, TableBuf, Value};
-use arneb_core::QueueType;
+use arneb_core::{Counter, QueueInfo, QueueType};
 use arneb_testing::{Client, Declare, Failure, Letter};
 
 use super::super::{Sim, Socket};
@@ -43,7 +43,11 @@ pub fn play_clients(input: &[u8]) {
     players.iter_mut().for_each(Player::read);
     drop(players);
     sim.wait();
-    assert_eq!(durable_counts(&sim.cut_power_and_restart()), durable_counts(&sim));
+    // A restart begins a quorum queue's order anew, which can bring expired messages to its head.
+    let recovered = durable_counts(&sim.cut_power_and_restart(), |queue| {
+        queue.ready_count + queue.counters[Counter::Died] - queue.counters[Counter::Published]
+    });
+    assert_eq!(recovered, durable_counts(&sim, |queue| queue.ready_count));
 
     sim.broker.hosts().iter().for_each(|host| host.turn().clear());
     sim.wait();
@@ -51,13 +55,13 @@ pub fn play_clients(input: &[u8]) {
 }
 
 /// Of the queues that keep transient messages too, and hold back no dead letters
-fn durable_counts(sim: &Sim) -> BTreeMap<Box<str>, u64> {
+fn durable_counts(sim: &Sim, count: fn(&QueueInfo) -> u64) -> BTreeMap<Box<str>, u64> {
     let host = sim.broker.host("/").expect("no client can delete it");
     let turn = host.turn();
     turn.queues()
         .filter(|queue| queue.kind != QueueType::Classic)
         .filter(|queue| queue.spec.arguments.as_table().get("x-dead-letter-strategy").is_none())
-        .map(|queue| (queue.spec.name.clone(), queue.ready_count))
+        .map(|queue| (queue.spec.name.clone(), count(&queue)))
         .collect()
 }
 
