@@ -115,7 +115,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Prefetch is often unlimited, so this is what keeps a backlog on disk
-    const WINDOW_BYTES: u64 = 256 << 10;
+    const WINDOW_BYTES: u64 = 512 << 10;
     /// What a delivery counts for beside its message. With much more, a window would hold fewer
     /// small messages than one read brings, and a consumer that keeps up would still fall behind
     pub(crate) const FRAMING_BYTES: u64 = 48;

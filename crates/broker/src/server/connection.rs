@@ -18,13 +18,15 @@ use crate::session::{Session, Stage};
 use crate::signal::WaiterId;
 use crate::{Broker, Link};
 
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 256 << 10;
 /// After moving this much, a connection lets the others run
 const BYTES_PER_POLL: usize = 64 << 10;
 /// A paused session's socket is read this far, which shows whether a blocked client has gone
 const PAUSED_BYTES_MAX: usize = 64 << 10;
 /// How long a closing connection has to take its last bytes and answer
 const LINGER: Duration = Duration::from_secs(3);
+/// A connection that waits for the journal polls so much longer, which covers a fast disk's sync
+const SPANS_PER_SYNC: u32 = 5;
 /// The timer ticks twice in a heartbeat interval, and two intervals of silence end a connection
 const SILENT_TICKS_MAX: u8 = 4;
 

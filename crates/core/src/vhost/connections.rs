@@ -8,7 +8,7 @@ use crate::channel::{Channel, Connection};
 use crate::{ChannelKey, ConnectionKey, Observation, Output};
 
 /// Enough for a window of the smallest deliveries
-const SPARE_OUTPUTS_MAX: usize = 4096;
+const SPARE_OUTPUTS_MAX: usize = 8192;
 
 impl Vhost {
     /// Adds a connection, whose `waker` is called when it should [`Self::poll_outputs`]

@@ -243,8 +243,8 @@ fn a_channel_is_given_no_more_than_a_gibibyte_until_it_settles_some() {
 
 #[test]
 fn a_consumer_that_keeps_up_leaves_no_backlog_of_the_smallest_messages() {
-    // As many as one read of 128 KiB can bring, at 40 bytes of frames each.
-    const BATCH: usize = (128 << 10) / 40;
+    // As many as one read of 256 KiB can bring, at 40 bytes of frames each.
+    const BATCH: usize = (256 << 10) / 40;
     let mut driver = Driver::new();
     driver.queue("q", &[]);
     driver.start_consumer("q", "c");
