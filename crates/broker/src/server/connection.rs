@@ -125,6 +125,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         if has_worked {
             vigil::handle_work(self.id, has_read, span, std::time::Instant::now());
         }
+        let span = if self.session.awaits_commit() { span * SPANS_PER_SYNC } else { span };
         if vigil::is_kept_by(self.id, span, std::time::Instant::now) {
             Poll::Ready(Ok(Next::Yield))
         } else {

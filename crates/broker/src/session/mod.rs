@@ -223,6 +223,11 @@ impl Session {
         has_rung && self.is_paused
     }
 
+    /// Whether a confirm or a reply waits for the journal
+    pub(crate) fn awaits_commit(&self) -> bool {
+        self.awaited_index().is_some()
+    }
+
     fn awaited_index(&self) -> Option<u64> {
         let confirms =
             if let State::Open(open) = &self.state { open.awaited_index() } else { None };
