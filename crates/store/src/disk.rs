@@ -25,10 +25,12 @@ pub trait Disk: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// The room on the file system
     fn space(&self) -> io::Result<Space>;
+    /// How many segments may be held open until they are synced
+    fn open_files_max(&self) -> usize;
 }
 
 /// An open file of a [`Disk`]
-pub trait File: Send {
+pub trait File: Send + Sync {
     /// The length in bytes
     fn size(&self) -> io::Result<u64>;
     /// Fills `buffer` from `offset` on
@@ -60,6 +62,7 @@ pub struct LocalDisk {
     path: PathBuf,
     /// Holds the lock, which the kernel drops however the process ends
     folder: fs::File,
+    open_files_max: usize,
 }
 
 impl LocalDisk {
@@ -69,10 +72,20 @@ impl LocalDisk {
         create_durably(path).map_err(failed("create"))?;
         let folder = fs::File::open(path).map_err(failed("open"))?;
         match folder.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), folder }),
+            Ok(()) => Ok(Self {
+                path: path.into(),
+                folder,
+                open_files_max: Self::descriptor_share() as usize,
+            }),
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked(path.into())),
             Err(TryLockError::Error(error)) => Err(failed("lock")(error)),
         }
+    }
+
+    /// The store's share of the process's file descriptors, for segments that wait for a sync
+    pub fn descriptor_share() -> u64 {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        (limit.unwrap_or(u64::MAX) / 16).clamp(8, 16_384)
     }
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Box<dyn File>> {
@@ -125,6 +138,10 @@ impl Disk for LocalDisk {
             total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
             free_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
         })
+    }
+
+    fn open_files_max(&self) -> usize {
+        self.open_files_max
     }
 }
 

@@ -5,7 +5,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Damage, Disk, File, Space, StoreError};
+use crate::handle::Handle;
+use crate::{Damage, Disk, Space, StoreError};
 
 /// The version of the files that this release writes
 pub(crate) const FORMAT_VERSION: u32 = 1;
@@ -28,6 +29,10 @@ pub(crate) enum Name {
     Reserve,
     /// Exists from a clean stop until the next start
     Clean,
+    /// Says how far the journal was synced when it last fell quiet
+    Seal,
+    /// Exists while a cluster's node may lack journal entries that it had synced
+    Incomplete,
 }
 
 impl Name {
@@ -45,6 +50,8 @@ impl Name {
             Self::Imported,
             Self::Reserve,
             Self::Clean,
+            Self::Seal,
+            Self::Incomplete,
         ]
         .into_iter()
         .find(|known| known.to_string() == name)
@@ -64,6 +71,8 @@ impl fmt::Display for Name {
             Self::Imported => f.write_str("manifest.imported"),
             Self::Reserve => f.write_str("reserve"),
             Self::Clean => f.write_str("clean"),
+            Self::Seal => f.write_str("seal"),
+            Self::Incomplete => f.write_str("incomplete"),
         }
     }
 }
@@ -92,7 +101,7 @@ impl FileHeader {
         bytes
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let header = Self {
             version: u32::from_le_bytes(*bytes.get(8..)?.first_chunk()?),
             key: u64::from_le_bytes(*bytes.get(12..)?.first_chunk()?),
@@ -109,11 +118,11 @@ impl Folder {
         Self(disk)
     }
 
-    fn path(&self, name: Name) -> PathBuf {
+    pub(crate) fn path(&self, name: Name) -> PathBuf {
         self.0.path().join(name.to_string())
     }
 
-    fn failed(
+    pub(crate) fn failed(
         &self,
         action: &'static str,
         name: Option<Name>,
@@ -138,12 +147,12 @@ impl Folder {
 
     pub(crate) fn create(&self, name: Name) -> Result<Handle, StoreError> {
         let file = self.0.create(&name.to_string()).map_err(self.failed("create", Some(name)))?;
-        Ok(Handle { folder: self.clone(), name, file })
+        Ok(Handle::new(self.clone(), name, file))
     }
 
     pub(crate) fn open(&self, name: Name) -> Result<Handle, StoreError> {
         let file = self.0.open(&name.to_string()).map_err(self.failed("open", Some(name)))?;
-        Ok(Handle { folder: self.clone(), name, file })
+        Ok(Handle::new(self.clone(), name, file))
     }
 
     pub(crate) fn open_if_present(&self, name: Name) -> Result<Option<Handle>, StoreError> {
@@ -169,84 +178,11 @@ impl Folder {
         self.0.sync().map_err(|error| StoreError::Sync { path: self.0.path().into(), error })
     }
 
+    pub(crate) fn open_files_max(&self) -> usize {
+        self.0.open_files_max()
+    }
+
     pub(crate) fn space(&self) -> Result<Space, StoreError> {
         self.0.space().map_err(self.failed("measure", None))
-    }
-}
-
-/// An open file
-pub(crate) struct Handle {
-    folder: Folder,
-    name: Name,
-    file: Box<dyn File>,
-}
-
-impl Handle {
-    fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> StoreError {
-        self.folder.failed(action, Some(self.name))
-    }
-
-    pub(crate) fn size(&self) -> Result<u64, StoreError> {
-        self.file.size().map_err(self.failed("measure"))
-    }
-
-    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
-        self.file.read(offset, buffer).map_err(self.failed("read"))
-    }
-
-    /// The first `len` bytes, or all of a shorter file
-    pub(crate) fn read_start(&self, len: u64) -> Result<Vec<u8>, StoreError> {
-        let mut bytes = vec![0; self.size()?.min(len) as usize];
-        self.read(0, &mut bytes).map(|()| bytes)
-    }
-
-    /// Returns `None` for a damaged header, and refuses one from a later release
-    pub(crate) fn header(&self) -> Result<Option<FileHeader>, StoreError> {
-        match FileHeader::decode(&self.read_start(FileHeader::LEN as u64)?) {
-            Some(FileHeader { version, .. }) if version > FORMAT_VERSION => {
-                Err(StoreError::NewerFormat { path: self.folder.path(self.name), found: version })
-            }
-            header => Ok(header),
-        }
-    }
-
-    pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
-        self.file.write(offset, bytes).map_err(self.failed("write"))
-    }
-
-    /// Cuts off whatever lies past `len`
-    pub(crate) fn limit(&self, len: u64) -> Result<(), StoreError> {
-        if self.size()? > len {
-            self.file.truncate(len).map_err(self.failed("truncate"))?;
-        }
-        Ok(())
-    }
-
-    /// Takes space for `len` bytes
-    pub(crate) fn allocate(&self, len: u64) -> Result<(), StoreError> {
-        match self.file.allocate(len) {
-            // Network file systems often lack `fallocate`.
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => self.fill(len),
-            allocated => allocated.map_err(self.failed("allocate")),
-        }
-    }
-
-    /// Writes `len` zeros, after which an overwrite has no metadata to sync
-    pub(crate) fn fill(&self, len: u64) -> Result<(), StoreError> {
-        // Small writes leave small pages in the cache, and a sync writes whole dirty pages.
-        const ZEROS: &[u8] = &[0; 4096];
-        (0..len).step_by(ZEROS.len()).try_for_each(|offset| self.write(offset, ZEROS))
-    }
-
-    pub(crate) fn sync(&self) -> Result<(), StoreError> {
-        self.file.sync().map_err(|error| {
-            // Linux marks the pages that it failed to write as clean, and goes on serving them. The
-            // next process would replay those, and its sync would succeed without writing them.
-            // Of other files, recovery reads only what has been synced.
-            if matches!(self.name, Name::Journal(_)) {
-                _ = self.file.evict();
-            }
-            StoreError::Sync { path: self.folder.path(self.name), error }
-        })
     }
 }

@@ -4,7 +4,6 @@ use crate::manifest::{self, Summary};
 use crate::{JournalMark, JournalMarks, Sizes, StoreError, Unsynced};
 
 /// Where a state stands in the journal and the segments
-#[derive(Debug)]
 pub struct Checkpoint {
     /// The last journal entry that recovery passes over; it need not be committed
     pub index: u64,
@@ -54,10 +53,8 @@ impl Keeper {
         encode: impl Fn(R, &mut Vec<u8>),
     ) -> Result<u64, StoreError> {
         let Checkpoint { index, mark, ref note, ref segments } = *checkpoint;
-        for &id in &segments.ids {
-            self.folder.open(Name::Segment(id))?.sync()?;
-        }
-        if !segments.ids.is_empty() {
+        segments.files.iter().try_for_each(|file| file.sync())?;
+        if !segments.lengths.is_empty() {
             self.folder.sync()?;
         }
         let summary =

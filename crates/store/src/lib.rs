@@ -18,6 +18,7 @@ mod disk;
 mod error;
 mod folder;
 mod frames;
+mod handle;
 mod journal;
 mod keeper;
 mod manifest;

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{FileHeader, Folder, Handle, Name};
+use crate::folder::{FileHeader, Folder, Name};
 use crate::frames::{Frames, Scanner};
+use crate::handle::Handle;
 use crate::{Found, JournalMark, StoreError};
 
 const KEY: u64 = u64::MAX;
@@ -82,7 +83,7 @@ pub(crate) fn read_summary(file: &Handle) -> Result<(Option<Summary>, Scanner), 
     let end = file.size()?;
     let offset = end.min(FileHeader::LEN as u64);
     let (mut summary, mut scanner) = (None, Scanner { key: KEY, offset, end, damaged_bytes: 0 });
-    let read = |offset, buffer: &mut [u8]| file.read(offset, buffer);
+    let read = |offset, buffer: &mut [u8]| file.read(offset, buffer).map(drop);
     // The smallest stretch holds the first frame, or one damaged byte, and nothing more.
     scanner
         .scan(0, &mut Vec::new(), read, |payload| summary = postcard::from_bytes(payload).ok())?;
@@ -92,18 +93,15 @@ pub(crate) fn read_summary(file: &Handle) -> Result<(Option<Summary>, Scanner), 
 /// Passes on the records and any damage, and returns the summary if that is whole
 pub(crate) fn read<E: From<StoreError>>(
     folder: &Folder,
-    name: Name,
+    file: &Handle,
     each: &mut impl FnMut(Found<'_>) -> Result<(), E>,
 ) -> Result<Option<Summary>, E> {
-    let damage = |detail: &str| Found::Damage(folder.damage(name, detail));
-    let Some(file) = folder.open_if_present(name)? else {
-        return each(damage("it is missing")).map(|()| None);
-    };
+    let damage = |detail: &str| Found::Damage(folder.damage(file.name(), detail));
     if file.header()?.is_none() {
         each(damage("its header is unreadable"))?;
     }
-    let (summary, mut scanner) = read_summary(&file)?;
-    let read = |offset, buffer: &mut [u8]| file.read(offset, buffer);
+    let (summary, mut scanner) = read_summary(file)?;
+    let read = |offset, buffer: &mut [u8]| file.read(offset, buffer).map(drop);
     let (mut buffer, mut ended, mut outcome) = (Vec::new(), false, Ok(()));
     while scanner.offset < scanner.end && outcome.is_ok() {
         scanner.scan(STRETCH_BYTES, &mut buffer, read, |payload| {

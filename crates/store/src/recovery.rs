@@ -25,6 +25,9 @@ pub enum Found<'a> {
     },
     /// Something is lost. Return an error to stop, or go on to salvage the rest
     Damage(Damage),
+    /// The journal's end is unreadable, and nothing says that it was ever synced. Usually a crash
+    /// tore it, and none of it was confirmed; but damage in the moment before a seal looks the same
+    Dropped(Damage),
 }
 
 /// The three parts of an open store
@@ -58,7 +61,7 @@ impl Recovery {
         if names.iter().all(|&name| name == Name::NextManifest) {
             manifest::write(&folder, &summary, [], |(), _| {})?;
         }
-        let journal = JournalReader::new(folder.clone(), summary.mark, summary.index);
+        let journal = JournalReader::new(folder.clone(), summary.mark, summary.index, false)?;
         Ok(Self { segments: Segments::new(folder.clone()), folder, names, summary: None, journal })
     }
 
@@ -85,7 +88,11 @@ impl Recovery {
     ) -> Result<(), E> {
         // After a kill, the rename that put the manifest in place may not be durable yet.
         self.folder.sync()?;
-        self.summary = manifest::read(&self.folder, Name::Manifest, &mut each)?;
+        self.summary = match self.folder.open_if_present(Name::Manifest)? {
+            Some(file) => manifest::read(&self.folder, &file, &mut each)?,
+            None => each(Found::Damage(self.folder.damage(Name::Manifest, "it is missing")))
+                .map(|()| None)?,
+        };
         // Whatever the checkpoint may refer to must outlive it, even if the journal discards it.
         self.segments.pin(self.segments_found().map(|id| (id, 0)).collect());
         Ok(())
@@ -102,12 +109,13 @@ impl Recovery {
                 (JournalMark { file: self.journals_found().next().unwrap_or(1), exists: false }, 0)
             }
         };
-        self.journal = JournalReader::new(self.folder.clone(), mark, index);
+        let is_clean = self.was_closed_cleanly() && self.summary.is_some();
+        self.journal = JournalReader::new(self.folder.clone(), mark, index, is_clean)?;
         let after_last = self.journals_found().last().map_or(0, |number| number + 1);
         for number in mark.file..after_last.max(mark.file + u64::from(mark.exists)) {
             self.journal.read(number, &mut |found| each(found, &mut self.segments))?;
         }
-        Ok(())
+        self.journal.end(&mut |found| each(found, &mut self.segments))
     }
 
     /// The segments, to read them without opening the store
@@ -117,6 +125,7 @@ impl Recovery {
 
     /// Clears away what the last process left half done, and opens the store for writing
     pub fn finish(mut self, sizes: Sizes) -> Result<Store, StoreError> {
+        self.journal.erase_dropped()?;
         let mut leftovers = vec![Name::Clean, Name::NextManifest, Name::NextJournal];
         leftovers.extend(self.names.iter().filter(|name| matches!(name, Name::Incoming(_))));
         if let Some(summary) = &self.summary {
@@ -148,6 +157,7 @@ impl Recovery {
                 sizes,
                 files.marks().clone(),
                 committed_index,
+                self.journal.last_replayed,
             ),
             segments: self.segments,
             keeper: Keeper::new(self.folder, sizes, files, reserve_bytes),

@@ -3,16 +3,20 @@
 //! Invariants:
 //! - An append is never lost while the process lives: what the disk refuses stays in memory, is
 //!   read from there, and is written later.
-//! - A segment is synced only by a checkpoint that refers to it. Until then the journal or the
+//! - A segment counts as synced only once a checkpoint refers to it. Until then the journal or the
 //!   previous checkpoint holds its durable records, and recovery removes it.
+//! - A file stays open from a write until a sync. Linux may forget a failed write once the file is
+//!   closed, and a sync through a new descriptor would then succeed.
 //! - A file that a checkpoint refers to stays until a later checkpoint is durable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::folder::{FileHeader, Folder, Name};
 use crate::frames::{Frames, Scanner};
+use crate::handle::Handle;
 use crate::{Damage, StoreError};
 
 /// A segment's offsets count from the end of its file header
@@ -24,8 +28,8 @@ pub struct Segments {
     folder: Folder,
     /// The end of each segment whose last write failed
     unwritten: BTreeMap<u64, Frames>,
-    /// Written since the last durable checkpoint began
-    unsynced: BTreeSet<u64>,
+    /// Written and not yet synced
+    unsynced: BTreeMap<u64, Arc<Handle>>,
     /// Written since the checkpoint in progress began
     recent: BTreeSet<u64>,
     /// The length of each segment that the durable checkpoint, or one in progress, refers to
@@ -46,10 +50,9 @@ pub struct SegmentRead {
 }
 
 /// The segments of a checkpoint in progress, and which of them it has to sync
-#[derive(Debug)]
 pub struct Unsynced {
     pub(crate) lengths: Vec<(u64, u64)>,
-    pub(crate) ids: Vec<u64>,
+    pub(crate) files: Vec<Arc<Handle>>,
 }
 
 impl Segments {
@@ -57,7 +60,7 @@ impl Segments {
         Self {
             folder,
             unwritten: BTreeMap::new(),
-            unsynced: BTreeSet::new(),
+            unsynced: BTreeMap::new(),
             recent: BTreeSet::new(),
             pinned: BTreeMap::new(),
             dead: BTreeSet::new(),
@@ -98,15 +101,13 @@ impl Segments {
     }
 
     fn write(&mut self, id: u64, mut frames: Frames) -> Result<(), StoreError> {
-        self.unsynced.insert(id);
         self.recent.insert(id);
-        let file = if frames.offset == 0 {
-            let file = self.folder.create(Name::Segment(id));
-            file.and_then(|file| file.write(0, &FileHeader::new(id).encode()).map(|()| file))
-        } else {
-            self.folder.open(Name::Segment(id))
-        };
-        let written = file.and_then(|file| file.write(BASE + frames.offset, &frames.bytes));
+        let written = self.file_to_write(id, frames.offset == 0).and_then(|file| {
+            if frames.offset == 0 {
+                file.write(0, &FileHeader::new(id).encode())?;
+            }
+            file.write(BASE + frames.offset, &frames.bytes)
+        });
         if written.is_err() {
             frames.bytes.shrink_to_fit();
             self.unwritten.insert(id, frames);
@@ -114,6 +115,21 @@ impl Segments {
             self.write_buffer = frames.bytes;
         }
         written
+    }
+
+    /// Opens the file unless it is open, after syncing and closing the oldest if too many are
+    fn file_to_write(&mut self, id: u64, is_new: bool) -> Result<Arc<Handle>, StoreError> {
+        if let Some(file) = self.unsynced.get(&id) {
+            return Ok(file.clone());
+        }
+        let is_full = self.unsynced.len() >= self.folder.open_files_max();
+        if let Some(oldest) = self.unsynced.first_entry().filter(|_| is_full) {
+            oldest.get().sync()?;
+            oldest.remove();
+        }
+        let name = Name::Segment(id);
+        let file = if is_new { self.folder.create(name) } else { self.folder.open(name) }?;
+        Ok(self.unsynced.entry(id).or_insert(file.into()).clone())
     }
 
     /// Passes on the whole records in about `bytes_max` from the start of `range`
@@ -144,7 +160,7 @@ impl Segments {
             let size = file.as_ref().map_or(Ok(0), |file| file.size())?.saturating_sub(BASE);
             scanner.end = written_end.min(size);
             if let Some(file) = file.filter(|_| range.start < size) {
-                let read = |offset, buffer: &mut [u8]| file.read(BASE + offset, buffer);
+                let read = |offset, buffer: &mut [u8]| file.read(BASE + offset, buffer).map(drop);
                 scanner.scan(bytes_max, &mut self.read_buffer, read, each)?;
             } else {
                 (scanner.offset, scanner.damaged_bytes) = (written_end, written_end - range.start);
@@ -188,9 +204,8 @@ impl Segments {
         }
         self.pin(lengths.clone());
         self.recent.clear();
-        let ids =
-            lengths.iter().map(|&(id, _)| id).filter(|id| self.unsynced.contains(id)).collect();
-        Ok(Unsynced { lengths, ids })
+        let files = lengths.iter().filter_map(|(id, _)| self.unsynced.get(id).cloned()).collect();
+        Ok(Unsynced { lengths, files })
     }
 
     /// Removes what only older checkpoints needed, now that this one is durable
@@ -201,7 +216,9 @@ impl Segments {
         synced: Unsynced,
         keeps_older: bool,
     ) -> Result<(), StoreError> {
-        self.unsynced.clone_from(&self.recent);
+        for (id, _) in synced.lengths.iter().filter(|(id, _)| !self.recent.contains(id)) {
+            self.unsynced.remove(id);
+        }
         if keeps_older {
             return Ok(());
         }

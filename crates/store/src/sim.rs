@@ -1,14 +1,17 @@
 //! A disk in memory that keeps no more promises than a real one must.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::{Disk, File, Space};
 
 const SECTOR_BYTES: usize = 512;
+const PAGE_BYTES: usize = 4096;
 
 /// A simulated [`Disk`] that can lose power, fill up and fail
 ///
@@ -40,6 +43,10 @@ struct Inode {
     durable: Vec<u8>,
     /// What was cached when a sync failed
     given_up: Vec<u8>,
+    /// How often writes were lost in the background
+    failure_count: u64,
+    /// The pages that can be neither read nor written in part
+    bad_pages: BTreeSet<usize>,
 }
 
 impl Inode {
@@ -54,6 +61,22 @@ impl Inode {
             }
         }
         bytes
+    }
+
+    /// Fails if `bytes` touch a bad page
+    fn check_pages(&self, bytes: Range<usize>) -> io::Result<()> {
+        match self.bad_pages.range(bytes.start / PAGE_BYTES..).next() {
+            Some(page) if page * PAGE_BYTES < bytes.end => Err(rustix::io::Errno::IO.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Mends the bad pages of which `bytes` cover all that the file has
+    fn mend_pages(&mut self, bytes: Range<usize>) {
+        let len = self.cached.len();
+        self.bad_pages.retain(|page| {
+            page * PAGE_BYTES < bytes.start || bytes.end < len.min((page + 1) * PAGE_BYTES)
+        });
     }
 
     fn write_back(&mut self) {
@@ -107,6 +130,22 @@ impl SimDisk {
     /// Lets syncs succeed again
     pub fn mend_syncs(&self) {
         self.state().syncs_fail = false;
+    }
+
+    /// Makes the page at `offset` unreadable, until all of it is overwritten or cut off
+    pub fn spoil(&self, name: &str, offset: usize) {
+        let mut state = self.state();
+        let inode = state.names[name];
+        state.inodes[inode].bad_pages.insert(offset / PAGE_BYTES);
+    }
+
+    /// Loses what waits to be written to a file. Only descriptors that are open now hear of it
+    pub fn lose_writes(&self, name: &str) {
+        let mut state = self.state();
+        let inode = state.names[name];
+        let Inode { cached, given_up, failure_count, .. } = &mut state.inodes[inode];
+        given_up.clone_from(cached);
+        *failure_count += 1;
     }
 
     /// Changes a file behind the store's back, for good
@@ -165,7 +204,8 @@ impl State {
             state.inodes.push(Inode {
                 cached: bytes.clone(),
                 durable: bytes,
-                given_up: Vec::new(),
+                bad_pages: file.bad_pages.clone(),
+                ..Inode::default()
             });
             state.names.insert(name, inode);
         }
@@ -189,6 +229,7 @@ impl Disk for SimDisk {
         self.change(|state| {
             if let Some(&inode) = state.names.get(name) {
                 state.inodes[inode].cached.clear();
+                state.inodes[inode].bad_pages.clear();
             } else {
                 state.names.insert(name.into(), state.inodes.len());
                 state.changes.push((None, Some((name.into(), state.inodes.len()))));
@@ -200,8 +241,10 @@ impl Disk for SimDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let inode = *self.state().names.get(name).ok_or(ErrorKind::NotFound)?;
-        Ok(Box::new(SimFile { disk: self.clone(), inode }))
+        let state = self.state();
+        let inode = *state.names.get(name).ok_or(ErrorKind::NotFound)?;
+        let seen_failure_count = state.inodes[inode].failure_count.into();
+        Ok(Box::new(SimFile { disk: self.clone(), inode, seen_failure_count }))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -238,11 +281,16 @@ impl Disk for SimDisk {
         let state = self.state();
         Ok(Space { total_bytes: state.capacity_bytes, free_bytes: state.free_bytes() })
     }
+
+    fn open_files_max(&self) -> usize {
+        3
+    }
 }
 
 struct SimFile {
     disk: SimDisk,
     inode: usize,
+    seen_failure_count: AtomicU64,
 }
 
 impl File for SimFile {
@@ -252,16 +300,20 @@ impl File for SimFile {
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         let state = self.disk.state();
-        let bytes =
-            state.inodes[self.inode].cached.get(offset as usize..offset as usize + buffer.len());
-        buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        let (inode, range) =
+            (&state.inodes[self.inode], offset as usize..offset as usize + buffer.len());
+        inode.check_pages(range.clone())?;
+        buffer.copy_from_slice(inode.cached.get(range).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.disk.change(|state| {
             let (start, free_bytes) = (offset as usize, state.free_bytes() as usize);
-            let cached = &mut state.inodes[self.inode].cached;
+            let inode = &mut state.inodes[self.inode];
+            inode.mend_pages(start..start + bytes.len());
+            inode.check_pages(start..start + bytes.len())?;
+            let cached = &mut inode.cached;
             let end = (start + bytes.len()).min(cached.len() + free_bytes);
             cached.resize(cached.len().max(end), 0);
             if let Some(room) = cached.get_mut(start..end) {
@@ -273,7 +325,10 @@ impl File for SimFile {
 
     fn truncate(&self, len: u64) -> io::Result<()> {
         self.disk.change(|state| {
-            state.inodes[self.inode].cached.truncate(len as usize);
+            let (inode, len) = (&mut state.inodes[self.inode], len as usize);
+            inode.check_pages(len..len)?;
+            inode.mend_pages(len..usize::MAX);
+            inode.cached.truncate(len);
             Ok(())
         })
     }
@@ -286,6 +341,11 @@ impl File for SimFile {
     fn sync(&self) -> io::Result<()> {
         self.disk.change(|state| {
             let (outcome, inode) = (state.check_sync(), &mut state.inodes[self.inode]);
+            if self.seen_failure_count.swap(inode.failure_count, Ordering::Relaxed)
+                != inode.failure_count
+            {
+                return Err(rustix::io::Errno::IO.into());
+            }
             match outcome {
                 Ok(()) => inode.write_back(),
                 Err(_) => inode.given_up.clone_from(&inode.cached),

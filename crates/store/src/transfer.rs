@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{FileHeader, Folder, Handle, Name};
+use crate::folder::{FileHeader, Folder, Name};
+use crate::handle::Handle;
 use crate::manifest::{self, Summary, Writer};
 use crate::{Disk, Found, JournalMark, JournalPlace, Segments, StoreError};
 
@@ -30,10 +31,24 @@ impl Archive {
         place.read(&self.0, index)
     }
 
+    /// Whether [`Self::set_incomplete`] was last given true
+    pub fn is_incomplete(&self) -> Result<bool, StoreError> {
+        Ok(self.0.open_if_present(Name::Incomplete)?.is_some())
+    }
+
+    /// Notes durably whether the journal may lack entries that were once synced
+    pub fn set_incomplete(&self, is_incomplete: bool) -> Result<(), StoreError> {
+        match is_incomplete {
+            true => drop(self.0.create(Name::Incomplete)?),
+            false => self.0.remove(Name::Incomplete)?,
+        }
+        self.0.sync()
+    }
+
     /// Begins to read the durable checkpoint, whose segments must be kept from before this call
     pub fn export(&self) -> Result<Export, StoreError> {
         let manifest = self.0.open(Name::Manifest)?;
-        let Summary { note, segments, .. } = whole_summary(&self.0, Name::Manifest, &manifest)?;
+        let Summary { note, segments, .. } = whole_summary(&self.0, &manifest)?;
         let reading =
             Some(Reading { segment: None, offset: 0, end: manifest.size()?, file: manifest });
         Ok(Export { folder: self.0.clone(), note, reading, segments })
@@ -82,13 +97,19 @@ impl Export {
         &self.note
     }
 
-    /// Reads on, until all has been read
+    /// Reads on, until all has been read. Each file is checked first, so that no damage spreads
     pub fn next_piece(&mut self) -> Result<Option<(Piece, Vec<u8>)>, StoreError> {
         loop {
             if let Some(reading) = self.reading.as_mut().filter(|it| it.offset < it.end) {
+                if (reading.segment, reading.offset) == (None, 0) {
+                    read_whole(&self.folder, &reading.file, |_| Ok(()))?;
+                }
                 let piece = Piece { segment: reading.segment, offset: reading.offset };
                 let mut bytes = vec![0; PIECE_BYTES_MAX.min(reading.end - reading.offset) as usize];
-                reading.file.read(reading.offset, &mut bytes)?;
+                if !reading.file.read(reading.offset, &mut bytes)?.is_empty() {
+                    let damage = self.folder.damage(reading.file.name(), "a sector is unreadable");
+                    return Err(damage.into());
+                }
                 reading.offset += bytes.len() as u64;
                 return Ok(Some((piece, bytes)));
             }
@@ -97,7 +118,6 @@ impl Export {
         }
     }
 
-    /// Damage must not spread from one folder to another
     fn open_whole(&self, id: u64, len: u64) -> Result<Reading, StoreError> {
         let (mut segments, mut offset) = (Segments::new(self.folder.clone()), 0);
         while offset < len {
@@ -131,8 +151,7 @@ impl Import {
     }
 
     fn summary(&self) -> Result<Summary, StoreError> {
-        let name = Name::Incoming(None);
-        whole_summary(&self.folder, name, &self.folder.open(name)?)
+        whole_summary(&self.folder, &self.folder.open(Name::Incoming(None))?)
     }
 
     /// Makes all that has arrived durable
@@ -153,12 +172,8 @@ impl Import {
         let (folder, segments) = (&self.folder, self.summary()?.segments);
         folder.sync()?;
         let mut writer = Writer::new(folder, &Summary { index, mark, note, segments })?;
-        manifest::read(folder, Name::Incoming(None), &mut |found| match found {
-            Found::Record(payload) | Found::Entry { payload, .. } => {
-                writer.push(|out| out.extend(payload))
-            }
-            Found::Damage(damage) => Err(damage.into()),
-        })?;
+        let incoming = folder.open(Name::Incoming(None))?;
+        read_whole(folder, &incoming, |payload| writer.push(|out| out.extend(payload)))?;
         writer.finish(folder, Name::Imported).map(drop)
     }
 }
@@ -181,7 +196,20 @@ pub(crate) fn complete_import(folder: &Folder) -> Result<(), StoreError> {
     folder.sync()
 }
 
-fn whole_summary(folder: &Folder, name: Name, file: &Handle) -> Result<Summary, StoreError> {
+/// Passes on a manifest's records, and fails at any damage
+fn read_whole(
+    folder: &Folder,
+    manifest: &Handle,
+    mut each: impl FnMut(&[u8]) -> Result<(), StoreError>,
+) -> Result<(), StoreError> {
+    let mut each = |found: Found<'_>| match found {
+        Found::Record(payload) | Found::Entry { payload, .. } => each(payload),
+        Found::Damage(damage) | Found::Dropped(damage) => Err(damage.into()),
+    };
+    manifest::read(folder, manifest, &mut each).map(drop)
+}
+
+fn whole_summary(folder: &Folder, file: &Handle) -> Result<Summary, StoreError> {
     let (summary, _) = manifest::read_summary(file)?;
-    summary.ok_or_else(|| folder.damage(name, "its summary is unreadable").into())
+    summary.ok_or_else(|| folder.damage(file.name(), "its summary is unreadable").into())
 }

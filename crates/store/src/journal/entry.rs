@@ -56,12 +56,15 @@ impl EntryHeader {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        Self::decode_unchecked(bytes).filter(|header| bytes.starts_with(&header.encode()))
+    }
+
+    /// The fields as they stand, whether or not their CRC holds
+    pub(super) fn decode_unchecked(bytes: &[u8]) -> Option<Self> {
         let bytes: &[u8; Self::LEN] = bytes.first_chunk()?;
         let [salt, index, synced_index, sizes] =
             [0, 1, 2, 3].map(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
-        let header =
-            Self { salt, index, synced_index, len: sizes as u32, crc: (sizes >> 32) as u32 };
-        (header.encode() == *bytes).then_some(header)
+        Some(Self { salt, index, synced_index, len: sizes as u32, crc: (sizes >> 32) as u32 })
     }
 
     /// The payload that follows this header at the start of `bytes`, if it is whole

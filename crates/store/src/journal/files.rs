@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::folder::{FileHeader, Folder, Handle, Name};
+use crate::folder::{FileHeader, Folder, Name};
+use crate::handle::Handle;
 use crate::{Sizes, StoreError};
 
 #[derive(Clone, Copy, Debug)]
@@ -115,7 +116,8 @@ impl JournalFiles {
             let name = Name::Journal(self.oldest);
             let wanted = self.marks.pool().spares.len() < Sizes::SPARE_FILES_MAX;
             match self.folder.open_if_present(name)? {
-                Some(file) if wanted => {
+                // A file that recovery has cut short may have a bad sector, and would be slow to sync.
+                Some(file) if wanted && file.size()? >= self.sizes.file_bytes => {
                     file.limit(self.sizes.file_bytes)?;
                     self.enlist(&file, name)?;
                 }

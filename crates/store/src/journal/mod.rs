@@ -6,12 +6,14 @@
 //!   is begun. After a recovery, writing starts in a new file.
 //! - Each use of a file has a random salt, with which its entries begin. What an earlier use left
 //!   behind is therefore never taken for an entry, and neither is a message's body.
-//! - An entry records the index that was synced before it was written. A missing entry at or below
-//!   that index is damage; past it, it is a write that a crash tore.
+//! - An entry records the index that was synced before it was written, and the seal does the same
+//!   for the last sync. A missing entry at or below such an index is damage. Past it, it may be a
+//!   write that a crash tore, and is dropped and reported.
 
 mod entry;
 mod files;
 mod reader;
+mod seal;
 mod writer;
 
 pub use entry::JournalPlace;

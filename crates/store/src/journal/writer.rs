@@ -1,7 +1,9 @@
 use super::entry::EntryHeader;
 use super::files::Spare;
+use super::seal::Seal;
 use super::{JournalMarks, JournalPlace};
-use crate::folder::{FileHeader, Folder, Handle};
+use crate::folder::{FileHeader, Folder};
+use crate::handle::Handle;
 use crate::{Sizes, StoreError};
 
 /// Makes entries durable: stage what has gathered, then commit it with one write and one sync
@@ -11,6 +13,9 @@ pub struct Journal {
     marks: JournalMarks,
     file: Option<OpenFile>,
     committed_index: u64,
+    /// What the seal would say of the last commit, until it does
+    unsealed: Option<Seal>,
+    seal_file: Option<Handle>,
     /// Room for each staged entry's header, then its payload
     batch: Vec<u8>,
     /// The latest commits and rests in a row that left most of `batch` unused
@@ -29,13 +34,22 @@ struct OpenFile {
 }
 
 impl Journal {
+    /// `last_replayed` is the number and the salt of the file that has the entry `committed_index`
     pub(crate) fn new(
         folder: Folder,
         sizes: Sizes,
         marks: JournalMarks,
         committed_index: u64,
+        last_replayed: Option<(u64, u64)>,
     ) -> Self {
         Self {
+            unsealed: last_replayed.map(|(file, salt)| Seal {
+                synced_index: committed_index,
+                file,
+                salt,
+            }),
+            // Now, while the disk may still have room. `seal` tries again, and reports a failure.
+            seal_file: Seal::open_file(&folder).ok(),
             folder,
             sizes,
             marks,
@@ -125,10 +139,27 @@ impl Journal {
 
         file.offset += batch_len;
         self.committed_index += self.staged.len() as u64;
+        self.unsealed = Some(Seal { synced_index: self.committed_index, file: file.number, salt });
         self.staged.clear();
         self.batch.clear();
         self.handle_round(batch_len);
         Ok(batch_len)
+    }
+
+    /// Whether [`Self::seal`] has anything to do
+    pub fn is_unsealed(&self) -> bool {
+        self.unsealed.is_some()
+    }
+
+    /// Records that the last commit was synced, so that damage to it is never taken for a torn write
+    ///
+    /// The next commit does the same, so call this when none follows soon. It costs a sync.
+    pub fn seal(&mut self) -> Result<(), StoreError> {
+        let Some(seal) = self.unsealed else { return Ok(()) };
+        let file = self.seal_file.take().map_or_else(|| Seal::open_file(&self.folder), Ok)?;
+        seal.write(self.seal_file.insert(file))?;
+        self.unsealed = None;
+        Ok(())
     }
 
     /// Notes that there was nothing to commit, which in time gives back what a large batch took
