@@ -48,6 +48,12 @@ fn print(report: &DataReport, args: &Args, out: &mut impl Write) -> io::Result<(
             "What was recorded there is lost: messages or definitions may be missing, and acknowledged messages may be back."
         )?;
     }
+    if let Some(dropped) = &report.dropped_end {
+        writeln!(out, "{dropped}. If a crash tore that write, none of it was confirmed.")?;
+    }
+    for misfit in &report.misfit_records {
+        writeln!(out, "{}", misfit.replace(char::is_control, "?"))?;
+    }
     for QueueDamage { vhost, queue, lost_count, damage } in &report.damaged_queues {
         let place = damage.as_ref().map(|damage| format!(" ({damage})")).unwrap_or_default();
         writeln!(out, "queue {queue:?} in vhost {vhost:?} has lost {lost_count} messages{place}")?;

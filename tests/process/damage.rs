@@ -2,7 +2,7 @@ use std::fs;
 
 use arneb_testing::Letter;
 
-use crate::harness::{Broker, arneb, number_of, numbered};
+use crate::harness::{Broker, Process, add_arguments, arneb, number_of, numbered};
 
 /// Flips a bit inside message `number`, in the first file with that prefix that holds it
 fn damage(broker: &Broker, prefix: &str, number: u64) {
@@ -112,4 +112,19 @@ fn a_salvage_says_which_queue_lost_how_much() {
 
     assert!(check_data(&broker, &[]).0);
     assert_all_but(&mut broker, 100, 40);
+}
+
+#[test]
+fn a_start_names_what_it_drops_of_the_journals_end() {
+    let mut broker = broker_with(5, 100);
+    broker.kill();
+    damage(&broker, "journal", 4);
+    fs::remove_file(&broker.files("seal")[0]).unwrap();
+
+    let (is_whole, report) = check_data(&broker, &[]);
+    assert!(!is_whole && report.contains("and any after it are dropped"), "{report}");
+    let process = Process::spawn(add_arguments(&mut arneb(), &broker.data_dir()));
+    assert!(process.wait_for_log("are dropped").contains("journal-"));
+    drop(process);
+    assert_all_but(&mut broker, 5, 4);
 }

@@ -172,7 +172,7 @@ impl Broker {
     }
 }
 
-fn add_arguments<'a>(command: &'a mut Command, data_dir: &Path) -> &'a mut Command {
+pub(crate) fn add_arguments<'a>(command: &'a mut Command, data_dir: &Path) -> &'a mut Command {
     command
         .args(["broker", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir"])
         .arg(data_dir)

@@ -68,6 +68,7 @@ impl Host {
         let now = self.shared.now();
         let mut vhost = lock(&self.vhost);
         vhost.begin_turn(now);
+        vhost.set_wall_offset(self.shared.clock.wall_offset_ms());
         vhost.set_journal_behind(self.shared.pressure.is_journal_behind());
         Turn { host: self, memory: vhost.memory(), vhost: Some(vhost) }
     }
@@ -124,6 +125,7 @@ impl Turn<'_> {
         // The journal and the segment jobs must be in the order of the turns, so this is locked.
         let effects = vhost.effects();
         let wakers = mem::take(&mut effects.wakers);
+        let notices = mem::take(&mut effects.notices);
         if !effects.observations.is_empty()
             && let Some((observer, id)) = &host.observer
         {
@@ -160,6 +162,9 @@ impl Turn<'_> {
         drop(vhost);
 
         wakers.into_iter().for_each(Waker::wake);
+        notices.iter().for_each(|notice| {
+            tracing::warn!("{}", notice.to_string().replace(char::is_control, "?"))
+        });
         if receipt.index != 0 {
             shared.ring_for_changes();
         }

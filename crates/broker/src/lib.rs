@@ -21,6 +21,7 @@
 
 mod access;
 mod broker;
+mod clock;
 mod config;
 mod error;
 mod host;
@@ -44,6 +45,7 @@ pub use access::{
 };
 pub use arneb_store::Piece;
 pub use broker::{Broker, Status};
+pub use clock::Clock;
 pub use config::{Config, FirstUser};
 pub use error::Error;
 pub use host::{Host, Turn};
@@ -53,7 +55,6 @@ pub use replica::{
     Batch, Body, EntryId, Incoming, LogEntry, Need, Outgoing, Position, Reign, Replica,
 };
 pub use server::{Listener, Server, Socket};
-pub use shared::Clock;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use simulation::fuzzing;
 pub use storage::{DataReport, QueueDamage, Repairs, check_data};

@@ -32,6 +32,9 @@ impl Monitor {
         if now.abs_diff(self.looked_at) >= if is_urgent { 1 } else { LOOK_EVERY_MS } {
             self.looked_at = now;
             self.review_alarms(broker);
+            if let Some(step_ms) = shared.clock.check() {
+                warn!(step_ms, "the wall clock has been stepped; timers go on as if it had not");
+            }
         }
         // From here on, any turn that sets a timer rings.
         shared.monitor_at.store(Millis::MAX, SeqCst);

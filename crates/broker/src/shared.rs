@@ -3,17 +3,11 @@ use std::sync::{Arc, Mutex};
 
 use arneb_core::Millis;
 
+use crate::Clock;
 use crate::pressure::Pressure;
 use crate::replica::Replication;
 use crate::signal::Bell;
 use crate::storage::{Change, Handover, Jobs, Log};
-
-/// Tells the time, so that a simulation can choose it
-pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
-
-pub(crate) fn system_clock() -> Clock {
-    Arc::new(|| std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis))
-}
 
 /// Where the vhosts leave work for the workers
 pub(crate) struct Shared {
@@ -63,7 +57,7 @@ impl Shared {
         }
     }
 
-    /// Returns the index of a change that is none, whose commit shows that a majority still follows
+    /// Appends an empty change and returns its number. Its commit proves that this node still leads
     pub(crate) fn append_nothing(&self) -> u64 {
         let (index, _) = self.log.append(Change::Directory(Vec::new().into()), &self.pressure);
         self.ring_for_changes();
@@ -72,6 +66,6 @@ impl Shared {
 
     #[inline]
     pub(crate) fn now(&self) -> Millis {
-        (self.clock)()
+        self.clock.now()
     }
 }

@@ -11,6 +11,7 @@
 //! Beside Raft's own messages, each node sends the others a short report ten times a second.
 //! Forming, routing, the quick election after a crash and the status are all read off those.
 
+mod abstention;
 mod answering;
 mod cluster;
 mod error;

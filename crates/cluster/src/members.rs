@@ -153,7 +153,7 @@ impl Cluster {
 
     pub(crate) fn reign_report(&self) -> Option<ReignReport> {
         let term = self.reign.borrow().as_ref()?.term;
-        Some(ReignReport { term, members: self.member_reports() })
+        Some(ReignReport { term, now: Some(self.replica.now()), members: self.member_reports() })
     }
 
     /// Seats the empty nodes that turn up, for as long as this one leads

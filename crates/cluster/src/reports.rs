@@ -44,6 +44,9 @@ pub(crate) struct Report {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ReignReport {
     pub(crate) term: u64,
+    /// The leader's time, in which deadlines are stored
+    #[serde(default)]
+    pub(crate) now: Option<u64>,
     pub(crate) members: Vec<MemberReport>,
 }
 

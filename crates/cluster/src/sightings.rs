@@ -124,11 +124,21 @@ impl Cluster {
         }
     }
 
+    /// Takes up the leader's time, so that no deadline moves when this node takes over
+    fn follow_time(&self, report: &Report) {
+        if let Some(now) = report.reign.as_ref().and_then(|reign| reign.now)
+            && self.cluster_id().is_none_or(|id| report.cluster_id == Some(id))
+        {
+            self.replica.follow_time(now);
+        }
+    }
+
     async fn receive_reports(&self, address: SocketAddr) -> io::Result<Infallible> {
         let mut link = self.open_link(address, Purpose::Watch).await?;
         loop {
             let report: Arc<Report> = within(SILENCE_MAX, link.receive_json()).await?;
             let number = report.seat.number;
+            self.follow_time(&report);
             self.sightings.send_modify(|sightings| {
                 let before =
                     sightings.insert(address, Sighting::Running { report, at: Instant::now() });

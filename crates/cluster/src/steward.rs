@@ -8,7 +8,7 @@ use arneb_broker::Need;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, timeout};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::joining::Judge;
 use crate::raft::{Members, Vote, log_id};
@@ -22,7 +22,12 @@ const SETTLING: Duration = Duration::from_millis(50);
 impl Cluster {
     pub(crate) async fn steward(&self) -> Result<Infallible, Error> {
         let (mut sightings, mut judge) = (self.sightings.subscribe(), Some(Judge::default()));
-        let (mut campaigned_under, mut unlisted_since) = (None, None);
+        let (mut campaigned_under, mut unlisted_since, mut catch_up_goal) = (None, None, None);
+        if self.replica.is_incomplete() {
+            warn!(
+                "this node's log may be incomplete: until a leader has brought it up to date, it votes only while all nodes are running"
+            );
+        }
         loop {
             _ = timeout(REPORT_EVERY, sightings.changed()).await;
             let (state, vote) = {
@@ -49,6 +54,7 @@ impl Cluster {
                 campaigned_under = Some(vote);
                 self.campaign(vote).await?;
             }
+            self.review_abstention(vote, &mut catch_up_goal).await?;
             self.shorten_log().await?;
         }
     }

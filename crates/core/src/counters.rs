@@ -27,6 +27,8 @@ pub enum Counter {
     Acked,
     /// Rejected, expired, pushed out or past its delivery limit, with or without a dead-letter exchange
     Died,
+    /// A dead letter that one or all of its queues did not get
+    DeadLetterDropped,
     /// Unreadable on disk
     Damaged,
 }

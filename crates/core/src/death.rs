@@ -32,7 +32,10 @@ impl Reason {
 pub(crate) struct Death<'a> {
     pub(crate) queue: &'a str,
     pub(crate) reason: Reason,
+    /// By the wall clock
     pub(crate) time: Millis,
+    /// Whether the message may have died before a crash too
+    pub(crate) may_be_repeat: bool,
 }
 
 impl Death<'_> {
@@ -70,6 +73,7 @@ impl Death<'_> {
             routing_key,
             headers: Some(headers.as_table()),
             died: true,
+            may_be_repeat: self.may_be_repeat,
         })
     }
 

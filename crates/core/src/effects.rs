@@ -4,7 +4,7 @@ use std::task::Waker;
 use crate::consumer::ConsumerKey;
 use crate::queue::QueueKey;
 use crate::record::{QueueId, Record};
-use crate::{Entry, Observation};
+use crate::{Entry, Notice, Observation};
 
 /// What a vhost needs its driver to do, and the memory that its messages take
 #[derive(Debug, Default)]
@@ -17,6 +17,8 @@ pub struct Effects {
     pub wakers: Vec<Waker>,
     /// For the observer, after [`Vhost::start_observing`](crate::Vhost::start_observing)
     pub observations: Vec<Observation>,
+    /// For the log
+    pub notices: Vec<Notice>,
     pub(crate) memory: Memory,
 }
 

@@ -58,7 +58,7 @@ pub struct QueueInfo {
     pub memory_bytes: u64,
     /// Its consumers
     pub consumer_count: usize,
-    /// When a message last came or went, or a client last declared it
+    /// When a message last came or went, or a client last declared it, by the wall clock
     pub active_at: Millis,
     /// How well it is being served
     pub line: Line,

@@ -19,6 +19,7 @@ mod entry;
 mod exchange;
 mod info;
 mod message;
+mod notice;
 mod observation;
 mod pattern;
 mod policy;
@@ -39,6 +40,7 @@ pub use effects::{DiskJob, Effects, Memory, Read};
 pub use entry::Entry;
 pub use info::{AppliedPolicy, ChannelInfo, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
 pub use message::{Draft, Message};
+pub use notice::{DropCause, Notice};
 pub use observation::{Arrival, Held, Line, Observation, Party, Publication, Spot};
 pub use pattern::{Pattern, PatternError};
 pub use policy::{ApplyTo, Policy, PolicyError, PolicyKind, PolicySpec};
@@ -46,8 +48,8 @@ pub use record::Record;
 pub use refusal::{Refusal, Resource};
 pub use spec::{Binding, Destination, ExchangeSpec, QueueSpec, QueueType};
 pub use vhost::{
-    Config, DIRECT_REPLY_TO, Got, MoveTarget, Moved, Published, QueueStatus, Replayed, Snapshot,
-    Vhost,
+    Config, DIRECT_REPLY_TO, Got, MoveTarget, Moved, Published, QueueStatus, ReplayError, Replayed,
+    Snapshot, Vhost,
 };
 
 /// A moment, in milliseconds since 1970

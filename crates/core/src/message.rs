@@ -34,6 +34,8 @@ const ROUTES_BY_CC: u8 = 4;
 /// The broker wrote the `x-death` header, and not a client
 const HAS_DIED: u8 = 8;
 const IS_OSLO: u8 = 16;
+/// The broker made it of a message from before a crash, and may have made and delivered it then too
+const MAY_BE_REPEAT: u8 = 32;
 
 impl Head {
     const LEN: usize = 20;
@@ -100,6 +102,8 @@ pub(crate) struct Rewrite<'a> {
     pub(crate) headers: Option<Table<'a>>,
     /// Ends the time to live, and makes the `x-death` header the broker's own
     pub(crate) died: bool,
+    /// Has every delivery of it, and of what is made of it, marked as redelivered
+    pub(crate) may_be_repeat: bool,
 }
 
 /// A message whose body may still be arriving, in the allocation that it will keep
@@ -223,6 +227,9 @@ impl Message {
         if change.died {
             (flags, properties.expiration) = (flags & !HAS_TTL | HAS_DIED, None);
         }
+        if change.may_be_repeat {
+            flags |= MAY_BE_REPEAT;
+        }
         let exchange = change.exchange.unwrap_or(self.exchange());
         let routing_key = change.routing_key.unwrap_or(self.routing_key());
         let parts = [exchange, routing_key, &properties.to_vec(), bcc, self.body()];
@@ -298,6 +305,11 @@ impl Message {
 
     pub(crate) fn has_died(&self) -> bool {
         self.head().flags & HAS_DIED != 0
+    }
+
+    #[inline]
+    pub(crate) fn may_be_repeat(&self) -> bool {
+        self.0[0] & MAY_BE_REPEAT != 0
     }
 
     #[inline]

@@ -11,6 +11,7 @@ use crate::consumer::Rota;
 use crate::death::Reason;
 use crate::entry::Tally;
 use crate::exchange::ExchangeKey;
+use crate::message::Rewrite;
 use crate::record::{Place, QueueId};
 use crate::{
     AppliedPolicy, Binding, ChannelKey, ConnectionKey, Counter, Counters, Effects, Entry, Message,
@@ -45,6 +46,8 @@ pub(crate) struct Queue {
     /// The first of them have been tried, and wait for `retry_at`: for each, the queues that have it
     pub(crate) stuck: Vec<foldhash::HashSet<QueueKey>>,
     pub(crate) retry_at: Millis,
+    /// No [`Notice`](crate::Notice) tells of its dropped dead letters before then
+    pub(crate) next_notice_at: Millis,
 
     pub(crate) consumers: Rota,
     /// Requests that wait for the next message to be read, or for expired ones to be cleared
@@ -112,6 +115,7 @@ impl Queue {
             undelivered_tally: Tally::default(),
             stuck: Vec::new(),
             retry_at: 0,
+            next_notice_at: 0,
             consumers: Rota::default(),
             waiters: Vec::new(),
             arrival: None,
@@ -141,6 +145,20 @@ impl Queue {
             _ if self.settings.overflow == Overflow::DropHead => false,
             QueueType::Quorum => self.is_refusing,
             _ => self.settings.is_over_limit(self.backlog.ready + Tally::of(message)),
+        }
+    }
+
+    /// Whether `entry` may have been delivered or sent on, in a turn that a crash has undone
+    #[inline]
+    pub(crate) fn predates_crash(&self, entry: &Entry) -> bool {
+        entry.seq < self.redelivered_below
+    }
+
+    /// The message of `entry`, for a new place at which [`Self::predates_crash`] no longer knows it
+    pub(crate) fn message_to_move(&self, entry: &Entry) -> Message {
+        match self.predates_crash(entry) {
+            true => entry.message.rewrite(Rewrite { may_be_repeat: true, ..Rewrite::default() }),
+            false => entry.message.clone(),
         }
     }
 

@@ -1,8 +1,8 @@
 use arneb_testing::{Declare, Letter};
 use rustix::process::Signal;
 
-use super::Cluster;
 use super::traffic::Traffic;
+use super::{Cluster, HTTP_PORT};
 
 #[test]
 fn kills_of_the_leader_and_of_all_lose_nothing_that_was_confirmed() {
@@ -47,4 +47,22 @@ fn a_leader_that_stops_hands_over_and_all_but_exclusive_queues_goes_on() {
     assert_eq!(cluster.api(follower, "queues/%2F/q")["policy"], "short");
     let [held] = &client.drain("q")[..] else { panic!("one message is left") };
     assert!(held.text() == "held" && held.is_redelivered());
+}
+
+#[test]
+fn a_leader_without_a_majority_acknowledges_no_publish_over_http() {
+    let cluster = Cluster::formed();
+    let leader = cluster.leader();
+    cluster.client(leader).queue("q", &[]);
+    let url = format!(
+        "http://guest:guest@{}/api/exchanges/%2F/amq.default/publish",
+        cluster.address(cluster.members[&leader], HTTP_PORT)
+    );
+    let transient = r#"{"routing_key": "q", "payload": "m"}"#;
+    let publish = || ureq::post(&url).content_type("application/json").send(transient);
+    assert_eq!(publish().unwrap().status(), 200);
+
+    let followers = cluster.processes.iter().filter(|(host, _)| **host != cluster.members[&leader]);
+    followers.for_each(|(_, process)| process.signal(Signal::STOP));
+    assert!(matches!(publish(), Err(ureq::Error::StatusCode(503))));
 }

@@ -51,6 +51,7 @@ row!(Queue, |it| &it.info.spec.name, {
     "message_bytes_ready" => it.info.ready_bytes,
     "message_bytes_unacknowledged" => it.info.unacked_bytes,
     "messages_died" => it.info.counters[Counter::Died],
+    "dead_letters_dropped" => it.info.counters[Counter::DeadLetterDropped],
     "messages_damaged" => it.info.counters[Counter::Damaged],
 } optional {
     "message_stats" => it.message_stats(),

@@ -60,6 +60,7 @@ pub(super) const TOTALS: &[Family<Totals>] = &[
     ("arneb_messages_delayed", "Messages that wait in delayed exchanges", |it| it.delayed_count),
     ("arneb_messages_refused_total", "Publishes that a full queue refused", |it| it.counters[Counter::Refused]),
     ("arneb_messages_died_total", "Messages rejected, expired or pushed out", |it| it.counters[Counter::Died]),
+    ("arneb_dead_letters_dropped_total", "Dead letters that did not reach their queues", |it| it.counters[Counter::DeadLetterDropped]),
     ("arneb_messages_damaged_total", "Messages that were unreadable on disk", |it| it.counters[Counter::Damaged]),
 ];
 

@@ -122,9 +122,8 @@ impl Broker {
     }
 
     /// Applies an edit that is in the journal already
-    pub(crate) fn replay(&self, edit: Edit) {
-        // It can be refused only if a salvage lost what it refers to.
-        _ = self.apply(&mut self.0.catalog.write().expect("no editor panics"), edit);
+    pub(crate) fn replay(&self, edit: Edit) -> Result<(), EditError> {
+        self.apply(&mut self.0.catalog.write().expect("no editor panics"), edit).map(drop)
     }
 
     /// Returns the host that the edit made, which has yet to be started

@@ -53,7 +53,7 @@ impl Broker {
                 .unwrap_or_else(|| format!("arneb@{}", machine::host_name())),
             config,
             segment_bytes: sizes.file_bytes,
-            started_at: shared.now(),
+            started_at: shared.clock.wall_now(),
             shared: Arc::new(shared),
             catalog: RwLock::default(),
             observer: observer.map(Arc::new),
@@ -106,9 +106,13 @@ impl Broker {
     }
 
     /// Waits until all that has been done so far would survive a power cut. Cancel safe
+    ///
+    /// In a cluster that takes a majority even if nothing was stored, so a leader that has been
+    /// replaced acknowledges nothing.
     pub async fn committed(&self) {
         let (log, id) = (&self.shared().log, WaiterId::new());
-        let index = log.last_index();
+        let index =
+            if self.is_replica() { self.shared().append_nothing() } else { log.last_index() };
         poll_fn(|cx| {
             if log.poll_committed(index, id, cx.waker()) { Poll::Ready(()) } else { Poll::Pending }
         })

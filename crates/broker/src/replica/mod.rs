@@ -11,6 +11,7 @@ mod shared_log;
 mod transfer;
 
 use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use arneb_store::{Archive, Disk, JournalMark, LocalDisk, Sizes};
@@ -28,10 +29,9 @@ pub use transfer::{Incoming, Outgoing};
 
 use crate::monitor::Monitor;
 use crate::server::Threads;
-use crate::shared::{Clock, system_clock};
 use crate::signal::lock;
 use crate::storage::{self, Workers};
-use crate::{Broker, Config, Error};
+use crate::{Broker, Clock, Config, Error};
 
 /// A cluster's node with its data folder open. Clones are cheap, and all are the same node
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl Replica {
     pub fn open(data_dir: &Path, config: Config) -> Result<Self, Error> {
         let disk = Arc::new(LocalDisk::open(&storage::data_folder(data_dir))?);
         let sizes = Sizes::for_disk(&*disk)?;
-        let replica = Self::without_threads(disk, sizes, config, system_clock())?;
+        let replica = Self::without_threads(disk, sizes, config, crate::Clock::system())?;
         replica.start_threads(&mut lock(&replica.0.crew))?;
         Ok(replica)
     }
@@ -119,6 +119,29 @@ impl Replica {
         self.broker().shared().log.last_index() > 0
     }
 
+    /// The time that its timers run on
+    pub fn now(&self) -> u64 {
+        self.broker().shared().now()
+    }
+
+    /// Takes up the leader's time, unless its own timers are running
+    pub fn follow_time(&self, now: u64) {
+        let broker = self.broker();
+        if !broker.is_serving() {
+            broker.shared().clock.follow(now);
+        }
+    }
+
+    /// Whether a start dropped the journal's end, so that the log may lack entries that it had synced
+    pub fn is_incomplete(&self) -> bool {
+        self.shared().is_incomplete.load(SeqCst)
+    }
+
+    /// Notes that the log has all that it ever had, or that a leader has voided. This blocks
+    pub fn mark_complete(&self) -> Result<(), Error> {
+        self.shared().set_incomplete(false)
+    }
+
     /// Replaces the broker with one that holds only what is committed, and voids any [`Incoming`].
     /// This blocks
     pub fn rebuild(&self) -> Result<(), Error> {
@@ -162,7 +185,11 @@ impl Replica {
 
     /// Stops the threads. The next start is as after a crash, which costs a node nothing. This blocks
     pub fn close(&self) {
-        lock(&self.0.crew).take();
+        if let Some(Crew::Threads(threads)) = lock(&self.0.crew).take()
+            && let Some(Err(error)) = threads.stop().map(|mut workers| workers.journal.seal())
+        {
+            tracing::warn!("{error}");
+        }
         self.broker().retire();
     }
 

@@ -1,6 +1,7 @@
 //! The cluster's log as the threads share it, and as consensus uses it.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use arneb_store::{Archive, Sizes};
@@ -20,11 +21,28 @@ pub(crate) struct SharedLog {
     pub(crate) sizes: Sizes,
     /// Rung after a checkpoint, and when a broker begins to lead
     pub(crate) progress: Notify,
+    /// A copy of [`Archive::is_incomplete`]
+    pub(super) is_incomplete: AtomicBool,
 }
 
 impl SharedLog {
     pub(crate) fn new(archive: Archive, sizes: Sizes) -> Self {
-        Self { log: ReplicatedLog::new(sizes).into(), archive, sizes, progress: Notify::new() }
+        let (log, is_incomplete) = (ReplicatedLog::new(sizes).into(), AtomicBool::new(false));
+        Self { log, archive, sizes, progress: Notify::new(), is_incomplete }
+    }
+
+    /// Takes the outcome of a recovery, which must not yet have erased what it dropped
+    pub(crate) fn handle_recovery(&self, has_dropped: bool) -> Result<(), Error> {
+        match has_dropped || self.archive.is_incomplete()? {
+            true => self.set_incomplete(true),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn set_incomplete(&self, is_incomplete: bool) -> Result<(), Error> {
+        self.archive.set_incomplete(is_incomplete)?;
+        self.is_incomplete.store(is_incomplete, Ordering::SeqCst);
+        Ok(())
     }
 
     pub(crate) fn log(&self) -> MutexGuard<'_, ReplicatedLog> {

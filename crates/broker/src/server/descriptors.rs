@@ -9,12 +9,13 @@ use crate::machine;
 /// Counts the sockets of all listeners against the process's limit
 pub(crate) struct Descriptors {
     pub(crate) max: u64,
+    kept_for_segments: u64,
     socket_count: AtomicU64,
 }
 
 impl Descriptors {
-    /// For the store, the runtime, and whatever else runs in the process
-    const KEPT_FOR_FILES: u64 = 64;
+    /// For the journal, the runtime, and whatever else runs in the process
+    const KEPT_FOR_FILES: u64 = 56;
     /// So that an operator can still get in to see what has happened
     const KEPT_FOR_MANAGEMENT: u64 = 16;
 
@@ -23,6 +24,7 @@ impl Descriptors {
         static ALL: LazyLock<Arc<Descriptors>> = LazyLock::new(|| {
             Arc::new(Descriptors {
                 max: machine::descriptors_max(),
+                kept_for_segments: arneb_store::LocalDisk::descriptor_share(),
                 socket_count: AtomicU64::new(0),
             })
         });
@@ -40,7 +42,7 @@ impl Descriptors {
     }
 
     pub(crate) fn socket_count_max(&self) -> u64 {
-        self.max - Self::KEPT_FOR_FILES.min(self.max / 2)
+        self.max - (Self::KEPT_FOR_FILES + self.kept_for_segments).min(self.max / 2)
     }
 
     pub(crate) fn client_count_max(&self) -> u64 {

@@ -23,7 +23,6 @@ pub use socket::Socket;
 pub(crate) use threads::Threads;
 
 use crate::monitor::Monitor;
-use crate::shared::system_clock;
 use crate::{Broker, Config, Error, storage};
 
 /// How long clients have to answer the close that a stop sends them
@@ -46,7 +45,7 @@ impl Server {
     pub fn open(data_dir: &Path, config: Config) -> Result<Self, Error> {
         let disk = Arc::new(LocalDisk::open(&storage::data_folder(data_dir))?);
         let (broker, workers) =
-            storage::open(disk.clone(), Sizes::for_disk(&*disk)?, config, system_clock())?;
+            storage::open(disk.clone(), Sizes::for_disk(&*disk)?, config, crate::Clock::system())?;
         let mut monitor = Monitor::new(disk);
         // An alarm is raised before the first client can publish.
         monitor.step(&broker);

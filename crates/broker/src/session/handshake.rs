@@ -265,7 +265,7 @@ fn open_vhost(cx: &Context, login: Login, vhost: &str) -> Result<Open, Fault> {
         key,
         client_properties,
         tuning: cx.tuning,
-        connected_at: cx.broker.shared().now(),
+        connected_at: cx.broker.shared().clock.wall_now(),
         vitals: cx.vitals.clone(),
     });
     peers.open.insert(cx.id, peer.clone());

@@ -3,6 +3,8 @@
 //! A seeded generator decides which worker takes the next step, so a seed replays a failure.
 
 #[cfg(test)]
+mod damage;
+#[cfg(test)]
 mod full_disk;
 pub mod fuzzing;
 #[cfg(test)]
@@ -11,12 +13,14 @@ mod permissions;
 mod power_cuts;
 #[cfg(test)]
 mod stories;
+#[cfg(test)]
+mod time;
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice, Read, Write};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::task::Waker;
 
 use arneb_store::{SimDisk, Sizes};
@@ -25,7 +29,7 @@ use arneb_testing::{Client, Failure, Login};
 use crate::monitor::Monitor;
 use crate::session::Session;
 use crate::storage::{self, Workers};
-use crate::{Broker, Config, Error, Link};
+use crate::{Broker, Clock, Config, Error, Link};
 
 /// So small that a few dozen messages fill journal files, spill, and bring checkpoints about
 const SIZES: Sizes = Sizes { file_bytes: 2048, reserve_bytes: 16 << 10 };
@@ -44,6 +48,9 @@ struct Sim {
     disk: SimDisk,
     broker: Broker,
     clock: Arc<AtomicU64>,
+    /// How far the wall clock has been stepped
+    #[cfg_attr(not(test), expect(dead_code, reason = "the fuzzers step no clock"))]
+    wall_step_ms: Arc<AtomicI64>,
     machinery: Rc<RefCell<(Workers, Monitor, fastrand::Rng)>>,
 }
 
@@ -54,12 +61,16 @@ impl Sim {
 
     fn boot(disk: SimDisk, seed: u64) -> Self {
         let clock = Arc::new(AtomicU64::new(1_000_000));
-        let (shared_disk, shared_clock) = (Arc::new(disk.clone()), clock.clone());
-        let read_clock = Arc::new(move || shared_clock.load(Ordering::Relaxed));
+        let (shared_disk, wall_step_ms) = (Arc::new(disk.clone()), Arc::new(AtomicI64::new(0)));
+        let (time, step_ms) = (clock.clone(), wall_step_ms.clone());
+        let monotonic = move || time.load(Ordering::Relaxed);
+        let read_clock = Clock::new(monotonic.clone(), move || {
+            monotonic().saturating_add_signed(step_ms.load(Ordering::Relaxed))
+        });
         let (broker, workers) = storage::open(shared_disk.clone(), SIZES, config(), read_clock)
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let machinery = (workers, Monitor::new(shared_disk), fastrand::Rng::with_seed(seed));
-        Self { disk, broker, clock, machinery: Rc::new(RefCell::new(machinery)) }
+        Self { disk, broker, clock, wall_step_ms, machinery: Rc::new(RefCell::new(machinery)) }
     }
 
     fn cut_power_and_restart(&self) -> Self {

@@ -11,7 +11,7 @@ use super::recovery::Replay;
 use super::{Replayer, data_folder, read_run};
 use crate::pressure::Pressure;
 use crate::replica::{Replication, SharedLog};
-use crate::shared::{Shared, system_clock};
+use crate::shared::Shared;
 use crate::{Body, Broker, Config, Error, Host, LogEntry};
 
 /// What a data folder holds, and what it has lost
@@ -28,6 +28,10 @@ pub struct DataReport {
     /// What was recorded there is unknown: messages and definitions may be missing, and messages
     /// that were acknowledged may be back.
     pub damaged_files: Vec<Damage>,
+    /// The journal's end, if it is unreadable and nothing says that it was synced. A start drops it
+    pub dropped_end: Option<Damage>,
+    /// The first records that do not fit those before them. A start passes over them
+    pub misfit_records: Vec<String>,
     /// Damage to backlogs, which costs only the messages in the damaged bytes
     pub damaged_queues: Vec<QueueDamage>,
 }
@@ -35,7 +39,10 @@ pub struct DataReport {
 impl DataReport {
     /// Whether nothing is damaged
     pub fn is_whole(&self) -> bool {
-        self.damaged_files.is_empty() && self.damaged_queues.is_empty()
+        self.damaged_files.is_empty()
+            && self.dropped_end.is_none()
+            && self.misfit_records.is_empty()
+            && self.damaged_queues.is_empty()
     }
 }
 
@@ -88,8 +95,11 @@ pub(crate) fn inspect(
 ) -> Result<DataReport, Error> {
     let (mut report, config) = (DataReport::default(), Config::default());
     let log = Arc::new(SharedLog::new(Archive::new(disk.clone()), sizes));
-    let shared =
-        Shared::new(system_clock(), Pressure::new(&config), Some(Replication::new(log.clone())));
+    let shared = Shared::new(
+        crate::Clock::system(),
+        Pressure::new(&config),
+        Some(Replication::new(log.clone())),
+    );
     let broker = Broker::new(shared, config, sizes);
     let mut replay = Replay::run(disk, sizes, broker.clone(), false, |damage| {
         report.damaged_files.push(damage);
@@ -97,6 +107,8 @@ pub(crate) fn inspect(
     })?;
     report.is_of_cluster = log.log().is_used();
     apply_whole_log(&mut replay, &log)?;
+    report.dropped_end = replay.dropped.take();
+    report.misfit_records.clone_from(&replay.runner.misfits);
 
     let mut damaged_runs = Vec::new();
     for host in broker.hosts() {

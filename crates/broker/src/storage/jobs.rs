@@ -76,6 +76,8 @@ pub(super) struct JobRunner {
     unwritten_bytes: u64,
     /// Set on a cluster's node, which must not go on without what the others still have
     pub(super) refuses_damage: bool,
+    /// The first records that replay could not apply
+    pub(super) misfits: Vec<String>,
     /// The last error since [`Self::retry`]
     pub(super) error: Option<StoreError>,
 }
@@ -118,6 +120,16 @@ impl JobRunner {
             outcome = outcome.and(self.read(host, read, segments));
         }
         self.note(outcome, segments, pressure);
+    }
+
+    /// Logs and keeps the first few, since one lost record can put millions out of place
+    pub(super) fn note_misfit(&mut self, error: impl std::fmt::Display) {
+        const MISFITS_MAX: usize = 100;
+        let text = error.to_string();
+        if self.misfits.len() < MISFITS_MAX && !self.misfits.contains(&text) {
+            tracing::error!(error = ?text, "a stored record does not fit the ones before it");
+            self.misfits.push(text);
+        }
     }
 
     pub(super) fn has_failed_reads(&self) -> bool {

@@ -5,23 +5,30 @@
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arneb_core::Millis;
 use arneb_store::{Journal, JournalMark, JournalMarks, StoreError};
 
 use super::{Change, handle_commit, track};
 use crate::Broker;
-use crate::replica::Replication;
+use crate::replica::{LogRecord, Replication};
 use crate::shared::Shared;
+
+/// The last sync is sealed once no other has followed it for this long
+const LULL_MS: u64 = 50;
 
 pub(crate) struct JournalWorker {
     journal: Journal,
     marks: JournalMarks,
     /// The size of what is staged, as it was counted among the unsynced bytes
     staged_bytes: u64,
+    synced_at: Millis,
+    /// Whether a vote is staged, which must be sealed before anybody is told of it
+    has_staged_vote: bool,
 }
 
 impl JournalWorker {
     pub(super) fn new(journal: Journal, marks: JournalMarks) -> Self {
-        Self { journal, marks, staged_bytes: 0 }
+        Self { journal, marks, staged_bytes: 0, synced_at: 0, has_staged_vote: false }
     }
 
     pub(super) fn committed_index(&self) -> u64 {
@@ -68,10 +75,14 @@ impl JournalWorker {
             let Some(record) = replication.log().record_after(self.journal.staged_index()) else {
                 break;
             };
+            self.has_staged_vote |= matches!(record, LogRecord::Local(_));
             self.journal.stage(|out| Change::Log(record).encode(out));
         }
         let has_synced = self.sync(shared)?;
         if has_synced {
+            if mem::take(&mut self.has_staged_vote) {
+                self.seal()?;
+            }
             let mut log = replication.log();
             self.journal
                 .committed_places()
@@ -83,16 +94,29 @@ impl JournalWorker {
         Ok(has_synced)
     }
 
+    /// A seal that the disk has no room for is tried again at the next lull, and holds nobody up
+    pub(crate) fn seal(&mut self) -> Result<(), StoreError> {
+        match self.journal.seal() {
+            Err(error) if !error.is_fatal() => tracing::debug!("{error}"),
+            sealed => return sealed,
+        }
+        Ok(())
+    }
+
     /// Says whether there was anything staged, and it is durable now
     fn sync(&mut self, shared: &Shared) -> Result<bool, StoreError> {
         if !self.journal.has_staged() {
             self.journal.rest();
+            if self.journal.is_unsealed() && shared.now().abs_diff(self.synced_at) >= LULL_MS {
+                self.seal()?;
+            }
             return Ok(false);
         }
         let synced = self.journal.commit().map(|bytes| {
             shared.log.sync_count.fetch_add(1, Relaxed);
             shared.log.synced_bytes.fetch_add(bytes, Relaxed);
         });
+        self.synced_at = shared.now();
         if self.marks.is_short_of_files() {
             shared.bells.keeper.ring();
         }

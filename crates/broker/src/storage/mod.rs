@@ -22,6 +22,8 @@ use arneb_store::StoreError;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
+#[cfg(test)]
+pub(crate) use check::inspect;
 pub use check::{DataReport, QueueDamage, Repairs, check_data};
 pub(crate) use checkpoints::Handover;
 pub(crate) use jobs::{Jobs, read_run};

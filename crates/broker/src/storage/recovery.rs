@@ -9,9 +9,10 @@ use arneb_store::{Damage, Disk, Found, Recovery, Sizes};
 use super::checkpoints::Schedule;
 use super::jobs::JobRunner;
 use super::{Change, JournalWorker, KeeperWorker, Replayer, SegmentWorker, Workers};
+use crate::Clock;
 use crate::pressure::Pressure;
 use crate::replica::{Follower, Replication, SharedLog, Standing};
-use crate::shared::{Clock, Shared};
+use crate::shared::Shared;
 use crate::{
     Broker, Config, Directory, Edit, EditError, Error, FirstUser, HashAlgorithm, PasswordHash,
     Permission, User, VhostSpec,
@@ -31,6 +32,7 @@ pub(crate) fn open(
 ) -> Result<(Broker, Workers), Error> {
     let broker = Broker::new(Shared::new(clock, Pressure::new(&config), None), config, sizes);
     let replay = Replay::run(disk, sizes, broker.clone(), true, refuse)?;
+    replay.log_losses();
     let stopped_cleanly = replay.recovery.was_closed_cleanly();
     let workers = replay.finish_alone()?;
     start(&broker, stopped_cleanly)?;
@@ -46,7 +48,10 @@ pub(crate) fn open_replica(
 ) -> Result<(Broker, Workers), Error> {
     let shared = Shared::new(clock, Pressure::new(&config), Some(Replication::new(log.clone())));
     let (broker, path) = (Broker::new(shared, config, log.sizes), disk.path().to_owned());
-    let mut workers = Replay::run(disk, log.sizes, broker.clone(), true, refuse)?.finish()?;
+    let replay = Replay::run(disk, log.sizes, broker.clone(), true, refuse)?;
+    replay.log_losses();
+    log.handle_recovery(replay.dropped.is_some())?;
+    let mut workers = replay.finish()?;
     if log.log().flushed_serial() != workers.journal.committed_index() {
         return Err(Error::Damaged(Damage {
             path,
@@ -109,6 +114,8 @@ pub(super) struct Replay {
     pub(super) recovery: Recovery,
     pub(super) broker: Broker,
     pub(super) runner: JobRunner,
+    /// The journal's end, if that was unreadable and not known to be synced
+    pub(super) dropped: Option<Damage>,
     next_segment: u64,
     sizes: Sizes,
 }
@@ -133,7 +140,7 @@ impl Replay {
             Found::Record(payload) | Found::Entry { payload, .. } => {
                 replayer.apply(postcard::from_bytes(payload)?, None)
             }
-            Found::Damage(damage) => handle_damage(damage),
+            Found::Damage(damage) | Found::Dropped(damage) => handle_damage(damage),
         })?;
         let (index, note) = recovery.checkpoint().unwrap_or_default();
         let standing = Standing::decode(index, note)?;
@@ -142,13 +149,17 @@ impl Replay {
             cluster_log()?.begin_recovery(index, standing);
         }
 
-        let mut next_segment = recovery.unused_segment_id();
+        let (mut next_segment, mut dropped) = (recovery.unused_segment_id(), None);
         replayer.next_segment = Some(&mut next_segment).filter(|_| may_spill);
         recovery.read_journal(|found, segments| {
             let (index, place, payload) = match found {
                 Found::Entry { index, place, payload } => (index, place, payload),
                 Found::Record(_) => unreachable!("the journal has entries"),
                 Found::Damage(damage) => return handle_damage(damage),
+                Found::Dropped(damage) => {
+                    dropped = Some(damage);
+                    return Ok(());
+                }
             };
             match postcard::from_bytes(payload)? {
                 Change::Log(record) => cluster_log()?.handle_recovered(index, place, record),
@@ -160,7 +171,13 @@ impl Replay {
             }
             replayer.catch_up(segments)
         })?;
-        Ok(Self { recovery, broker, runner, next_segment, sizes })
+        Ok(Self { recovery, broker, runner, dropped, next_segment, sizes })
+    }
+
+    fn log_losses(&self) {
+        if let Some(dropped) = &self.dropped {
+            tracing::warn!("{dropped}. If a crash tore that write, none of it was confirmed");
+        }
     }
 
     /// Opens the store for a broker whose changes are the journal's entries
@@ -171,7 +188,7 @@ impl Replay {
     }
 
     fn finish(self) -> Result<Workers, Error> {
-        let Self { recovery, broker, runner, next_segment, sizes } = self;
+        let Self { recovery, broker, runner, next_segment, sizes, .. } = self;
         let schedule = Schedule::new(sizes, broker.shared().now(), !recovery.was_closed_cleanly());
         let store = recovery.finish(sizes)?;
         let marks = store.keeper.marks();

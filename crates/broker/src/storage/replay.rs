@@ -49,7 +49,7 @@ impl Replayer<'_> {
     ) -> Result<(), Error> {
         match change {
             Change::Directory(edits) => {
-                edits.into_owned().into_iter().for_each(|edit| self.broker.replay(edit))
+                edits.into_owned().into_iter().for_each(|edit| self.edit(edit))
             }
             Change::Vhost { name, records } => {
                 let host = self.host(name);
@@ -59,9 +59,13 @@ impl Replayer<'_> {
                     let mut turn = host.turn();
                     again = again.into_iter().chain(&mut records).find_map(|record| {
                         match turn.replay(record) {
-                            Replayed::Done => None,
-                            Replayed::AfterRead(record) => Some(record),
+                            Ok(Replayed::Done) => {}
+                            Ok(Replayed::AfterRead(record)) => return Some(record),
+                            Err(error) => self
+                                .runner
+                                .note_misfit(format_args!("vhost '{}': {error}", host.name())),
                         }
+                        None
                     });
                     drop(turn);
                     match (&again, &mut segments) {
@@ -83,10 +87,17 @@ impl Replayer<'_> {
         self.run_jobs(segments)
     }
 
+    fn edit(&mut self, edit: Edit) {
+        if let Err(error) = self.broker.replay(edit) {
+            self.runner.note_misfit(format_args!("a record is passed over: {error}"));
+        }
+    }
+
     /// Makes a vhost anew if a salvage has lost its record, since its messages are worth keeping
-    fn host(&self, name: Arc<str>) -> Arc<Host> {
+    fn host(&mut self, name: Arc<str>) -> Arc<Host> {
         self.broker.host(&name).unwrap_or_else(|| {
-            self.broker.replay(Edit::PutVhost(Arc::new(VhostSpec {
+            self.runner.note_misfit(format_args!("vhost '{name}' is lost, and is made anew"));
+            self.edit(Edit::PutVhost(Arc::new(VhostSpec {
                 name: name.clone(),
                 ..VhostSpec::default()
             })));

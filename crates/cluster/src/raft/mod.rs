@@ -49,7 +49,7 @@ pub(crate) async fn start(cluster: &Cluster) -> Result<Raft, Error> {
         // The store decides when to take a checkpoint, and how much of the log to keep.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
-        // Damage to the last entry that a node has synced looks like a torn write to it.
+        // A node that dropped its journal's end needs it again. `abstention` makes this safe.
         allow_log_reversion: Some(true),
         broadcast_submitted_on_append: Some(true),
         ..Config::default()
@@ -83,10 +83,15 @@ impl Local {
             change(&mut local);
             encode(&local)
         });
-        let (done, flushed) = tokio::sync::oneshot::channel();
-        replica.flush(|| _ = done.send(()));
-        flushed.await.expect("the replica keeps what it is to call");
+        flush(replica).await;
     }
+}
+
+/// Returns once all that the log has been given is durable
+pub(crate) async fn flush(replica: &Replica) {
+    let (done, flushed) = tokio::sync::oneshot::channel();
+    replica.flush(|| _ = done.send(()));
+    flushed.await.expect("the replica keeps what it is to call");
 }
 
 /// What every node keeps beside the broker's state

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::state_machine::meta;
-use super::{Raft, Transfer, Types, Vote, blocking};
+use super::{Raft, Transfer, Types, Vote, blocking, entry_id};
 use crate::cluster::WeakCluster;
 use crate::link::{Link, Purpose, within};
 use crate::{Cluster, Seat};
@@ -95,6 +95,14 @@ impl Client {
         within(timeout, exchange).await.map_err(|error| Unreachable::new(&error).into())
     }
 
+    /// A candidate votes for itself, so one that must abstain asks nobody else
+    async fn check_candidacy(&self, request: &VoteRequest<Types>) -> Result<(), RPCError<Types>> {
+        match self.cluster.upgrade() {
+            Some(cluster) if cluster.may_back(request.last_log_id.map(entry_id)).await => Ok(()),
+            _ => Err(Unreachable::new(&abstention()).into()),
+        }
+    }
+
     async fn send_checkpoint(
         &mut self,
         vote: Vote,
@@ -142,6 +150,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.check_candidacy(&request).await?;
         self.call(Request::Vote(request), 0).await
     }
 
@@ -150,6 +159,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.check_candidacy(&request).await?;
         self.call(Request::PreVote(request), 0).await
     }
 
@@ -202,6 +212,11 @@ pub(crate) async fn answer_requests(
                     answer.map(|it| -> StreamAppendResult<Types> { it.map_err(Into::into) });
                 reply(&mut link, answer).await?;
             }
+            Request::Vote(request) | Request::PreVote(request)
+                if !cluster.may_back(request.last_log_id.map(entry_id)).await =>
+            {
+                return Err(abstention());
+            }
             Request::Vote(request) => reply(&mut link, raft.vote(request).await).await?,
             Request::PreVote(request) => reply(&mut link, raft.pre_vote(request).await).await?,
             Request::TransferLeader(request) => {
@@ -223,6 +238,10 @@ pub(crate) async fn answer_requests(
             }
         }
     }
+}
+
+fn abstention() -> io::Error {
+    io::Error::other("this node abstains, since its log may lack what another voter has")
 }
 
 async fn receive_checkpoint(cluster: &Cluster, link: &mut Link) -> io::Result<Transfer> {

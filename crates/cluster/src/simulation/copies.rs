@@ -185,3 +185,62 @@ fn an_auto_delete_queue_whose_consumers_do_not_come_back_after_a_failover_is_del
         assert_eq!(counts, [None, Some(0), Some(1), Some(0)]);
     }
 }
+
+/// Flips a bit wherever `bytes` are on a node's disk, and takes away the seal that would tell
+fn damage_unsealed(world: &World, number: u16, bytes: &[u8]) {
+    let disk = world.machines.disk(number);
+    for name in disk.list().unwrap() {
+        disk.alter(&name, |file| {
+            file.windows(bytes.len()).position(|it| it == bytes).inspect(|&at| file[at] ^= 1);
+        });
+    }
+    disk.alter("seal", |file| file.fill(0));
+}
+
+#[test]
+fn a_node_that_may_have_forgotten_an_entry_helps_elect_no_leader_that_lacks_it() {
+    let world = World::formed(0, 3);
+    let (intact, damaged) = (world.leader().seat.number, world.follower());
+    let absent = 6 - intact - damaged;
+    let mut client = world.publisher(intact);
+    client.queue("q", &[]);
+    world.pass(3000);
+    world.machines.kill(absent);
+    assert!(client.publish_confirmed(Letter::to("q", "confirmed")));
+    [intact, damaged].into_iter().for_each(|number| world.machines.kill(number));
+    damage_unsealed(&world, damaged, b"confirmed");
+
+    // The second start finds nothing more to drop, and must still remember the first.
+    for _ in 0..2 {
+        [damaged, absent].into_iter().for_each(|number| world.start(number));
+        world.pass(10_000);
+        assert_eq!(world.machines.leader(), None);
+        [damaged, absent].into_iter().for_each(|number| world.machines.cut_power(number));
+    }
+    world.restore();
+    assert_eq!(world.leader().seat.number, intact);
+
+    let node = world.machines.node(damaged).unwrap();
+    world.wait_until("the node votes as usual", || !node.replica.is_incomplete());
+    assert_eq!(world.fail_over().drain_texts("q"), ["confirmed"]);
+}
+
+#[test]
+fn a_leader_brings_a_follower_that_dropped_its_last_entry_up_to_date() {
+    let world = World::formed(0, 3);
+    let (leader, follower) = (world.leader().seat.number, world.follower());
+    let mut client = world.publisher(leader);
+    client.queue("q", &[]);
+    world.pass(3000);
+    assert!(client.publish_confirmed(Letter::to("q", "confirmed")));
+    world.pass(20);
+    world.machines.kill(follower);
+    damage_unsealed(&world, follower, b"confirmed");
+
+    world.start(follower);
+    let node = world.machines.node(follower).unwrap();
+    assert!(node.replica.is_incomplete());
+    world.wait_until("the node votes as usual", || !node.replica.is_incomplete());
+    world.runtime.run_until(world.leader().move_leader(follower)).unwrap();
+    assert_eq!(world.publisher(follower).drain_texts("q"), ["confirmed"]);
+}

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arneb_broker::{Config, Link, Replica};
+use arneb_broker::{Clock, Config, Link, Replica};
 use arneb_store::{SimDisk, Sizes};
 use arneb_testing::{Client, Failure, Login};
 use openraft::AsyncRuntime;
@@ -54,7 +54,9 @@ fn replica_on(
         ..Config::default()
     };
     thread_local!(static EPOCH: Instant = Instant::now());
-    let clock = Arc::new(|| 1_000_000 + EPOCH.with(Instant::elapsed).as_millis() as u64);
+    let monotonic = || EPOCH.with(Instant::elapsed).as_millis() as u64;
+    // The nodes' wall clocks are hours apart, which must move no timer.
+    let clock = Clock::new(monotonic, move || monotonic() + u64::from(owner) * 3_600_000);
     let replica = Replica::without_threads(Arc::new(disk.clone()), SIZES, config, clock).unwrap();
     let stepped = replica.clone();
     spawn_for(owner, async move {

@@ -32,6 +32,7 @@ impl Cursor {
         arguments: Table<'_>,
         end_seq: u64,
         now: Millis,
+        wall_now: Millis,
     ) -> Result<Self, (&'static str, String)> {
         let offset = arguments.get("x-stream-offset").unwrap_or("next".into());
         let (next_seq, not_before) =
@@ -41,8 +42,10 @@ impl Cursor {
                     (end_seq.saturating_sub(1), 0)
                 }
                 (Value::String(b"next") | Value::Bytes(b"next"), ..) => (end_seq, 0),
-                (Value::Timestamp(seconds), ..) if seconds > now / 1000 => (end_seq, 0),
-                (Value::Timestamp(seconds), ..) => (0, seconds * 1000),
+                (Value::Timestamp(seconds), ..) if seconds > wall_now / 1000 => (end_seq, 0),
+                (Value::Timestamp(seconds), ..) => {
+                    (0, now.saturating_sub(wall_now - seconds * 1000))
+                }
                 (_, Some(seq), _) => (seq.try_into().unwrap_or(0), 0),
                 (_, _, Some(age_ms)) => (0, now.saturating_sub(age_ms)),
                 _ => {

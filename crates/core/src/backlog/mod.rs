@@ -20,7 +20,7 @@ pub(crate) use run::Spiller;
 
 use crate::effects::Reader;
 use crate::entry::Tally;
-use crate::{Effects, Entry, Message, Millis, NEVER, Read};
+use crate::{Effects, Entry, Millis, NEVER, Read};
 
 /// Large reads drain one backlog quickly; small ones keep a thousand slow ones within bounds
 fn read_bytes(effects: &Effects) -> usize {
@@ -139,10 +139,10 @@ impl Backlog {
     }
 
     /// Looks at a message in a lane that is loaded
-    pub(crate) fn message(&self, pick: Pick) -> &Message {
+    pub(crate) fn entry(&self, pick: Pick) -> &Entry {
         let lane = &self.lanes[pick.lane.expect("it is in a lane")];
         let entry = lane.returned.get(&pick.front.seq).or(lane.head.front()).or(lane.tail.front());
-        &entry.expect("the front is loaded").message
+        entry.expect("the front is loaded")
     }
 
     /// Takes a message that is loaded, and returns it with its lane's level

@@ -144,12 +144,14 @@ impl Vhost {
             QueueType::Stream if spec.no_ack => Err(Refusal::StreamNeedsAcks(resource())),
             _ if channel.shared_prefetch != 0 => Err(Refusal::GlobalQos(resource())),
             QueueType::Quorum => Ok(None),
-            QueueType::Stream => match Cursor::new(arguments, queue.next_seq, self.now) {
-                Ok(cursor) => Ok(Some(Box::new(cursor))),
-                Err((argument, fault)) => {
-                    Err(Refusal::BadArgument { argument, resource: resource(), fault })
+            QueueType::Stream => {
+                match Cursor::new(arguments, queue.next_seq, self.now, self.wall_time(self.now)) {
+                    Ok(cursor) => Ok(Some(Box::new(cursor))),
+                    Err((argument, fault)) => {
+                        Err(Refusal::BadArgument { argument, resource: resource(), fault })
+                    }
                 }
-            },
+            }
         }
     }
 

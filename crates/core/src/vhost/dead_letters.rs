@@ -4,15 +4,18 @@ use std::mem;
 use foldhash::HashSet;
 
 use super::{Chore, Routes, Vhost};
+use crate::arguments::Overflow;
 use crate::death::{Death, Reason, would_cycle};
 use crate::entry::Tally;
 use crate::queue::QueueKey;
-use crate::{Counter, Entry, Message, Observation};
+use crate::{Counter, DropCause, Entry, Message, Notice, Observation};
 
 /// How often a dead letter that must not be dropped is offered again
 const RETRY_MS: u64 = 1000;
 /// Once so many of those are stuck, the rest wait behind them, as in RabbitMQ
 const STUCK_COUNT_MAX: usize = 32;
+/// How often the log is told of one queue's dropped dead letters
+const NOTICE_EVERY_MS: u64 = 60_000;
 /// A dead letter is a copy, so this lets a turn make 16 MiB of them
 const BYTES_PER_WORK: usize = 4 << 10;
 /// Of the dead letters that full queues make of one message. Queues that dead-letter to each other
@@ -44,54 +47,93 @@ impl Vhost {
             self.chores.push_back(Chore::Forward(key));
         } else {
             self.effects.settle(queue.id, lane, &entry);
-            self.chores.extend(self.letter(key, &entry.message, reason).map(Chore::Bury));
+            let letter = self.letter_of(key, &entry, reason);
+            self.chores.extend(letter.map(|letter| Chore::Bury(key, letter)));
         }
     }
 
     /// Dead-letters what full queues have refused, and then those of the letters that are refused in turn
-    #[cold]
     pub(super) fn bury_refused(&mut self, mut refused: Refused) {
         let bytes_max = REFUSED_BYTES_PER_TURN_MAX.min(self.refused_bytes + REFUSED_BYTES_MAX);
         while self.refused_bytes < bytes_max
             && let Some((key, message)) = refused.pop_front()
         {
-            let Some(letter) = self.letter(key, &message, Reason::Overflowed) else { continue };
+            let Some(letter) = self.letter(key, &message, Reason::Overflowed, false) else {
+                continue;
+            };
             let bytes = letter.size() + if message.has_died() { REPEAT_BYTES } else { 0 };
             self.refused_bytes += bytes;
             self.spend_work(bytes / BYTES_PER_WORK);
-            let routes = self.route_letter(&letter);
-            self.offer(&letter, &routes, &mut refused);
-            self.spare_routes = Some(routes);
+            self.offer_letter(key, &letter, &mut refused);
         }
+        refused.into_iter().for_each(|(key, _)| self.note_dropped(key, DropCause::Limit));
     }
 
-    fn letter(&self, key: QueueKey, message: &Message, reason: Reason) -> Option<Message> {
-        let queue = &self.queues[key];
-        let death = Death { queue: &queue.spec.name, reason, time: self.now };
+    fn letter_of(&self, key: QueueKey, entry: &Entry, reason: Reason) -> Option<Message> {
+        self.letter(key, &entry.message, reason, self.queues[key].predates_crash(entry))
+    }
+
+    fn letter(
+        &self,
+        key: QueueKey,
+        message: &Message,
+        reason: Reason,
+        may_be_repeat: bool,
+    ) -> Option<Message> {
+        let (queue, time) = (&self.queues[key], self.wall_time(self.now));
+        let death = Death { queue: &queue.spec.name, reason, time, may_be_repeat };
         let (exchange, routing_key) =
             (&queue.settings.dead_letter_exchange, &queue.settings.dead_letter_key);
         Some(death.letter(message, exchange.as_deref()?, routing_key.as_deref()))
     }
 
-    pub(super) fn bury(&mut self, letter: &Message) {
-        let routes = self.route_letter(letter);
-        self.enqueue_letter(letter, routes);
+    /// Routes and enqueues a dead letter of the queue `from`. Leaves chores
+    pub(super) fn bury(&mut self, from: QueueKey, letter: &Message) {
+        let mut refused = Refused::new();
+        self.offer_letter(from, letter, &mut refused);
+        self.bury_refused(refused);
     }
 
-    /// Leaves out the queues with which the letter would go round for ever
-    fn route_letter(&mut self, letter: &Message) -> Box<Routes> {
+    fn offer_letter(&mut self, from: QueueKey, letter: &Message, refused: &mut Refused) {
+        let (routes, has_cycle) = self.route_letter(letter);
+        // A full queue that dead-letters what it refuses has not dropped it.
+        let drops = |&key: &QueueKey| {
+            let queue = &self.queues[key];
+            queue.settings.overflow == Overflow::Reject && queue.refuses(letter)
+        };
+        let is_refused = routes.queues.iter().any(drops);
+        match self.offer(letter, &routes, refused).is_routed {
+            _ if has_cycle => self.note_dropped(from, DropCause::Cycle),
+            _ if is_refused => self.note_dropped(from, DropCause::Refused),
+            false => self.note_dropped(from, DropCause::NoRoute),
+            true => {}
+        }
+        self.spare_routes = Some(routes);
+    }
+
+    /// Leaves out the queues with which the letter would go round for ever, and says if there were any
+    fn route_letter(&mut self, letter: &Message) -> (Box<Routes>, bool) {
         let exchange = self.exchange(letter.exchange()).ok();
         let mut routes = exchange.map(|exchange| self.route(exchange, letter)).unwrap_or_default();
+        let count = routes.queues.len();
         routes.queues.retain(|&key| {
             let queue = &self.queues[key];
             queue.holds_for.is_some() || !would_cycle(letter, &queue.spec.name)
         });
-        routes
+        let has_cycle = routes.queues.len() < count;
+        (routes, has_cycle)
     }
 
-    fn enqueue_letter(&mut self, letter: &Message, routes: Box<Routes>) {
-        self.enqueue(letter, &routes);
-        self.spare_routes = Some(routes);
+    #[cold]
+    fn note_dropped(&mut self, from: QueueKey, cause: DropCause) {
+        self.totals.counters.add(Counter::DeadLetterDropped, 1);
+        let Some(queue) = self.queues.get_mut(from) else { return };
+        queue.counters.add(Counter::DeadLetterDropped, 1);
+        if queue.next_notice_at <= self.now {
+            queue.next_notice_at = self.now + NOTICE_EVERY_MS;
+            let queue = self.queue_resource(from);
+            self.effects.notices.push(Notice::DeadLetterDropped { queue, cause });
+        }
     }
 
     /// Sends on a queue's held dead letters in order, past those that are stuck. Leaves chores
@@ -125,9 +167,9 @@ impl Vhost {
         let (_, entry, reason) = &queue.undelivered[at];
         // A policy may have taken away the strategy, or the exchange to wait for.
         let must_arrive = queue.settings.dead_letter_at_least_once;
-        let Some(letter) = self.letter(key, &entry.message, *reason) else { return true };
+        let Some(letter) = self.letter_of(key, entry, *reason) else { return true };
 
-        let mut routes = self.route_letter(&letter);
+        let (mut routes, _) = self.route_letter(&letter);
         routes.queues.retain(|target| !reached.contains(target));
         let lacking_count = routes.queues.len();
         routes.queues.retain(|&target| !self.queues[target].refuses(&letter));
@@ -137,8 +179,12 @@ impl Vhost {
             reached.extend(&routes.queues);
         }
         if !routes.queues.is_empty() {
-            self.enqueue_letter(&letter, routes);
+            self.enqueue(&letter, &routes);
         }
+        if is_done && routes.queues.len() < lacking_count.max(usize::from(!is_routed)) {
+            self.note_dropped(key, if is_routed { DropCause::Refused } else { DropCause::NoRoute });
+        }
+        self.spare_routes = Some(routes);
         is_done
     }
 

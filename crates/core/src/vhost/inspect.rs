@@ -9,7 +9,7 @@ use crate::exchange::Exchange;
 use crate::queue::Queue;
 use crate::routing::Router;
 use crate::{
-    Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo, Line,
+    Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo,
     QueueInfo, Refusal, Stretch, Totals,
 };
 
@@ -33,7 +33,7 @@ impl Vhost {
     /// Every queue
     pub fn queues(&self) -> impl Iterator<Item = QueueInfo> {
         let named = self.queues.values().filter(|queue| queue.holds_for.is_none());
-        named.map(|queue| describe_queue(queue, self.line(queue)))
+        named.map(|queue| self.describe_queue(queue))
     }
 
     /// Whether there is a queue of this name
@@ -43,7 +43,7 @@ impl Vhost {
 
     /// One queue
     pub fn queue_info(&self, name: &str) -> Result<QueueInfo, Refusal> {
-        self.queue(name).map(|key| describe_queue(&self.queues[key], self.line(&self.queues[key])))
+        self.queue(name).map(|key| self.describe_queue(&self.queues[key]))
     }
 
     /// Every binding, less the implied ones of the default exchange
@@ -165,23 +165,23 @@ impl Vhost {
             timeout_ms: self.consumer_timeout_ms(consumer.queue, Some(key)),
         }
     }
-}
 
-fn describe_queue(queue: &Queue, line: Line) -> QueueInfo {
-    QueueInfo {
-        spec: queue.spec.clone(),
-        kind: queue.kind,
-        policy: queue.policy.clone(),
-        owner: queue.owner,
-        ready_count: queue.backlog.ready.count,
-        ready_bytes: queue.backlog.ready.bytes,
-        unacked_count: queue.unacked.count,
-        unacked_bytes: queue.unacked.bytes,
-        memory_bytes: queue.backlog.memory_bytes(),
-        consumer_count: queue.consumers.len(),
-        active_at: queue.active_at,
-        line,
-        carries_oslo: queue.carries_oslo,
-        counters: queue.counters,
+    fn describe_queue(&self, queue: &Queue) -> QueueInfo {
+        QueueInfo {
+            spec: queue.spec.clone(),
+            kind: queue.kind,
+            policy: queue.policy.clone(),
+            owner: queue.owner,
+            ready_count: queue.backlog.ready.count,
+            ready_bytes: queue.backlog.ready.bytes,
+            unacked_count: queue.unacked.count,
+            unacked_bytes: queue.unacked.bytes,
+            memory_bytes: queue.backlog.memory_bytes(),
+            consumer_count: queue.consumers.len(),
+            active_at: self.wall_time(queue.active_at),
+            line: self.line(queue),
+            carries_oslo: queue.carries_oslo,
+            counters: queue.counters,
+        }
     }
 }

@@ -32,7 +32,7 @@ pub use get::Got;
 pub use publish::Published;
 pub(crate) use publish::Routes;
 pub use queues::QueueStatus;
-pub use replay::{Replayed, Snapshot};
+pub use replay::{ReplayError, Replayed, Snapshot};
 use timers::Timer;
 pub use transfer::{MoveTarget, Moved};
 
@@ -89,8 +89,8 @@ enum Phase {
 /// Work that is put off until the current step is whole, so that nothing recurses
 enum Chore {
     Serve(QueueKey),
-    /// Route a dead letter
-    Bury(Message),
+    /// Route a dead letter of this queue
+    Bury(QueueKey, Message),
     /// Try again with the dead letters that a queue must not drop
     Forward(QueueKey),
 }
@@ -101,6 +101,8 @@ pub struct Vhost {
     config: Config,
     phase: Phase,
     now: Millis,
+    /// How far the wall clock is ahead of `now`
+    wall_offset_ms: i64,
     work_left: usize,
     /// Of the dead letters that full queues have made in this turn
     refused_bytes: usize,
@@ -156,6 +158,7 @@ impl Vhost {
             config,
             phase: Phase::Replaying,
             now: 0,
+            wall_offset_ms: 0,
             work_left: WORK_PER_TURN,
             refused_bytes: 0,
             memory_is_short: false,
@@ -205,6 +208,18 @@ impl Vhost {
     #[inline]
     pub fn begin_turn(&mut self, now: Millis) {
         (self.now, self.work_left, self.refused_bytes) = (now, WORK_PER_TURN, 0);
+    }
+
+    /// Says how far the wall clock has been stepped ahead of the turns' time
+    ///
+    /// No timer heeds that. It only corrects the moments that clients name or are told.
+    #[inline]
+    pub fn set_wall_offset(&mut self, offset_ms: i64) {
+        self.wall_offset_ms = offset_ms;
+    }
+
+    fn wall_time(&self, at: Millis) -> Millis {
+        at.saturating_add_signed(self.wall_offset_ms)
     }
 
     /// While it is, expired and delayed messages that would be routed stay where they are
@@ -271,7 +286,7 @@ impl Vhost {
                         self.serve(key);
                     }
                 }
-                Chore::Bury(letter) => self.bury(&letter),
+                Chore::Bury(key, letter) => self.bury(key, &letter),
                 Chore::Forward(key) => self.forward_undelivered(key),
             }
         }

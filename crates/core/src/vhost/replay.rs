@@ -7,9 +7,9 @@ use crate::arguments::with_queue_type;
 use crate::backlog::Order;
 use crate::effects::Reader;
 use crate::exchange::Exchange;
-use crate::queue::Queue;
+use crate::queue::{Queue, QueueKey};
 use crate::record::{Place, QueueId};
-use crate::{Effects, Entry, QueueSpec, QueueType, Record};
+use crate::{Effects, Entry, QueueSpec, QueueType, Record, Refusal, Resource};
 
 /// All that is durable in a vhost, at one moment
 #[derive(Debug, Default)]
@@ -28,6 +28,24 @@ pub enum Replayed {
     Done,
     /// The record is about messages in a segment: run the jobs, and then replay it again
     AfterRead(Record),
+}
+
+/// How a record does not fit the state that the records before it have made
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's text says what it is")]
+pub enum ReplayError {
+    #[error("a record is passed over: {0}")]
+    Refused(#[from] Refusal),
+    #[error("a record is passed over: there is no queue number {0}")]
+    NoQueue(u64),
+    #[error("a record is passed over: it removes a binding that does not exist")]
+    NoBinding,
+    #[error("a record is passed over: there is no policy '{0}'")]
+    NoPolicy(Box<str>),
+    #[error("{0} is declared a second time, which replaces the first")]
+    Replaced(Resource),
+    #[error("messages whose queue is lost are kept in {0}")]
+    Orphans(Resource),
 }
 
 impl Vhost {
@@ -70,11 +88,11 @@ impl Vhost {
 
     /// Applies a record of a snapshot or of the journal
     ///
-    /// After a salvage, records may be about what does not exist, or exists already. Those are
-    /// passed over, but messages whose queue is lost are kept in one named `salvaged-N`.
-    pub fn replay(&mut self, record: Record) -> Replayed {
+    /// A record that does not fit the state, as after a salvage, is an error, and replay can go on
+    /// past it. Messages whose queue is lost are kept in one named `salvaged-N`.
+    pub fn replay(&mut self, record: Record) -> Result<Replayed, ReplayError> {
         assert_eq!(self.phase, Phase::Replaying);
-        record.queues().for_each(|id| self.adopt_orphans(id));
+        let adopted = record.queues().map(|id| self.adopt_orphans(id)).fold(Ok(()), Result::and);
         let is_done = match &record {
             Record::Settle { queue, lane, seqs } => {
                 self.replay_on(*queue, |queue, reader, effects| {
@@ -92,12 +110,9 @@ impl Vhost {
             &Record::Release { queue, last } => self.replay_on(queue, |queue, reader, effects| {
                 queue.holds_for.is_none() || queue.backlog.replay_release(last, reader, effects)
             }),
-            _ => {
-                self.replay_at_once(record);
-                return Replayed::Done;
-            }
+            _ => return self.replay_at_once(record).and(adopted).map(|()| Replayed::Done),
         };
-        if is_done { Replayed::Done } else { Replayed::AfterRead(record) }
+        Ok(if is_done? { Replayed::Done } else { Replayed::AfterRead(record) })
     }
 
     /// Ends replay. Unless the last process stopped cleanly, any message may have been delivered
@@ -119,76 +134,68 @@ impl Vhost {
         self.do_chores();
     }
 
-    fn replay_at_once(&mut self, record: Record) {
+    fn replay_at_once(&mut self, record: Record) -> Result<(), ReplayError> {
         match record {
             Record::DeclareExchange { spec, holding_queue } => {
-                if let Ok(key) = self.named_exchange(&spec.name) {
-                    self.remove_exchange(key);
-                }
-                if let Ok(exchange) = Exchange::new(spec) {
-                    self.add_exchange(exchange, holding_queue);
+                let (name, exchange) = (spec.name.clone(), Exchange::new(spec)?);
+                let replaced = self.named_exchange(&name).map(|key| self.remove_exchange(key));
+                self.add_exchange(exchange, holding_queue);
+                if replaced.is_ok() {
+                    return Err(ReplayError::Replaced(Resource::exchange(name, &self.name)));
                 }
             }
             Record::DeleteExchange { name } => {
-                _ = self.named_exchange(&name).map(|key| self.remove_exchange(key))
+                _ = self.remove_exchange(self.named_exchange(&name)?)
             }
             Record::DeclareQueue { id, spec } => {
-                if let Ok(key) = self.queue(&spec.name) {
-                    self.remove_queue(key);
+                let replaced = self.queue(&spec.name).map(|key| self.remove_queue(key));
+                let key = self.add_queue(id, spec);
+                if replaced.is_ok() {
+                    return Err(ReplayError::Replaced(self.queue_resource(key)));
                 }
-                self.add_queue(id, spec);
             }
-            Record::DeleteQueue { id } => {
-                _ = self.queue_ids.get(&id).copied().map(|key| self.remove_queue(key))
+            Record::DeleteQueue { id } => _ = self.remove_queue(self.queue_by_id(id)?),
+            Record::Bind(binding) => _ = self.bind(None, Arc::unwrap_or_clone(binding))?,
+            Record::Unbind(binding) => {
+                _ = self.remove_binding(&binding).ok_or(ReplayError::NoBinding)?
             }
-            Record::Bind(binding) => _ = self.bind(None, Arc::unwrap_or_clone(binding)),
-            Record::Unbind(binding) => _ = self.remove_binding(&binding),
             Record::SetPolicy(spec) => {
                 self.policies.set(&spec);
                 self.handle_policy_change();
             }
-            Record::ClearPolicy { kind, name } => _ = self.clear_policy(kind, &name),
+            Record::ClearPolicy { kind, name } => {
+                if !self.clear_policy(kind, &name) {
+                    return Err(ReplayError::NoPolicy(name));
+                }
+            }
             Record::Enqueue { message, places } => {
                 for Place { queue, lane, seq, time_after, returns } in places {
                     let (time, message) = (time_after.wrapping_sub(1), message.clone());
-                    let entry = Entry {
-                        seq,
-                        time,
-                        returns,
-                        redelivered: returns > 0,
-                        durable: true,
-                        message,
-                    };
-                    self.replay_at_once(Record::Resident { queue, lane, in_tail: true, entry });
+                    let redelivered = returns > 0;
+                    let entry = Entry { seq, time, returns, redelivered, durable: true, message };
+                    self.replay_at_once(Record::Resident { queue, lane, in_tail: true, entry })?;
                 }
             }
             Record::Resident { queue, lane, in_tail, entry } => {
-                let queue = &mut self.queues[self.queue_ids[&queue]];
-                queue.next_seq = queue.next_seq.max(entry.seq + 1);
-                queue.backlog.restore(lane, in_tail, entry, &mut self.effects);
+                self.replay_on(queue, |queue, _, effects| {
+                    queue.next_seq = queue.next_seq.max(entry.seq + 1);
+                    queue.backlog.restore(lane, in_tail, entry, effects);
+                })?;
             }
-            Record::Runs { queue, lane, runs } => {
-                let queue = &mut self.queues[self.queue_ids[&queue]];
+            Record::Runs { queue, lane, runs } => self.replay_on(queue, |queue, _, _| {
                 queue.next_seq = runs.iter().map(|run| run.seqs.end).fold(queue.next_seq, u64::max);
                 queue.backlog.restore_runs(lane, runs);
-            }
+            })?,
             Record::Position { queue, next_seq, redelivered_below } => {
                 self.replay_on(queue, |queue, _, _| {
                     (queue.next_seq, queue.redelivered_below) = (next_seq, redelivered_below);
-                    true
-                });
+                })?;
             }
-            Record::Trim { queue, below_seq } => {
-                self.replay_on(queue, |queue, _, effects| {
-                    queue.backlog.replay_trim(below_seq, effects);
-                    true
-                });
-            }
+            Record::Trim { queue, below_seq } => self.replay_on(queue, |queue, _, effects| {
+                queue.backlog.replay_trim(below_seq, effects);
+            })?,
             Record::Consumed { queue } => {
-                self.replay_on(queue, |queue, _, _| {
-                    queue.lives_for_consumers = true;
-                    true
-                });
+                self.replay_on(queue, |queue, _, _| queue.lives_for_consumers = true)?;
             }
             Record::Settle { .. }
             | Record::Return { .. }
@@ -197,27 +204,34 @@ impl Vhost {
                 unreachable!("these may need a read")
             }
         }
+        Ok(())
     }
 
-    fn replay_on(
+    fn queue_by_id(&self, id: QueueId) -> Result<QueueKey, ReplayError> {
+        self.queue_ids.get(&id).copied().ok_or(ReplayError::NoQueue(id.0))
+    }
+
+    fn replay_on<T>(
         &mut self,
         id: QueueId,
-        apply: impl FnOnce(&mut Queue, Reader, &mut Effects) -> bool,
-    ) -> bool {
-        self.queue_ids
-            .get(&id)
-            .is_none_or(|&key| apply(&mut self.queues[key], Reader::Queue(key), &mut self.effects))
+        apply: impl FnOnce(&mut Queue, Reader, &mut Effects) -> T,
+    ) -> Result<T, ReplayError> {
+        let key = self.queue_by_id(id)?;
+        Ok(apply(&mut self.queues[key], Reader::Queue(key), &mut self.effects))
     }
 
-    fn adopt_orphans(&mut self, id: QueueId) {
-        if !self.queue_ids.contains_key(&id) {
-            let mut name = format!("salvaged-{}", id.0);
-            while self.queue(&name).is_ok() {
-                name.push('+');
-            }
-            let spec = QueueSpec { name: name.into(), durable: true, ..QueueSpec::default() };
-            self.add_queue(id, Arc::new(with_queue_type(spec, QueueType::Classic)));
+    /// Makes a queue for messages whose own is lost, which is an error to report
+    fn adopt_orphans(&mut self, id: QueueId) -> Result<(), ReplayError> {
+        if self.queue_ids.contains_key(&id) {
+            return Ok(());
         }
+        let mut name = format!("salvaged-{}", id.0);
+        while self.queue(&name).is_ok() {
+            name.push('+');
+        }
+        let spec = QueueSpec { name: name.into(), durable: true, ..QueueSpec::default() };
+        let key = self.add_queue(id, Arc::new(with_queue_type(spec, QueueType::Classic)));
+        Err(ReplayError::Orphans(self.queue_resource(key)))
     }
 }
 

@@ -190,14 +190,15 @@ impl Vhost {
             if !pick.front.is_loaded {
                 break NEVER;
             }
-            let (_, Entry { time, seq, durable, message, .. }) =
-                backlog.take(pick, &mut self.effects);
+            let (_, entry) = backlog.take(pick, &mut self.effects);
+            let may_be_repeat = self.queues[key].predates_crash(&entry);
+            let Entry { time, seq, durable, message, .. } = entry;
             last = durable.then_some((time, seq));
             // The plugin negates the delay, which also keeps it from applying a second time.
             let waited = Value::I64(-delay_ms(&message).unwrap_or(0).cast_signed());
             let headers = message.headers_with(&[("x-delay", waited)]);
-            let message = message
-                .rewrite(Rewrite { headers: Some(headers.as_table()), ..Rewrite::default() });
+            let headers = Some(headers.as_table());
+            let message = message.rewrite(Rewrite { headers, may_be_repeat, ..Rewrite::default() });
             let routes = self.route(exchange, &message);
             self.enqueue(&message, &routes);
             self.spare_routes = Some(routes);
@@ -302,7 +303,9 @@ impl Vhost {
             QueueType::Stream => (Some(Stamp::StreamOffset(entry.seq)), false),
             _ => (
                 (entry.returns > 0).then_some(Stamp::DeliveryCount(entry.returns)),
-                mem::replace(&mut entry.redelivered, true) || entry.seq < queue.redelivered_below,
+                mem::replace(&mut entry.redelivered, true)
+                    || queue.predates_crash(&entry)
+                    || entry.message.may_be_repeat(),
             ),
         };
         let counter = match (consumer, no_ack) {

@@ -179,7 +179,8 @@ impl Vhost {
                 self.observe_entry(key, &entry, |from, _| Observation::Moved { from, to });
                 let queue = &mut self.queues[key];
                 self.effects.settle(queue.id, lane, &entry);
-                let message = entry.message.clone();
+                let message = queue.message_to_move(&entry);
+                let entry = Entry { message: message.clone(), ..entry };
                 let place = queue.append(0, entry, &mut self.effects);
                 self.effects.records.extend(
                     place.map(|place| Record::Enqueue { message, places: smallvec![place] }),

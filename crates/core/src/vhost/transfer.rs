@@ -56,7 +56,7 @@ impl Vhost {
         let Some(pick) = ready!(self.poll_head(key, waker)) else {
             return Poll::Ready(Ok(Moved::Empty));
         };
-        let original = self.queues[key].backlog.message(pick).clone();
+        let original = self.queues[key].message_to_move(self.queues[key].backlog.entry(pick));
         let Some((message, routes)) = self.address(&original, to)? else {
             return Poll::Ready(Ok(Moved::NoDeadLetter));
         };

@@ -1,7 +1,9 @@
-//! The dead letters that `at-least-once` holds.
+//! The dead letters that `at-least-once` holds, and those that are dropped.
 
 use arneb_amqp::{Properties, Value};
-use arneb_core::{ApplyTo, Outcome, Pattern, Policy, PolicyKind, PolicySpec};
+use arneb_core::{
+    ApplyTo, Counter, DropCause, Notice, Outcome, Pattern, Policy, PolicyKind, PolicySpec,
+};
 
 use crate::driver::{Driver, message};
 
@@ -109,4 +111,44 @@ fn a_change_to_at_most_once_lets_go_of_held_letters() {
     driver.set_strategy("at-most-once");
     driver.await_retry();
     assert_eq!(driver.vhost.memory().held_bytes, 0);
+}
+
+#[test]
+fn each_dropped_letter_is_counted_and_the_log_is_told_once_a_minute() {
+    let full = |overflow: &'static str, exchange: &'static str| {
+        let outlet = ("x-dead-letter-exchange", exchange.into());
+        [("x-max-length", Value::I32(0)), ("x-overflow", overflow.into()), outlet]
+    };
+    for cause in [DropCause::NoRoute, DropCause::Cycle, DropCause::Refused, DropCause::Limit] {
+        let mut driver = Driver::new();
+        driver.queue("q", &full("drop-head", "amq.fanout"));
+        match cause {
+            DropCause::NoRoute => {}
+            DropCause::Cycle => driver.bind_queue("q", "amq.fanout", "", Default::default()),
+            DropCause::Refused => {
+                driver.bound_queue("r", &full("reject-publish", ""), "amq.fanout", "")
+            }
+            // Each of these makes a letter for all the others.
+            DropCause::Limit => (0..8).for_each(|number| {
+                let arguments = full("reject-publish-dlx", "amq.fanout");
+                driver.bound_queue(&format!("r{number}"), &arguments, "amq.fanout", "");
+            }),
+        }
+        let mut causes_after = |ms| {
+            driver.now += ms;
+            driver.next_turn();
+            driver.send(message("", "q", Properties::default(), 0));
+            driver.settle_down();
+            let notices = driver.vhost.effects().notices.drain(..);
+            Vec::from_iter(notices.map(|Notice::DeadLetterDropped { cause, .. }| cause))
+        };
+        let causes = [causes_after(0), causes_after(1), causes_after(60_000)];
+        assert_eq!(causes.each_ref().map(Vec::is_empty), [false, true, false]);
+        let dropped_count = driver.vhost.totals().counters[Counter::DeadLetterDropped];
+        if cause == DropCause::Limit {
+            assert!(dropped_count > 3 * 4096, "{dropped_count}");
+        } else {
+            assert_eq!((&causes[0][..], dropped_count), (&[cause][..], 3));
+        }
+    }
 }

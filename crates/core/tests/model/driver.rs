@@ -182,7 +182,7 @@ impl Driver {
         self.vhost = Self::new_vhost();
         for bytes in self.records.clone() {
             let mut record: Record = postcard::from_bytes(&bytes).unwrap();
-            while let Replayed::AfterRead(again) = self.vhost.replay(record) {
+            while let Replayed::AfterRead(again) = self.vhost.replay(record).unwrap() {
                 assert!(self.run_job(), "replay waits for nothing");
                 record = again;
             }

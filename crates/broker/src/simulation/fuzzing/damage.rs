@@ -5,7 +5,6 @@ use arneb_testing::Letter;
 
 use super::super::{SIZES, Sim, config};
 use super::Choices;
-use crate::shared::system_clock;
 use crate::storage;
 
 const QUEUES: [&str; 2] = ["classic", "quorum"];
@@ -52,7 +51,7 @@ pub fn recover_from_damage(input: &[u8]) {
     while choices.are_left() {
         damage(&disk, &mut choices);
     }
-    if storage::open(Arc::new(disk.cut_power()), SIZES, config(), system_clock()).is_err() {
+    if storage::open(Arc::new(disk.cut_power()), SIZES, config(), crate::Clock::system()).is_err() {
         return;
     }
     let sim = Sim::boot(disk, 0);
