@@ -32,7 +32,7 @@ mod tracker;
 mod words;
 
 pub use doctor::Survey;
-pub use mask::mask_tokens;
+pub use mask::{mask_body, mask_value};
 pub use methods::{Histogram, Tally};
 pub use observer::Observer;
 pub use pasted::{find_msg_id, find_request_id};

@@ -16,7 +16,8 @@ fn envelope(payload: &Value) -> String {
 /// Leaves a call in the queue `compute`, and its reply with nowhere to go
 fn call_and_reply(client: &mut Client, method: &str) -> String {
     let call = envelope(&json!({
-        "method": method, "args": {"password": TOKEN}, "_msg_id": ID, "_reply_q": "reply_1",
+        "method": method, "args": {"admin_password": TOKEN, "data": {"auth_password": TOKEN}},
+        "_msg_id": ID, "_reply_q": "reply_1",
         "_context_auth_token": TOKEN, "_context_request_id": "req-1",
     }));
     let reply = envelope(&json!({"result": TOKEN, "failure": null, "ending": true, "_msg_id": ID}));
@@ -69,17 +70,33 @@ fn a_user_learns_only_of_the_vhosts_that_they_may_see_and_nobody_of_a_token() {
 }
 
 #[test]
-fn a_peek_masks_the_token_and_a_consumer_gets_every_body_untouched() {
+fn a_peek_masks_the_secrets_and_a_consumer_gets_every_body_untouched() {
     let (_broker, http, mut client) = start();
     let call = call_and_reply(&mut client, "reboot");
     let malformed = [r#"{"oslo.message": "{\"method\": "#, r#"{"oslo.message": "{}}}"}"#];
     client.fill("compute", &malformed);
     client.sync();
     let peeked = http.get("queues/%2F/compute/peek");
-    let masked = call.replace(&format!(r#"token\":\"{TOKEN}"#), r#"token\":\"***"#);
+    let masked = call.replace(TOKEN, "***");
     assert!(peeked[0]["payload"] == masked && masked != call, "{peeked}");
     assert_eq!(client.drain_texts("compute"), [&call, malformed[0], malformed[1]]);
     assert_eq!(column(&http.get("rpc/methods"), "calls"), json!([1]));
+}
+
+#[test]
+fn a_peek_masks_the_secrets_in_headers() {
+    let (_broker, http, mut client) = start();
+    client.queue("tasks", &[]);
+    let headers = [
+        ("X-Auth-Token", TOKEN.into()),
+        ("kwargsrepr", "{'password': 'hunter2', 'user': 'nova'}".into()),
+    ];
+    client.publish(Letter::to("tasks", "").with_headers(&headers));
+    client.sync();
+    assert_eq!(
+        http.get("queues/%2F/tasks/peek")[0]["properties"]["headers"],
+        json!({"X-Auth-Token": "***", "kwargsrepr": "{'password': '***', 'user': 'nova'}"})
+    );
 }
 
 #[test]

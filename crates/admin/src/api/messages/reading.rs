@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use arneb_amqp::Properties;
 use arneb_broker::{Broker, Right};
 use arneb_core::{Delivery, Got, Message, Outcome};
-use arneb_observer::mask_tokens;
+use arneb_observer::{mask_body, mask_value};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -121,13 +121,18 @@ pub(crate) async fn peek(
         let messages = peeked.iter().map(|entry| {
             let (view, message) = (View { encoding, truncate }, entry.message());
             left_count = left_count.saturating_sub(1);
-            view.describe(
+            let mut shown = view.describe(
                 message,
-                &mask_tokens(message, &mut allowance_bytes),
+                &mask_body(message, &mut allowance_bytes),
                 &message.properties(),
                 entry.is_redelivered(),
                 left_count,
-            )
+            );
+            // Celery, for one, repeats a task's arguments in its headers.
+            if let Some(headers) = shown.pointer_mut("/properties/headers") {
+                *headers = mask_value(headers.take());
+            }
+            shown
         });
         to_json(&messages.collect::<Value>())
     });
