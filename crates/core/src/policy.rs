@@ -1,5 +1,6 @@
 //! Policies: arguments that an operator gives to every queue or exchange whose name matches.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -118,6 +119,22 @@ const KEYS: &[Key] = {
     ]
 };
 
+/// How the keys of features that Arneb lacks begin, and the queue types that RabbitMQ has them for
+///
+/// They switch nothing on. An import keeps them, since they still decide which policy a queue gets.
+const FOREIGN_KEYS: &[(&str, &[QueueType])] = &[
+    ("federation-", &QueueType::ALL),
+    ("ha-", &[QueueType::Classic]),
+    ("routing-key", &QueueType::ALL),
+    ("shards-per-node", &QueueType::ALL),
+];
+
+/// The queue types that a key is for, if it is one of [`FOREIGN_KEYS`]
+fn foreign_queue_types(name: &[u8]) -> Option<&'static [QueueType]> {
+    let found = FOREIGN_KEYS.iter().find(|(start, _)| name.starts_with(start.as_bytes()));
+    found.map(|&(_, queue_types)| queue_types)
+}
+
 impl Key {
     fn find(name: &[u8]) -> Option<&'static Self> {
         KEYS.iter().find(|key| key.name.as_bytes() == name)
@@ -126,7 +143,7 @@ impl Key {
 
 impl PolicySpec {
     /// Whether it is for a queue of type `queue`, or for an exchange if that is `None`
-    fn fits(&self, queue: Option<QueueType>) -> bool {
+    pub fn fits(&self, queue: Option<QueueType>) -> bool {
         let Some(kind) = queue else {
             return matches!(self.apply_to, ApplyTo::All | ApplyTo::Exchanges);
         };
@@ -137,19 +154,35 @@ impl PolicySpec {
             ApplyTo::QuorumQueues => kind == QueueType::Quorum,
             ApplyTo::Streams => kind == QueueType::Stream,
         };
-        let mut keys = self.definition.as_table().iter().filter_map(|(name, _)| Key::find(name));
-        is_meant && keys.all(|key| key.queue_types.contains(&kind))
+        let mut queue_types = self.definition.as_table().iter().filter_map(|(name, _)| {
+            Key::find(name).map(|key| key.queue_types).or_else(|| foreign_queue_types(name))
+        });
+        is_meant && queue_types.all(|of_key| of_key.contains(&kind))
+    }
+
+    /// Its keys of mirroring, federation and sharding, which only [`Policy::imported`] takes
+    pub fn foreign_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let names = self.definition.as_table().iter().map(|(name, _)| name);
+        names.filter(|name| foreign_queue_types(name).is_some()).map(String::from_utf8_lossy)
     }
 }
 
 impl Policy {
     /// Checks the definition
     pub fn new(spec: PolicySpec) -> Result<Self, PolicyError> {
+        if let Some(key) = spec.foreign_keys().next() {
+            return Err(PolicyError::UnknownKey(key.into()));
+        }
+        Self::imported(spec)
+    }
+
+    /// Like [`Self::new`], for another broker's policy, which may have [foreign keys](PolicySpec::foreign_keys)
+    pub fn imported(spec: PolicySpec) -> Result<Self, PolicyError> {
         let definition = spec.definition.as_table();
         if definition.is_empty() {
             return Err(PolicyError::Empty);
         }
-        for (given, value) in definition.iter() {
+        for (given, value) in definition.iter().filter(|it| foreign_queue_types(it.0).is_none()) {
             let key = Key::find(given)
                 .filter(|key| key.for_operators || spec.kind == PolicyKind::Regular)
                 .ok_or_else(|| PolicyError::UnknownKey(String::from_utf8_lossy(given).into()))?;
@@ -158,6 +191,11 @@ impl Policy {
                 .map_err(|fault| PolicyError::BadValue { key: key.name, fault })?;
         }
         Ok(Self(Arc::new(spec)))
+    }
+
+    /// As it was given
+    pub fn spec(&self) -> &PolicySpec {
+        &self.0
     }
 }
 

@@ -5,6 +5,8 @@ use std::fmt;
 use arneb_amqp::TableBuf;
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::{queue_type, with_queue_type};
+
 /// An exchange as it was declared
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeSpec {
@@ -35,6 +37,13 @@ pub struct QueueSpec {
     pub auto_delete: bool,
     /// All arguments, known or not. Once declared, it has `x-queue-type` among them
     pub arguments: TableBuf,
+}
+
+impl QueueSpec {
+    /// The type that it gets in a vhost with this default; `None` if it names an unknown one
+    pub fn declared_type(&self, default: QueueType) -> Option<QueueType> {
+        queue_type(&with_queue_type(self.clone(), default))
+    }
 }
 
 /// The value of `x-queue-type`

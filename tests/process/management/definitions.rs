@@ -17,7 +17,7 @@ fn old_export(hash: &Value) -> Value {
         "parameters": [{"component": "shovel", "vhost": "/", "name": "out", "value": {"src-uri": "amqp://u:hunter2@"}}],
         "policies": [
             {"vhost": "/", "name": "ha", "pattern": "", "definition": {"ha-mode": "all"}},
-            {"vhost": "/", "name": "ttl", "pattern": "q", "definition": {"ha-mode": "all", "message-ttl": 5}},
+            {"vhost": "/", "name": "ttl", "pattern": "q", "priority": 1, "definition": {"ha-mode": "all", "message-ttl": 5}},
         ],
         "queues": [{"name": "q", "vhost": "/", "durable": true, "auto_delete": false, "arguments": {}}],
         "exchanges": [{"name": "hash", "vhost": "/", "type": "x-consistent-hash", "arguments": []}],
@@ -38,7 +38,7 @@ fn an_old_export_imports_and_ctl_names_what_is_left_out() {
     assert!(!said.contains("hunter2"), "{said}");
     for left_out in [
         "shovel parameter 'out'",
-        "policy 'ha'",
+        "ha-mode of policy 'ha'",
         "ha-mode of policy 'ttl'",
         "x-consistent-hash",
         "from 'hash'",

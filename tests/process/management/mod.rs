@@ -6,6 +6,7 @@ mod ctl;
 mod definitions;
 mod messages;
 mod metrics;
+mod migrating;
 mod objects;
 mod rights;
 mod rpc;
@@ -59,8 +60,12 @@ impl Http {
     }
 
     fn user(broker: &Broker, name: &str) -> Self {
+        Self::anonymous(broker).as_user(name)
+    }
+
+    fn as_user(&self, name: &str) -> Self {
         let login = BASE64_STANDARD.encode(format!("{name}:{PASSWORD}"));
-        Self::anonymous(broker).with("authorization", &format!("Basic {login}"))
+        self.with("authorization", &format!("Basic {login}"))
     }
 
     fn with(&self, header: &str, value: &str) -> Self {

@@ -14,9 +14,7 @@ use crate::forms::{
 use crate::table::Arguments;
 
 /// The keys with which an export describes itself
-const HEADING: [&str; 13] = [
-    "rabbit_version",
-    "rabbitmq_version",
+const HEADING: [&str; 11] = [
     "product_name",
     "product_version",
     "rabbitmq_definition_format",
@@ -30,9 +28,14 @@ const HEADING: [&str; 13] = [
     "default_queue_type",
 ];
 
+/// The major and the minor version
+pub(super) type Release = (u32, u32);
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct File {
+    rabbit_version: Value,
+    rabbitmq_version: Value,
     pub(super) users: Vec<Named<UserForm>>,
     pub(super) vhosts: Vec<Named<VhostForm>>,
     pub(super) permissions: Vec<Granted<PermissionForm>>,
@@ -52,7 +55,14 @@ pub(super) struct File {
 impl File {
     /// Its exports leave out internal exchanges and exclusive queues, but keep their bindings
     pub(super) fn is_from_rabbitmqctl(&self) -> bool {
-        self.others.contains_key("rabbitmq_version") && !self.others.contains_key("product_name")
+        !self.rabbitmq_version.is_null() && !self.others.contains_key("product_name")
+    }
+
+    /// The release of RabbitMQ that wrote it, if it says
+    pub(super) fn release(&self) -> Option<Release> {
+        let version = self.rabbitmq_version.as_str().or(self.rabbit_version.as_str())?;
+        let mut numbers = version.split('.').map(|number| number.parse().ok());
+        Some((numbers.next()??, numbers.next()??))
     }
 
     pub(super) fn unknown_keys(&self) -> impl Iterator<Item = &str> {

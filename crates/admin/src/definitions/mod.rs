@@ -5,8 +5,11 @@
 
 mod export;
 mod file;
+mod old_policies;
 mod plan;
+mod queues;
 mod rehearsal;
+mod ties;
 
 use std::fmt;
 

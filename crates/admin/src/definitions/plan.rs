@@ -4,22 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use arneb_amqp::{TableBuf, Value as Field};
 use arneb_broker::{Broker, Directory, Edit, EditError, VhostLimits, VhostSpec};
-use arneb_core::{PolicyKind, QueueSpec};
+use arneb_core::{Policy, PolicyKind, PolicySpec};
 
-use super::DefinitionsError;
-use super::file::{File, Named};
+use super::file::{File, Named, Release};
 use super::rehearsal::{Rehearsal, Step, Verdict};
+use super::{DefinitionsError, old_policies, queues, ties};
 use crate::api::parameters::global_edit;
 use crate::app::blocking;
 use crate::error::{Error, Result};
-use crate::forms::{Declaration, Flag, Name, Parameter, PolicyForm, queue_type};
+use crate::forms::{Flag, Name, Parameter, queue_type};
 
 /// How many steps one turn takes, so that the vhost's clients hardly notice an import
 const BATCH_LEN_MAX: usize = 128;
-/// How the policy keys of mirrored queues, federation and sharding begin
-const FOREIGN_POLICY_KEYS: [&str; 4] = ["ha-", "federation-", "shards-per-node", "routing-key"];
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -36,6 +33,8 @@ struct Planner {
     directory: Directory,
     /// Where everything goes, if the import is into one vhost
     target: Option<Name>,
+    /// The release of RabbitMQ that wrote the file
+    release: Option<Release>,
 }
 
 impl Plan {
@@ -44,8 +43,9 @@ impl Plan {
         mut file: File,
         target: Option<Name>,
     ) -> Result<Self, DefinitionsError> {
-        let directory = broker.directory().clone();
-        let mut planner = Planner { plan: Self::default(), faults: Vec::new(), directory, target };
+        let (directory, release) = (broker.directory().clone(), file.release());
+        let mut planner =
+            Planner { plan: Self::default(), faults: Vec::new(), directory, target, release };
         file.unknown_keys().for_each(|key| planner.skip(format_args!("'{key}'"), "it is unknown"));
         planner.add_access(&mut file);
         planner.add_settings(&mut file);
@@ -76,7 +76,7 @@ fn take_steps(broker: &Broker, steps: BTreeMap<Arc<str>, Vec<Step>>) -> Result<(
     for (vhost, steps) in steps {
         let host = broker.host(&vhost).ok_or(EditError::NoSuchVhost(vhost))?;
         let policies = Vec::from_iter(steps.iter().map_while(|step| match step {
-            Step::Policy(_, policy) => Some(policy.clone()),
+            Step::Policy(policy) => Some(policy.clone()),
             _ => None,
         }));
         host.turn().set_policies(&policies)?;
@@ -140,11 +140,19 @@ impl Planner {
             let user = form.user(name, self.directory.user(name));
             self.edit(format_args!("user '{name}'"), user.map(Edit::PutUser));
         }
-        for Named { name, form, .. } in &file.vhosts {
+        for Named { name, form, .. } in &mut file.vhosts {
             if form.tracing.0 {
                 self.skip(format_args!("the tracing of vhost '{name}'"), "Arneb has none");
             }
+            // Unlike its PUT, RabbitMQ's import reads the default only from the `metadata`.
+            let overlooked = form.default_queue_type.take().and_then(|it| queue_type(&it));
             let spec = form.vhost(name, self.directory.vhost(name));
+            if let (Some(kind), Ok(spec)) = (overlooked, &spec)
+                && kind != spec.default_queue_type
+            {
+                let what = format_args!("the default_queue_type of vhost '{name}'");
+                self.skip(what, "as in RabbitMQ, only that in its metadata counts");
+            }
             self.edit(format_args!("vhost '{name}'"), spec.map(|it| Edit::PutVhost(it.into())));
         }
         for it in file.permissions.drain(..) {
@@ -182,7 +190,7 @@ impl Planner {
                     self.edit(what, Ok(with_limits(&vhost, limits)))
                 }
                 Some(Some(Parameter::OperatorPolicy(form))) => {
-                    self.add_policy(&vhost, PolicyKind::Operator, name, form)
+                    self.add_policy(&vhost, form.spec(PolicyKind::Operator, name))
                 }
                 Some(None) => self.skip(what, "Arneb has no such component"),
                 None => {}
@@ -190,40 +198,47 @@ impl Planner {
         }
         for Named { name, vhost, form } in file.policies.drain(..) {
             if let Some(vhost) = self.vhost(format_args!("policy '{name}'"), vhost.as_ref()) {
-                self.add_policy(&vhost, PolicyKind::Regular, name, form);
+                self.add_policy(&vhost, form.spec(PolicyKind::Regular, name));
             }
         }
     }
 
-    fn add_policy(
-        &mut self,
-        vhost: &VhostSpec,
-        kind: PolicyKind,
-        name: Name,
-        mut form: PolicyForm,
-    ) {
-        let what = format!("policy '{name}' in vhost '{}'", vhost.name);
-        let given = std::mem::take(&mut form.definition.0);
-        let (foreign, own): (Vec<_>, Vec<_>) = given.as_table().iter().partition(|(key, _)| {
-            FOREIGN_POLICY_KEYS.iter().any(|start| key.starts_with(start.as_bytes()))
-        });
-        if !foreign.is_empty() {
-            let keys: Vec<_> =
-                foreign.iter().map(|(key, _)| String::from_utf8_lossy(key)).collect();
-            let (keys, why) = (keys.join(", "), "Arneb has no mirroring, federation or sharding");
-            if own.is_empty() {
-                return self.skip(format_args!("{what}, which has only {keys}"), why);
-            }
-            self.skip(format_args!("{keys} of {what}"), why);
+    /// Every queue must get the policy that it had, so no key and no policy is left out for being inert
+    fn add_policy(&mut self, vhost: &VhostSpec, spec: PolicySpec) {
+        let what = format!("policy '{}' in vhost '{}'", spec.name, vhost.name);
+        let Some(policy) = self.check(&what, Policy::imported(spec.clone()).map_err(Error::bad))
+        else {
+            return;
+        };
+        let keys = Vec::from_iter(spec.foreign_keys()).join(", ");
+        if !keys.is_empty() {
+            self.plan.warnings.push(format!(
+                "kept {keys} of {what} only for the choice among policies: Arneb has no mirroring, federation or sharding"
+            ));
         }
-        form.definition.0 = own.into_iter().collect();
-        if let Some(policy) = self.check(&what, form.policy(kind, name.clone())) {
-            self.step(vhost, Step::Policy(name, policy));
+        let Some(parts) = self.release.and_then(|release| old_policies::split(&spec, release))
+        else {
+            return self.step(vhost, Step::Policy(policy));
+        };
+        if parts.is_empty() {
+            return self.skip(what, "the release that wrote the file gave it to nothing");
+        }
+        let reached = Vec::from_iter(parts.iter().map(|part| part.1)).join(" and ");
+        self.plan.warnings.push(format!(
+            "imported {what} for {reached}, since the release that wrote the file gave it to those"
+        ));
+        for (part, _) in parts {
+            let name = Name::try_from(part.name.to_string()).map_err(Error::bad);
+            let policy = name.and_then(|_| Policy::imported(part).map_err(Error::bad));
+            if let Some(policy) = self.check(&what, policy) {
+                self.step(vhost, Step::Policy(policy));
+            }
         }
     }
 
     /// Unlike a PUT, a file declares what is durable unless it says otherwise
     fn add_topology(&mut self, file: File) {
+        let is_from_rabbitmqctl = file.is_from_rabbitmqctl();
         for Named { name, vhost, mut form } in file.exchanges {
             form.durable.get_or_insert(Flag(true));
             if let Some(vhost) = self.vhost(format_args!("exchange '{name}'"), vhost.as_ref()) {
@@ -233,9 +248,11 @@ impl Planner {
         for Named { name, vhost, mut form } in file.queues {
             form.durable.get_or_insert(Flag(true));
             let what = format!("queue '{name}'");
-            if let Some(vhost) = self.vhost(&what, vhost.as_ref())
-                && let Some(spec) = self.check(&what, queue(name, form))
-            {
+            let Some(vhost) = self.vhost(&what, vhost.as_ref()) else { continue };
+            let queue = queues::read(name, form, vhost.default_queue_type, is_from_rabbitmqctl);
+            if let Some((spec, warning)) = self.check(&what, queue) {
+                let warning = warning.map(|it| format!("{what} in vhost '{}' {it}", vhost.name));
+                self.plan.warnings.extend(warning);
                 self.step(&vhost, Step::Queue(spec));
             }
         }
@@ -268,26 +285,11 @@ impl Planner {
                 }
                 false
             });
+            self.plan.warnings.extend(ties::find(name, spec.default_queue_type, steps));
         }
     }
 }
 
 fn with_limits(vhost: &VhostSpec, limits: VhostLimits) -> Edit {
     Edit::PutVhost(Arc::new(VhostSpec { limits, ..vhost.clone() }))
-}
-
-/// An export gives a queue's type in `type` where its arguments have none, or have "undefined"
-fn queue(name: Name, mut form: Declaration) -> Result<QueueSpec> {
-    if name.is_empty() {
-        return Err(Error::bad("a queue needs a name"));
-    }
-    let given = form.arguments.0.as_table().iter();
-    let mut arguments: TableBuf =
-        given.filter(|&it| it != (b"x-queue-type", Field::from("undefined"))).collect();
-    let kind = form.kind.as_deref().filter(|&kind| kind != "undefined");
-    if let (Some(kind), None) = (kind, arguments.as_table().get("x-queue-type")) {
-        arguments.push("x-queue-type", queue_type(kind).map_or(kind, |it| it.name()).into());
-    }
-    form.arguments.0 = arguments;
-    Ok(form.queue(name))
 }

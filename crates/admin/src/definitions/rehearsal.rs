@@ -12,13 +12,12 @@ use foldhash::HashSet;
 
 use crate::api::bindings::destination;
 use crate::app::now;
-use crate::forms::Name;
 
 const RESERVED_PREFIX: &str = "amq.";
 
 /// One change inside a vhost
 pub(super) enum Step {
-    Policy(Name, Policy),
+    Policy(Policy),
     Exchange(ExchangeSpec),
     Queue(QueueSpec),
     Binding(Binding),
@@ -27,7 +26,7 @@ pub(super) enum Step {
 impl Step {
     pub(super) fn take(&self, vhost: &mut Vhost) -> Result<(), Refusal> {
         match self {
-            Self::Policy(_, policy) => vhost.set_policy(policy.clone()).map(drop),
+            Self::Policy(policy) => vhost.set_policy(policy.clone()).map(drop),
             Self::Exchange(spec) => vhost.declare_exchange(spec.clone()).map(drop),
             Self::Queue(spec) => vhost.declare_queue(None, spec.clone(), false).map(drop),
             Self::Binding(binding) => vhost.bind(None, binding.clone()).map(drop),
@@ -38,7 +37,7 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Policy(name, _) => write!(f, "policy '{name}'"),
+            Self::Policy(policy) => write!(f, "policy '{}'", policy.spec().name),
             Self::Exchange(spec) => write!(f, "exchange '{}'", spec.name),
             Self::Queue(spec) => write!(f, "queue '{}'", spec.name),
             Self::Binding(binding) => {
@@ -99,7 +98,8 @@ impl Rehearsal {
             let is_server_named = spec.name.starts_with(RESERVED_PREFIX);
             _ = self.twin.declare_queue(Some(owner), Arc::unwrap_or_clone(spec), is_server_named);
         }
-        for policy in policies.into_iter().flat_map(|it| Policy::new(Arc::unwrap_or_clone(it))) {
+        for policy in policies.into_iter().flat_map(|it| Policy::imported(Arc::unwrap_or_clone(it)))
+        {
             _ = self.policies.set_policy(policy);
         }
     }

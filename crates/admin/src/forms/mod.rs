@@ -104,7 +104,7 @@ pub(crate) struct VhostForm {
     description: Option<String>,
     tags: Option<Tags>,
     #[serde(alias = "defaultqueuetype")]
-    default_queue_type: Option<String>,
+    pub(crate) default_queue_type: Option<String>,
     protected_from_deletion: Option<Flag>,
     limits: Limits,
     pub(crate) tracing: Flag,
@@ -168,7 +168,7 @@ impl TopicPermissionForm {
 #[derive(Deserialize)]
 pub(crate) struct PolicyForm {
     pattern: Pattern,
-    pub(crate) definition: Arguments,
+    definition: Arguments,
     priority: Option<Integer<i64>>,
     #[serde(rename = "apply-to")]
     apply_to: Option<ApplyTo>,
@@ -176,15 +176,18 @@ pub(crate) struct PolicyForm {
 
 impl PolicyForm {
     pub(crate) fn policy(self, kind: PolicyKind, name: Name) -> Result<Policy> {
-        let spec = PolicySpec {
+        Policy::new(self.spec(kind, name)).map_err(Error::bad)
+    }
+
+    pub(crate) fn spec(self, kind: PolicyKind, name: Name) -> PolicySpec {
+        PolicySpec {
             kind,
             name: name.0,
             pattern: self.pattern,
             apply_to: self.apply_to.unwrap_or_default(),
             priority: self.priority.unwrap_or_default().0,
             definition: self.definition.0,
-        };
-        Policy::new(spec).map_err(Error::bad)
+        }
     }
 }
 
