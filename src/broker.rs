@@ -9,11 +9,12 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use arneb_admin::{Deployment, Protocol};
+use arneb_broker::identity::IMPLEMENTATION_VERSION;
 use arneb_broker::{Broker, Config, Listener, Server, Tls};
 use arneb_settings::value::OrNone;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::{advice, daemon};
 use definitions::Definitions;
@@ -65,7 +66,8 @@ impl Addresses {
         let Self { amqp, amqps, http, https } = self;
         let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
         let volume_api = field(volume_api.as_slice());
-        info!(amqp, amqps, http, https, volume_api, data_dir = ?settings.data_dir, "ready");
+        let (data_dir, arneb_version) = (&settings.data_dir, IMPLEMENTATION_VERSION);
+        info!(amqp, amqps, http, https, volume_api, ?data_dir, arneb_version, "ready");
         daemon::notify_ready();
     }
 
@@ -143,11 +145,6 @@ impl Node {
         let broker = server.broker();
         if let Some(definitions) = definitions {
             definitions.import(broker).await?;
-        }
-        if let Some(user) =
-            settings.default_user().filter(|it| broker.directory().user(it).is_none())
-        {
-            warn!(?user, "the default user is not made, since the data folder has users already");
         }
         let Ports { clients, management, addresses, deployment } =
             Ports::bind(settings, broker, tls.as_ref())?;

@@ -83,7 +83,7 @@ pub(crate) struct Broker {
     pub(crate) process: Process,
     pub(crate) amqp: SocketAddr,
     pub(crate) http: SocketAddr,
-    ready_line: String,
+    pub(crate) ready_line: String,
     command: Command,
     folder: TempDir,
 }

@@ -37,7 +37,7 @@ async function load() {
   const outcome = { error: null };
   try {
     if (isSessionStale) await loadSession();
-    broker = await get("overview", { columns: "cluster_name,product_version,alarm" });
+    broker = await get("overview", { columns: "cluster_name,implementation_version,alarm" });
     if (number !== loadCount) return;
     isSessionStale = false;
     Object.assign(outcome, { params, data: await visit.page?.load(params, visit.memory) });

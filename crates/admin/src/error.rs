@@ -73,7 +73,7 @@ impl IntoResponse for Error {
         let mut response = reply(&json!({ "error": error, "reason": self.to_string() }));
         *response.status_mut() = status;
         if matches!(self, Self::LoginFailed(_)) {
-            let challenge = HeaderValue::from_static("Basic realm=\"Arneb\", charset=\"UTF-8\"");
+            let challenge = HeaderValue::from_static("Basic realm=\"RabbitMQ Management\"");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
         }
         response

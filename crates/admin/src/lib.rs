@@ -26,7 +26,3 @@ mod table;
 pub use app::{Deployment, Protocol};
 pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
 pub use server::{serve, serve_node};
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The RabbitMQ whose API this is. Terraform and others choose their features by it
-const RABBITMQ_VERSION: &str = "4.2.5";

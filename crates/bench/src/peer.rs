@@ -257,8 +257,13 @@ fn consumer_number(tag: &[u8]) -> usize {
     digits.fold(0, |number: usize, digit| number.saturating_mul(10).saturating_add(digit))
 }
 
+/// Arneb's `product` and `version` are RabbitMQ's, for the sake of clients
 fn server_name(properties: Table<'_>) -> String {
-    let words = ["product", "version"].into_iter().filter_map(|key| properties.get(key)?.as_str());
+    let keys = match properties.get("implementation") {
+        Some(_) => ["implementation", "implementation_version"],
+        None => ["product", "version"],
+    };
+    let words = keys.into_iter().filter_map(|key| properties.get(key)?.as_str());
     printable(words.collect::<Vec<_>>().join(" ").as_bytes())
 }
 

@@ -48,6 +48,7 @@ fn every_scenario_runs_and_cleans_up() {
         for &scenario in Scenario::value_variants() {
             let report = bench(address, brief()).run(scenario);
             let report = report.unwrap_or_else(|error| panic!("{scenario}: {error}"));
+            assert_eq!(report.server, concat!("Arneb ", env!("CARGO_PKG_VERSION")));
             match scenario {
                 Scenario::Churn => assert_eq!(report.count, 120),
                 Scenario::Backlog | Scenario::BacklogQuorum => assert_eq!(report.count, 1024),

@@ -25,6 +25,7 @@ mod clock;
 mod config;
 mod error;
 mod host;
+pub mod identity;
 mod machine;
 mod monitor;
 mod peers;

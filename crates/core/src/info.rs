@@ -44,6 +44,8 @@ pub struct QueueInfo {
     pub kind: QueueType,
     /// Its policies
     pub policy: Option<Arc<AppliedPolicy>>,
+    /// How often a message may come back before it dies; `None` if there is no limit
+    pub delivery_limit: Option<u64>,
     /// The connection that an exclusive queue belongs to
     pub owner: Option<ConnectionKey>,
     /// Messages that wait for a consumer; all that a stream keeps

@@ -4,6 +4,7 @@ mod access;
 mod browsers;
 mod ctl;
 mod definitions;
+mod identity;
 mod messages;
 mod metrics;
 mod migrating;

@@ -67,7 +67,7 @@ export const overview = {
   view({ totals, nodes, longest, flows, depths }, { span = "60" }) {
     const spanMs = span * 1000;
     return [
-      heading("Overview", `All virtual hosts · Arneb ${totals.product_version}`, choice("span", span, SPANS)),
+      heading("Overview", `All virtual hosts · Arneb ${totals.implementation_version}`, choice("span", span, SPANS)),
       figures(totals),
       columns(
         chart("Message rates", flows, { spanMs, show: format.rate }),

@@ -114,6 +114,7 @@ const settings = (it) =>
       ["Policy", it.policy ?? muted("none")],
       ["Operator policy", it.operator_policy],
       ["From policies", chips(it.effective_policy_definition)],
+      ["Delivery limit", it.delivery_limit?.toString()],
       ["In memory", format.bytes(it.memory)],
       ["Rejected or expired", format.count(it.messages_died)],
       ["Damaged on disk", it.messages_damaged > 0 && badge(format.count(it.messages_damaged), "bad")],

@@ -5,6 +5,7 @@ mod channels;
 mod cluster;
 mod connections;
 mod exchanges;
+mod feature_flags;
 pub(crate) mod health;
 mod limits;
 mod messages;
@@ -76,7 +77,8 @@ fn node() -> Router<App> {
         .route("/nodes", get(nodes::list))
         .route("/nodes/{name}", get(nodes::get))
         .route("/extensions", get(overview::none))
-        .route("/feature-flags", get(overview::none))
+        .route("/feature-flags", get(feature_flags::list))
+        .route("/feature-flags/{name}/enable", put(feature_flags::enable))
         .route("/deprecated-features", get(overview::none))
         .route("/deprecated-features/used", get(overview::none))
 }

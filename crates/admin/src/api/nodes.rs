@@ -1,6 +1,7 @@
 //! What the API tells of the process that serves it and, in a cluster, of the others.
 
 use arneb_broker::Status;
+use arneb_broker::identity::{IMPLEMENTATION_VERSION, PRODUCT_VERSION};
 use arneb_cluster::{NodeStatus, Role};
 use serde_json::{Value, json};
 
@@ -10,7 +11,6 @@ use crate::error::{Error, Result};
 use crate::forms::Name;
 use crate::listing::Listing;
 use crate::request::{Path, Query};
-use crate::{RABBITMQ_VERSION, VERSION};
 
 /// What stays the same for as long as this process runs
 pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
@@ -36,8 +36,8 @@ pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
     });
     json!({
         "contexts": Value::from_iter(contexts),
-        "product_version": VERSION,
-        "rabbitmq_version": RABBITMQ_VERSION,
+        "product_version": IMPLEMENTATION_VERSION,
+        "rabbitmq_version": PRODUCT_VERSION,
         "os_pid": std::process::id().to_string(),
         "processors": std::thread::available_parallelism().map_or(1, usize::from),
         "db_dir": deployment.data_dir.to_string_lossy(),

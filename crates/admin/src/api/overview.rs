@@ -1,7 +1,8 @@
 //! The broker as a whole.
 
 use arneb_broker::Edit;
-use arneb_core::{Millis, Totals};
+use arneb_broker::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
+use arneb_core::{Millis, QueueType, Totals};
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
@@ -13,7 +14,6 @@ use crate::forms::Name;
 use crate::listing::Listing;
 use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic};
 use crate::request::{Json, Query, reply};
-use crate::{RABBITMQ_VERSION, VERSION};
 
 const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-delayed-message"];
 
@@ -56,14 +56,22 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
     let exchange_types =
         EXCHANGE_TYPES.map(|name| json!({ "name": name, "description": "", "enabled": true }));
     json!({
-        "product_name": "Arneb",
-        "product_version": VERSION,
-        "rabbitmq_version": RABBITMQ_VERSION,
-        "management_version": RABBITMQ_VERSION,
+        "implementation": IMPLEMENTATION,
+        "implementation_version": IMPLEMENTATION_VERSION,
+        "product_name": PRODUCT,
+        "product_version": PRODUCT_VERSION,
+        "rabbitmq_version": PRODUCT_VERSION,
+        "management_version": PRODUCT_VERSION,
         "erlang_version": "none",
         "erlang_full_version": "none",
         "cluster_name": broker.cluster_name(),
         "node": caller.node_name(),
+        "cluster_tags": {},
+        "node_tags": {},
+        "default_queue_type": QueueType::default(),
+        "is_op_policy_updating_enabled": true,
+        "disable_stats": false,
+        "enable_queue_totals": false,
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
         "exchange_types": exchange_types,
@@ -101,7 +109,7 @@ fn add_samples(report: &mut Value, measures: &[Measure], history: &[(Millis, Tra
 }
 
 pub(super) async fn version(_: Caller) -> Response {
-    reply(&RABBITMQ_VERSION)
+    reply(&PRODUCT_VERSION)
 }
 
 pub(super) async fn whoami(Caller { user, .. }: Caller) -> Response {

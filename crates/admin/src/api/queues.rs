@@ -55,6 +55,7 @@ row!(Queue, |it| &it.info.spec.name, {
     "messages_damaged" => it.info.counters[Counter::Damaged],
 } optional {
     "message_stats" => it.message_stats(),
+    "delivery_limit" => it.delivery_limit(),
     "idle_since" => it.idle_since(),
     "leader" => it.member(),
     "members" => it.member().map(|node| [node]),
@@ -72,6 +73,12 @@ impl Queue {
         let (window, now) = (&self.place.window, Traffic::of_queue(&self.info));
         let report = || window.report(&MESSAGE_STATS, &window.queue(&self.info), &now);
         (now.counters != Default::default()).then(report)
+    }
+
+    /// Only a quorum queue counts deliveries
+    fn delivery_limit(&self) -> Option<Value> {
+        let limit = || self.info.delivery_limit.map_or("unlimited".into(), Value::from);
+        (self.info.kind == QueueType::Quorum).then(limit)
     }
 
     fn idle_since(&self) -> Option<String> {

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use arneb_broker::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT_VERSION};
 use arneb_broker::{Broker, Host};
 use arneb_core::{Binding, Destination, ExchangeSpec, PolicyKind, QueueSpec};
 use foldhash::HashSet;
@@ -7,16 +8,16 @@ use serde_json::{Value, json};
 
 use crate::api::{bindings, parameters, policies, vhosts};
 use crate::listing::Row;
-use crate::{RABBITMQ_VERSION, VERSION, table};
+use crate::table;
 
 const LISTS_OF_A_VHOST: [&str; 5] = ["parameters", "policies", "queues", "exchanges", "bindings"];
 
 fn heading() -> Value {
     json!({
-        "product_name": "Arneb",
-        "product_version": VERSION,
-        "rabbit_version": RABBITMQ_VERSION,
-        "rabbitmq_version": RABBITMQ_VERSION,
+        "product_name": IMPLEMENTATION,
+        "product_version": IMPLEMENTATION_VERSION,
+        "rabbit_version": PRODUCT_VERSION,
+        "rabbitmq_version": PRODUCT_VERSION,
     })
 }
 

@@ -11,6 +11,7 @@ mod text;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arneb_broker::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT_VERSION};
 use arneb_broker::{Broker, Host};
 use arneb_cluster::{Cluster, NodeStatus, Role};
 use arneb_core::Totals;
@@ -24,7 +25,6 @@ use tokio::sync::Mutex;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::error::Result;
-use crate::{RABBITMQ_VERSION, VERSION};
 use families::{
     CHANNEL, CLUSTER, CONNECTION, Depth, GLOBAL, MEMBER, MEMBER_LAG, NODE, QUEUE, QUEUE_TRAFFIC,
     TOTALS,
@@ -127,9 +127,9 @@ fn add_counts(sum: &mut Totals, totals: &Totals) {
 /// RabbitMQ's dashboards join every other series with these
 fn write_identity(page: &mut Page, broker: &Broker, endpoint: &str) {
     let build = [
-        ("rabbitmq_version", RABBITMQ_VERSION),
-        ("product_name", "Arneb"),
-        ("product_version", VERSION),
+        ("rabbitmq_version", PRODUCT_VERSION),
+        ("product_name", IMPLEMENTATION),
+        ("product_version", IMPLEMENTATION_VERSION),
     ];
     page.each(&[("rabbitmq_build_info", "The versions", |()| 1)], &[(Labels::new(&build), ())]);
     let identity = Labels::new(&[

@@ -9,6 +9,7 @@ use tracing::warn;
 use super::fault::Fault;
 use super::open::Open;
 use super::{Context, Session, State};
+use crate::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
 use crate::{Broker, Link, LoginError, Peer, Tuning, User};
 
 /// The limit before tuning, and the least that a client may ask for
@@ -90,10 +91,12 @@ impl Session {
             ("capabilities", Value::Table(capabilities.as_table())),
             ("cluster_name", cluster_name.as_str().into()),
             ("copyright", "Copyright the Arneb authors".into()),
+            ("implementation", IMPLEMENTATION.into()),
+            ("implementation_version", IMPLEMENTATION_VERSION.into()),
             ("information", "Licensed under the Apache License, Version 2.0".into()),
             ("platform", "Rust".into()),
-            ("product", "Arneb".into()),
-            ("version", env!("CARGO_PKG_VERSION").into()),
+            ("product", PRODUCT.into()),
+            ("version", PRODUCT_VERSION.into()),
         ]);
         let mechanisms: &[u8] = match self.cx.link.certified_user() {
             Some(_) => b"PLAIN AMQPLAIN ANONYMOUS EXTERNAL",

@@ -171,6 +171,7 @@ impl Vhost {
             spec: queue.spec.clone(),
             kind: queue.kind,
             policy: queue.policy.clone(),
+            delivery_limit: queue.settings.returns_max,
             owner: queue.owner,
             ready_count: queue.backlog.ready.count,
             ready_bytes: queue.backlog.ready.bytes,

@@ -55,7 +55,7 @@ const QUEUES: Listing = Listing {
         effective_policy_definition messages messages_ready messages_unacknowledged messages_ram
         messages_ready_ram messages_unacknowledged_ram messages_persistent message_bytes
         message_bytes_ready message_bytes_unacknowledged message_bytes_ram message_bytes_persistent
-        head_message_timestamp consumers consumer_utilisation consumer_capacity
+        delivery_limit head_message_timestamp consumers consumer_utilisation consumer_capacity
         exclusive_consumer_tag memory leader members online",
 };
 const EXCHANGES: Listing = Listing {

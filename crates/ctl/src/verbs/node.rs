@@ -71,6 +71,11 @@ fn status(context: &mut Context<'_>) -> Result<(), Error> {
 /// What the API tells of `rabbitmqctl status`, under the same keys
 fn gather(overview: &Value, node: &Value, vhost_count: usize) -> Value {
     let name = &overview["node"];
+    // Arneb's `product_name` and `product_version` are RabbitMQ's, for the sake of clients.
+    let [product, version] = match overview.get("implementation") {
+        Some(_) => ["implementation", "implementation_version"],
+        None => ["product_name", "product_version"],
+    };
     let alarms = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")]
         .into_iter()
         .filter(|(key, _)| node[key] == true)
@@ -86,8 +91,8 @@ fn gather(overview: &Value, node: &Value, vhost_count: usize) -> Value {
     json!({
         "pid": plain(&node["os_pid"]).parse::<u64>().ok(),
         "uptime": node["uptime"].as_u64().map(|milliseconds| milliseconds / 1000),
-        "product_name": overview["product_name"],
-        "product_version": overview["product_version"],
+        "product_name": overview[product],
+        "product_version": overview[version],
         "rabbitmq_version": overview["rabbitmq_version"],
         "data_directory": node["db_dir"],
         "alarms": Value::from_iter(alarms),
