@@ -5,7 +5,7 @@ use std::io::{self, Write as _};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arneb_broker::{
     Broker, Edit, EditError, HashAlgorithm, PasswordHash, Permission, User, VhostSpec,
 };
@@ -53,6 +53,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         let signal = daemon::stop_signal()?;
         // What can be refused is refused before the data folder is touched.
         args.volume.storage.backends()?;
+        ensure!(
+            args.broker.default_user() != Some(USER),
+            "default_user cannot be {USER}, which is the volume service's own user"
+        );
         let api = args.volume.identity.bind_api(args.volume.api, "--volume-api").await?;
         let mut node = broker::Node::start(&args.broker).await?;
         let amqp = match node.addresses.amqp.first() {

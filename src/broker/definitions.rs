@@ -19,6 +19,8 @@ pub(super) struct Definitions<'a> {
 impl<'a> Definitions<'a> {
     pub(super) fn read(path: &'a Path) -> Result<Self> {
         let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // A start that fails later has used up the new folder, and with it the chance of a `guest`.
+        serde_json::from_str::<IgnoredAny>(&text).with_context(|| path.display().to_string())?;
         Ok(Self { path, text })
     }
 

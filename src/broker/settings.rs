@@ -47,8 +47,8 @@ pub(crate) struct Settings {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Users")]
 struct Users {
-    /// The administrator that is made when there is no user, with the password in
-    /// ARNEB_DEFAULT_PASS or --default-pass-file [default: guest, with the password guest]
+    /// The administrator that is made when there is none, with the password in ARNEB_DEFAULT_PASS
+    /// or --default-pass-file [default: guest with the password guest, in a new data folder only]
     #[arg(long, value_name = "NAME", value_parser = name)]
     default_user: Option<String>,
     /// A file that holds that user's password
@@ -105,14 +105,13 @@ struct Limits {
 }
 
 impl Settings {
-    pub(super) fn default_user(&self) -> Option<&str> {
+    pub(crate) fn default_user(&self) -> Option<&str> {
         self.users.default_user.as_deref()
     }
 
     /// There is no `guest` if users come from elsewhere
     pub(super) fn config(&self, has_other_users: bool) -> Result<Config> {
         let Self { users, limits, .. } = self;
-        let guest = Config::default().first_user.filter(|_| !has_other_users);
         Ok(Config {
             node_name: None,
             body_bytes_max: limits.max_message_size,
@@ -127,7 +126,8 @@ impl Settings {
             backlog_memory_bytes: limits.backlog_memory,
             observer_memory_bytes: limits.observer_memory.0,
             loopback_users: users.loopback_users.iter().filter_map(|it| it.0.clone()).collect(),
-            first_user: users.chosen_first_user()?.or(guest),
+            first_user: users.chosen_first_user()?,
+            makes_guest: !has_other_users,
         })
     }
 }

@@ -198,6 +198,15 @@ fn broken_definitions_stop_the_start_and_leave_no_guest_behind() {
 }
 
 #[test]
+fn a_typo_in_the_first_definitions_does_not_use_up_the_new_folders_guest() {
+    let folder = tempfile::tempdir().unwrap();
+    refusal(broker_in(&folder, &[("d.json", "{,}")]).arg("--definitions=d.json"));
+    let (_process, amqp) =
+        start(broker_in(&folder, &[("d.json", "{}")]).arg("--definitions=d.json"));
+    assert!(logs_in(amqp[0], "guest", "guest"));
+}
+
+#[test]
 fn a_default_user_that_comes_too_late_is_reported() {
     let folder = tempfile::tempdir().unwrap();
     assert!(start(&mut broker_in(&folder, &[])).0.stop_with(Signal::TERM).success());

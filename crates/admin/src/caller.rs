@@ -7,7 +7,7 @@ use arneb_broker::{Broker, Grants, Host, Link, LoginError, User};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method, header};
+use axum::http::{HeaderMap, HeaderName, Method, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tracing::warn;
 
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::sessions::is_from_console;
 
 const NO_ACCESS: &str = "User not authorised to access virtual host";
-const NO_LOGIN: &str = "Not_Authorized";
+pub(crate) const NO_LOGIN: &str = "Not_Authorized";
 const NOT_LOCAL: &str = "User can only log in via localhost";
 
 /// A user who has logged in, and has one of the tags that open the API
@@ -58,7 +58,9 @@ impl Caller {
     pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
         let from = link(parts).peer;
         let user = app.broker.log_in(name, password, from.ip()).map_err(|error| {
-            warn!(user = ?name, %from, "HTTP login refused: {error}");
+            // A name that is no user's may be a password in the wrong field.
+            let user = if app.broker.directory().user(name).is_some() { name } else { "(unknown)" };
+            warn!(user, %from, "HTTP login refused: {error}");
             Error::LoginFailed(match error {
                 LoginError::BadCredentials => NO_LOGIN,
                 LoginError::NotLoopback => NOT_LOCAL,
@@ -70,6 +72,7 @@ impl Caller {
     fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
         let is_confined = app.broker.config().loopback_users.iter().any(|it| **it == *user.name);
         if app.broker.check_origin(&user.name, link(parts).peer.ip()).is_err()
+            || is_confined && is_forwarded(&parts.headers)
             || is_confined && !names_this_machine(&parts.headers, &app.broker)
         {
             return Err(Error::LoginFailed(NOT_LOCAL));
@@ -188,6 +191,15 @@ fn basic_credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
     let password = name.split_off(colon + 1);
     name.pop();
     scheme.eq_ignore_ascii_case("basic").then_some((String::from_utf8(name).ok()?, password))
+}
+
+/// A proxy on this machine connects from loopback, wherever its client is
+///
+/// The address that such a header names counts for nothing, since the client may have written it.
+fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().map(HeaderName::as_str).any(|name| {
+        matches!(name, "forwarded" | "via" | "x-real-ip") || name.starts_with("x-forwarded-")
+    })
 }
 
 /// A web site can point its own name at 127.0.0.1, and so have a browser log in as `guest`

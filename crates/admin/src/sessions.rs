@@ -14,8 +14,8 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::app::{App, lock};
-use crate::caller::{Caller, link};
-use crate::error::Result;
+use crate::caller::{Caller, NO_LOGIN, link};
+use crate::error::{Error, Result};
 use crate::forms::{Name, Secret};
 use crate::request::Json;
 
@@ -27,9 +27,12 @@ const SESSIONS_PER_USER_MAX: usize = 100;
 #[derive(Default)]
 pub(crate) struct Sessions(Mutex<BTreeMap<[u8; 32], Session>>);
 
+#[derive(Clone)]
 struct Session {
     /// As it was at the login
     user: Arc<User>,
+    /// Ends the session for good when the password changes, even if the old hash comes back
+    password_serial: u64,
     began: Instant,
 }
 
@@ -37,12 +40,14 @@ impl Sessions {
     /// The user of a request's session as it is now, unless its password has changed
     pub(crate) fn find(&self, parts: &Parts, broker: &Broker) -> Option<Arc<User>> {
         let key = key(parts)?;
-        let then = lock(&self.0).get(&key).filter(|it| it.began.elapsed() < LIFETIME)?.user.clone();
-        broker.directory().user(&then.name).filter(|now| now.password == then.password).cloned()
+        let session = lock(&self.0).get(&key).filter(|it| it.began.elapsed() < LIFETIME)?.clone();
+        let directory = broker.directory();
+        let is_valid = directory.password_serial(&session.user) == Some(session.password_serial);
+        directory.user(&session.user.name).filter(|_| is_valid).cloned()
     }
 
     /// Returns the token
-    fn begin(&self, user: Arc<User>) -> String {
+    fn begin(&self, user: Arc<User>, password_serial: u64) -> String {
         let mut random = [0; 32];
         getrandom::fill(&mut random).expect("the system has a source of randomness");
         let token = BASE64_URL_SAFE_NO_PAD.encode(random);
@@ -54,7 +59,8 @@ impl Sessions {
         {
             sessions.remove(&oldest);
         }
-        sessions.insert(Sha256::digest(&token).into(), Session { user, began: Instant::now() });
+        let session = Session { user, password_serial, began: Instant::now() };
+        sessions.insert(Sha256::digest(&token).into(), session);
         token
     }
 }
@@ -97,7 +103,10 @@ pub(crate) async fn log_in(
     Json(login): Json<Login>,
 ) -> Result {
     let caller = Caller::log_in(&app, &parts, &login.username, login.password.0.as_bytes())?;
-    Ok(set_cookie(&parts, &app.sessions.begin(caller.user), LIFETIME).into_response())
+    let password_serial = app.broker.directory().password_serial(&caller.user);
+    let token =
+        app.sessions.begin(caller.user, password_serial.ok_or(Error::LoginFailed(NO_LOGIN))?);
+    Ok(set_cookie(&parts, &token, LIFETIME).into_response())
 }
 
 pub(crate) async fn log_out(State(app): State<App>, parts: Parts) -> impl IntoResponse {

@@ -30,8 +30,10 @@ pub struct Config {
     pub observer_memory_bytes: Option<u64>,
     /// The users that may log in from this machine only
     pub loopback_users: Vec<String>,
-    /// The administrator that a new data folder is given
+    /// The administrator that is made at a start when there is none
     pub first_user: Option<FirstUser>,
+    /// Whether a new data folder gets the administrator `guest`, if there is no `first_user`
+    pub makes_guest: bool,
 }
 
 impl Config {
@@ -57,7 +59,8 @@ impl Default for Config {
             backlog_memory_bytes: 24 << 20,
             observer_memory_bytes: Some(32 << 20),
             loopback_users: vec!["guest".into()],
-            first_user: Some(FirstUser { name: "guest".into(), password: "guest".into() }),
+            first_user: None,
+            makes_guest: true,
         }
     }
 }

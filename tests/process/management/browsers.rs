@@ -75,3 +75,48 @@ fn a_site_whose_name_points_at_loopback_cannot_be_guest() {
         .assert_refused(401, "localhost");
     admin.with("host", "localhost:15672").get("users");
 }
+
+#[test]
+fn a_session_stays_ended_when_an_import_brings_the_old_hash_back() {
+    let (broker, admin, _client) = start();
+    let endings: [&dyn Fn(); _] = [
+        &|| drop(admin.must("PUT users/nova", json!({"password": "new", "tags": "management"}))),
+        &|| admin.delete("users/nova"),
+    ];
+    for end in endings {
+        admin.add_user("nova", "management");
+        let (session, backup) = (console(&log_in(&broker, "nova")), admin.get("definitions"));
+        admin.must("POST definitions", backup.clone());
+        session.get("whoami");
+
+        end();
+        admin.must("POST definitions", backup);
+        assert_eq!(session.call("GET whoami", Value::Null).status, 401);
+        console(&log_in(&broker, "nova")).get("whoami");
+    }
+}
+
+#[test]
+fn a_request_that_a_proxy_has_forwarded_is_not_local() {
+    let (broker, guest, _client) = start();
+    guest.add_user("nova", "management");
+    let session = console(&log_in(&broker, "guest"));
+    for (header, value) in [
+        ("X-Forwarded-For", "203.0.113.9"),
+        ("X-Forwarded-For", "127.0.0.1"),
+        ("X-Forwarded-Proto", "https"),
+        ("Forwarded", "for=203.0.113.9"),
+        ("X-Real-IP", "203.0.113.9"),
+        ("Via", "1.1 proxy"),
+    ] {
+        for http in [&guest, &session] {
+            http.with(header, value)
+                .call("GET whoami", Value::Null)
+                .assert_refused(401, "localhost");
+        }
+        let login = json!({"username": "guest", "password": PASSWORD});
+        let anonymous = Http::anonymous(&broker).with(header, value);
+        anonymous.call("POST login", login).assert_refused(401, "localhost");
+        Http::user(&broker, "nova").with(header, value).get("whoami");
+    }
+}

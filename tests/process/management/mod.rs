@@ -4,6 +4,7 @@ mod access;
 mod browsers;
 mod ctl;
 mod definitions;
+mod first_user;
 mod identity;
 mod messages;
 mod metrics;

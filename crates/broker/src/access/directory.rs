@@ -49,6 +49,10 @@ pub struct Directory {
     /// By exchange, and never empty
     topic_permissions: BTreeMap<UserAndVhost, BTreeMap<Arc<str>, Arc<TopicPermission>>>,
     global_parameters: BTreeMap<Arc<str>, Arc<str>>,
+    /// Of each user, the value of `password_count` when it got its password. Neither is stored
+    password_serials: BTreeMap<Arc<str>, u64>,
+    /// How many users have been made or given another password
+    password_count: u64,
     /// The login that no edit may affect. It is not stored
     pub(crate) reserved: Option<UserAndVhost>,
 }
@@ -62,6 +66,14 @@ impl Directory {
     /// One user
     pub fn user(&self, name: &str) -> Option<&Arc<User>> {
         self.users.get(name)
+    }
+
+    /// A number that changes whenever the user's password does, even to one that it had before
+    ///
+    /// `None` if the user has been deleted, or no longer has the password that `user` holds.
+    pub fn password_serial(&self, user: &User) -> Option<u64> {
+        self.user(&user.name).filter(|now| now.password == user.password)?;
+        self.password_serials.get(&user.name).copied()
     }
 
     /// Every vhost
@@ -117,9 +129,10 @@ impl Directory {
             return Err(EditError::Reserved(user.clone(), vhost.clone()));
         }
         match edit {
-            Edit::PutUser(user) => put(&mut self.users, user.name.clone(), user, "user")?,
+            Edit::PutUser(user) => self.put_user(user)?,
             Edit::DeleteUser(name) => {
                 self.users.remove(&name);
+                self.password_serials.remove(&name);
                 self.forget_permissions(|(user, _)| *user == name);
             }
             Edit::PutVhost(vhost) => put(&mut self.vhosts, vhost.name.clone(), vhost, "vhost")?,
@@ -165,6 +178,16 @@ impl Directory {
             .chain(self.topic_permissions().cloned().map(Edit::PutTopicPermission))
             .chain(self.global_parameters().map(parameter))
             .collect()
+    }
+
+    fn put_user(&mut self, user: Arc<User>) -> Result<(), EditError> {
+        let (name, has_new_password) = (user.name.clone(), self.password_serial(&user).is_none());
+        put(&mut self.users, name.clone(), user, "user")?;
+        if has_new_password {
+            self.password_count += 1;
+            self.password_serials.insert(name, self.password_count);
+        }
+        Ok(())
     }
 
     fn pair(&self, user: &Arc<str>, vhost: &Arc<str>) -> Result<UserAndVhost, EditError> {

@@ -3,20 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arneb_core::Pattern;
 use arneb_store::{Damage, Disk, Found, Recovery, Sizes};
 
 use super::checkpoints::Schedule;
 use super::jobs::JobRunner;
 use super::{Change, JournalWorker, KeeperWorker, Replayer, SegmentWorker, Workers};
-use crate::Clock;
+use crate::access::first_edits;
 use crate::pressure::Pressure;
 use crate::replica::{Follower, Replication, SharedLog, Standing};
 use crate::shared::Shared;
-use crate::{
-    Broker, Config, Directory, Edit, EditError, Error, FirstUser, HashAlgorithm, PasswordHash,
-    Permission, User, VhostSpec,
-};
+use crate::{Broker, Clock, Config, EditError, Error};
 
 /// The broker's part of a data directory, which other services may share
 pub(crate) fn data_folder(data_dir: &Path) -> PathBuf {
@@ -78,35 +74,6 @@ pub(crate) fn start(broker: &Broker, stopped_cleanly: bool) -> Result<(), Error>
     let plan =
         |directory: &_| Ok::<_, EditError>((first_edits(directory, broker.config(), is_new), ()));
     Ok(broker.edit_now(plan)?)
-}
-
-/// The first user also comes back if no other is left, since nobody could ever make one
-fn first_edits(directory: &Directory, config: &Config, is_new: bool) -> Vec<Edit> {
-    let first_user = config.first_user.as_ref().filter(|_| directory.users().next().is_none());
-    let mut edits = Vec::new();
-    if (is_new || first_user.is_some()) && directory.vhost("/").is_none() {
-        let vhost = VhostSpec {
-            name: "/".into(),
-            description: "Default virtual host".into(),
-            ..VhostSpec::default()
-        };
-        edits.push(Edit::PutVhost(Arc::new(vhost)));
-    }
-    if let Some(FirstUser { name, password }) = first_user {
-        let name: Arc<str> = name.as_str().into();
-        let password = Some(PasswordHash::new(HashAlgorithm::default(), password.as_bytes()));
-        let user = User {
-            name: name.clone(),
-            password,
-            tags: vec!["administrator".into()],
-            ..User::default()
-        };
-        let [configure, write, read] =
-            [".*"; 3].map(|all| Pattern::new(all).expect("it is a pattern"));
-        let permission = Permission { user: name, vhost: "/".into(), configure, write, read };
-        edits.extend([Edit::PutUser(Arc::new(user)), Edit::PutPermission(Arc::new(permission))]);
-    }
-    edits
 }
 
 /// A broker whose state has been read back, and whose folder is still as it was found
