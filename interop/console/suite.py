@@ -18,8 +18,12 @@ def browser_venv() -> Path:
 
 def _run(context: Context) -> Iterator[Result]:
     venv, broker = browser_venv(), context.arneb()
-    ports = {"PORT": str(broker.port), "HTTP_PORT": str(broker.http_port)}
-    yield from run_pytest(context, venv, Path(__file__).parent, env=ports)
+    env = {
+        "PORT": str(broker.port),
+        "HTTP_PORT": str(broker.http_port),
+        "ARNEB": str(broker.binary),
+    }
+    yield from run_pytest(context, venv, Path(__file__).parent, env=env)
 
 
 SUITE = Suite("console", "each action of the web console, in Chromium", _run, needs_arneb=True)

@@ -29,6 +29,12 @@ def test_a_login_shows_what_its_tag_allows_until_the_logout(visitor, broker, vho
     expect(page.get_by_label("Password")).to_be_visible()
 
 
+def test_the_overview_gives_arnebs_own_version(console, broker):
+    console.open("overview")
+    version = broker.api("GET", "overview")["implementation_version"]
+    expect(console.main).to_contain_text(f"Arneb {version}")
+
+
 def test_the_theme_follows_the_system_unless_it_is_switched(visitor):
     body, light, dark = visitor.page.locator("body"), "rgb(246, 247, 249)", "rgb(13, 16, 23)"
     expect(body).to_have_css("background-color", light)
@@ -66,6 +72,27 @@ def test_a_user_is_created_granted_limited_changed_revoked_and_deleted(console, 
     console.do("Delete", {}, nova)
     with pytest.raises(amqp.AccessRefused):
         connect("nova", "second")
+
+
+def test_tags_are_chosen_and_those_of_other_tools_stay_until_they_are_unticked(console, broker):
+    def tags():
+        return broker.api("GET", "users/ops")["tags"]
+
+    broker.api("PUT", "users/ops", {"password": "secret", "tags": "management,monitoring,admin"})
+    console.open("users")
+    ops = console.row("ops")
+    console.do("Edit", {"Password": "other"}, ops)
+    assert tags() == ["management", "monitoring", "admin"]
+
+    console.click("Edit", ops)
+    expect(console.dialog.locator("input:not([type=password], [type=checkbox])")).to_have_count(0)
+    console.dialog.get_by_label("Tags").select_option("policymaker,monitoring")
+    console.dialog.get_by_label("Also admin").uncheck()
+    console.dialog.get_by_label("Also impersonator").check()
+    console.click("Save", console.dialog)
+    expect(console.dialog).to_have_count(0)
+    assert tags() == ["policymaker", "monitoring", "impersonator"]
+    broker.api("DELETE", "users/ops")
 
 
 @pytest.mark.parametrize("kind", ["policy", "operator policy"])

@@ -27,6 +27,7 @@ def test_a_queue_is_created_purged_and_deleted(console, channel, vhost):
     console.do("New queue", {"Name": "q", "Type": "quorum", "Arguments": '{"x-max-length": 9}'})
     fill(channel, "q", "a", "b", **{"x-queue-type": "quorum", "x-max-length": 9})
     expect(console.tile("Ready")).to_have_text("2")
+    expect(console.main.locator("dt:text-is('Delivery limit') + dd")).to_have_text("20")
     console.do("Purge", {})
     assert channel.queue_declare("q", passive=True).message_count == 0
     console.do("Delete", {})

@@ -1,16 +1,19 @@
 import { create, get, getPage, path, put, remove } from "../api.js";
-import { ask, confirm, vhostField } from "../dialog.js";
+import { ask, toast, vhostField } from "../dialog.js";
 import { h } from "../dom.js";
 import { session } from "../state.js";
 import { actions, badge, button, chips, heading, muted, pagedTable, row } from "../widgets.js";
 
+// Each value is a list of tags. A user's role is the last whose tags it has.
 const ROLES = [
   ["", "None: AMQP only"],
   ["management", "Management: its own virtual hosts"],
   ["policymaker", "Policymaker: those, and their policies"],
   ["monitoring", "Monitoring: those, and all totals, clients and nodes"],
+  ["policymaker,monitoring", "Policymaker and monitoring"],
   ["administrator", "Administrator: changes everything"],
 ];
+const ROLE_TAGS = ROLES.flatMap(([role]) => tagsOf(role));
 const RIGHTS = [
   ["configure", "Configure", "What it may declare and delete."],
   ["write", "Write", "What it may publish to."],
@@ -51,8 +54,8 @@ export const users = {
         button("Grant", () => grant(it.name, permissions.get(it.name) ?? []), "small"),
         permissions.has(it.name) &&
           button("Revoke", () => revoke(it.name, permissions.get(it.name)), "small"),
-        button("Edit", () => edit(it), "small"),
-        button("Delete", () => destroy(it), "small danger"),
+        button("Edit", () => withLockoutCheck(it, edit), "small"),
+        button("Delete", () => withLockoutCheck(it, destroy), "small danger"),
       ]),
     ]),
   ],
@@ -82,20 +85,53 @@ function add() {
   });
 }
 
-function edit({ name, tags }) {
+function tagsOf(role) {
+  return role.split(",").filter(Boolean);
+}
+
+/** Calls `open` with the user, and with a field to tick if no other administrator can log in */
+async function withLockoutCheck(user, open) {
+  // Whoever sees this page is an administrator, so nobody else can be the last.
+  if (user.name !== session.user.name) return open(user, null);
+  try {
+    const all = await get("users", { columns: "name,tags,password_hash" });
+    const isOther = (it) => it.name !== user.name && it.tags.includes("administrator") && it.password_hash;
+    open(user, all.some(isOther) ? null : lockoutField);
+  } catch (error) {
+    toast(error.message, "bad");
+  }
+}
+
+const lockoutField = {
+  name: "lockout",
+  type: "checkbox",
+  required: true,
+  label: "Leave the broker with no administrator",
+  hint: "You are the last. To get another, restart the broker with --default-user and a password.",
+};
+
+function edit({ name, tags: oldTags }, lockout) {
+  const [oldRole] = ROLES.findLast(([role]) => tagsOf(role).every((tag) => oldTags.includes(tag)));
+  const extras = [...new Set(["impersonator", ...oldTags])].filter((tag) => !ROLE_TAGS.includes(tag));
   ask({
     title: `Edit ${name}`,
     verb: "Save",
     fields: [
       { ...passwordField, placeholder: "unchanged" },
-      {
-        name: "tags",
-        label: "Tags",
-        value: tags.join(", "),
-        hint: "With commas: management, policymaker, monitoring, administrator.",
-      },
+      { name: "role", label: "Tags", options: ROLES, value: oldRole },
+      ...extras.map((tag, index) => ({
+        name: `extra${index}`,
+        type: "checkbox",
+        label: `Also ${tag}`,
+        value: oldTags.includes(tag),
+      })),
+      lockout && { ...lockout, when: ({ role }) => role !== "administrator" },
     ],
-    async run({ password, tags }) {
+    async run({ password, role, ...ticked }) {
+      const tags = [
+        ...(role === oldRole ? oldTags.filter((tag) => ROLE_TAGS.includes(tag)) : tagsOf(role)),
+        ...extras.filter((_, index) => ticked[`extra${index}`]),
+      ];
       const { password_hash, hashing_algorithm } = await get(path`users/${name}`);
       await put(
         path`users/${name}`,
@@ -140,11 +176,17 @@ function revoke(user, held) {
   });
 }
 
-function destroy({ name }) {
-  const text =
-    name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.";
-  confirm("Delete", `the user ${name}`, text, async () => {
-    await remove(path`users/${name}`);
-    return `Deleted ${name}.`;
+function destroy({ name }, lockout) {
+  ask({
+    title: `Delete the user ${name}?`,
+    text:
+      name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.",
+    verb: "Delete",
+    isDangerous: true,
+    fields: [lockout],
+    async run() {
+      await remove(path`users/${name}`);
+      return `Deleted ${name}.`;
+    },
   });
 }
