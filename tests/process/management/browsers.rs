@@ -120,3 +120,11 @@ fn a_request_that_a_proxy_has_forwarded_is_not_local() {
         Http::user(&broker, "nova").with(header, value).get("whoami");
     }
 }
+
+#[test]
+fn a_password_in_the_names_field_is_not_logged() {
+    let (broker, _admin, _client) = start();
+    assert_eq!(Http::user(&broker, "hunter2").call("GET whoami", Value::Null).status, 401);
+    let line = broker.process.wait_for_log("HTTP login refused");
+    assert!(!line.contains("hunter2"), "{line}");
+}

@@ -72,3 +72,14 @@ fn a_default_user_that_has_lost_its_tag_or_its_password_gets_it_back() {
         });
     }
 }
+
+#[test]
+fn the_volume_services_own_user_cannot_be_the_default_user() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = arneb();
+    command.current_dir(&folder).args(["up", "--default-user=arneb-volume", "--http=none"]);
+    command.args(["--listen=127.0.0.1:0", "--volume-api=127.0.0.1:0"]);
+    let mut process = Process::spawn(command.env("ARNEB_DEFAULT_PASS", PASSWORD));
+    process.wait_for_log("the volume service's own user");
+    assert!(!process.wait().success());
+}
