@@ -1,5 +1,6 @@
 """Every suite. They start in this order, so the long ones come first."""
 
+from interop.celery import suite as celery
 from interop.cinder import suite as cinder
 from interop.clients import go, python, tutorial
 from interop.cluster import suite as cluster
@@ -7,6 +8,7 @@ from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
+from interop.observer import masking
 from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
@@ -26,11 +28,13 @@ SUITES: list[Suite] = [
     *python.SUITES,
     *oslo.SUITES,
     *rpc.SUITES,
+    celery.SUITE,
     cluster.SUITE,
     definitions.SUITE,
     go.SUITE,
     *iscsi.SUITES,
     *mounts.SUITES,
+    masking.SUITE,
     tls.SUITE,
     tutorial.SUITE,
 ]

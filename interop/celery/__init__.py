@@ -1,0 +1,1 @@
+"""Unmodified Celery, whose workers choose their prefetch by the broker's name."""
