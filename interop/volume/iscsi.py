@@ -169,7 +169,7 @@ def node_without_its_portal_does_not_pretend_to_detach(storage: Storage) -> None
     info, flags = storage.attach(storage.api.create()), storage.arneb.flags
     path = f"/attachments/{info['attachment_id']}"
     storage.arneb.restart(_BACKEND)
-    storage.api.request("DELETE", path, (503,))
+    storage.api.request("DELETE", path, (504,))
     storage.arneb.restart(*flags)
     storage.tgtd.wait_until("the detach", lambda: not storage.api.request("GET", path, (200, 404)))
     assert _fails(lambda: Session(info))

@@ -3,20 +3,21 @@
 use std::fs::{self, File};
 
 use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::client::{Api, NO_BODY, action, assert_says, items, text};
 use super::cloud::{Cloud, NODE};
 use crate::harness::eventually;
 
-const INSTANCE: &str = "11111111-1111-4111-8111-111111111111";
-const OTHER_INSTANCE: &str = "22222222-2222-4222-8222-222222222222";
+pub(super) const INSTANCE: &str = "11111111-1111-4111-8111-111111111111";
+pub(super) const OTHER_INSTANCE: &str = "22222222-2222-4222-8222-222222222222";
 
 fn attachment(volume_id: &str, instance: &str, connector: Value) -> Value {
     json!({"attachment": {"volume_uuid": volume_id, "instance_uuid": instance, "connector": connector}})
 }
 
-fn attach(api: &Api, volume_id: &str, instance: &str) -> String {
+pub(super) fn attach(api: &Api, volume_id: &str, instance: &str) -> String {
     let body = attachment(volume_id, instance, json!({"host": "compute-1"}));
     let id = text(&api.must(200, "POST /attachments", body)["attachment"]["id"]);
     api.must(204, &format!("POST /attachments/{id}/action"), json!({"os-complete": null}));
@@ -144,6 +145,32 @@ fn detach_is_finished_though_the_api_and_the_node_die_during_it() {
     [0, NODE].into_iter().for_each(|part| cloud.parts[part].start_again());
     eventually("the detach has ended", || api.volume(&id)["status"] == "available");
     assert_eq!(items(&api.get("/attachments")["attachments"]).len(), 0);
+}
+
+/// Nova asks again after 504, and takes 404 for success
+#[test]
+fn detach_that_times_out_gets_504_and_can_be_repeated() {
+    let cloud = Cloud::apart(&[("BACKEND", "a=10")]);
+    let api = &cloud.api;
+    let [id, older] = [(); 2].map(|()| api.create(json!({"size": 1})));
+    let delete = format!("DELETE /attachments/{}", attach(api, &id, INSTANCE));
+    initialize_connection(api, &older, "c1");
+    let attachment = &api.act(&older, attach_host("c1", "rw"))["attachments"][0]["attachment_id"];
+    let older_detach = json!({"os-detach": {"attachment_id": attachment}});
+
+    cloud.parts[NODE].process.signal(Signal::STOP);
+    std::thread::scope(|scope| {
+        scope.spawn(|| api.refusal(504, &delete, NO_BODY));
+        api.refusal(504, &action(&older), older_detach.clone());
+    });
+    assert_eq!(api.volume(&id)["status"], "detaching");
+
+    cloud.parts[NODE].process.signal(Signal::CONT);
+    assert!(matches!(api.send(&delete, NO_BODY).0, 200 | 404));
+    assert_eq!(api.volume(&id)["status"], "available");
+    assert_eq!(api.act(&older, older_detach)["status"], "available");
+    // It would be refused if the connection were still there.
+    api.act(&older, make_read_only());
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::{fs, thread};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::attaching::{INSTANCE, attach};
 use super::client::{Api, NO_BODY, action, items, text};
 use super::cloud::{Cloud, NODE, SCHEDULER, new_folder};
 use crate::harness::eventually;
@@ -79,7 +80,9 @@ fn work_goes_on_while_the_broker_is_dead() {
     let doomed = cloud.api.create(json!({"size": 1}));
     cloud.broker.as_mut().unwrap().kill();
     cloud.api.must(202, &format!("DELETE /volumes/{doomed}"), NO_BODY);
-    cloud.api.create(json!({"size": 1}));
+    let id = cloud.api.create(json!({"size": 1}));
+    let attachment = attach(&cloud.api, &id, INSTANCE);
+    cloud.api.must(200, &format!("DELETE /attachments/{attachment}"), NO_BODY);
     cloud.assert_in_order();
 }
 

@@ -1,11 +1,14 @@
 use std::net::IpAddr;
 
-use hyper::StatusCode;
+use hyper::{HeaderMap, StatusCode};
 
 use super::fault::{Fault, Result};
 use super::fields::TEXT_CHARS_MAX;
 use super::keystone::Keystone;
 use crate::Error;
+
+/// A proxy names its client in one of these
+const FORWARDING_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
 /// How the API learns who is asking
 pub struct Auth(Option<Keystone>);
@@ -24,6 +27,8 @@ pub(super) struct Caller {
     pub(super) user_id: String,
     pub(super) project_id: String,
     pub(super) role: Role,
+    /// Whether a service such as Nova asks on the user's behalf. Without Keystone anybody may be one.
+    pub(super) is_service: bool,
 }
 
 impl Auth {
@@ -47,10 +52,18 @@ impl Auth {
     }
 
     /// `host` is the name under which the client addressed the API
-    pub(super) async fn identify(&self, token: Option<&str>, host: &str) -> Result<Caller> {
-        let token = token.filter(|token| !token.is_empty());
+    pub(super) async fn identify(&self, headers: &HeaderMap, host: &str) -> Result<Caller> {
+        let [token, service_token] = ["x-auth-token", "x-service-token"]
+            .map(|name| headers.get(name)?.to_str().ok().filter(|token| !token.is_empty()));
         if let Some(keystone) = &self.0 {
-            return keystone.identify(token.ok_or_else(unauthorized)?).await;
+            return keystone.identify(token.ok_or_else(unauthorized)?, service_token).await;
+        }
+        // A proxy on this machine connects from loopback, wherever its client is.
+        if FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name)) {
+            return Err(Fault::forbidden(
+                "Without Keystone, the API serves only its own machine, and no request that a \
+                 proxy has forwarded.",
+            ));
         }
         // A web page could otherwise point a name of its own at loopback, and act from the browser.
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
@@ -62,9 +75,12 @@ impl Auth {
         let ids = token.map(|token| token.split_once(':').unwrap_or((token, token)));
         let is_id = |id: &str| (1..=TEXT_CHARS_MAX).contains(&id.len());
         match ids {
-            Some((user, project)) if is_id(user) && is_id(project) => {
-                Ok(Caller { user_id: user.into(), project_id: project.into(), role: Role::Admin })
-            }
+            Some((user, project)) if is_id(user) && is_id(project) => Ok(Caller {
+                user_id: user.into(),
+                project_id: project.into(),
+                role: Role::Admin,
+                is_service: true,
+            }),
             _ => Err(Fault::new(
                 StatusCode::UNAUTHORIZED,
                 "Send the header X-Auth-Token: USER:PROJECT.",

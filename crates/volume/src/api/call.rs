@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::auth::{Caller, Role};
 use super::fault::{Fault, Result};
 use super::fields::{Fields, parse_flag};
-use crate::db::{Record, Tx};
-use crate::model::{Attachment, Message, Snapshot, Volume};
+use crate::db::{DatabaseError, Record, Tx};
+use crate::model::{Attachment, Connection, ConnectionState, Message, Snapshot, Volume};
 use crate::outbox::Outbox;
 
 pub(super) struct Request {
@@ -160,16 +160,27 @@ pub(super) struct Reply {
     pub(super) status: StatusCode,
     pub(super) body: Option<Vec<u8>>,
     pub(super) etag: Option<String>,
-    /// If set, the true reply comes from there
-    pub(super) errand: Option<Errand>,
+    /// If set, the true reply comes from this handler, which runs whether or not the node has done
+    /// the errand, and finds the outcome in the rows
+    pub(super) errand: Option<(Errand, Handler)>,
 }
 
-/// After the commit, has a node update a volume's connections, and runs a second handler
+/// A change to a volume's connections, which its node is asked to make after the commit
+#[derive(Clone)]
 pub(super) struct Errand {
     pub(super) backend: String,
     pub(super) volume_id: String,
-    /// Runs whether or not the node answered, and finds the outcome in the rows
-    pub(super) then: Handler,
+    pub(super) connection_ids: Vec<String>,
+    /// The state that those connections are in until the node has been at them
+    pub(super) pending: ConnectionState,
+}
+
+impl Errand {
+    pub(super) fn is_done(&self, tx: &Tx) -> Result<bool, DatabaseError> {
+        let clauses = "WHERE volume_id = ?1 AND state = ?2";
+        let waiting: Vec<Connection> = tx.select(clauses, &[&self.volume_id, &self.pending])?;
+        Ok(!waiting.iter().any(|it| self.connection_ids.contains(&it.id)))
+    }
 }
 
 impl Reply {
@@ -190,8 +201,8 @@ impl Reply {
         Self::empty(StatusCode::ACCEPTED)
     }
 
-    pub(super) fn after(errand: Errand) -> Self {
-        Self { errand: Some(errand), ..Self::accepted() }
+    pub(super) fn after(errand: Errand, then: Handler) -> Self {
+        Self { errand: Some((errand, then)), ..Self::accepted() }
     }
 }
 

@@ -49,6 +49,15 @@ impl Fault {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
+    /// Nova repeats a detach only after 500 or 504. After any other failure it keeps an attachment
+    /// that the node goes on to remove.
+    pub(super) fn detach_unfinished() -> Self {
+        Self::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            "The detach has begun, and will be finished as soon as it can. Ask again to wait for it.",
+        )
+    }
+
     /// For a route or an action of Cinder's that this service lacks
     pub(super) fn not_implemented(feature: &str) -> Self {
         Self { status: StatusCode::NOT_IMPLEMENTED, ..Self::unsupported(feature) }

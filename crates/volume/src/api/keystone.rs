@@ -1,4 +1,8 @@
 //! Checking tokens. A token may validate itself, so the service needs no account of its own.
+//!
+//! Nova sends its own token as `X-Service-Token` beside the user's. As in keystonemiddleware, one
+//! that is not valid gets 401, and one with the role `service` vouches for a user's token that has
+//! expired or has access rules.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -22,14 +26,22 @@ const CACHED_TOKENS_MAX: usize = 10_000;
 const CHECKS_AT_ONCE: usize = 16;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 const TOKEN_BYTES_MAX: usize = 8192;
+const SERVICE_ROLE: &str = "service";
 
 pub(super) struct Keystone {
     /// Ends in `/v3`
     url: String,
     agent: Agent,
     checks: Arc<Semaphore>,
-    /// Each token's bearer, and until when that may be believed
-    cache: Mutex<HashMap<String, (Caller, Timestamp)>>,
+    /// What Keystone said of each token, and until when that may be believed
+    cache: Mutex<HashMap<CacheKey, (Arc<Token>, Timestamp)>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct CacheKey {
+    token: String,
+    /// A token that passed beside a service's may not pass alone
+    is_vouched_for: bool,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +68,12 @@ struct Named {
     name: String,
 }
 
+impl Token {
+    fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().any(|it| it.name.eq_ignore_ascii_case(role))
+    }
+}
+
 impl Keystone {
     pub(super) fn new(url: &str) -> Result<Self, Error> {
         let url = format!("{}/v3", url.trim_end_matches('/').trim_end_matches("/v3"));
@@ -78,41 +96,70 @@ impl Keystone {
         &self.url
     }
 
-    pub(super) async fn identify(&self, token: &str) -> Result<Caller> {
-        let now = Timestamp::now();
-        if let Some((caller, _)) = lock(&self.cache).get(token).filter(|(_, until)| now < *until) {
-            return Ok(caller.clone());
-        }
-        if token.len() > TOKEN_BYTES_MAX {
-            return Err(unauthorized());
-        }
-        let validated = self.validate(token).await.map_err(|error| {
-            warn!(%error, "cannot check a token with Keystone");
-            Fault::unavailable("The Keystone service is temporarily unavailable.")
-        });
-        let Token { expires_at, user, project, roles } = validated?.ok_or_else(unauthorized)?;
+    pub(super) async fn identify(
+        &self,
+        token: &str,
+        service_token: Option<&str>,
+    ) -> Result<Caller> {
+        let voucher = match service_token {
+            Some(it) => self.look_up(it, None).await?.has_role(SERVICE_ROLE).then_some(it),
+            None => None,
+        };
+        let token = self.look_up(token, voucher).await?;
+        let project = token.project.as_ref();
         let project =
             project.ok_or_else(|| Fault::forbidden("The token must be scoped to a project."))?;
-        let is_held =
-            |role: &Role| roles.iter().any(|it| it.name.eq_ignore_ascii_case(role.name()));
-        let role = Role::ALL.into_iter().rfind(is_held);
+        let role = Role::ALL.into_iter().rfind(|role| token.has_role(role.name()));
         let role = role.ok_or_else(|| {
             Fault::forbidden("The token has none of the roles reader, member and admin.")
         })?;
+        let (user_id, project_id) = (token.user.id.clone(), project.id.clone());
+        Ok(Caller { user_id, project_id, role, is_service: voucher.is_some() })
+    }
 
-        let caller = Caller { user_id: user.id, project_id: project.id, role };
+    /// Asks the cache, and then Keystone. `voucher` is a valid token with the role `service`.
+    async fn look_up(&self, token: &str, voucher: Option<&str>) -> Result<Arc<Token>> {
+        if token.len() > TOKEN_BYTES_MAX {
+            return Err(unauthorized());
+        }
+        let key = CacheKey { token: token.into(), is_vouched_for: voucher.is_some() };
+        let now = Timestamp::now();
+        if let Some((known, _)) = lock(&self.cache).get(&key).filter(|(_, until)| now < *until) {
+            return Ok(Arc::clone(known));
+        }
+        let validated = self.validate(token, voucher).await.map_err(|error| {
+            warn!(%error, "cannot check a token with Keystone");
+            Fault::unavailable("The Keystone service is temporarily unavailable.")
+        });
+        let validated = Arc::new(validated?.ok_or_else(unauthorized)?);
+
+        let until = Timestamp(now.0 + CACHE_TIME);
+        let until = if key.is_vouched_for { until } else { until.min(validated.expires_at) };
         let mut cache = lock(&self.cache);
         if cache.len() >= CACHED_TOKENS_MAX {
             cache.clear();
         }
-        cache.insert(token.into(), (caller.clone(), expires_at.min(Timestamp(now.0 + CACHE_TIME))));
-        Ok(caller)
+        cache.insert(key, (Arc::clone(&validated), until));
+        Ok(validated)
     }
 
     /// Returns `None` if Keystone does not honour the token
-    async fn validate(&self, token: &str) -> Result<Option<Token>, BoxError> {
+    async fn validate(
+        &self,
+        token: &str,
+        voucher: Option<&str>,
+    ) -> Result<Option<Token>, BoxError> {
         let request = self.agent.get(format!("{}/auth/tokens?nocatalog", self.url));
-        let request = request.header("X-Auth-Token", token).header("X-Subject-Token", token);
+        let request = match voucher {
+            Some(voucher) => request
+                .header("X-Auth-Token", voucher)
+                .query("allow_expired", "1")
+                // Without it Keystone refuses a token that has access rules. They limit what the
+                // user may ask of that service, and not what the service then needs of this one.
+                .header("OpenStack-Identity-Access-Rules", "1"),
+            None => request.header("X-Auth-Token", token),
+        };
+        let request = request.header("X-Subject-Token", token);
         let turn = Arc::clone(&self.checks).acquire_owned().await?;
         let check = move || {
             // The check goes on if its client hangs up, and must count until it ends.
@@ -150,7 +197,7 @@ mod tests {
         let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let keystone = Keystone::new(&format!("http://{}", silent.local_addr().unwrap())).unwrap();
         let _unanswered = tokio::select! {
-            _ = keystone.identify("token") => panic!("nobody has answered"),
+            _ = keystone.identify("token", None) => panic!("nobody has answered"),
             accepted = silent.accept() => accepted.unwrap(),
         };
         assert_eq!(keystone.checks.available_permits(), CHECKS_AT_ONCE - 1);

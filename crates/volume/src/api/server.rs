@@ -17,17 +17,19 @@ use serde_json::Value;
 use tracing::{debug, warn};
 
 use super::auth::{Auth, Role};
-use super::call::{Call, Handler, Reply, Request};
+use super::call::{Call, Errand, Handler, Reply, Request};
 use super::fault::{Fault, Result};
 use super::resources::discovery;
 use super::{routes, version};
 use crate::Backbone;
+use crate::model::ConnectionState;
 use crate::rpc::NodeClient;
 
 const BODY_BYTES_MAX: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a node to open or close a connection
 const NODE_TIMEOUT: Duration = Duration::from_secs(20);
+const NODE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const REQUEST_ID: &str = "x-openstack-request-id";
 const PUBLISHER_ID: &str = "volume.api";
 
@@ -98,7 +100,7 @@ impl Server {
             _ => {}
         }
         let segments = path.strip_prefix("/v3/").ok_or_else(Fault::no_route)?.split('/');
-        let caller = self.auth.identify(header("x-auth-token"), host.host()).await?;
+        let caller = self.auth.identify(&head.headers, host.host()).await?;
 
         let mut context = context
             .with("user_id", caller.user_id.as_str())
@@ -137,13 +139,42 @@ impl Server {
             return read.await;
         }
         let mut reply = self.write(&request, Box::new(routes::dispatch)).await?;
-        let Some(errand) = reply.errand.take() else { return Ok(reply) };
-        let node =
-            NodeClient::of(&self.backbone.transport, &errand.backend).with_timeout(NODE_TIMEOUT);
-        if let Err(error) = node.update_connections(&request.context, errand.volume_id).await {
-            warn!(backend = errand.backend, %error, "a node did not update a volume's connections");
+        let Some((errand, then)) = reply.errand.take() else { return Ok(reply) };
+        self.wait_for_node(&request.context, &errand).await;
+        let reply = self.write(&request, then).await;
+        match errand.pending {
+            // The detach is committed, even if the database has failed since.
+            ConnectionState::Closing => reply.map_err(|_| Fault::detach_unfinished()),
+            _ => reply,
         }
-        self.write(&request, errand.then).await
+    }
+
+    /// Returns once the node has done the errand, or after [`NODE_TIMEOUT`]
+    ///
+    /// It watches the rows as well, since the node finds the work by itself if the call is lost or
+    /// held up by a broker's alarm, and tries again if its driver fails to close a connection.
+    async fn wait_for_node(&self, context: &Context, errand: &Errand) {
+        let Errand { backend, volume_id, .. } = errand;
+        let node = NodeClient::of(&self.backbone.transport, backend).with_timeout(NODE_TIMEOUT);
+        let call = async {
+            node.update_connections(context, volume_id.clone()).await.inspect_err(|error| {
+                warn!(backend, %error, "a node did not update a volume's connections");
+            })
+        };
+        let watch = async {
+            loop {
+                tokio::time::sleep(NODE_POLL_INTERVAL).await;
+                let errand = errand.clone();
+                if let Ok(true) = self.backbone.database.read(move |tx| errand.is_done(tx)).await {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            Ok(()) = call => {}
+            () = watch => {}
+            () = tokio::time::sleep(NODE_TIMEOUT) => {}
+        }
     }
 
     async fn write(&self, request: &Arc<Request>, handler: Handler) -> Result<Reply> {

@@ -97,6 +97,7 @@ pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     let attachment: Attachment = call.find(id)?;
     let volume = call.tx.get(&attachment.volume_id)?;
     let leaving = vec![attachment];
+    connecting::check_may_detach(call, &volume, &leaving)?;
     let forgotten = connecting::forgotten(call, &volume, &leaving)?;
     connecting::detach(call, volume, leaving, forgotten, |call, volume| {
         let remaining: Value = volume.attachments(call.tx)?.iter().map(brief_view).collect();

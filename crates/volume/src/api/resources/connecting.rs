@@ -134,6 +134,7 @@ pub(super) fn connect(
             wanted
         }
     };
+    let (connection_ids, pending) = (vec![id.clone()], ConnectionState::Opening);
     let then = Box::new(move |call: &Call| {
         match call.tx.find::<Connection>(&id)? {
             Some(Connection { state: ConnectionState::Open, info: Some(info), .. }) => {
@@ -145,7 +146,43 @@ pub(super) fn connect(
         let fault = Fault::unavailable("The volume's node did not export it; the logs say why.");
         then(call, Err(fault))
     });
-    Ok(Reply::after(Errand { backend, volume_id, then }))
+    Ok(Reply::after(Errand { backend, volume_id, connection_ids, pending }, then))
+}
+
+/// Refuses to let a user take a volume from an instance behind Nova's back (CVE-2023-2088)
+///
+/// The instance's host would keep the device, which could then reach another volume or share this
+/// one with a second writer. `named` holds the attachments that the request could mean.
+pub(super) fn check_may_detach(call: &Call, volume: &Volume, named: &[Attachment]) -> Result<()> {
+    let problem = match named {
+        _ if call.caller.is_service => return Ok(()),
+        [] => return Ok(()),
+        [attachment] => match &attachment.instance_id {
+            Some(instance) if is_connected(call, volume, attachment)? => {
+                format!("is in use by the instance {instance}")
+            }
+            _ => return Ok(()),
+        },
+        _ => "has several attachments, and the request names none of them".into(),
+    };
+    Err(Fault::conflict(format!(
+        "Volume {} {problem}. Detach it from an instance with the Compute API; Nova must be \
+         configured to send its service token.",
+        volume.id
+    )))
+}
+
+/// An attachment of the older interface may be using any of that interface's connections
+fn is_connected(call: &Call, volume: &Volume, attachment: &Attachment) -> Result<bool> {
+    let connections = match attachment.connection(call.tx)? {
+        Some(own) => vec![own],
+        None if attachment.status == AttachmentStatus::Attached => {
+            let all = volume.connections(call.tx)?.into_iter();
+            all.filter(|it| it.attachment_id.is_none()).collect()
+        }
+        None => Vec::new(),
+    };
+    Ok(connections.iter().any(|it| it.state == ConnectionState::Open))
 }
 
 /// Returns the older interface's connections, if nobody is left to use them once `leaving` are gone
@@ -197,18 +234,22 @@ pub(super) fn detach(
     let Some(backend) = connections.first().map(|it| it.backend.clone()) else {
         return finish(call, &volume);
     };
-    let closing: Vec<_> = connections.iter().map(|it| it.id.clone()).collect();
+    let errand = Errand {
+        backend,
+        volume_id: volume.id.clone(),
+        connection_ids: connections.iter().map(|it| it.id.clone()).collect(),
+        pending: ConnectionState::Closing,
+    };
     connections.into_iter().try_for_each(|connection| connection.close(call.tx))?;
-    let volume_id = volume.id.clone();
-    let then = Box::new(move |call: &Call| {
-        if volume.connections(call.tx)?.iter().any(|it| closing.contains(&it.id)) {
-            let message =
-                "The volume's node has not yet cut off access. It will do so as soon as it can.";
-            return Err(Fault::unavailable(message));
-        }
-        finish(call, &call.tx.find(&volume.id)?.unwrap_or(volume))
-    });
-    Ok(Reply::after(Errand { backend, volume_id, then }))
+    Ok(Reply::after(
+        errand.clone(),
+        Box::new(move |call| {
+            if !errand.is_done(call.tx)? {
+                return Err(Fault::detach_unfinished());
+            }
+            finish(call, &call.tx.find(&volume.id)?.unwrap_or(volume))
+        }),
+    ))
 }
 
 fn check_count(count: usize) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::Fields;
 use crate::model::VolumeStatus::{Attaching, Available, Detaching, InUse};
-use crate::model::{Attachment, Connection, Operation, Volume};
+use crate::model::{Attachment, Connection, ConnectionState, Operation, Volume};
 
 pub(super) fn reserve(call: &Call, mut volume: Volume, _: Fields) -> Result<Reply> {
     guards::status(
@@ -100,11 +100,20 @@ pub(super) fn terminate_connection(
     arguments: Fields,
 ) -> Result<Reply> {
     let connections = connections_of(call, &volume, arguments.object("connector")?)?;
+    connecting::check_may_detach(call, &volume, &volume.attachments(call.tx)?)?;
     connecting::detach(call, volume, Vec::new(), connections, |_, _| Ok(Reply::accepted()))
 }
 
 pub(super) fn detach(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
+    // Nova repeats a detach that has timed out, which the node may have finished meanwhile.
+    if call.caller.is_service
+        && let Some(id) = arguments.name("attachment_id")?
+        && call.tx.find::<Attachment>(&id)?.is_none()
+    {
+        return finish_closing(call, volume);
+    }
     let attachments = chosen_attachments(call, &volume, arguments)?;
+    connecting::check_may_detach(call, &volume, &attachments)?;
     if attachments.len() > 1 {
         return Err(invalid_volume(&volume, "has several attachments, so give an attachment_id"));
     }
@@ -113,6 +122,13 @@ pub(super) fn detach(call: &Call, mut volume: Volume, arguments: Fields) -> Resu
         volume.follow_attachments(call.tx)?;
     }
     remove(call, volume, attachments)
+}
+
+/// Waits for the older interface's connections that an earlier request has begun to close
+fn finish_closing(call: &Call, volume: Volume) -> Result<Reply> {
+    let mut connections = volume.connections(call.tx)?;
+    connections.retain(|it| it.attachment_id.is_none() && it.state == ConnectionState::Closing);
+    connecting::detach(call, volume, Vec::new(), connections, |_, _| Ok(Reply::accepted()))
 }
 
 /// Also takes the volume out of an error status
