@@ -65,7 +65,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         };
         let (broker, addresses) = (node.server.broker().clone(), node.addresses.clone());
         let transport = own_transport(&broker, amqp).await;
-        let serve = async { serve_volumes(&args, api, transport?, &addresses, signal).await };
+        let serve =
+            async { serve_volumes(&args, api, transport?, &broker, &addresses, signal).await };
         // The broker stops last, and cleanly even if the volume service could not start.
         let mut outcome = Ok(());
         node.run_until(async { outcome = serve.await }).await?;
@@ -77,6 +78,7 @@ async fn serve_volumes(
     args: &Args,
     api: BoundApi,
     transport: Transport,
+    broker: &Broker,
     addresses: &broker::Addresses,
     signal: impl Future<Output = ()>,
 ) -> Result<()> {
@@ -89,7 +91,8 @@ async fn serve_volumes(
     // The API answers last, so that the very first create finds every backend.
     backbone.reset_host(host).await?;
     let scheduler = Scheduler::start(&backbone, host).await?;
-    let nodes = volume::start_nodes(&backbone, host, data_dir, storage).await?;
+    let free_bytes_min = broker.config().disk_free_bytes_min;
+    let nodes = volume::start_nodes(&backbone, host, data_dir, storage, free_bytes_min).await?;
     let (volume_api, api) = (api.address(), api.serve(&backbone));
 
     addresses.announce(&args.broker, Some(volume_api));
@@ -98,8 +101,7 @@ async fn serve_volumes(
 
     signal.await;
     api.stop().await;
-    volume::stop_nodes(nodes).await;
-    scheduler.stop().await;
+    tokio::join!(volume::stop_nodes(nodes), scheduler.stop());
     backbone.close().await;
     Ok(())
 }

@@ -10,6 +10,7 @@ use arneb_rpc::Transport;
 use arneb_settings::value::address;
 use arneb_volume::driver::FileDriver;
 use arneb_volume::{Api, Backbone, Name, Node, Scheduler};
+use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::{advice, daemon};
@@ -113,7 +114,8 @@ async fn start(args: &Args, backbone: &Backbone) -> Result<(Running, Option<Sock
             (Running::Scheduler(Scheduler::start(backbone, &host.name()?).await?), None)
         }
         Args::Node { host, data_dir, storage, .. } => {
-            (Running::Nodes(start_nodes(backbone, &host.name()?, data_dir, storage).await?), None)
+            let nodes = start_nodes(backbone, &host.name()?, data_dir, storage, 0).await?;
+            (Running::Nodes(nodes), None)
         }
     })
 }
@@ -129,24 +131,24 @@ impl Host {
     }
 }
 
-/// Starts a node for each backend
+/// Starts a node for each backend. A broker on their disk needs `free_bytes_min` of it free.
 pub(crate) async fn start_nodes(
     backbone: &Backbone,
     host: &Name,
     data_dir: &Path,
     storage: &Storage,
+    free_bytes_min: u64,
 ) -> Result<Vec<Node>> {
     let mut nodes = Vec::new();
     for (backend, settings) in storage.backends()? {
         let driver = FileDriver::open(data_dir, &backend, settings)
-            .map_err(advice::for_data_dir(data_dir))?;
+            .map_err(advice::for_data_dir(data_dir))?
+            .leaving_free(free_bytes_min);
         nodes.push(Node::start(backbone, host, &backend, &storage.zone, driver).await?);
     }
     Ok(nodes)
 }
 
 pub(crate) async fn stop_nodes(nodes: Vec<Node>) {
-    for node in nodes {
-        node.stop().await;
-    }
+    nodes.into_iter().map(Node::stop).collect::<JoinSet<()>>().join_all().await;
 }

@@ -19,6 +19,7 @@ class BlockStorage:
     port: int
     project: str = "a" * 32  # Cinder routes only hexadecimal ids
     token: str | None = None
+    service_token: str | None = None
 
     def request(self, method: str, path: str, statuses: tuple[int, ...], body: Any = None) -> Any:
         """Returns the JSON of a success, or None."""
@@ -27,6 +28,8 @@ class BlockStorage:
             "Content-Type": "application/json",
             "OpenStack-API-Version": "volume 3.71",
         }
+        if self.service_token:
+            headers["X-Service-Token"] = self.service_token
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE_SECONDS)
         with closing(connection):
             connection.request(

@@ -4,6 +4,7 @@ import os
 import random
 import shlex
 import shutil
+import signal
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -175,6 +176,33 @@ def node_without_its_portal_does_not_pretend_to_detach(storage: Storage) -> None
     assert _fails(lambda: Session(info))
 
 
+def frozen_tgtd_stalls_only_what_needs_it(storage: Storage) -> None:
+    api, tgtd = storage.api, storage.tgtd
+
+    def state() -> str:
+        reply = api.request("GET", "/os-services?binary=cinder-volume", (200,))
+        return str(reply["services"][0]["state"])
+
+    info, idle = storage.attach(attached := api.create()), api.create()
+    os.kill(tgtd.pid, signal.SIGSTOP)
+    try:
+        api.request("DELETE", f"/attachments/{info['attachment_id']}", (504,))
+        api.delete(idle)
+        tgtd.wait_until("the service to be down", lambda: state() == "down", 60)
+        os.kill(tgtd.pid, signal.SIGCONT)
+        api.wait("volume", attached, "detaching", "available")
+        assert _fails(lambda: Session(info))
+        tgtd.wait_until("the service to be up", lambda: state() == "up", 60)
+
+        calls = storage.tgtadm_calls.read_text()
+        os.kill(tgtd.pid, signal.SIGSTOP)
+        tgtd.wait_until("a call that hangs", lambda: storage.tgtadm_calls.read_text() != calls)
+        storage.arneb.stop()
+    finally:
+        os.kill(tgtd.pid, signal.SIGCONT)
+    storage.arneb.start()
+
+
 def attached_volume_is_copied_in_an_instant(storage: Storage) -> None:
     api = storage.api
     info = storage.attach(source := api.create())
@@ -187,6 +215,8 @@ def attached_volume_is_copied_in_an_instant(storage: Storage) -> None:
     api.request("POST", f"/volumes/{source}/action", (202,), {"revert": {"snapshot_id": snapshot}})
     api.wait("volume", source, "reverting", "available")
     assert _holds(storage.attach(source), _DATA)
+    files = (storage.arneb.data_dir / "volumes/a").iterdir()
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
 
 def _check(context: Context, storage: Storage, *tests: Callable[[Storage], None]) -> list[Result]:
@@ -205,6 +235,7 @@ def _run(context: Context) -> Iterator[Result]:
         older_actions_connect_and_disconnect,
         exports_come_back_after_a_restart,
         node_without_its_portal_does_not_pretend_to_detach,
+        frozen_tgtd_stalls_only_what_needs_it,
     )
 
 

@@ -23,6 +23,8 @@ enabled = true
 backend = dogpile.cache.memory
 [identity]
 password_hash_rounds = 4
+[token]
+expiration = {token_seconds}
 [oslo_messaging_notifications]
 driver = noop
 """
@@ -36,14 +38,15 @@ _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Keystone:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, token_seconds: int = 3600) -> None:
         venv, folder = install.venv("keystone", *_PINS), context.new_folder("keystone")
         port = free_port()
         self.url = f"http://127.0.0.1:{port}/v3"
         (keys := folder / "keys").mkdir(mode=0o700)
         (keys / "0").write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
         sections = "".join(f"[{name}]\nkey_repository = {keys}\n" for name in _KEY_FOLDERS)
-        (config := folder / "keystone.conf").write_text(_CONFIG.format(folder=folder) + sections)
+        config = folder / "keystone.conf"
+        config.write_text(_CONFIG.format(folder=folder, token_seconds=token_seconds) + sections)
         manage = (f"{venv}/keystone-manage", f"--config-file={config}")
         install.step(*manage, "db_sync")
         options = ["--bootstrap-password=admin", "--bootstrap-region-id=RegionOne"]
@@ -54,7 +57,6 @@ class Keystone:
         server = Process(command, folder / "log", {"OS_KEYSTONE_CONFIG_DIR": str(folder)})
         context.cleanup.callback(server.kill)
         server.wait_until("Keystone", lambda: accepts(port))
-        self._admin_token = self.token("admin", "admin")
 
     def token(self, user: str, project: str) -> str:
         """A user's password is their name."""
@@ -65,7 +67,7 @@ class Keystone:
         return str(self._send("POST", "auth/tokens", {"auth": auth}, "")[0]["X-Subject-Token"])
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        return self._send(method, path, body, self._admin_token)[1]
+        return self._send(method, path, body, self.token("admin", "admin"))[1]
 
     def create(self, kind: str, **fields: str) -> str:
         """Returns the new record's id."""

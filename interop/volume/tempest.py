@@ -1,6 +1,7 @@
 """OpenStack's own tests of the Block Storage API, and Keystone's projects and roles."""
 
 import json
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -73,6 +74,24 @@ def _projects_and_roles_are_enforced(keystone: Keystone, api: BlockStorage) -> N
     owner.delete(volume)
 
 
+def _nova_detaches_for_a_user_whose_token_has_expired(context: Context) -> None:
+    keystone = Keystone(context, token_seconds=10)
+    arneb = service.up(context, "--backend=a=10", f"--keystone={keystone.url}")
+    project = keystone.create("project", name="ours")
+    keystone.add_user("owner", "member", project)
+    keystone.add_user("nova", "service", keystone.create("project", name="services"))
+    owner = replace(arneb.volumes, project=project, token=keystone.token("owner", "ours"))
+    fields = {"volume_uuid": owner.create(), "instance_uuid": str(uuid.uuid4())}
+    body = {"attachment": {**fields, "connector": {"host": "compute-1"}}}
+    path = f"/attachments/{owner.request('POST', '/attachments', (200,), body)['attachment']['id']}"
+    owner.request("DELETE", path, (409,))
+
+    arneb.process.wait_until("the expiry", lambda: not owner.request("GET", path, (200, 401)))
+    replace(owner, service_token=keystone.token("owner", "ours")).request("DELETE", path, (401,))
+    replace(owner, service_token=keystone.token("nova", "services")).request("DELETE", path, (200,))
+    owner.request("GET", "/volumes", (401,))
+
+
 def _run(context: Context) -> Iterator[Result]:
     venv, keystone = install.venv("tempest", _PIN), Keystone(context)
     flags = ("--backend=a=1000", "--backend=b=1000", f"--keystone={keystone.url}")
@@ -96,9 +115,12 @@ def _run_roles(context: Context) -> Iterator[Result]:
     keystone = Keystone(context)
     api = service.up(context, "--backend=a=10", f"--keystone={keystone.url}").volumes
     yield check("projects and roles", lambda: _projects_and_roles_are_enforced(keystone, api))
+    yield check("service token", lambda: _nova_detaches_for_a_user_whose_token_has_expired(context))
 
 
 SUITES = [
     Suite("tempest", "OpenStack's tests of the volume API, with Keystone", _run, slow=True),
-    Suite("volume-roles", "projects and roles, with Keystone", _run_roles, slow=True),
+    Suite(
+        "volume-roles", "projects, roles and service tokens, with Keystone", _run_roles, slow=True
+    ),
 ]

@@ -23,7 +23,8 @@ pub(crate) struct Identity {
 
 #[derive(clap::Args)]
 pub(crate) struct Storage {
-    /// A backend and its room; repeat it for several. Without =GIB, the room is the disk's
+    /// A backend and its room; repeat it for several. Without =GIB, the room is the disk's, less
+    /// some headroom
     #[arg(id = "volume.backend", long = "backend", value_name = "NAME=GIB")]
     #[arg(default_value = "default", value_delimiter = ',', value_parser = backend)]
     backends: Vec<Backend>,

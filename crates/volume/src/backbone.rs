@@ -62,12 +62,6 @@ impl Backbone {
         self.transport.close().await;
     }
 
-    /// Records a service's sign of life
-    pub(crate) async fn report(&self, program: Program, host: &str) -> Result<(), DatabaseError> {
-        let host = host.to_owned();
-        self.database.write(move |tx| Service::report(tx, program, &host, false)).await
-    }
-
     /// Records a service's goodbye. Without one it is down a minute later all the same.
     pub(crate) async fn report_stop(&self, program: Program, host: &str) {
         let host = host.to_owned();

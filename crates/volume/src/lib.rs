@@ -43,6 +43,7 @@ mod rpc;
 mod scheduler;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub use crate::api::{Api, Auth, BoundApi};
 pub use crate::backbone::Backbone;
@@ -51,6 +52,9 @@ pub use crate::error::Error;
 pub use crate::name::Name;
 pub use crate::node::Node;
 pub use crate::scheduler::Scheduler;
+
+/// How long a part that stops waits for the requests that it has taken
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Ignores poisoning, since locks are also taken in `Drop`, where a second panic would abort
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

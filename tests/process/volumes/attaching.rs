@@ -184,11 +184,7 @@ fn volume_is_attached_and_detached_while_its_snapshot_is_copied() {
     fs::remove_file(&pipe).unwrap();
     mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR).unwrap();
     let copy = api.begin_create(json!({"snapshot_id": snapshot}));
-    let pools = api.get("/scheduler-stats/get_pools?detail=true");
-    // A reflink leaves no sign of having begun.
-    if pools["pools"][0]["capabilities"]["online_copy_support"] == false {
-        eventually("the copy has begun", || folder.join(format!("volume-{copy}.partial")).exists());
-    }
+    eventually("the copy has begun", || folder.join(format!("volume-{copy}.partial")).exists());
 
     api.must(200, &format!("DELETE /attachments/{}", attach(api, &id, INSTANCE)), NO_BODY);
     assert_eq!(api.get(&format!("/volumes/{copy}"))["volume"]["status"], "creating");

@@ -83,7 +83,7 @@ pub(super) struct Cloud {
     pub(super) broker: Option<Broker>,
     amqp: SocketAddr,
     vhost: String,
-    database: String,
+    pub(super) database: String,
     folder: TempDir,
 }
 
@@ -155,11 +155,15 @@ impl Cloud {
     }
 
     pub(super) fn command(&self, kind: &str, settings: Settings) -> Command {
-        let url = format!("rabbit://guest:guest@{}/{}", self.amqp, self.vhost.trim_matches('/'));
+        let url = self.transport_url();
         let shared = [("URL", &*url), ("DATABASE", &self.database), ("HOST", "arneb")];
         let mut command = command_in(&self.folder, &[&shared, settings].concat());
         command.args(["volume", kind]);
         command
+    }
+
+    pub(super) fn transport_url(&self) -> String {
+        format!("rabbit://guest:guest@{}/{}", self.amqp, self.vhost.trim_matches('/'))
     }
 
     /// Returns a client of the service's vhost

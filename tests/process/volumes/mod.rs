@@ -13,4 +13,5 @@ mod lists;
 mod messages;
 mod placement;
 mod races;
+mod stalls;
 mod starting;

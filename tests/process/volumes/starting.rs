@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use arneb_testing::Client;
 use serde_json::{Value, json};
@@ -40,6 +40,19 @@ fn up_needs_no_settings_and_says_what_to_try() {
     assert_says(&output, &format!("OS_ENDPOINT={}\n  openstack volume create", api.url()));
     part.start_again();
     api.delete("volume", &id);
+}
+
+#[test]
+fn default_backend_leaves_the_broker_the_free_space_that_it_needs() {
+    let folder = new_folder();
+    let disk = rustix::fs::statvfs(folder.path()).unwrap();
+    let mut command = up(&folder, &[]);
+    command
+        .arg(format!("--disk-free-limit={}", disk.f_blocks * disk.f_frsize))
+        .stdout(Stdio::null());
+    let part = Part::start(command);
+    let pools = part.api().get("/scheduler-stats/get_pools?detail=true");
+    assert_eq!(pools["pools"][0]["capabilities"]["total_capacity_gb"], 0);
 }
 
 /// Asks the management API as guest, and returns the status and the body

@@ -32,7 +32,7 @@ use tracing::warn;
 
 pub use self::auth::Auth;
 use self::server::Server;
-use crate::{Backbone, Error};
+use crate::{Backbone, Error, STOP_TIMEOUT};
 
 /// Further clients wait in the listen queue
 const CONNECTIONS_MAX: usize = 1024;
@@ -40,8 +40,6 @@ const CONNECTIONS_MAX: usize = 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// How long a stop waits for requests that are being answered
-const FAREWELL: Duration = Duration::from_secs(5);
 
 /// A running API. Any number can serve one database. Dropping it stops it as a crash would.
 #[must_use = "an API stops when it is dropped"]
@@ -71,7 +69,7 @@ impl Api {
     /// Takes no more requests, and gives those that it has a few seconds to finish
     pub async fn stop(mut self) {
         self.is_stopping.send_replace(true);
-        _ = tokio::time::timeout(FAREWELL, self.acceptor.join_next()).await;
+        _ = tokio::time::timeout(STOP_TIMEOUT, self.acceptor.join_next()).await;
     }
 }
 

@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{fstatvfs, ioctl_ficlone};
 use serde_json::json;
 
 use super::copy::copy_data;
@@ -18,11 +19,14 @@ use crate::{Error, Name};
 
 const GIB: u64 = 1 << 30;
 const PARTIAL: &str = "partial";
+/// Of the disk's room, volumes are not offered one part in so many, or 1 GiB if that is more
+const HEADROOM_DIVISOR: u64 = 10;
 
 /// How a [`FileDriver`] counts its room and exports its volumes
 #[derive(Clone, Debug, Default)]
 pub struct FileSettings {
-    /// The room. Without it, what the disk has free and what this backend's files take.
+    /// The room. Without it, what the disk has free and what this backend's files take, less
+    /// headroom for the disk's other users: a tenth, and at least 1 GiB.
     pub total_gib: Option<u32>,
     /// If set, sizes may add up to this many times the room
     pub thin_ratio: Option<f64>,
@@ -39,6 +43,7 @@ pub struct FileDriver {
     storage_id: String,
     location: Location,
     has_reflink: bool,
+    free_bytes_min: u64,
     settings: FileSettings,
 }
 
@@ -65,7 +70,13 @@ impl FileDriver {
         }
         let storage_id = storage_id(&path.with_file_name(format!(".{backend}.id")))?;
         let (location, has_reflink) = (Location::of(&path)?, has_reflink(&path)?);
-        Ok(Self { path, folder, storage_id, location, has_reflink, settings })
+        Ok(Self { path, folder, storage_id, location, has_reflink, free_bytes_min: 0, settings })
+    }
+
+    /// Leaves so much of the disk free, besides the headroom, for a broker that needs it
+    #[must_use]
+    pub fn leaving_free(self, free_bytes_min: u64) -> Self {
+        Self { free_bytes_min, ..self }
     }
 
     fn file(&self, disk: Disk<'_>) -> PathBuf {
@@ -84,34 +95,45 @@ impl FileDriver {
     }
 
     fn fill(&self, path: &Path, size_gib: u64, source: Option<Disk<'_>>) -> io::Result<()> {
-        let source = source.map(|source| self.file(source));
-        let file = match &source {
-            Some(source) if self.has_reflink => {
-                reflink_copy::reflink(source, path)?;
-                File::options().write(true).open(path)?
-            }
-            Some(source) => {
-                let file = create_private(path)?;
-                copy_data(&File::open(source)?, &file)?;
-                file
-            }
-            None => create_private(path)?,
-        };
-        // An extension that was cut short leaves a source longer than its recorded size.
-        let source_bytes = source.map(fs::metadata).transpose()?.map_or(0, |it| it.len());
-        file.set_len(size_gib.saturating_mul(GIB).max(source_bytes))?;
+        let file = create_private(path)?;
+        let mut length_bytes = size_gib.saturating_mul(GIB);
+        if let Some(source) = source {
+            let source = File::open(self.file(source))?;
+            self.copy(&source, &file)?;
+            // An extension that was cut short leaves a source longer than its recorded size.
+            length_bytes = length_bytes.max(source.metadata()?.len());
+        }
+        file.set_len(length_bytes)?;
         file.sync_all()
     }
 
+    fn copy(&self, source: &File, target: &File) -> io::Result<()> {
+        if self.has_reflink {
+            return Ok(ioctl_ficlone(target, source)?);
+        }
+        // A revert has claimed no room for its copy, and other programs may have taken any claim's.
+        let disk = fstatvfs(&self.folder)?;
+        let spare_bytes = (disk.f_bavail * disk.f_frsize).saturating_sub(self.free_bytes_min);
+        let needed_bytes = source.metadata()?.blocks() * 512;
+        if needed_bytes > spare_bytes {
+            let problem =
+                format!("a copy needs {needed_bytes} bytes, and the disk can spare {spare_bytes}");
+            return Err(io::Error::new(ErrorKind::StorageFull, problem));
+        }
+        copy_data(source, target)
+    }
+
     fn room_on_disk_gib(&self) -> io::Result<u64> {
-        let disk = rustix::fs::fstatvfs(&self.folder)?;
+        let disk = fstatvfs(&self.folder)?;
         let files = fs::read_dir(&self.path)?.filter_map(Result::ok);
         let taken_bytes = if self.has_reflink {
             distinct_bytes(files.map(|file| file.path()))
         } else {
             files.filter_map(|file| Some(file.metadata().ok()?.blocks() * 512)).sum()
         };
-        Ok((disk.f_bavail * disk.f_frsize + taken_bytes).min(disk.f_blocks * disk.f_frsize) / GIB)
+        let room_bytes =
+            (disk.f_bavail * disk.f_frsize + taken_bytes).min(disk.f_blocks * disk.f_frsize);
+        Ok(less_headroom(room_bytes.saturating_sub(self.free_bytes_min)) / GIB)
     }
 }
 
@@ -135,6 +157,12 @@ impl Driver for FileDriver {
             can_extend_attached: iscsi.is_none(),
             ..Stats::default()
         })
+    }
+
+    fn check(&self) -> io::Result<()> {
+        // It hangs or fails if the folder is on a network share that has gone.
+        fstatvfs(&self.folder)?;
+        self.settings.iscsi.as_ref().map_or(Ok(()), Iscsi::check)
     }
 
     fn exists(&self, disk: Disk<'_>) -> io::Result<bool> {
@@ -193,15 +221,25 @@ impl Driver for FileDriver {
 
     fn restore(&self, exports: &[Export]) -> io::Result<()> {
         let Some(iscsi) = &self.settings.iscsi else { return Ok(()) };
-        // One that fails does not keep the others away.
-        let outcomes: Vec<_> =
-            iscsi.missing(exports)?.into_iter().map(|export| self.connect(export)).collect();
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+        let mut outcome = Ok(());
+        for export in iscsi.missing(exports)? {
+            match self.connect(export) {
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::TimedOut => return Err(error),
+                // One that fails does not keep the others away.
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
     }
 }
 
+fn less_headroom(room_bytes: u64) -> u64 {
+    room_bytes.saturating_sub((room_bytes / HEADROOM_DIVISOR).max(GIB))
+}
+
 fn create_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(0o600).open(path)
+    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
 }
 
 /// Reads the id that a folder got when it was made
@@ -217,27 +255,70 @@ fn storage_id(path: &Path) -> io::Result<String> {
     Ok(id)
 }
 
+/// Takes no blocks, so that a node starts on a full disk and can delete volumes
 fn has_reflink(folder: &Path) -> io::Result<bool> {
-    let [source, copy] = ["source", "copy"].map(|name| folder.join(name).with_extension(PARTIAL));
-    fs::write(&source, "probe")?;
-    let has_reflink = reflink_copy::reflink(&source, &copy).is_ok();
-    fs::remove_file(source)?;
-    if has_reflink {
-        fs::remove_file(copy)?;
-    }
-    Ok(has_reflink)
+    let probe = |name| {
+        let path = folder.join(name).with_extension(PARTIAL);
+        let file = create_private(&path)?;
+        fs::remove_file(path).map(|()| file)
+    };
+    let (source, copy) = match (probe("source"), probe("copy")) {
+        (Err(error), _) | (_, Err(error)) if error.kind() == ErrorKind::StorageFull => {
+            return Ok(false);
+        }
+        (source, copy) => (source?, copy?),
+    };
+    source.set_len(1)?;
+    Ok(ioctl_ficlone(copy, source).is_ok())
 }
 
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::FileExt;
 
+    use tempfile::TempDir;
+
     use super::*;
+
+    fn new_driver() -> (TempDir, FileDriver) {
+        let (folder, backend) = (tempfile::tempdir().unwrap(), "a".parse().unwrap());
+        let driver = FileDriver::open(folder.path(), &backend, FileSettings::default()).unwrap();
+        (folder, driver)
+    }
+
+    #[test]
+    fn headroom_is_a_tenth_and_at_least_one_gib() {
+        assert_eq!(
+            [0, 1, 2, 10, 1000].map(|gib| less_headroom(gib * GIB) / GIB),
+            [0, 0, 1, 9, 900]
+        );
+    }
+
+    #[test]
+    fn reflink_goes_into_a_file_that_is_private_from_the_start() {
+        let (folder, driver) = new_driver();
+        let driver = FileDriver { has_reflink: true, ..driver };
+        // With no source the copy ends at its first step, and leaves the file as it was made.
+        let path = folder.path().join("copy");
+        driver.fill(&path, 1, Some(Disk::Volume("absent"))).unwrap_err();
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn revert_whose_copy_would_fill_the_disk_fails_and_changes_nothing() {
+        let (_folder, driver) = new_driver();
+        let driver = FileDriver { has_reflink: false, ..driver.leaving_free(u64::MAX) };
+        let (volume, snapshot) = (driver.file(Disk::Volume("v")), driver.file(Disk::Snapshot("s")));
+        fs::write(&volume, "new").unwrap();
+        fs::write(snapshot, Vec::from_iter((0..1 << 16).map(|_| fastrand::u8(..)))).unwrap();
+
+        assert_eq!(driver.revert("v", 1, "s").unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(fs::read(volume).unwrap(), b"new");
+    }
 
     #[test]
     fn copy_is_never_shorter_than_its_source() {
-        let (folder, backend) = (tempfile::tempdir().unwrap(), "a".parse().unwrap());
-        let driver = FileDriver::open(folder.path(), &backend, FileSettings::default()).unwrap();
+        let (_folder, driver) = new_driver();
         let (volume, snapshot) = (Disk::Volume("v"), Disk::Snapshot("s"));
         driver.create(volume, 2, None).unwrap();
         let source = File::options().write(true).open(driver.file(volume)).unwrap();

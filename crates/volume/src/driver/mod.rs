@@ -17,9 +17,15 @@ pub use self::tgt::Iscsi;
 
 /// One backend's storage
 ///
-/// Methods may block, and are called from several threads, though never two at once that name the
-/// same volume or snapshot. A volume can be in any call while one of its snapshots is being copied.
-/// After a crash the interrupted call is made again, so:
+/// Methods may block, and are called from several threads. Two calls that name the same volume or
+/// snapshot never run at once, except that a volume can be connected, disconnected and restored
+/// while it is the source of a copy. A volume can be in any call while one of its snapshots is being
+/// copied.
+///
+/// Every wait for another program needs a deadline. An error of the kind
+/// [`TimedOut`](io::ErrorKind::TimedOut) says that one has passed, and a delete is then tried again
+/// and does not fail. A node that stops does not wait for its calls. After that, or after a crash,
+/// the interrupted call is made again, so:
 ///
 /// - a call whose work is already done succeeds, and changes nothing;
 /// - a call that fails or is cut short leaves no half-made volume or snapshot under its name;
@@ -27,6 +33,12 @@ pub use self::tgt::Iscsi;
 pub trait Driver: Send + Sync + 'static {
     /// Describes the storage. It is asked at the start and once a minute.
     fn stats(&self) -> io::Result<Stats>;
+
+    /// Fails if the storage or its exporter is out of order. It is called at the start and every few
+    /// seconds, and the backend is down while it fails or hangs.
+    fn check(&self) -> io::Result<()> {
+        self.restore(&[])
+    }
 
     /// Whether it holds a volume or a snapshot. A node does not start on storage that has lost all.
     fn exists(&self, disk: Disk<'_>) -> io::Result<bool>;
@@ -50,7 +62,7 @@ pub trait Driver: Send + Sync + 'static {
     fn disconnect(&self, export: &Export) -> io::Result<()>;
 
     /// Opens again those of `exports` that have been lost. It is called at the start and every few
-    /// seconds.
+    /// seconds, if any export is open.
     fn restore(&self, exports: &[Export]) -> io::Result<()>;
 }
 

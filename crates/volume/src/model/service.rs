@@ -26,7 +26,7 @@ record! {
         is_disabled: bool,
         disabled_reason: Option<String>,
         is_frozen: bool,
-        /// It has said goodbye, so there is no need to wait for its silence
+        /// It has said that it is down, so there is no need to wait for its silence
         is_stopped: bool,
         seen_at: Timestamp,
         /// What a backend's driver said at `measured_at`
@@ -79,7 +79,7 @@ impl Service {
         }
     }
 
-    /// Records a sign of life, or a goodbye
+    /// Records a sign of life, and whether the service says that it is down
     pub(crate) fn report(tx: &Tx, program: Program, host: &str, is_stopped: bool) -> Result<()> {
         let sql =
             "UPDATE services SET seen_at = ?1, is_stopped = ?2 WHERE host = ?3 AND program = ?4";

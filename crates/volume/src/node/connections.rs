@@ -1,11 +1,12 @@
 //! Bringing the driver's exports in line with the rows that ask for them.
 
-use std::io;
+use std::collections::HashMap;
 
 use arneb_rpc::BoxError;
 use serde_json::json;
 
 use super::Backend;
+use super::locks::Key;
 use crate::db::{Result, Tx};
 use crate::driver::ConnectionInfo;
 use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Volume};
@@ -13,8 +14,7 @@ use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Vo
 impl Backend {
     /// Opens and closes those of a volume's connections that wait for it
     pub(super) async fn update_connections(&self, volume_id: String) -> Result<(), BoxError> {
-        let _volume = self.disks.take(std::slice::from_ref(&volume_id)).await;
-        let _exports = self.exports.read().await;
+        let _held = self.locks.take(&[Key::Exports(volume_id.clone())], &self.export_lane).await;
         let database = &self.backbone.database;
         let clauses = "WHERE volume_id = ?1 AND state <> 'open'";
         let waiting = database.read(move |tx| tx.select::<Connection>(clauses, &[&volume_id]));
@@ -35,13 +35,27 @@ impl Backend {
         failure.map_or(Ok(()), |error| Err(error.into()))
     }
 
-    pub(super) async fn restore_exports(&self) -> io::Result<()> {
-        let _exports = self.exports.write().await;
+    /// Leaves a volume whose exports are busy for the next time
+    pub(super) async fn restore_exports(&self) -> Result<(), BoxError> {
+        let mut held = HashMap::new();
+        for Connection { volume_id, .. } in self.open_connections().await? {
+            if let Some(lock) = self.locks.try_take(&[Key::Exports(volume_id.clone())]) {
+                held.insert(volume_id, lock);
+            }
+        }
+        if held.is_empty() {
+            return Ok(());
+        }
+        // Read again under the locks, so that none returns which has been closed meanwhile.
+        let open = self.open_connections().await?;
+        let open = open.iter().filter(|it| held.contains_key(&it.volume_id));
+        let exports: Vec<_> = open.map(Connection::export).collect();
+        Ok(self.drive(move |driver| driver.restore(&exports)).await?)
+    }
+
+    async fn open_connections(&self) -> Result<Vec<Connection>> {
         let (clauses, backend) = ("WHERE backend = ?1 AND state = 'open'", self.name.clone());
-        let open = self.backbone.database.read(move |tx| tx.select(clauses, &[&backend])).await;
-        let exports: Vec<_> =
-            open.map_err(io::Error::other)?.iter().map(Connection::export).collect();
-        self.drive(move |driver| driver.restore(&exports)).await
+        self.backbone.database.read(move |tx| tx.select(clauses, &[&backend])).await
     }
 }
 

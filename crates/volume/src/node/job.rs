@@ -4,6 +4,7 @@ use std::io;
 
 use tracing::{debug, error};
 
+use super::locks::Key;
 use crate::db::{Result, Tx};
 use crate::driver::{Disk, Driver, Export};
 use crate::model::{
@@ -39,8 +40,8 @@ impl Job {
         Ok(Some(Self { operation, volume, snapshots, exports }))
     }
 
-    /// Returns the ids of the volumes and snapshots that an operation reads or changes
-    pub(super) fn disks_of(tx: &Tx, operation: &Operation) -> Result<Vec<String>> {
+    /// Returns the locks of what an operation reads or changes
+    pub(super) fn keys_of(tx: &Tx, operation: &Operation) -> Result<Vec<Key>> {
         let Operation { volume_id, resource_id, source_id, task, .. } = operation;
         let mut ids = vec![volume_id.clone(), resource_id.clone()];
         ids.extend(source_id.clone());
@@ -48,7 +49,13 @@ impl Job {
             let sql = "SELECT id FROM snapshots WHERE volume_id = ?1";
             ids.extend(tx.column::<String>(sql, &[volume_id])?);
         }
-        Ok(ids)
+        // A reset of the status lets the API accept an attach while the volume is still changing.
+        let exports = (!operation.is_on_snapshot()).then(|| Key::Exports(volume_id.clone()));
+        Ok(ids.into_iter().map(Key::Disk).chain(exports).collect())
+    }
+
+    pub(super) fn closes_exports(&self) -> bool {
+        !self.exports.is_empty()
     }
 
     pub(super) fn announce_start(&self, outbox: &Outbox) {

@@ -15,6 +15,7 @@ use crate::model::Operation;
 use crate::rpc::NodeRpc;
 
 const CAPABILITIES_INTERVAL: Duration = Duration::from_secs(60);
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const EXPORTS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct NodeManager(pub(super) Arc<Backend>);
@@ -33,7 +34,11 @@ impl NodeManager {
         Ok(self.0.take_up(lapsed).await?)
     }
 
-    /// Finishes the attaches and detaches whose call was lost, and restores lost exports
+    async fn check_health(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        Ok(self.0.check_health().await?)
+    }
+
+    /// Finishes the attaches and detaches whose call was lost or failed, and restores lost exports
     async fn mend_exports(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
         let sql =
             "SELECT DISTINCT volume_id FROM connections WHERE backend = ?1 AND state <> 'open'";
@@ -46,7 +51,7 @@ impl NodeManager {
                 async move { backend.update_connections(volume_id).await },
             );
         }
-        Ok(self.0.restore_exports().await?)
+        self.0.restore_exports().await
     }
 
     async fn measure(self: Arc<Self>, context: Context) -> Result<(), BoxError> {
@@ -75,12 +80,13 @@ impl Manager for NodeManager {
         vec![
             Periodic::new("sweep", Operation::SWEEP_INTERVAL, Self::sweep).run_immediately(),
             Periodic::new("mend_exports", EXPORTS_INTERVAL, Self::mend_exports).run_immediately(),
+            Periodic::new("check_health", CHECK_INTERVAL, Self::check_health),
             Periodic::new("measure", CAPABILITIES_INTERVAL, Self::measure).run_immediately(),
         ]
     }
 
     async fn report(&self, _: Report) -> Result<(), BoxError> {
-        Ok(self.0.backbone.report(PROGRAM, &self.0.name).await?)
+        Ok(self.0.report().await?)
     }
 
     async fn after_stop(&self) {

@@ -17,7 +17,7 @@ use self::placing::Placing;
 use crate::db::{Result, Tx};
 use crate::model::{Message, Operation, Program, Service};
 use crate::rpc::SchedulerRpc;
-use crate::{Backbone, Error, Name};
+use crate::{Backbone, Error, Name, STOP_TIMEOUT};
 
 const PROGRAM: Program = Program::Scheduler;
 /// The zone that Cinder lists its schedulers in
@@ -39,11 +39,11 @@ impl Scheduler {
         let identity = Identity::new(PROGRAM.to_string(), PROGRAM.to_string()).host(host.as_str());
         let placer =
             Placer { backbone: backbone.clone(), host: host.clone(), started_at: Timestamp::now() };
-        let started = service::Service::builder(&backbone.transport, identity).start(placer).await;
-        started.map(Self).map_err(Error::Rpc)
+        let builder = service::Service::builder(&backbone.transport, identity);
+        builder.stop_timeout(STOP_TIMEOUT).start(placer).await.map(Self).map_err(Error::Rpc)
     }
 
-    /// Finishes the requests that it has taken, and marks itself as down
+    /// Gives the requests that it has taken a few seconds to finish, and marks itself as down
     pub async fn stop(self) {
         self.0.stop().await;
     }
@@ -108,7 +108,12 @@ impl Manager for Placer {
     }
 
     async fn report(&self, _: Report) -> Result<(), BoxError> {
-        Ok(self.backbone.report(PROGRAM, self.host.as_str()).await?)
+        let host = self.host.to_string();
+        Ok(self
+            .backbone
+            .database
+            .write(move |tx| Service::report(tx, PROGRAM, &host, false))
+            .await?)
     }
 
     async fn after_stop(&self) {

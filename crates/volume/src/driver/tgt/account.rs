@@ -4,14 +4,15 @@
 //! request that it would send. The layout is that of `struct tgtadm_req` in tgt's `usr/tgtadm.h`.
 
 use std::env;
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::io::{self, ErrorKind, Read, Write};
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::REPLY_TIMEOUT;
 
 /// `tgtd` and `tgtadm` read the same variable, and both append the control port
 const SOCKET_VARIABLE: &str = "TGT_IPC_SOCKET";
 const SOCKET_DEFAULT: &str = "/var/run/tgtd/socket";
-const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 const HEADER_BYTES: usize = 120;
 const MODE_ACCOUNT: u32 = 7;
@@ -21,8 +22,11 @@ pub(super) fn add(control_port: u16, user: &str, secret: &str) -> io::Result<()>
     let mut path = env::var_os(SOCKET_VARIABLE).unwrap_or(SOCKET_DEFAULT.into());
     path.push(format!(".{control_port}"));
     let exchange = || {
-        let mut socket = UnixStream::connect(&path)?;
+        let mut socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        // This one also bounds `connect`, which blocks while the listen queue is full.
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.connect(&SockAddr::unix(&path)?)?;
         socket.write_all(&request(user, secret))?;
         // The reply is an error's number and its own length.
         let mut reply = [[0; 4]; 2];
@@ -32,8 +36,12 @@ pub(super) fn add(control_port: u16, user: &str, secret: &str) -> io::Result<()>
             number => Err(io::Error::other(format!("tgtd answered with its error {number}"))),
         }
     };
-    exchange()
-        .map_err(|error| io::Error::other(format!("new account at {}: {error}", path.display())))
+    exchange().map_err(|error| {
+        // A socket reports its timeout as `WouldBlock`.
+        let error =
+            if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error };
+        io::Error::new(error.kind(), format!("new account at {}: {error}", path.display()))
+    })
 }
 
 fn request(user: &str, secret: &str) -> Vec<u8> {

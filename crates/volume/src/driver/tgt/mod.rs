@@ -7,19 +7,23 @@ mod account;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use serde_json::json;
+use subprocess::{Exec, Redirection};
 
 use super::{ConnectionInfo, Export};
 use crate::lock;
 
 /// Another process may take the number that was free a moment ago
 const NUMBERING_ATTEMPTS_MAX: usize = 5;
+
+/// For each request to `tgtd`, which answers in milliseconds unless it is frozen
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Keeps this process's backends from racing for target numbers
 static NUMBERING: Mutex<()> = Mutex::new(());
@@ -70,6 +74,10 @@ impl Iscsi {
         Ok(())
     }
 
+    pub(super) fn check(&self) -> io::Result<()> {
+        self.targets().map(drop)
+    }
+
     pub(super) fn missing<'a>(&self, exports: &'a [Export]) -> io::Result<Vec<&'a Export>> {
         let targets = self.targets()?;
         let is_there = |export| targets.get(&iqn(export)).is_some_and(|target| target.is_complete);
@@ -104,7 +112,10 @@ impl Iscsi {
             self.admin("target", "new", &[&"--tid", &number.to_string(), &"--targetname", &iqn])?;
             Ok(number)
         };
-        (1..NUMBERING_ATTEMPTS_MAX).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
+        (1..NUMBERING_ATTEMPTS_MAX).fold(attempt(), |outcome: io::Result<u32>, _| match outcome {
+            Err(error) if error.kind() != ErrorKind::TimedOut => attempt(),
+            outcome => outcome,
+        })
     }
 
     fn targets(&self) -> io::Result<HashMap<String, Target>> {
@@ -113,19 +124,25 @@ impl Iscsi {
 
     /// Every user of the machine can read the arguments, so none may be a secret
     fn admin(&self, mode: &str, op: &str, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<String> {
-        let output = Command::new("tgtadm")
+        let mut tgtadm = Exec::cmd("tgtadm")
             .args(["--control-port", &self.control_port.to_string(), "--lld", "iscsi"])
             .args(["--mode", mode, "--op", op])
-            .args(arguments)
-            .output()
+            .args(arguments.iter().map(|argument| argument.as_ref()))
+            .stdout(Redirection::Pipe)
+            .stderr(Redirection::Pipe)
+            .start()
             .map_err(|error| {
                 io::Error::other(format!("cannot run tgtadm, of the package tgt: {error}"))
             })?;
-        if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
+        let output = tgtadm.communicate().and_then(|it| it.limit_time(REPLY_TIMEOUT).read_string());
+        let (listing, complaint) = output.map_err(|error| {
+            _ = tgtadm.kill();
+            io::Error::new(error.kind(), format!("{op} {mode}: no answer from tgtd: {error}"))
+        })?;
+        if !tgtadm.wait()?.success() {
             return Err(io::Error::other(format!("{op} {mode}: {}", complaint.trim())));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(listing)
     }
 }
 
