@@ -13,12 +13,13 @@ from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.rpc import suite as rpc
-from interop.volume import apart, full_disk, iscsi, mounts, readme, tempest
+from interop.volume import apart, full_disk, iscsi, link, mounts, readme, tempest
 
 SUITES: list[Suite] = [
     cinder.SUITE,
     *tempest.SUITES,
     *apart.SUITES,
+    link.SUITE,
     *iscsi.SUITES,
     readme.SUITE,
     rabbitmqadmin.SUITE,

@@ -6,7 +6,7 @@ from functools import partial
 
 from interop.harness import install, process
 from interop.harness.suite import Context, Result, Suite
-from interop.volume.postgres import Postgres, check_link
+from interop.volume.postgres import Postgres
 
 # `--workspace` chooses the features that `cargo test --workspace` has built already.
 _CARGO_TEST = ("cargo", "test", "--workspace", "--test", "process", "--")
@@ -20,7 +20,9 @@ _DATABASE_TESTS = (
 )
 
 
-def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterator[Result]:
+def _run(
+    context: Context, filters: Sequence[str], on_rabbitmq: bool, is_pooled: bool = False
+) -> Iterator[Result]:
     listing = process.run([*_CARGO_TEST, "--list", *filters], _SECONDS, cwd=install.REPOSITORY)
     if listing.code != 0:
         raise install.SetupError(listing.output)
@@ -28,7 +30,7 @@ def _run(context: Context, filters: Sequence[str], on_rabbitmq: bool) -> Iterato
     if not tests:
         return
     postgres = Postgres(context)
-    env = {"ARNEB_TEST_POSTGRES": postgres.url}
+    env = {"ARNEB_TEST_POSTGRES": postgres.behind_pgbouncer() if is_pooled else postgres.url}
     signs_of_use: list[Callable[[], bool]] = [lambda: "database=test_" in postgres.server.output()]
     if on_rabbitmq:
         broker = context.rabbitmq()
@@ -59,5 +61,10 @@ SUITES = [
         partial(_run, filters=_DATABASE_TESTS, on_rabbitmq=False),
         needs_arneb=True,
     ),
-    Suite("volume-link", "TLS and reconnecting to PostgreSQL", check_link, needs_arneb=True),
+    Suite(
+        "volume-pooled",
+        "the same through pgbouncer, which gives each transaction another session",
+        partial(_run, filters=_DATABASE_TESTS, on_rabbitmq=False, is_pooled=True),
+        needs_arneb=True,
+    ),
 ]

@@ -1,120 +1,123 @@
-"""PostgreSQL on loopback, and the service's link to it."""
+"""PostgreSQL on loopback, with a standby and pgbouncer."""
 
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from interop.cinder.api import BlockStorage
-from interop.harness import install, process
-from interop.harness.process import Process, free_port
-from interop.harness.suite import Context, Result, check
-from interop.volume import service
+from interop.harness import install
+from interop.harness.process import Process, accepts, free_port
+from interop.harness.suite import Context
+
+# Neither server runs as root.
+_AS_USER = (
+    ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
+)
+_POOLER_CONFIG = """\
+[databases]
+* = host=127.0.0.1 port={server_port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+max_client_conn = 400
+server_round_robin = 1
+"""
+
+
+def _missing(package: str) -> install.SetupError:
+    return install.SetupError(f"{package} is not installed; interop/README.md lists what is needed")
 
 
 class Postgres:
-    """With `tls` it also takes TLS, with a certificate for 127.0.0.1 that signs itself."""
+    """A new database, or a standby of `primary`."""
 
-    def __init__(self, context: Context, tls: bool = False) -> None:
+    def __init__(self, context: Context, primary: "Postgres | None" = None) -> None:
         programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
         if programs is None:
-            raise install.SetupError(
-                "postgresql is not installed; interop/README.md lists what is needed"
-            )
-        # It refuses to run as root, and another user cannot enter the suite's folder.
-        folder = Path(context.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="arneb-")))
-        (folder / "password").write_text("secret")
-        as_user = []
-        if os.geteuid() == 0:
+            raise _missing("postgresql")
+        self._context, self._programs = context, programs
+        # Another user cannot enter the suite's folder.
+        folder = context.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="arneb-"))
+        self.folder = Path(folder)
+        if _AS_USER:
             shutil.chown(folder, "nobody")
-            as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-        login = ["--username=arneb", "--pwfile=password", "--auth=scram-sha-256"]
-        text = ["--encoding=UTF8", "--no-locale"]
-        install.step(*as_user, programs / "initdb", *login, *text, "--no-sync", "data", cwd=folder)
-        port = free_port()
-        options = f"-D data -h 127.0.0.1 -p {port} -k {folder} -N 400 -c log_connections=on".split()
-        self.certificate = folder / "data/server.crt"
-        if tls:
-            request = (
-                "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=database"
-                " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-                " -keyout data/server.key -out data/server.crt"
-            )
-            install.step(*as_user, *request.split(), cwd=folder)
-            options += ["-c", "ssl=on"]
-        log = context.new_folder("postgres") / "log"
-        self.server = Process([*as_user, programs / "postgres", *options], log, cwd=folder)
-        context.cleanup.callback(self.server.terminate)
+        if primary:
+            copy = ["--checkpoint=fast", "--write-recovery-conf", "--no-sync", "--pgdata=data"]
+            self.run(programs / "pg_basebackup", f"--dbname={primary.url}", *copy)
+        else:
+            (self.folder / "password").write_text("secret")
+            login = ["--username=arneb", "--pwfile=password", "--auth=scram-sha-256"]
+            text = ["--encoding=UTF8", "--no-locale"]
+            self.run(programs / "initdb", *login, *text, "--no-sync", "data")
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.url: str = f"postgresql://arneb:secret@{self.address}"
+        self.start()
+        context.cleanup.callback(self.stop)
+
+    def run(self, *command: str | Path) -> None:
+        """Runs a program as the server's user, in its folder."""
+        install.step(*_AS_USER, *command, cwd=self.folder)
+
+    def start(self, *settings: str) -> None:
+        options = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder} -N 400".split()
+        options += [f"--{setting}" for setting in ("log_connections=on", *settings)]
+        log = self._context.new_folder("postgres") / "log"
+        command = [*_AS_USER, str(self._programs / "postgres"), *options]
+        self.server = Process(command, log, cwd=self.folder)
         self.server.wait_until("PostgreSQL", lambda: "ready to accept" in self.server.output())
-        self._psql = programs / "psql"
-        self.url = f"postgresql://arneb:secret@127.0.0.1:{port}"
+
+    def stop(self) -> None:
+        """Ends its sessions, and does not wait for their clients."""
+        if self.server.wait(0) is None:
+            os.kill(self.server.pid, signal.SIGINT)
+            self.server.wait(30)
+        self.server.kill()
+
+    def sql(self, statement: str) -> None:
+        install.step(self._programs / "psql", "-X", f"{self.url}/postgres", "-c", statement)
 
     def end_sessions(self) -> None:
         """As a restart or a failover does."""
-        sql = (
+        self.sql(
             "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
             " WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
         )
-        install.step(self._psql, "--no-psqlrc", f"{self.url}/postgres", "-c", sql)
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """The kernel goes on accepting connections and answering keepalives."""
+        pid = self.server.pid
+        os.kill(pid, signal.SIGSTOP)
+        # Each of its children leads a process group of its own.
+        children = [int(it) for it in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+        try:
+            for child in children:
+                os.kill(child, signal.SIGSTOP)
+            yield
+        finally:
+            for each in (*children, pid):
+                with suppress(ProcessLookupError):
+                    os.kill(each, signal.SIGCONT)
 
-def _api(context: Context, database: str, port: int = 0) -> process.Command:
-    """The API starts once it has migrated the database, and needs no broker until later."""
-    broker = f"--url=rabbit://127.0.0.1:{free_port()}"
-    flags = [broker, f"--listen=127.0.0.1:{port}", f"--database={database}"]
-    return [service.binary(context), "volume", "api", *flags]
-
-
-def _wait_until_ready(api: Process) -> None:
-    api.wait_until("the API", lambda: "INFO ready" in api.output())
-
-
-def tls_is_used_when_the_url_asks_for_it(context: Context, secure: Postgres) -> None:
-    for mode in ("require", "verify-ca", "verify-full"):
-        log_start = len(secure.server.output())
-        query = f"sslmode={mode}&channel_binding=require&sslrootcert={secure.certificate}"
-        api = Process(_api(context, f"{secure.url}/postgres?{query}"), context.folder / mode)
-        context.cleanup.callback(api.kill)
-        _wait_until_ready(api)
-        # Its connections must not pass for those of the next mode.
-        api.kill()
-        assert "database=postgres SSL enabled" in secure.server.output()[log_start:], mode
-
-
-def server_that_cannot_prove_its_name_is_refused(context: Context, secure: Postgres) -> None:
-    trusting = f"postgres?sslmode=require&sslrootcert={secure.certificate}"
-    for url, cause in (
-        (f"{secure.url}/postgres?sslmode=require", "UnknownIssuer"),
-        (f"{secure.url.replace('127.0.0.1', 'localhost')}/{trusting}", "not valid for name"),
-        (f"{Postgres(context).url}/{trusting}", "does not support TLS"),
-    ):
-        refusal = process.run(_api(context, url), 60)
-        assert refusal.code == 1, refusal.output
-        assert cause in refusal.output, refusal.output
-
-
-def no_request_fails_after_the_server_has_ended_every_session(
-    context: Context, secure: Postgres
-) -> None:
-    volumes = BlockStorage(free_port())
-    api = Process(_api(context, f"{secure.url}/postgres", volumes.port), context.folder / "api")
-    context.cleanup.callback(api.kill)
-    _wait_until_ready(api)
-    for _ in range(2):
-        volumes.lift_quota()
-        assert [volumes.volumes() for _ in range(6)] == [[]] * 6
-        secure.end_sessions()
-    assert "due to administrator command" in secure.server.output()
-
-
-def check_link(context: Context) -> Iterator[Result]:
-    secure = Postgres(context, tls=True)
-    for test in (
-        tls_is_used_when_the_url_asks_for_it,
-        server_that_cannot_prove_its_name_is_refused,
-        no_request_fails_after_the_server_has_ended_every_session,
-    ):
-        if context.selects(test.__name__):
-            yield check(test.__name__, partial(test, context, secure))
+    def behind_pgbouncer(self) -> str:
+        """Starts pgbouncer in transaction mode, and returns its URL."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        if program is None:
+            raise _missing("pgbouncer")
+        port = free_port()
+        config = _POOLER_CONFIG.format(server_port=self.port, port=port)
+        (self.folder / "pgbouncer.ini").write_text(config)
+        (self.folder / "users").write_text('"arneb" "secret"\n')
+        log = self._context.new_folder("pgbouncer") / "log"
+        pooler = Process([*_AS_USER, program, "pgbouncer.ini"], log, cwd=self.folder)
+        self._context.cleanup.callback(pooler.kill)
+        pooler.wait_until("pgbouncer", lambda: accepts(port))
+        return f"postgresql://arneb:secret@127.0.0.1:{port}"

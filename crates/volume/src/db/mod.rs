@@ -4,6 +4,7 @@
 //!   so "check, then change" needs no further lock.
 //! - Writes that wait together share one commit, each behind a savepoint of its own.
 //! - A read sees one moment, and waits for no writer.
+//! - Work that has not begun after [`QUEUE_TIMEOUT`] fails, and is never done.
 
 mod page;
 mod postgres;
@@ -15,6 +16,8 @@ mod url;
 mod value;
 mod worker;
 
+use std::time::Duration;
+
 pub(crate) use self::page::{Page, Selection, SortKey};
 pub(crate) use self::record::{OnChange, Record, record};
 use self::tx::Access;
@@ -24,6 +27,7 @@ pub(crate) use self::value::{FromValue, Row, ToValue, Value, json_column, stored
 use self::worker::Workers;
 
 const READER_COUNT: usize = 3;
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Why the database could not be used
 #[derive(Clone, Debug, thiserror::Error)]
@@ -53,6 +57,12 @@ pub enum DatabaseError {
     },
 }
 
+impl DatabaseError {
+    fn no_answer(waited: Duration) -> Self {
+        Self::Failed(format!("no answer in {} s", waited.as_secs()))
+    }
+}
+
 pub(crate) type Result<T, E = DatabaseError> = std::result::Result<T, E>;
 
 /// Three connections that read and one that writes. Clones share them.
@@ -69,7 +79,8 @@ impl Database {
             reads: Workers::spawn(url, Access::Read, READER_COUNT)?,
             writes: Workers::spawn(url, Access::Write, 1)?,
         };
-        database.write(schema::migrate).await?;
+        // It waits until every host has been tried, however many are out of reach.
+        database.writes.submit(schema::migrate, Duration::MAX).await?;
         Ok(database)
     }
 
@@ -77,7 +88,7 @@ impl Database {
         &self,
         work: impl FnOnce(&Tx) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E> {
-        self.reads.submit(work).await
+        self.reads.submit(work, QUEUE_TIMEOUT).await
     }
 
     /// Returns once the changes would survive a power cut. If `work` fails, none is made.
@@ -87,7 +98,7 @@ impl Database {
         &self,
         work: impl FnOnce(&Tx) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E> {
-        self.writes.submit(work).await
+        self.writes.submit(work, QUEUE_TIMEOUT).await
     }
 }
 
@@ -120,6 +131,25 @@ mod tests {
         assert!(one.is_ok() && two.is_err() && three.is_err() && four.is_ok());
         let kept = database.read(|tx| tx.column::<i64>("SELECT n FROM kept ORDER BY n", &[]));
         assert_eq!(kept.await.unwrap(), [1, 4]);
+    }
+
+    #[tokio::test]
+    async fn write_that_has_timed_out_in_the_queue_is_never_made() {
+        let folder = tempfile::tempdir().unwrap();
+        let database =
+            Database::open(&DatabaseUrl::sqlite(folder.path().join("db"))).await.unwrap();
+        let (release, released) = mpsc::channel();
+        let hold = database.write(move |_| Result::<_>::Ok(released.recv()));
+        let late = async {
+            let write = |tx: &Tx| tx.execute("DELETE FROM migrations", &[]);
+            let outcome = database.writes.submit(write, Duration::ZERO).await;
+            release.send(()).unwrap();
+            outcome
+        };
+        assert!(tokio::join!(biased; hold, late).1.is_err());
+
+        let kept = database.write(|tx| tx.column::<i64>("SELECT version FROM migrations", &[]));
+        assert!(!kept.await.unwrap().is_empty());
     }
 
     #[tokio::test]

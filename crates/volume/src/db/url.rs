@@ -9,7 +9,8 @@ use super::{DatabaseError, Result};
 
 /// Where the database is: `sqlite:PATH` or `postgresql://USER:PASSWORD@HOST/NAME`
 ///
-/// `?sslmode=verify-full` turns TLS on, and `&sslrootcert=FILE` names the authorities to trust.
+/// The link to a host beyond loopback uses TLS, unless the URL has `sslmode=disable`.
+/// `sslrootcert=FILE` names the authorities to trust.
 #[derive(Clone)]
 pub struct DatabaseUrl(Location);
 
@@ -69,7 +70,11 @@ mod tests {
             ("postgresql://h:5432/d?user=u&password=my@secret", "%40"),
             ("postgresql://h/d?sslmode=verify-full&user=me@h&password=secret", "%40"),
             ("postgresql://u:secret@h/d?sslmode=prefer", "sslmode must be"),
-            ("postgresql://u:secret@h/d?sslrootcert=ca.pem", "needs sslmode"),
+            ("postgresql://u:secret@h/d?sslmode=disable&sslrootcert=ca.pem", "needs sslmode"),
+            ("postgresql://u:secret@h/d?sslrootcert=ca.pem", "cannot read ca.pem"),
+            ("postgresql://u:secret@h/d?target_session_attrs=read-only", "read-write"),
+            ("postgresql://u:secret@/d", "needs a host"),
+            ("postgresql://u:secret@a,b/d?hostaddr=10.0.0.1", "as many"),
             ("postgresql://u:secret@h/d?sslmode=require&sslrootcert=/no%20file", "/no file"),
             ("postgresql://u:secret@h/d?sslmode=require&sslrootcert=/dev/null", "no authority"),
             ("postgresql://u:secret@h/d?sslcert=me.pem", "sslcert"),

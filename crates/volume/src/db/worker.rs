@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -31,13 +32,22 @@ impl Workers {
         Ok(Self(sender))
     }
 
+    /// Withdraws `work` if it has not begun after `patience`
     pub(super) async fn submit<T: Send + 'static, E: From<DatabaseError> + Send + 'static>(
         &self,
         work: impl FnOnce(&Tx) -> Result<T, E> + Send + 'static,
+        patience: Duration,
     ) -> Result<T, E> {
-        let (caller, outcome) = oneshot::channel();
-        _ = self.0.send(Box::new(Submitted { work: Some(work), outcome: None, caller }));
-        outcome.await.map_err(|_| DatabaseError::Failed("the transaction panicked".into()))?
+        let (work, (caller, mut outcome)) = (Arc::new(Mutex::new(Some(work))), oneshot::channel());
+        _ = self.0.send(Box::new(Submitted { work: Arc::clone(&work), outcome: None, caller }));
+        let outcome = match tokio::time::timeout(patience, &mut outcome).await {
+            Ok(outcome) => outcome,
+            Err(_) if lock(&work).take().is_some() => {
+                return Err(DatabaseError::no_answer(patience).into());
+            }
+            Err(_) => outcome.await,
+        };
+        outcome.map_err(|_| DatabaseError::Failed("the transaction panicked".into()))?
     }
 }
 
@@ -48,7 +58,8 @@ trait Job: Send {
 }
 
 struct Submitted<F, T, E> {
-    work: Option<F>,
+    /// Taken by the worker to run it, or by the caller to withdraw it
+    work: Arc<Mutex<Option<F>>>,
     outcome: Option<Result<T, E>>,
     caller: oneshot::Sender<Result<T, E>>,
 }
@@ -60,7 +71,8 @@ where
     E: From<DatabaseError> + Send,
 {
     fn run(&mut self, tx: &Tx) -> bool {
-        self.outcome = self.work.take().map(|work| work(tx));
+        let work = lock(&self.work).take();
+        self.outcome = work.map(|work| work(tx));
         matches!(self.outcome, Some(Ok(_)))
     }
 
