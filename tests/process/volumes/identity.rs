@@ -176,6 +176,8 @@ fn without_keystone_a_request_that_a_proxy_forwards_is_refused() {
         ("x-forwarded-for", "127.0.0.1"),
         ("x-forwarded-for", ""),
         ("forwarded", "for=203.0.113.9"),
+        ("x-forwarded-proto", "https"),
+        ("via", "1.1 proxy"),
         ("x-real-ip", "203.0.113.9"),
     ];
     let (open, (guarded, _)) = (Cloud::start(), cloud_with_keystone());

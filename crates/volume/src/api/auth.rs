@@ -7,9 +7,6 @@ use super::fields::TEXT_CHARS_MAX;
 use super::keystone::Keystone;
 use crate::Error;
 
-/// A proxy names its client in one of these
-const FORWARDING_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
-
 /// How the API learns who is asking
 pub struct Auth(Option<Keystone>);
 
@@ -59,7 +56,7 @@ impl Auth {
             return keystone.identify(token.ok_or_else(unauthorized)?, service_token).await;
         }
         // A proxy on this machine connects from loopback, wherever its client is.
-        if FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name)) {
+        if headers.keys().any(|name| is_set_by_proxies(name.as_str())) {
             return Err(Fault::forbidden(
                 "Without Keystone, the API serves only its own machine, and no request that a \
                  proxy has forwarded.",
@@ -99,6 +96,10 @@ impl Role {
             Self::Admin => "admin",
         }
     }
+}
+
+fn is_set_by_proxies(header: &str) -> bool {
+    matches!(header, "forwarded" | "via" | "x-real-ip") || header.starts_with("x-forwarded-")
 }
 
 pub(super) fn unauthorized() -> Fault {
