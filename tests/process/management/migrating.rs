@@ -57,7 +57,7 @@ fn each_queue_gets_the_policy_that_the_exporting_release_gave_it() {
         ("3.9.9", json!({"message-ttl": 1}), ["p", "cap", "cap"]),
         ("3.10.8", json!({"message-ttl": 1}), ["p", "p", "cap"]),
         ("3.10.8", in_memory.clone(), ["p", "p (quorum queues)", "cap"]),
-        ("3.13.7", in_memory, ["cap", "p", "cap"]),
+        ("3.12.13", in_memory, ["cap", "p", "cap"]),
     ] {
         let policies =
             [policy("p", 1, definition.clone()), policy("cap", 0, json!({"max-length-bytes": 1}))];

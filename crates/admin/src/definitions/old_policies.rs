@@ -20,8 +20,8 @@ const GAINED: &[Change] = &[
 
 /// Before that release, such a queue took the policy and ignored the key
 const LOST: &[Change] = &[
-    ("max-in-memory-bytes", QueueType::Classic, (3, 13)),
-    ("max-in-memory-length", QueueType::Classic, (3, 13)),
+    ("max-in-memory-bytes", QueueType::Classic, (3, 12)),
+    ("max-in-memory-length", QueueType::Classic, (3, 12)),
 ];
 
 /// All that a policy can be for. `None` is an exchange
