@@ -10,7 +10,8 @@ use std::net::SocketAddr;
 use anyhow::{Result, ensure};
 use arneb_admin::{Deployment, Protocol};
 use arneb_broker::identity::IMPLEMENTATION_VERSION;
-use arneb_broker::{Broker, Config, Listener, Server, Tls};
+use arneb_broker::{Config, Server};
+use arneb_net::{Listener, ServerTls};
 use arneb_settings::value::OrNone;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -82,7 +83,7 @@ impl Addresses {
 /// All that can be checked before the data folder is touched
 struct Prepared<'a> {
     config: Config,
-    tls: Option<Tls>,
+    tls: Option<ServerTls>,
     definitions: Option<Definitions<'a>>,
     /// Ends when it is dropped
     reloader: JoinSet<()>,
@@ -96,7 +97,7 @@ impl<'a> Prepared<'a> {
         let definitions = settings.definitions.as_deref().map(Definitions::read).transpose()?;
         let config =
             settings.config(definitions.as_ref().is_some_and(Definitions::may_bring_users))?;
-        let tls = settings.tls.load()?;
+        let tls = settings.tls.load(config.handshake_timeout)?;
         let reloader =
             JoinSet::from_iter([tls::keep_fresh(tls.clone(), signal(SignalKind::hangup())?)]);
         Ok(Self { config, tls, definitions, reloader })
@@ -112,13 +113,13 @@ struct Ports {
 }
 
 impl Ports {
-    fn bind(settings: &Settings, broker: &Broker, tls: Option<&Tls>) -> Result<Self> {
+    fn bind(settings: &Settings, tls: Option<&ServerTls>) -> Result<Self> {
         let Settings { listen, http, tls: tls::TlsSettings { tls_listen, https, .. }, .. } =
             settings;
-        let amqp = bind(broker, "--listen", listen, None)?;
-        let amqps = bind(broker, "--tls-listen", tls_listen, tls)?;
-        let http = bind(broker, "--http", http, None)?;
-        let https = bind(broker, "--https", https, tls)?;
+        let amqp = bind("--listen", listen, None)?;
+        let amqps = bind("--tls-listen", tls_listen, tls)?;
+        let http = bind("--http", http, None)?;
+        let https = bind("--https", https, tls)?;
         let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
         let addresses =
             Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
@@ -147,7 +148,7 @@ impl Node {
             definitions.import(broker).await?;
         }
         let Ports { clients, management, addresses, deployment } =
-            Ports::bind(settings, broker, tls.as_ref())?;
+            Ports::bind(settings, tls.as_ref())?;
         clients.into_iter().for_each(|listener| server.serve(listener));
         let management = management.map(|listener| (deployment, listener));
         Ok(Self { server, addresses, management, _reloader: reloader })
@@ -169,13 +170,12 @@ impl Node {
 }
 
 fn bind(
-    broker: &Broker,
     flag: &str,
     addresses: &[OrNone<SocketAddr>],
-    tls: Option<&Tls>,
+    tls: Option<&ServerTls>,
 ) -> Result<Vec<Listener>> {
     let bind = |address| {
-        let listener = Listener::bind(broker, address).map_err(advice::for_address(flag))?;
+        let listener = Listener::bind(address).map_err(advice::for_address(flag))?;
         Ok(if let Some(tls) = tls { listener.with_tls(tls) } else { listener })
     };
     addresses.iter().filter_map(|it| it.0).map(bind).collect()

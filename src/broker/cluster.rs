@@ -52,7 +52,7 @@ pub(super) async fn run(
     let mut node = Node::open(&settings.data_dir, config, membership)
         .map_err(advice::for_data_dir(&settings.data_dir))?;
     let cluster = node.cluster().clone();
-    let ports = Ports::bind(settings, &cluster.brokers().borrow(), tls.as_ref())?;
+    let ports = Ports::bind(settings, tls.as_ref())?;
     ports.clients.into_iter().for_each(|listener| node.serve(listener));
     ports.addresses.announce(settings, None);
 

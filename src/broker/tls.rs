@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use arneb_broker::{ClientCertificates, LoginFrom, Tls, TlsConfig};
+use arneb_net::{ClientCertificates, LoginFrom, ServerTls, ServerTlsConfig};
 use arneb_settings::value::{OrNone, address, or_none};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
@@ -56,7 +56,7 @@ enum Part {
 }
 
 impl TlsSettings {
-    pub(super) fn load(&self) -> Result<Option<Tls>> {
+    pub(super) fn load(&self, handshake_timeout: Duration) -> Result<Option<ServerTls>> {
         let has_address = self.tls_listen.iter().chain(&self.https).any(|it| it.0.is_some());
         let (certificate, key) =
             match (self.tls_cert.clone().zip(self.tls_key.clone()), has_address) {
@@ -74,12 +74,12 @@ impl TlsSettings {
                 Part::DistinguishedName => LoginFrom::DistinguishedName,
             }),
         });
-        Ok(Some(Tls::load(TlsConfig { certificate, key, clients })?))
+        Ok(Some(ServerTls::load(ServerTlsConfig { certificate, key, clients, handshake_timeout })?))
     }
 }
 
 /// Reloads at each SIGHUP, and when a file has changed
-pub(super) async fn keep_fresh(tls: Option<Tls>, mut hangups: Signal) {
+pub(super) async fn keep_fresh(tls: Option<ServerTls>, mut hangups: Signal) {
     let Some(tls) = tls else {
         while hangups.recv().await.is_some() {
             info!("SIGHUP reloads only the TLS files, and there are none");
@@ -89,7 +89,7 @@ pub(super) async fn keep_fresh(tls: Option<Tls>, mut hangups: Signal) {
     loop {
         let is_asked = timeout(LOOK_EVERY, hangups.recv()).await.is_ok();
         let (tls, reload) =
-            (tls.clone(), if is_asked { Tls::reload } else { Tls::reload_if_changed });
+            (tls.clone(), if is_asked { ServerTls::reload } else { ServerTls::reload_if_changed });
         _ = spawn_blocking(move || reload(&tls)).await;
     }
 }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
-use arneb_broker::{Broker, Tls};
+use arneb_broker::Broker;
 use arneb_cluster::Cluster;
 use arneb_core::Millis;
+use arneb_net::ServerTls;
 use tokio::sync::Semaphore;
 
 use crate::bulk::Bulk;
@@ -25,7 +26,7 @@ pub struct Deployment {
     /// Where it listens
     pub listeners: Vec<(Protocol, SocketAddr)>,
     /// What its TLS listeners serve
-    pub tls: Option<Tls>,
+    pub tls: Option<ServerTls>,
 }
 
 /// What a listener speaks

@@ -20,7 +20,7 @@ const LOADS_MAX: usize = 4;
 const UPLOADS_BYTES_MAX: usize = 128 << 20;
 const UNREAD_BYTES_MAX: usize = 256 << 20;
 const PIECE_BYTES: usize = 64 << 10;
-/// For each piece and not for the whole, or a slow link would lose what a get has acknowledged
+/// For each piece and not for the whole, or a slow network would lose what a get has acknowledged
 const PIECE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Bulk {

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use arneb_broker::{Broker, Grants, Host, Link, LoginError, User};
+use arneb_broker::{Broker, Grants, Host, LoginError, User};
+use arneb_net::Endpoints;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
@@ -56,7 +57,7 @@ impl FromRequestParts<App> for Administrator {
 
 impl Caller {
     pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
-        let from = link(parts).peer;
+        let from = endpoints(parts).peer;
         let user = app.broker.log_in(name, password, from.ip()).map_err(|error| {
             // A name that is no user's may be a password in the wrong field.
             let user = if app.broker.directory().user(name).is_some() { name } else { "(unknown)" };
@@ -71,13 +72,13 @@ impl Caller {
 
     fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
         let is_confined = app.broker.config().loopback_users.iter().any(|it| **it == *user.name);
-        if app.broker.check_origin(&user.name, link(parts).peer.ip()).is_err()
+        if app.broker.check_origin(&user.name, endpoints(parts).peer.ip()).is_err()
             || is_confined && is_forwarded(&parts.headers)
             || is_confined && !names_this_machine(&parts.headers, &app.broker)
         {
             return Err(Error::LoginFailed(NOT_LOCAL));
         }
-        let caller = Self { app: app.clone(), user, via: link(parts).via.clone() };
+        let caller = Self { app: app.clone(), user, via: endpoints(parts).via.clone() };
         let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
         require(has_tag, "Not management user").map(|()| caller)
     }
@@ -180,8 +181,8 @@ fn require(holds: bool, reason: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::NotAuthorised(reason.into())) }
 }
 
-pub(crate) fn link(parts: &Parts) -> &Link {
-    parts.extensions.get().expect("the server gives every request its link")
+pub(crate) fn endpoints(parts: &Parts) -> &Endpoints {
+    parts.extensions.get().expect("the server gives every request its endpoints")
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use arneb_broker::Link;
 use arneb_cluster::{Cluster, Stream, Upstream};
+use arneb_net::{Accept, Endpoints};
 use axum::body::Body;
 use axum::http::{Request, header};
 use axum::response::{IntoResponse, Response};
@@ -29,11 +29,21 @@ const OWN_PATHS: &[&str] = &[
     "/api/health/checks/protocol-listener/",
 ];
 
+/// The HTTP connections that the other nodes pass on to this one
+pub(crate) struct Forwarded(pub(crate) Cluster);
+
+impl Accept for Forwarded {
+    type Stream = Box<dyn Stream>;
+
+    async fn accept(&mut self) -> (Self::Stream, Endpoints) {
+        self.0.accept_http().await
+    }
+}
+
 /// `site` gives the site of this node's current broker
 pub(crate) async fn answer(
     cluster: &Cluster,
     site: impl Fn() -> Site,
-    link: &Link,
     request: Request<Incoming>,
 ) -> Response {
     let path = request.uri().path();
@@ -43,7 +53,8 @@ pub(crate) async fn answer(
     if is_for_want_of_leader || OWN_PATHS.iter().any(|own| path.starts_with(own)) {
         return site().answer(request).await;
     }
-    let upstream = cluster.http_upstream(link).await;
+    let client = request.extensions().get().expect("the server gives every request its endpoints");
+    let upstream = cluster.http_upstream(client).await;
     let leader_changed = cluster.leader_changed();
     let answering = async {
         match (upstream, site()) {

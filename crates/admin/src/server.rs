@@ -1,21 +1,17 @@
 //! Sockets, and what every request passes through before it is routed.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::time::Duration;
 
-use arneb_broker::{Broker, Link, Listener};
-use arneb_cluster::{Cluster, Stream};
+use arneb_broker::Broker;
+use arneb_cluster::Cluster;
+use arneb_net::{Acceptor, Listener};
 use axum::Router;
 use axum::http::{HeaderValue, Request, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tower_service::Service;
 
 use crate::app::{App, Deployment};
@@ -23,8 +19,7 @@ use crate::error::Error;
 use crate::{api, caller, console, metrics, rates, relay, sessions};
 
 /// For a request's line and headers, and so also for a connection that sits idle
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const HEAD_BYTES_MAX: usize = 64 << 10;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the requests under way have to finish at a stop
 const FAREWELL: Duration = Duration::from_secs(1);
 
@@ -32,93 +27,43 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub async fn serve(
     broker: Broker,
     deployment: Deployment,
-    mut listener: Listener,
+    listener: Listener,
     stop: impl Future<Output = ()>,
 ) {
     let site = Site::new(App::new(broker, None, deployment));
-    let is_stopping = watch::Sender::new(false);
-    let mut connections = JoinSet::new();
-    let (mut stop, mut sampling) = (pin!(stop), pin!(rates::keep_sampling(&site.app)));
-    loop {
-        tokio::select! {
-            (socket, link) = listener.accept() => {
-                let site = site.clone();
-                let answer = move |request| site.clone().answer(request);
-                connections.spawn(converse(socket, link, answer, is_stopping.subscribe()));
-            }
-            Some(_) = connections.join_next() => {}
-            () = &mut sampling => {}
-            () = &mut stop => break,
-        }
-    }
-    drop(listener);
-    is_stopping.send_replace(true);
-    _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} })
-        .await;
-    connections.shutdown().await;
+    let app = site.app.clone();
+    let mut acceptor = Acceptor::default();
+    acceptor.serve_http(listener, IDLE_TIMEOUT, move |request| site.clone().answer(request));
+    tokio::select! { () = rates::keep_sampling(&app) => {} () = stop => {} }
+    acceptor.stop(FAREWELL).await;
 }
 
 /// Serves HTTP for a cluster's node: on `listener`, and for the other nodes while this one leads
 pub async fn serve_node(
     cluster: &Cluster,
     deployment: Deployment,
-    mut listener: Option<Listener>,
+    listener: Option<Listener>,
 ) -> Infallible {
     cluster.introduce(api::nodes::facts(&cluster.seat().name(), &deployment));
     let mut brokers = cluster.brokers();
     let site_of =
         |broker: Broker| Site::new(App::new(broker, Some(cluster.clone()), deployment.clone()));
     let sites = watch::Sender::new(site_of(brokers.borrow_and_update().clone()));
-    let (is_stopping, mut connections) = (watch::Sender::new(false), JoinSet::new());
+    let shared = (cluster.clone(), sites.subscribe());
+    let answer = move |request| {
+        let (cluster, sites) = shared.clone();
+        async move { relay::answer(&cluster, || sites.borrow().clone(), request).await }
+    };
+    let mut acceptor = Acceptor::default();
+    if let Some(listener) = listener {
+        acceptor.serve_http(listener, IDLE_TIMEOUT, answer.clone());
+    }
+    acceptor.serve_http(relay::Forwarded(cluster.clone()), IDLE_TIMEOUT, answer);
     loop {
         let app = sites.borrow().app.clone();
-        let mut sampling = pin!(rates::keep_sampling(&app));
-        loop {
-            let accept = async {
-                let (socket, link) = listener.as_mut()?.accept().await;
-                Some((Box::new(socket) as Box<dyn Stream>, link))
-            };
-            let (stream, link) = tokio::select! {
-                Some(accepted) = accept => accepted,
-                accepted = cluster.accept_http() => accepted,
-                Some(_) = connections.join_next() => continue,
-                () = &mut sampling => continue,
-                _ = brokers.changed() => break,
-            };
-            let (cluster, sites, client) = (cluster.clone(), sites.subscribe(), link.clone());
-            let answer = move |request| {
-                let (cluster, sites, client) = (cluster.clone(), sites.clone(), client.clone());
-                async move { relay::answer(&cluster, || sites.borrow().clone(), &client, request).await }
-            };
-            connections.spawn(converse(stream, link, answer, is_stopping.subscribe()));
-        }
+        tokio::select! { () = rates::keep_sampling(&app) => {} _ = brokers.changed() => {} }
         sites.send_replace(site_of(brokers.borrow_and_update().clone()));
     }
-}
-
-async fn converse<F: Future<Output = Response>>(
-    socket: impl Stream + 'static,
-    link: Link,
-    answer: impl Fn(Request<Incoming>) -> F,
-    mut stop: watch::Receiver<bool>,
-) {
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(link.clone());
-        let answering = answer(request);
-        async { Ok::<_, Infallible>(answering.await) }
-    });
-    let mut connection = pin!(
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(HEAD_BYTES_MAX)
-            .serve_connection(TokioIo::new(socket), service)
-    );
-    tokio::select! {
-        _ = &mut connection => return,
-        _ = stop.changed() => connection.as_mut().graceful_shutdown(),
-    }
-    _ = connection.await;
 }
 
 /// All routes, for one broker

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::app::{App, lock};
-use crate::caller::{Caller, NO_LOGIN, link};
+use crate::caller::{Caller, NO_LOGIN, endpoints};
 use crate::error::{Error, Result};
 use crate::forms::{Name, Secret};
 use crate::request::Json;
@@ -72,7 +72,7 @@ pub(crate) fn is_from_console(headers: &HeaderMap) -> bool {
 
 /// Browsers share cookies between ports, and one machine may run several brokers
 fn cookie_name(parts: &Parts) -> String {
-    format!("arneb-{}", link(parts).local.port())
+    format!("arneb-{}", endpoints(parts).local.port())
 }
 
 fn key(parts: &Parts) -> Option<[u8; 32]> {
@@ -86,7 +86,7 @@ fn key(parts: &Parts) -> Option<[u8; 32]> {
 
 fn set_cookie(parts: &Parts, token: &str, lifetime: Duration) -> impl IntoResponse + use<> {
     let (name, seconds) = (cookie_name(parts), lifetime.as_secs());
-    let secure = if link(parts).tls.is_some() { "; Secure" } else { "" };
+    let secure = if endpoints(parts).tls.is_some() { "; Secure" } else { "" };
     let cookie = format!("{name}={token}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");
     (StatusCode::NO_CONTENT, [(header::SET_COOKIE, cookie)])
 }

@@ -1,6 +1,6 @@
 use std::io;
-use std::net::SocketAddr;
 
+use arneb_net::ListenError;
 use arneb_store::{Damage, StoreError};
 
 use crate::EditError;
@@ -41,13 +41,8 @@ pub enum Error {
     #[error(transparent)]
     FirstUser(#[from] EditError),
     /// Usually the port is taken
-    #[error("cannot listen on {address}: {error}")]
-    Listen {
-        /// The address
-        address: SocketAddr,
-        /// What the system said
-        error: io::Error,
-    },
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     /// The system refused a thread
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),

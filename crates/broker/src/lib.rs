@@ -38,7 +38,6 @@ mod signal;
 #[cfg(any(test, feature = "fuzzing"))]
 mod simulation;
 mod storage;
-mod tls;
 
 pub use access::{
     Denied, Directory, Edit, EditError, Grants, HashAlgorithm, LoginError, PasswordHash,
@@ -50,15 +49,12 @@ pub use clock::Clock;
 pub use config::{Config, FirstUser};
 pub use error::Error;
 pub use host::{Host, Turn};
-pub use peers::{Link, Peer, PeerState, Tuning};
+pub use peers::{Peer, PeerState, Tuning};
 pub use pressure::Alarms;
 pub use replica::{
     Batch, Body, EntryId, Incoming, LogEntry, Need, Outgoing, Position, Reign, Replica,
 };
-pub use server::{Listener, Server, Socket};
+pub use server::Server;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use simulation::fuzzing;
 pub use storage::{DataReport, QueueDamage, Repairs, check_data};
-pub use tls::{
-    ClientCertificates, ClientIdentity, LoginFrom, Tls, TlsConfig, TlsError, TlsSession,
-};

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::process::{Resource, getrlimit};
-
 /// The machine's memory or, if that is less, what this process's control groups allow
 pub(crate) fn memory_bytes() -> u64 {
     let info = rustix::system::sysinfo();
@@ -40,11 +38,6 @@ pub(crate) fn resident_bytes() -> Option<u64> {
     let mut pages = statm.split(' ').skip(1).map(str::parse::<u64>);
     let (resident, shared) = (pages.next()?.ok()?, pages.next()?.ok()?);
     Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
-}
-
-/// How many files the process may have open
-pub(crate) fn descriptors_max() -> u64 {
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 pub(crate) fn host_name() -> String {

@@ -1,6 +1,5 @@
 //! The open connections, as a management layer sees them.
 
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -8,31 +7,11 @@ use std::task::Waker;
 
 use arneb_amqp::TableBuf;
 use arneb_core::{ConnectionKey, Millis};
+use arneb_net::Endpoints;
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
+use crate::Host;
 use crate::signal::{WaiterId, lock};
-use crate::{Host, TlsSession};
-
-/// The two ends of a socket
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
-    /// The client's
-    pub peer: SocketAddr,
-    /// The broker's
-    pub local: SocketAddr,
-    /// `None` if it is not encrypted
-    pub tls: Option<Arc<TlsSession>>,
-    /// The cluster's node that has the socket, if that is another than this
-    pub via: Option<Arc<str>>,
-}
-
-impl Link {
-    /// Whom the client's certificate lets it log in as
-    pub(crate) fn certified_user(&self) -> Option<&str> {
-        self.tls.as_ref()?.client.as_ref()?.user.as_deref()
-    }
-}
 
 /// What the client chose of what was offered
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,8 +37,8 @@ pub enum PeerState {
 
 /// A connection that has logged in and opened its vhost
 pub struct Peer {
-    /// Its socket
-    pub link: Link,
+    /// The two ends of its socket
+    pub endpoints: Endpoints,
     /// Who logged in
     pub user: Arc<str>,
     /// How
@@ -109,7 +88,7 @@ impl Vitals {
 impl Peer {
     /// Its name in RabbitMQ's form: `client -> broker`
     pub fn name(&self) -> String {
-        format!("{} -> {}", self.link.peer, self.link.local)
+        format!("{} -> {}", self.endpoints.peer, self.endpoints.local)
     }
 
     /// Whether it is being read

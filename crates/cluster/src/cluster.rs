@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 
 use arneb_broker::{Broker, Replica};
+use arneb_net::Endpoints;
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::forwarding::FAREWELL;
@@ -23,7 +24,7 @@ pub struct Cluster(Arc<State>);
 #[derive(Clone)]
 pub(crate) struct WeakCluster(Weak<State>);
 
-type Forwarded = (Box<dyn Stream>, arneb_broker::Link);
+type Forwarded = (Box<dyn Stream>, Endpoints);
 
 /// What a node's tasks share
 pub struct State {

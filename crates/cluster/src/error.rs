@@ -40,7 +40,7 @@ pub enum Error {
         /// This node
         number: u16,
         /// What the system said
-        error: arneb_broker::Error,
+        error: arneb_net::ListenError,
     },
     /// An even number is no safer than one fewer, and seven only make every confirm slower
     #[error("a new cluster has three or five members, and the list {0} does not")]

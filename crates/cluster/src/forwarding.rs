@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use arneb_broker::Broker;
+use arneb_net::Endpoints;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::time::{sleep, timeout};
 
@@ -35,7 +36,7 @@ impl Cluster {
     }
 
     /// Finds who answers an HTTP client, and waits for that during an election
-    pub async fn http_upstream(&self, client: &arneb_broker::Link) -> Upstream {
+    pub async fn http_upstream(&self, client: &Endpoints) -> Upstream {
         if client.via.is_some() && *self.route.borrow() != Route::Here {
             return Upstream::Nobody;
         }
@@ -43,7 +44,7 @@ impl Cluster {
     }
 
     /// Waits for the next HTTP connection that another node has passed on. Cancel safe
-    pub async fn accept_http(&self) -> (Box<dyn Stream>, arneb_broker::Link) {
+    pub async fn accept_http(&self) -> (Box<dyn Stream>, Endpoints) {
         self.forwarded_http.1.lock().await.recv().await.expect("the cluster keeps a sender")
     }
 
@@ -53,8 +54,8 @@ impl Cluster {
         async move { _ = route.changed().await }
     }
 
-    fn via_here(&self, client: &arneb_broker::Link) -> arneb_broker::Link {
-        arneb_broker::Link { via: Some(self.seat.name().into()), ..client.clone() }
+    fn via_here(&self, client: &Endpoints) -> Endpoints {
+        Endpoints { via: Some(self.seat.name().into()), ..client.clone() }
     }
 
     /// The route that it returns with is the current one
@@ -89,7 +90,7 @@ impl Cluster {
     }
 
     /// Serves an AMQP client that has connected to this node
-    pub(crate) async fn serve_client(&self, mut socket: impl Stream, client: arneb_broker::Link) {
+    pub(crate) async fn serve_client(&self, mut socket: impl Stream, client: Endpoints) {
         match self.upstream(Purpose::Amqp(self.via_here(&client))).await {
             Upstream::Here(broker) => self.serve_here(&broker, socket, client).await,
             Upstream::Leader(mut leader) => {
@@ -109,7 +110,7 @@ impl Cluster {
     pub(crate) async fn serve_forwarded(
         &self,
         stream: Box<dyn Stream>,
-        client: arneb_broker::Link,
+        client: Endpoints,
         from: SocketAddr,
     ) {
         let Some(broker) = self.reign.borrow().as_ref().map(|reign| reign.broker.clone()) else {
@@ -120,7 +121,7 @@ impl Cluster {
         until(is_lost, self.serve_here(&broker, stream, client)).await;
     }
 
-    async fn serve_here(&self, broker: &Broker, socket: impl Stream, client: arneb_broker::Link) {
+    async fn serve_here(&self, broker: &Broker, socket: impl Stream, client: Endpoints) {
         let mut reign = self.reign.subscribe();
         let has_ended = async {
             _ = reign.wait_for(|it| it.as_ref().is_none_or(|it| !it.broker.is(broker))).await

@@ -1,12 +1,14 @@
 //! One member with its data folder and its sockets.
 
 use std::path::Path;
+use std::time::Duration;
 
-use arneb_broker::{Config, Listener, Replica};
+use arneb_broker::{Config, Replica};
+use arneb_net::{Acceptor, Listener};
 use tokio::task::JoinSet;
 use tracing::debug;
 
-use crate::link::{OPEN_TIMEOUT, Tls, within};
+use crate::link::{OPEN_TIMEOUT, within};
 use crate::raft::blocking;
 use crate::{Cluster, Error, Seats, Secret};
 
@@ -26,8 +28,7 @@ pub struct Membership {
 /// It stays in the cluster when it is dropped, and the others take that for a crash.
 pub struct Node {
     cluster: Cluster,
-    /// One for each listener, which owns that listener's connections
-    acceptors: JoinSet<()>,
+    acceptor: Acceptor,
 }
 
 impl Node {
@@ -36,18 +37,19 @@ impl Node {
         let Membership { number, seats, secret } = membership;
         let Some(seat) = seats.get(number) else { return Err(Error::NotListed { number, seats }) };
         let replica = Replica::open(data_dir, Config { node_name: Some(seat.name()), ..config })?;
-        let tls = Tls::new(&secret);
+        let tls = secret.tls();
         let cluster = Cluster::new(replica, seat, seats, Box::new(tls.clone()))?;
-        let listener = Listener::bind(&cluster.replica.broker(), seat.address)
-            .map_err(|error| Error::Listen { number, error })?;
-        let mut node = Self { cluster, acceptors: JoinSet::new() };
-        node.accept(listener, move |cluster, socket, link| {
-            let tls = tls.clone();
+        let listener =
+            Listener::bind(seat.address).map_err(|error| Error::Listen { number, error })?;
+        let mut node = Self { cluster: cluster.clone(), acceptor: Acceptor::default() };
+        node.acceptor.serve(listener, move |socket, endpoints| {
+            let (cluster, tls) = (cluster.clone(), tls.clone());
             async move {
-                let answering =
-                    async { cluster.answer(within(OPEN_TIMEOUT, tls.accept(socket)).await?).await };
+                let answering = async {
+                    cluster.answer(Box::new(within(OPEN_TIMEOUT, tls.accept(socket)).await?)).await
+                };
                 if let Err(error) = answering.await {
-                    debug!(peer = %link.peer, "a link between nodes has ended: {error}");
+                    debug!(peer = %endpoints.peer, "a link between nodes has ended: {error}");
                 }
             }
         });
@@ -61,29 +63,15 @@ impl Node {
 
     /// Takes AMQP clients from now on
     pub fn serve(&mut self, listener: Listener) {
-        let serve = async |cluster: Cluster, socket, link| cluster.serve_client(socket, link).await;
-        self.accept(listener.for_forwarded_clients(), serve);
-    }
-
-    fn accept<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
-        mut listener: Listener,
-        serve: impl Fn(Cluster, arneb_broker::Socket, arneb_broker::Link) -> F + Send + 'static,
-    ) {
         let cluster = self.cluster.clone();
-        self.acceptors.spawn(async move {
-            let mut connections = JoinSet::new();
-            loop {
-                tokio::select! {
-                    (socket, link) = listener.accept() => { connections.spawn(serve(cluster.clone(), socket, link)); }
-                    Some(_) = connections.join_next() => {}
-                }
-            }
+        self.acceptor.serve(listener.for_forwarded_clients(), move |socket, client| {
+            let cluster = cluster.clone();
+            async move { cluster.serve_client(socket, client).await }
         });
     }
 
     /// Runs until `stop` completes, and then hands any leadership over
-    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let cluster = self.cluster.clone();
         // On a worker thread with the connections, since every confirm passes through it.
         let mut running = JoinSet::from_iter([async move { cluster.run().await }]);
@@ -94,7 +82,7 @@ impl Node {
         };
         let outcome =
             tokio::select! { outcome = running.join_next() => outcome, never = stopping => never };
-        self.acceptors.shutdown().await;
+        self.acceptor.stop(Duration::ZERO).await;
         let replica = self.cluster.replica.clone();
         blocking(move || replica.close()).await;
         outcome

@@ -26,10 +26,10 @@ row!(Connection, |it| &it.name, {
     "type" => "network",
     "protocol" => "AMQP 0-9-1",
     "state" => it.state(),
-    "host" => it.peer.link.local.ip(),
-    "port" => it.peer.link.local.port(),
-    "peer_host" => it.peer.link.peer.ip(),
-    "peer_port" => it.peer.link.peer.port(),
+    "host" => it.peer.endpoints.local.ip(),
+    "port" => it.peer.endpoints.local.port(),
+    "peer_host" => it.peer.endpoints.peer.ip(),
+    "peer_port" => it.peer.endpoints.peer.port(),
     "auth_mechanism" => it.peer.mechanism,
     "connected_at" => it.peer.connected_at,
     "channels" => it.peer.channel_count(),
@@ -41,11 +41,11 @@ row!(Connection, |it| &it.name, {
     "send_oct" => it.peer.sent_bytes(),
     "recv_oct_details" => it.byte_details(0, it.peer.received_bytes()),
     "send_oct_details" => it.byte_details(1, it.peer.sent_bytes()),
-    "ssl" => it.peer.link.tls.is_some(),
+    "ssl" => it.peer.endpoints.tls.is_some(),
 } optional {
     "user_provided_name" => it.peer.client_properties.as_table().get("connection_name").and_then(|it| it.as_str()),
-    "ssl_protocol" => it.peer.link.tls.as_ref().map(|tls| &tls.protocol),
-    "ssl_cipher" => it.peer.link.tls.as_ref().map(|tls| &tls.cipher_suite),
+    "ssl_protocol" => it.peer.endpoints.tls.as_ref().map(|tls| &tls.protocol),
+    "ssl_cipher" => it.peer.endpoints.tls.as_ref().map(|tls| &tls.cipher_suite),
     "peer_cert_subject" => it.certificate().map(|it| &it.subject),
     "peer_cert_issuer" => it.certificate().map(|it| &it.issuer),
     "peer_cert_validity" => it.certificate().map(|it| &it.validity),
@@ -58,7 +58,7 @@ impl Connection {
 
     /// The node that has its socket
     pub(super) fn node(&self) -> &str {
-        self.peer.link.via.as_deref().unwrap_or(self.place.node())
+        self.peer.endpoints.via.as_deref().unwrap_or(self.place.node())
     }
 
     pub(super) fn state(&self) -> &'static str {
@@ -70,7 +70,7 @@ impl Connection {
     }
 
     pub(super) fn details(&self) -> Value {
-        let address = self.peer.link.peer;
+        let address = self.peer.endpoints.peer;
         json!({ "name": self.name, "peer_host": address.ip(), "peer_port": address.port() })
     }
 
@@ -78,8 +78,8 @@ impl Connection {
         self.place.window.details(self.place.window.connection(&self.peer)[direction], now)
     }
 
-    fn certificate(&self) -> Option<&arneb_broker::ClientIdentity> {
-        self.peer.link.tls.as_ref()?.client.as_ref()
+    fn certificate(&self) -> Option<&arneb_net::ClientIdentity> {
+        self.peer.endpoints.tls.as_ref()?.client.as_ref()
     }
 }
 
@@ -97,7 +97,7 @@ pub(super) fn visible(caller: &Caller, scope: Option<&str>) -> Result<Vec<Connec
 pub(super) fn find(caller: &Caller, name: &str) -> Result<Connection> {
     let address = name.split_once(" -> ").and_then(|(client, _)| client.parse().ok());
     let mut peers = caller.broker().connections().into_iter();
-    let peer = peers.find(|peer| Some(peer.link.peer) == address && peer.name() == name);
+    let peer = peers.find(|peer| Some(peer.endpoints.peer) == address && peer.name() == name);
     let peer = peer.ok_or(Error::NotFound)?;
     caller.require_sight_of(&peer.user)?;
     Ok(Connection::new(caller, peer))

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use arneb_broker::Tls;
 use arneb_cluster::Cluster;
+use arneb_net::ServerTls;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -142,14 +142,25 @@ async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, Strin
         .map(|it| it.1 * u64::from(count));
     let days = days.ok_or_else(|| Error::bad("the unit must be days, weeks, months or years"))?;
     let until = SystemTime::now() + Duration::from_hours(24 * days);
-    Ok(match caller.app.deployment.tls.as_ref().map(Tls::expires_at).filter(|&end| end < until) {
-        Some(end) => {
-            let (node, end) = (caller.broker().node_name(), humantime::format_rfc3339_seconds(end));
-            let expired = json!([{ "node": node, "certificate_expires_on": [end.to_string()] }]);
-            verdict(Some("Certificates expiring"), json!({ "expired": expired }))
-        }
-        None => verdict(None, json!({})),
-    })
+    Ok(
+        match caller
+            .app
+            .deployment
+            .tls
+            .as_ref()
+            .map(ServerTls::expires_at)
+            .filter(|&end| end < until)
+        {
+            Some(end) => {
+                let (node, end) =
+                    (caller.broker().node_name(), humantime::format_rfc3339_seconds(end));
+                let expired =
+                    json!([{ "node": node, "certificate_expires_on": [end.to_string()] }]);
+                verdict(Some("Certificates expiring"), json!({ "expired": expired }))
+            }
+            None => verdict(None, json!({})),
+        },
+    )
 }
 
 async fn listens_on(caller: Caller, Path(port): Path<u16>) -> Response {

@@ -10,18 +10,19 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::task::Poll;
 
 use arneb_core::Millis;
+use arneb_net::{Descriptors, Endpoints};
 use arneb_observer::Observer;
-use arneb_store::Sizes;
+use arneb_store::{LocalDisk, Sizes};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use catalog::Catalog;
 pub use status::Status;
 
 use crate::peers::Peers;
-use crate::server::{self, Descriptors};
+use crate::server;
 use crate::shared::Shared;
 use crate::signal::{WaiterId, lock};
-use crate::{Config, Link, Peer, machine};
+use crate::{Config, Peer, machine};
 
 /// A handle on a running broker. Clones are cheap, and all are the same broker
 #[derive(Clone)]
@@ -37,7 +38,6 @@ struct Inner {
     catalog: RwLock<Catalog>,
     observer: Option<Arc<Observer>>,
     peers: Mutex<Peers>,
-    descriptors: Arc<Descriptors>,
 }
 
 impl Broker {
@@ -45,6 +45,7 @@ impl Broker {
     pub(crate) const STOPPING: &str = "broker forced connection closure with reason 'shutdown'";
 
     pub(crate) fn new(shared: Shared, config: Config, sizes: Sizes) -> Self {
+        Descriptors::of_process().keep_for_store(LocalDisk::descriptor_share());
         let observer = config.observer_memory_bytes.map(|bytes| Observer::new(bytes as usize));
         Self(Arc::new(Inner {
             node_name: config
@@ -58,7 +59,6 @@ impl Broker {
             catalog: RwLock::default(),
             observer: observer.map(Arc::new),
             peers: Mutex::default(),
-            descriptors: Descriptors::of_process(),
         }))
     }
 
@@ -120,8 +120,8 @@ impl Broker {
     }
 
     /// Serves one AMQP client until either side closes
-    pub async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin, link: Link) {
-        server::serve_connection(self.clone(), socket, link).await;
+    pub async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin, endpoints: Endpoints) {
+        server::serve_connection(self.clone(), socket, endpoints).await;
     }
 
     /// Ends deliveries, and asks every client to leave
@@ -144,9 +144,5 @@ impl Broker {
 
     pub(crate) fn peers(&self) -> MutexGuard<'_, Peers> {
         lock(&self.0.peers)
-    }
-
-    pub(crate) fn descriptors(&self) -> &Arc<Descriptors> {
-        &self.0.descriptors
     }
 }

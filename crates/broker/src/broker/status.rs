@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use arneb_core::Millis;
+use arneb_net::Descriptors;
 use serde::{Deserialize, Serialize};
 
 use crate::{Alarms, Broker, machine};
@@ -44,7 +45,7 @@ impl Broker {
     /// Its resources, now
     pub fn status(&self) -> Status {
         let (pressure, log, descriptors) =
-            (&self.shared().pressure, &self.shared().log, self.descriptors());
+            (&self.shared().pressure, &self.shared().log, Descriptors::of_process());
         let (connection_count, connections_opened) = {
             let peers = self.peers();
             (peers.open.len() as u64, peers.opened_count)
@@ -59,7 +60,7 @@ impl Broker {
             disk_free_bytes_min: self.config().disk_free_bytes_min,
             socket_count: descriptors.socket_count(),
             socket_count_max: descriptors.socket_count_max(),
-            descriptors_max: descriptors.max,
+            descriptors_max: descriptors.max(),
             connection_count,
             connections_opened,
             journal_sync_count: log.sync_count.load(Relaxed),
@@ -79,6 +80,7 @@ impl Broker {
 
     /// Whether the file descriptor limit leaves room for another AMQP connection
     pub fn has_room_for_clients(&self) -> bool {
-        self.descriptors().socket_count() < self.descriptors().client_count_max()
+        let descriptors = Descriptors::of_process();
+        descriptors.socket_count() < descriptors.client_count_max()
     }
 }

@@ -9,14 +9,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use arneb_net::Endpoints;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 use tracing::debug;
 
 use super::vigil;
+use crate::Broker;
 use crate::session::{Session, Stage};
 use crate::signal::WaiterId;
-use crate::{Broker, Link};
 
 const READ_BYTES: usize = 256 << 10;
 /// After moving this much, a connection lets the others run
@@ -58,15 +59,19 @@ enum Next {
 }
 
 /// Serves one client until either side closes
-pub(crate) async fn serve(broker: Broker, socket: impl AsyncRead + AsyncWrite + Unpin, link: Link) {
-    let peer = link.peer;
+pub(crate) async fn serve(
+    broker: Broker,
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    endpoints: Endpoints,
+) {
+    let peer = endpoints.peer;
     let timer = Box::pin(sleep(broker.config().handshake_timeout));
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let mut connection = Connection {
         socket,
         id: WaiterId::new(),
         busy_poll: broker.config().busy_poll,
-        session: Session::new(broker, link, task),
+        session: Session::new(broker, endpoints, task),
         unread: Vec::new(),
         has_input_ended: false,
         is_shut_down: false,

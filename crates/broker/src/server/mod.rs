@@ -1,9 +1,6 @@
 //! Sockets, tasks and threads.
 
 mod connection;
-mod descriptors;
-mod listener;
-mod socket;
 mod threads;
 mod vigil;
 
@@ -12,14 +9,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_net::{Acceptor, Listener};
 use arneb_store::{LocalDisk, Sizes};
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
 
 pub(crate) use connection::serve as serve_connection;
-pub(crate) use descriptors::Descriptors;
-pub use listener::Listener;
-pub use socket::Socket;
 pub(crate) use threads::Threads;
 
 use crate::monitor::Monitor;
@@ -33,9 +27,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// Dropping it stops it at once, and the next start recovers as after a crash.
 pub struct Server {
     broker: Broker,
-    /// One for each listener, which owns that listener's connections
-    acceptors: JoinSet<()>,
-    is_stopping: watch::Sender<bool>,
+    acceptor: Acceptor,
     threads: Threads,
     failures: mpsc::UnboundedReceiver<Error>,
 }
@@ -51,13 +43,7 @@ impl Server {
         monitor.step(&broker);
         let (failed, failures) = mpsc::unbounded_channel();
         let threads = Threads::start(&broker, workers, monitor, failed)?;
-        Ok(Self {
-            broker,
-            acceptors: JoinSet::new(),
-            is_stopping: watch::Sender::new(false),
-            threads,
-            failures,
-        })
+        Ok(Self { broker, acceptor: Acceptor::default(), threads, failures })
     }
 
     /// The handle for a management layer
@@ -69,7 +55,7 @@ impl Server {
     ///
     /// Call it inside a tokio runtime.
     pub fn listen(&mut self, address: SocketAddr) -> Result<SocketAddr, Error> {
-        let listener = Listener::bind(&self.broker, address)?;
+        let listener = Listener::bind(address)?;
         let address = listener.address();
         self.serve(listener);
         Ok(address)
@@ -77,41 +63,27 @@ impl Server {
 
     /// Serves AMQP clients from now on with a listener that the caller has set up, as for TLS
     pub fn serve(&mut self, listener: Listener) {
-        let is_stopping = self.is_stopping.subscribe();
-        self.acceptors.spawn(accept(self.broker.clone(), listener.for_clients(), is_stopping));
+        let broker = self.broker.clone();
+        self.acceptor.serve(listener.for_clients(), move |socket, endpoints| {
+            connection::serve(broker.clone(), socket, endpoints)
+        });
     }
 
     /// Runs until `stop` completes, then closes every connection and writes a last checkpoint
     ///
     /// It returns early, with an error, only if the disk fails a sync.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { broker, acceptors, is_stopping, threads, mut failures } = self;
+        let Self { broker, acceptor, threads, mut failures } = self;
         tokio::select! {
             () = stop => {}
             Some(error) = failures.recv() => return Err(error),
         }
         broker.begin_stopping(Broker::STOPPING);
-        is_stopping.send_replace(true);
-        acceptors.join_all().await;
+        acceptor.stop(FAREWELL).await;
         let close = move || match threads.stop() {
             Some(workers) => workers.close(&broker),
             None => Err(failures.try_recv().expect("a worker that fails says why")),
         };
         tokio::task::spawn_blocking(close).await.expect("closing does not panic")
     }
-}
-
-async fn accept(broker: Broker, mut listener: Listener, mut is_stopping: watch::Receiver<bool>) {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            (socket, link) = listener.accept() => { connections.spawn(connection::serve(broker.clone(), socket, link)); }
-            Some(_) = connections.join_next() => {}
-            _ = is_stopping.wait_for(|&is_stopping| is_stopping) => break,
-        }
-    }
-    drop(listener);
-    _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} })
-        .await;
-    connections.shutdown().await;
 }

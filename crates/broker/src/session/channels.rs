@@ -204,7 +204,7 @@ impl Open {
         if self.channel(number).is_none() {
             return;
         }
-        let (peer, text) = (cx.link.peer, fault.text());
+        let (peer, text) = (cx.endpoints.peer, fault.text());
         match fault.code() {
             // A passive declare is how clients ask whether something exists.
             ReplyCode::NotFound => {

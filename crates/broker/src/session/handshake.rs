@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arneb_amqp::{Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
 use arneb_core::Party;
+use arneb_net::Endpoints;
 use tracing::warn;
 
 use super::fault::Fault;
 use super::open::Open;
 use super::{Context, Session, State};
 use crate::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
-use crate::{Broker, Link, LoginError, Peer, Tuning, User};
+use crate::{Broker, LoginError, Peer, Tuning, User};
 
 /// The limit before tuning, and the least that a client may ask for
 pub(super) const FRAME_BYTES_MIN: u32 = 8192;
@@ -52,7 +53,7 @@ enum Proof<'a> {
 fn credentials<'a>(
     mechanism: &str,
     response: &'a [u8],
-    link: &'a Link,
+    endpoints: &'a Endpoints,
 ) -> Option<(&'static str, &'a [u8], Proof<'a>)> {
     match mechanism {
         "PLAIN" => {
@@ -69,7 +70,9 @@ fn credentials<'a>(
             _ => None,
         },
         "ANONYMOUS" => Some(("ANONYMOUS", b"guest", Proof::Password(b"guest"))),
-        "EXTERNAL" => Some(("EXTERNAL", link.certified_user()?.as_bytes(), Proof::Certificate)),
+        "EXTERNAL" => {
+            Some(("EXTERNAL", endpoints.certified_user()?.as_bytes(), Proof::Certificate))
+        }
         _ => None,
     }
 }
@@ -98,7 +101,7 @@ impl Session {
             ("product", PRODUCT.into()),
             ("version", PRODUCT_VERSION.into()),
         ]);
-        let mechanisms: &[u8] = match self.cx.link.certified_user() {
+        let mechanisms: &[u8] = match self.cx.endpoints.certified_user() {
             Some(_) => b"PLAIN AMQPLAIN ANONYMOUS EXTERNAL",
             None => b"PLAIN AMQPLAIN ANONYMOUS",
         };
@@ -157,14 +160,15 @@ impl Session {
         mechanism: &str,
         response: &[u8],
     ) -> Result<(), Fault> {
-        let Some((mechanism, name, proof)) = credentials(mechanism, response, &self.cx.link) else {
+        let Some((mechanism, name, proof)) = credentials(mechanism, response, &self.cx.endpoints)
+        else {
             self.hang_up(format_args!(
                 "its login by {mechanism:?} is malformed, or that mechanism is not offered"
             ));
             return Ok(());
         };
         let name = String::from_utf8_lossy(name);
-        let (broker, peer) = (&self.cx.broker, self.cx.link.peer);
+        let (broker, peer) = (&self.cx.broker, self.cx.endpoints.peer);
         let user = match proof {
             Proof::Password(password) => broker.log_in(&name, password, peer.ip()),
             Proof::Certificate => {
@@ -258,10 +262,10 @@ fn open_vhost(cx: &Context, login: Login, vhost: &str) -> Result<Open, Fault> {
         )));
     }
     let key = host.turn().connect(cx.vitals.waker.clone());
-    let party = Party::new(client_properties.as_table(), cx.link.peer);
+    let party = Party::new(client_properties.as_table(), cx.endpoints.peer);
     host.turn().introduce(key, party);
     let peer = Arc::new(Peer {
-        link: cx.link.clone(),
+        endpoints: cx.endpoints.clone(),
         user: name.clone(),
         mechanism,
         host: host.clone(),

@@ -27,11 +27,12 @@ use std::time::Duration;
 
 use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, MethodId, Publish, ReplyCode};
 use arneb_core::Output;
+use arneb_net::Endpoints;
 use tracing::{debug, warn};
 
 use crate::peers::Vitals;
 use crate::signal::WaiterId;
-use crate::{Broker, Link, PeerState, Tuning};
+use crate::{Broker, PeerState, Tuning};
 use fault::Fault;
 use handshake::{FRAME_BYTES_MIN, Login};
 use open::Open;
@@ -50,7 +51,7 @@ pub(crate) struct Session {
 struct Context {
     broker: Broker,
     id: WaiterId,
-    link: Link,
+    endpoints: Endpoints,
     vitals: Arc<Vitals>,
     tuning: Tuning,
     outbox: Outbox,
@@ -107,12 +108,12 @@ thread_local! {
 
 impl Session {
     /// `task` is woken whenever there is reason to [`Self::poll`]
-    pub(crate) fn new(broker: Broker, link: Link, task: Waker) -> Self {
+    pub(crate) fn new(broker: Broker, endpoints: Endpoints, task: Waker) -> Self {
         let doorbell = Arc::new(Doorbell { has_rung: AtomicBool::new(false), task });
         let cx = Context {
             broker,
             id: WaiterId::new(),
-            link,
+            endpoints,
             vitals: Arc::new(Vitals::new(doorbell.clone().into())),
             tuning: Tuning { frame_bytes_max: FRAME_BYTES_MIN, ..Tuning::default() },
             outbox: Outbox::default(),
@@ -341,7 +342,7 @@ impl Session {
     /// Closes the connection, and tells the client why
     fn fail(&mut self, fault: &Fault, can_decode: bool) {
         if !matches!(self.state, State::Closing { .. }) {
-            let (peer, text) = (self.cx.link.peer, fault.text());
+            let (peer, text) = (self.cx.endpoints.peer, fault.text());
             match fault.code() {
                 ReplyCode::ConnectionForced | ReplyCode::AccessRefused => {
                     debug!(%peer, reason = ?text, "closing a connection")
@@ -356,7 +357,7 @@ impl Session {
 
     /// Closes the connection without a word to the client
     pub(crate) fn hang_up(&mut self, reason: impl Display) {
-        warn!(peer = %self.cx.link.peer, "dropping a connection: {reason}");
+        warn!(peer = %self.cx.endpoints.peer, "dropping a connection: {reason}");
         self.leave(State::Closed);
     }
 

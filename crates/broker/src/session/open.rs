@@ -44,7 +44,7 @@ pub(super) struct Open {
 
 impl Open {
     pub(super) fn new(peer: Arc<Peer>, grants: Grants) -> Self {
-        debug!(peer = %peer.link.peer, user = ?peer.user, vhost = ?peer.host.name(), "a connection is open");
+        debug!(peer = %peer.endpoints.peer, user = ?peer.user, vhost = ?peer.host.name(), "a connection is open");
         Self {
             peer,
             grants,
@@ -240,6 +240,6 @@ impl Open {
         self.send_confirms(&mut cx.outbox, shared.log.committed_index());
         shared.pressure.partial_bytes.subtract(mem::take(&mut self.partial_bytes));
         cx.broker.peers().open.remove(&cx.id);
-        debug!(peer = %cx.link.peer, "a connection has closed");
+        debug!(peer = %cx.endpoints.peer, "a connection has closed");
     }
 }

@@ -23,13 +23,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::task::Waker;
 
+use arneb_net::Endpoints;
 use arneb_store::{SimDisk, Sizes};
 use arneb_testing::{Client, Failure, Login};
 
 use crate::monitor::Monitor;
 use crate::session::Session;
 use crate::storage::{self, Workers};
-use crate::{Broker, Clock, Config, Error, Link};
+use crate::{Broker, Clock, Config, Error};
 
 /// So small that a few dozen messages fill journal files, spill, and bring checkpoints about
 const SIZES: Sizes = Sizes { file_bytes: 2048, reserve_bytes: 16 << 10 };
@@ -78,13 +79,8 @@ impl Sim {
     }
 
     fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
-        let link = Link {
-            peer: peer.parse().unwrap(),
-            local: "127.0.0.1:5672".parse().unwrap(),
-            tls: None,
-            via: None,
-        };
-        let session = Session::new(self.broker.clone(), link, Waker::noop().clone());
+        let endpoints = Endpoints::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
+        let session = Session::new(self.broker.clone(), endpoints, Waker::noop().clone());
         Client::new(Socket { sim: self.clone(), session, unread: Vec::new() })
             .log_in(Login::default())
     }

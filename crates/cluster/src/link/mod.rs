@@ -6,12 +6,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use arneb_net::Endpoints;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-pub(crate) use tls::Tls;
 pub use tls::{Secret, SecretError};
 
 /// Raised with any change that a node of the previous release would misread
@@ -47,8 +47,8 @@ pub(crate) enum Purpose {
     /// Raft's requests, for the data folder with this id
     Raft(u64),
     /// The bytes of a client that has connected there
-    Amqp(arneb_broker::Link),
-    Http(arneb_broker::Link),
+    Amqp(Endpoints),
+    Http(Endpoints),
 }
 
 impl Greeting {

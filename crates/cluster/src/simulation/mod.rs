@@ -16,7 +16,8 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arneb_broker::{Clock, Config, Link, Replica};
+use arneb_broker::{Clock, Config, Replica};
+use arneb_net::Endpoints;
 use arneb_store::{SimDisk, Sizes};
 use arneb_testing::{Client, Failure, Login};
 use openraft::AsyncRuntime;
@@ -243,14 +244,9 @@ impl World {
     fn connect_from(&self, number: u16, peer: &str) -> Result<Client<Socket>, Failure> {
         let node =
             self.machines.node(number).ok_or(io::Error::from(io::ErrorKind::ConnectionRefused))?;
-        let link = Link {
-            peer: peer.parse().unwrap(),
-            local: "127.0.0.1:5672".parse().unwrap(),
-            tls: None,
-            via: None,
-        };
+        let endpoints = Endpoints::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
         let (stream, far) = duplex(1 << 20);
-        spawn_for(number, async move { node.serve_client(far, link).await });
+        spawn_for(number, async move { node.serve_client(far, endpoints).await });
         Client::new(Socket { runtime: self.runtime.clone(), stream }).log_in(Login::default())
     }
 

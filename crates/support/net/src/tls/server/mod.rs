@@ -4,11 +4,10 @@ mod files;
 mod session;
 
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
 
-use rustls::crypto::CryptoProvider;
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tracing::{info, warn};
@@ -18,20 +17,22 @@ use x509_cert::time::Time;
 use files::{Contents, Serving};
 pub use session::{ClientIdentity, TlsSession};
 
-use crate::signal::lock;
+use super::TlsError;
 
 /// Only to read names and dates: whether a certificate is valid is for rustls to say
 type Certificate = CertificateInner<Raw>;
 
-/// The PEM files that TLS is served from
+/// How TLS is served, and from which PEM files
 #[derive(Clone, Debug)]
-pub struct TlsConfig {
+pub struct ServerTlsConfig {
     /// The server's certificate, followed by any intermediate ones
     pub certificate: PathBuf,
     /// Its private key
     pub key: PathBuf,
     /// `None` if clients are not asked for a certificate
     pub clients: Option<ClientCertificates>,
+    /// How long a client has for its handshake
+    pub handshake_timeout: Duration,
 }
 
 /// What is asked of clients
@@ -54,34 +55,20 @@ pub enum LoginFrom {
     CommonName,
 }
 
-/// A file that TLS cannot be served from
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot use {} for TLS: {problem}", path.display())]
-pub struct TlsError {
-    path: PathBuf,
-    problem: String,
-}
-
 /// What listeners shake hands with. Clones are cheap, and a reload reaches them all
 #[derive(Clone)]
-pub struct Tls(Arc<Inner>);
+pub struct ServerTls(Arc<Inner>);
 
 struct Inner {
-    config: TlsConfig,
+    config: ServerTlsConfig,
     serving: Mutex<Serving>,
     /// What was last tried, so that each change is reported once
     seen: Mutex<Result<Contents, TlsError>>,
 }
 
-impl Tls {
-    /// The cryptography behind all of the broker's TLS
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
-    pub fn provider() -> Arc<CryptoProvider> {
-        Arc::new(rustls::crypto::ring::default_provider())
-    }
-
+impl ServerTls {
     /// Reads and checks the files. This blocks
-    pub fn load(config: TlsConfig) -> Result<Self, TlsError> {
+    pub fn load(config: ServerTlsConfig) -> Result<Self, TlsError> {
         let contents = Contents::read(&config)?;
         let serving = Serving::new(&config, &contents)?;
         if serving.has_expired() {
@@ -125,6 +112,10 @@ impl Tls {
         Ok(serving.expires_at)
     }
 
+    pub(crate) fn handshake_timeout(&self) -> Duration {
+        self.0.config.handshake_timeout
+    }
+
     pub(crate) async fn accept(
         &self,
         stream: TcpStream,
@@ -137,8 +128,6 @@ impl Tls {
     }
 }
 
-impl TlsError {
-    fn new(path: &Path, problem: impl ToString) -> Self {
-        Self { path: path.into(), problem: problem.to_string() }
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a thread panicked while it held this lock")
 }

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,9 +10,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
-use super::Socket;
-use super::descriptors::{Descriptors, Permit};
-use crate::{Broker, Error, Link, Tls};
+use super::descriptors::Permit;
+use crate::{Accept, Descriptors, Endpoints, ServerTls, Socket};
 
 /// A thousand agents that reconnect at once must not wait for a SYN to be sent again
 const BACKLOG: u32 = 4096;
@@ -24,21 +22,31 @@ pub struct Listener {
     ports: Vec<Port>,
     address: SocketAddr,
     /// Each has a task, so that a slow client holds up no other
-    handshakes: JoinSet<Option<(Socket, Link)>>,
-    handshake_timeout: Duration,
-    descriptors: Arc<Descriptors>,
-    socket_count_max: u64,
+    handshakes: JoinSet<Option<(Socket, Endpoints)>>,
+    /// How many sockets the whole process may have before this listener refuses more
+    socket_count_max: fn(&Descriptors) -> u64,
+    /// So that a run of refusals is logged once
     is_refusing: bool,
+}
+
+/// An address that cannot be listened on, usually since its port is taken
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {error}")]
+pub struct ListenError {
+    /// The address
+    pub address: SocketAddr,
+    /// What the system said
+    pub error: io::Error,
 }
 
 struct Port {
     socket: TcpListener,
-    tls: Option<Tls>,
+    tls: Option<ServerTls>,
 }
 
 impl Listener {
-    /// Listens for a management layer. Call it inside a tokio runtime
-    pub fn bind(broker: &Broker, address: SocketAddr) -> Result<Self, Error> {
+    /// Listens on `address`, with every descriptor that sockets may have. Call it inside a tokio runtime
+    pub fn bind(address: SocketAddr) -> Result<Self, ListenError> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -48,21 +56,18 @@ impl Listener {
             socket.bind(address)?;
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
-        let (address, socket) = listen().map_err(|error| Error::Listen { address, error })?;
-        let descriptors = broker.descriptors().clone();
+        let (address, socket) = listen().map_err(|error| ListenError { address, error })?;
         Ok(Self {
             ports: vec![Port { socket, tls: None }],
             address,
             handshakes: JoinSet::new(),
-            handshake_timeout: broker.config().handshake_timeout,
-            socket_count_max: descriptors.socket_count_max(),
-            descriptors,
+            socket_count_max: Descriptors::socket_count_max,
             is_refusing: false,
         })
     }
 
     /// Has every connection begin with a TLS handshake
-    pub fn with_tls(mut self, tls: &Tls) -> Self {
+    pub fn with_tls(mut self, tls: &ServerTls) -> Self {
         self.ports.iter_mut().for_each(|port| port.tls = Some(tls.clone()));
         self
     }
@@ -73,14 +78,15 @@ impl Listener {
         self
     }
 
-    pub(super) fn for_clients(mut self) -> Self {
-        self.socket_count_max = self.descriptors.client_count_max();
+    /// Leaves the last few descriptors to the listeners of operators and of a cluster's nodes
+    pub fn for_clients(mut self) -> Self {
+        self.socket_count_max = Descriptors::client_count_max;
         self
     }
 
     /// For the clients of a cluster's node, each of which may need a second socket to the leader
     pub fn for_forwarded_clients(mut self) -> Self {
-        self.socket_count_max = self.descriptors.client_count_max() / 2;
+        self.socket_count_max = |descriptors| descriptors.client_count_max() / 2;
         self
     }
 
@@ -89,40 +95,12 @@ impl Listener {
         self.address
     }
 
-    /// Waits for the next connection that there is room for, past its TLS handshake. Cancel safe
-    pub async fn accept(&mut self) -> (Socket, Link) {
-        loop {
-            let accepted = tokio::select! {
-                accepted = poll_fn(|cx| poll_accept(&mut self.ports, cx)) => accepted,
-                Some(shaken) = self.handshakes.join_next() => match shaken {
-                    Ok(Some(connection)) => return connection,
-                    _ => continue,
-                },
-            };
-            match accepted {
-                Ok((stream, link, tls)) => match (self.admit(&link), tls) {
-                    (None, _) => {}
-                    (Some(permit), None) => return (Socket::plain(stream, permit), link),
-                    (Some(permit), Some(tls)) => {
-                        let timeout = self.handshake_timeout;
-                        self.handshakes.spawn(shake_hands(tls, stream, link, permit, timeout));
-                    }
-                },
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    self.refuse(self.address, error);
-                    // The connection stays in the backlog, so trying again at once would spin.
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-            }
-        }
-    }
-
-    fn admit(&mut self, link: &Link) -> Option<Permit> {
-        let Some(permit) = self.descriptors.take(self.socket_count_max) else {
-            let (count, max) = (self.descriptors.socket_count(), self.descriptors.max);
+    fn admit(&mut self, endpoints: &Endpoints) -> Option<Permit> {
+        let descriptors = Descriptors::of_process();
+        let Some(permit) = descriptors.take((self.socket_count_max)(descriptors)) else {
+            let (count, max) = (descriptors.socket_count(), descriptors.max());
             let why = format!("{count} sockets are all that the limit of {max} open files allows");
-            self.refuse(link.local, why);
+            self.refuse(endpoints.local, why);
             return None;
         };
         self.is_refusing = false;
@@ -136,33 +114,64 @@ impl Listener {
     }
 }
 
+impl Accept for Listener {
+    type Stream = Socket;
+
+    /// Waits for the next connection that there is room for, past its TLS handshake. Cancel safe
+    async fn accept(&mut self) -> (Socket, Endpoints) {
+        loop {
+            let accepted = tokio::select! {
+                accepted = poll_fn(|cx| poll_accept(&mut self.ports, cx)) => accepted,
+                Some(shaken) = self.handshakes.join_next() => match shaken {
+                    Ok(Some(connection)) => return connection,
+                    _ => continue,
+                },
+            };
+            match accepted {
+                Ok((stream, endpoints, tls)) => match (self.admit(&endpoints), tls) {
+                    (None, _) => {}
+                    (Some(permit), None) => return (Socket::plain(stream, permit), endpoints),
+                    (Some(permit), Some(tls)) => {
+                        self.handshakes.spawn(shake_hands(tls, stream, endpoints, permit));
+                    }
+                },
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    self.refuse(self.address, error);
+                    // The connection stays in the backlog, so trying again at once would spin.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+    }
+}
+
 fn poll_accept(
     ports: &mut [Port],
     cx: &mut Context<'_>,
-) -> Poll<io::Result<(TcpStream, Link, Option<Tls>)>> {
+) -> Poll<io::Result<(TcpStream, Endpoints, Option<ServerTls>)>> {
     for index in 0..ports.len() {
         if let Poll::Ready((stream, peer)) = ports[index].socket.poll_accept(cx)? {
-            let link = Link { peer, local: stream.local_addr()?, tls: None, via: None };
+            let endpoints = Endpoints::new(peer, stream.local_addr()?);
             let tls = ports[index].tls.clone();
             ports.rotate_left(index + 1);
-            return Poll::Ready(Ok((stream, link, tls)));
+            return Poll::Ready(Ok((stream, endpoints, tls)));
         }
     }
     Poll::Pending
 }
 
 async fn shake_hands(
-    tls: Tls,
+    tls: ServerTls,
     stream: TcpStream,
-    link: Link,
+    endpoints: Endpoints,
     permit: Permit,
-    timeout: Duration,
-) -> Option<(Socket, Link)> {
-    let peer = link.peer;
-    match tokio::time::timeout(timeout, tls.accept(stream)).await {
+) -> Option<(Socket, Endpoints)> {
+    let peer = endpoints.peer;
+    match tokio::time::timeout(tls.handshake_timeout(), tls.accept(stream)).await {
         Ok(Ok((stream, session))) => {
-            let link = Link { tls: Some(session.into()), ..link };
-            return Some((Socket::encrypted(stream, permit), link));
+            let endpoints = Endpoints { tls: Some(session.into()), ..endpoints };
+            return Some((Socket::encrypted(stream, permit), endpoints));
         }
         Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
             warn!(%peer, "a TLS handshake has failed: {error}");

@@ -1,6 +1,7 @@
 //! An accepted connection, with or without TLS.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -29,6 +30,19 @@ impl Socket {
 
     pub(super) fn encrypted(stream: TlsStream<TcpStream>, permit: Permit) -> Self {
         Self { stream: Stream::Encrypted(stream.into()), _permit: permit }
+    }
+
+    /// Registers the socket with the calling task's tokio runtime, in place of the one that accepted it
+    ///
+    /// From then on it does not wait for that runtime's threads. No byte is lost, with or without TLS.
+    pub fn move_to_current_runtime(&mut self) -> io::Result<()> {
+        let stream = match &mut self.stream {
+            Stream::Plain(stream) => stream,
+            Stream::Encrypted(stream) => stream.get_mut().0,
+        };
+        // A TLS stream only lends its socket, and `into_std` would have to own it.
+        *stream = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
+        Ok(())
     }
 
     fn writer(self: Pin<&mut Self>) -> Pin<&mut (dyn AsyncWrite + Unpin)> {

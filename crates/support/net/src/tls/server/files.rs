@@ -14,7 +14,8 @@ use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 use x509_cert::time::Time;
 
-use super::{Certificate, ClientCertificates, Tls, TlsConfig, TlsError};
+use super::{Certificate, ClientCertificates, ServerTlsConfig};
+use crate::tls::{TlsError, provider};
 
 /// Several times a system's whole bundle of authorities
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -34,7 +35,7 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    pub(super) fn read(config: &TlsConfig) -> Result<Self, TlsError> {
+    pub(super) fn read(config: &ServerTlsConfig) -> Result<Self, TlsError> {
         Ok(Self {
             certificate: read(&config.certificate)?,
             key: read(&config.key)?,
@@ -63,14 +64,14 @@ fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>,
 }
 
 impl Serving {
-    pub(super) fn new(config: &TlsConfig, contents: &Contents) -> Result<Self, TlsError> {
+    pub(super) fn new(config: &ServerTlsConfig, contents: &Contents) -> Result<Self, TlsError> {
         let chain = certificates(&config.certificate, &contents.certificate)?;
         let own = Certificate::from_der(&chain[0])
             .map_err(|error| TlsError::new(&config.certificate, error))?;
         let key = PrivateKeyDer::from_pem_slice(&contents.key).map_err(|_| {
             TlsError::new(&config.key, "expected a private key in PEM form, with no passphrase")
         })?;
-        let provider = Tls::provider();
+        let provider = provider();
         let verifier = match config.clients.as_ref().zip(contents.authorities.as_ref()) {
             None => WebPkiClientVerifier::no_client_auth(),
             Some((ClientCertificates { authorities: path, is_required, .. }, pem)) => {

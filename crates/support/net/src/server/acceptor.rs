@@ -1,0 +1,81 @@
+//! The accept loop, which gives each connection a task and sees all of them out.
+
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::Endpoints;
+
+/// A source of connections: a [`Listener`](crate::Listener), or those that another node passes on
+pub trait Accept: Send + 'static {
+    /// The bytes of one connection
+    type Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static;
+
+    /// Waits for the next connection. Must be cancel safe
+    fn accept(&mut self) -> impl Future<Output = (Self::Stream, Endpoints)> + Send;
+}
+
+/// Accepts from any number of sources, and owns the tasks of their connections
+///
+/// Dropping it cuts every connection, as a crash would.
+#[derive(Default)]
+pub struct Acceptor {
+    /// One for each source, which owns that source's connections
+    loops: JoinSet<()>,
+    /// `None` until the stop, and then how long the connections have left
+    grace: watch::Sender<Option<Duration>>,
+}
+
+impl Acceptor {
+    /// Runs `serve` for each connection of `source` from now on, in a task of its own
+    ///
+    /// The tasks run on the tokio runtime that this is called in.
+    pub fn serve<A: Accept, F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        mut source: A,
+        serve: impl Fn(A::Stream, Endpoints) -> F + Send + 'static,
+    ) {
+        let mut stop = self.stop_signal();
+        self.loops.spawn(async move {
+            let mut connections = JoinSet::new();
+            let grace = loop {
+                tokio::select! {
+                    (stream, endpoints) = source.accept() => {
+                        connections.spawn(serve(stream, endpoints));
+                    }
+                    Some(_) = connections.join_next() => {}
+                    grace = stop.wait() => break grace,
+                }
+            };
+            drop(source);
+            let all_ended = async { while connections.join_next().await.is_some() {} };
+            _ = tokio::time::timeout(grace, all_ended).await;
+            connections.shutdown().await;
+        });
+    }
+
+    /// Closes the listeners, gives the connections `grace` to end, and then cuts the rest
+    ///
+    /// An HTTP connection ends once it has no request under way. When this returns, no task is left.
+    pub async fn stop(self, grace: Duration) {
+        self.grace.send_replace(Some(grace));
+        self.loops.join_all().await;
+    }
+
+    pub(super) fn stop_signal(&self) -> StopSignal {
+        StopSignal(self.grace.subscribe())
+    }
+}
+
+/// Tells a task that its [`Acceptor`] stops
+#[derive(Clone)]
+pub(super) struct StopSignal(watch::Receiver<Option<Duration>>);
+
+impl StopSignal {
+    /// Waits for the stop, and returns how long the connections have left. Cancel safe
+    pub(super) async fn wait(&mut self) -> Duration {
+        self.0.wait_for(Option::is_some).await.ok().and_then(|grace| *grace).unwrap_or_default()
+    }
+}
