@@ -2,7 +2,7 @@
 
 A command has an `id` and a `verb`, and is answered with its `id` and `result` or `raised`. Commands
 run side by side. The peer also reports what its handlers do, in lines that have an `event`.
-The peers are `peer.py` and `crates/rpc/examples/interop-peer.rs`.
+The peers are `peer.py` and `crates/rpc/rpc/examples/interop-peer.rs`.
 
 | verb       | takes                                                                             |
 |------------|-----------------------------------------------------------------------------------|

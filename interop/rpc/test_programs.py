@@ -119,7 +119,7 @@ def test_the_compute_example_serves_both_clients_and_obeys_signals(cloud):
         )
         for name in ("node-1", "node-2")
     ]
-    script = REPOSITORY / "crates/rpc/examples/compute_client.py"
+    script = REPOSITORY / "crates/rpc/rpc/examples/compute_client.py"
     for runs, client in enumerate(([example("compute_client")], [oslo_python(), "-B", script]), 1):
         finished = process.run([*client, cloud.url()], 60)
         expected = (

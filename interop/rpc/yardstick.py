@@ -18,7 +18,7 @@ Figures = dict[str, Any]
 
 _CALLERS = 32
 _WORKLOAD = json.loads(
-    (Path(__file__).parents[2] / "crates/bench/src/rpc/workload.json").read_text()
+    (Path(__file__).parents[2] / "crates/tools/bench/src/rpc/workload.json").read_text()
 )
 _CONTEXT, _SPEC = _WORKLOAD["context"], _WORKLOAD["spec"]
 

@@ -6,7 +6,7 @@
 //! cargo run -p arneb-rpc --example compute -- --host node-1 &
 //! cargo run -p arneb-rpc --example compute -- --host node-2 &
 //! cargo run -p arneb-rpc --example compute_client
-//! python crates/rpc/examples/compute_client.py
+//! python crates/rpc/rpc/examples/compute_client.py
 //! ```
 
 mod compute_api;
