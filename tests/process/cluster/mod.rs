@@ -23,7 +23,8 @@ use crate::harness::{Process, address_in, arneb, eventually, http_get};
 /// Every node listens on the same ports, so that they stay the same across its restarts
 const AMQP_PORT: u16 = 25001;
 const HTTP_PORT: u16 = 25002;
-const PEER_PORT: u16 = 25003;
+/// The members in `tests/fixtures` have this one
+const PEER_PORT: u16 = 26603;
 
 struct Cluster {
     folder: TempDir,

@@ -212,7 +212,7 @@ fn node_whose_disk_is_not_mounted_is_refused() {
     cloud.assert_in_order();
 }
 
-/// The fixture is as release 0.1.0 left it, in the middle of a create. It never changes.
+/// `scripts/write-fixtures` had release 0.1.0 write it, up to the middle of a create. It never changes.
 #[test]
 fn database_of_the_first_schema_opens() {
     let folder = new_folder();
@@ -243,4 +243,9 @@ fn database_of_the_first_schema_opens() {
     assert_eq!(api.all("snapshots")[0]["volume_id"], volumes[2]["id"]);
     assert_eq!(api.all("attachments")[0]["connection_info"]["driver_volume_type"], "local");
     assert_eq!(api.get("/os-quota-sets/demo")["quota_set"]["volumes_gold"], 7);
+    assert_eq!(api.get("/os-quota-class-sets/default")["quota_class_set"]["snapshots"], 8);
+    let types = api.get("/types?is_public=false");
+    let private = types["volume_types"][0]["id"].as_str().unwrap();
+    let access = api.get(&format!("/types/{private}/os-volume-type-access"));
+    assert_eq!(access["volume_type_access"][0]["project_id"], "other");
 }
