@@ -42,7 +42,7 @@ mod outbox;
 mod rpc;
 mod scheduler;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use crate::api::{Api, Auth, BoundApi};
@@ -59,9 +59,4 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Ignores poisoning, since locks are also taken in `Drop`, where a second panic would abort
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn tls_provider() -> Arc<rustls::crypto::CryptoProvider> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
-    Arc::new(rustls::crypto::ring::default_provider())
 }

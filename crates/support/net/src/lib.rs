@@ -22,7 +22,19 @@
 //! # }
 //! ```
 //!
-//! All of that needs the feature `server`, and the HTTP shell needs `http`.
+//! # TLS
+//!
+//! | End | Set-up | Feature |
+//! |---|---|---|
+//! | a listener | [`ServerTls`] | `server` |
+//! | both ends of a link between nodes | [`ClusterTls`] | `server` |
+//! | a client on rustls | [`ClientTls`] | |
+//! | a client on ureq | [`Authorities::to_ureq_config`] | `ureq` |
+//! | a client of PostgreSQL | [`postgres_client_config`] | `postgres` |
+//!
+//! All read their files alike, and refuse one that is of no use with a [`TlsError`] that says why.
+//!
+//! Listeners need the feature `server`, and the HTTP shell needs `http`.
 
 #[cfg(feature = "server")]
 mod server;
@@ -30,7 +42,12 @@ mod tls;
 
 #[cfg(feature = "server")]
 pub use server::{Accept, Acceptor, Descriptors, Endpoints, ListenError, Listener, Socket};
-pub use tls::TlsError;
+pub use tls::authorities::Authorities;
+pub use tls::client::{ClientTls, TlsVersion};
+pub use tls::error::{TlsError, explain_handshake};
+pub use tls::identity::Identity;
+#[cfg(feature = "postgres")]
+pub use tls::postgres::postgres_client_config;
 #[cfg(feature = "server")]
 pub use tls::{
     cluster::ClusterTls,

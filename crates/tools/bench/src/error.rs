@@ -1,6 +1,7 @@
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
+
+use arneb_net::{TlsError, explain_handshake};
 
 use crate::Fault;
 
@@ -10,8 +11,8 @@ use crate::Fault;
 pub enum Error {
     #[error("bad URL: {0} (expected amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, percent-encoded)")]
     Url(String),
-    #[error("cannot use the CA file {path:?}: {reason}")]
-    CaFile { path: PathBuf, reason: String },
+    #[error(transparent)]
+    CaFile(TlsError),
     #[error("{0}")]
     Settings(String),
     #[error("cannot connect to {address}: {cause}")]
@@ -19,7 +20,7 @@ pub enum Error {
     #[error("the connection failed: {0}")]
     Io(io::Error),
     #[error("TLS failed: {0}")]
-    Tls(rustls::Error),
+    Tls(io::Error),
     #[error("the broker hung up without a reason")]
     HungUp,
     #[error(
@@ -44,6 +45,12 @@ pub enum Error {
     Interrupted,
     #[error("{cause}; queues and exchanges named {prefix}* may be left on the broker")]
     LeftBehind { cause: Box<Error>, prefix: String },
+}
+
+impl Error {
+    pub(crate) fn tls(error: rustls::Error) -> Self {
+        Self::Tls(explain_handshake(io::Error::other(error)))
+    }
 }
 
 // Not `#[from]`, which would make the cause a source too, and so print it twice in a chain.

@@ -48,7 +48,7 @@ impl Link {
                     if if_ready(tls.read_tls(&mut self.socket))?.is_none() {
                         break;
                     }
-                    tls.process_new_packets().map_err(Error::Tls)?;
+                    tls.process_new_packets().map_err(Error::tls)?;
                 }
                 // The broker's last frames may say why it hung up.
                 Ok(Some(0)) | Err(_) if filled > 0 => break,

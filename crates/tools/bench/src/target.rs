@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arneb_amqp::SHORT_STRING_BYTES_MAX;
+use arneb_net::{Authorities, ClientTls};
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
 use url::{Host, Url};
 
 use crate::Error;
@@ -57,7 +57,8 @@ impl Target {
         let tls = match (secure, ca_file) {
             (true, _) => {
                 let name = ServerName::try_from(host.clone()).map_err(|_| bad("invalid host"))?;
-                Some((tls_config(ca_file)?, name))
+                let authorities = Authorities::load(ca_file).map_err(Error::CaFile)?;
+                Some((ClientTls::new(authorities).into_config(), name))
             }
             (false, Some(_)) => return Err(bad("a CA file needs amqps://")),
             (false, None) => None,
@@ -98,7 +99,7 @@ impl Target {
     }
 
     pub(crate) fn start_tls(&self) -> Result<Option<ClientConnection>, Error> {
-        let start = |(config, name)| ClientConnection::new(config, name).map_err(Error::Tls);
+        let start = |(config, name)| ClientConnection::new(config, name).map_err(Error::tls);
         self.tls.clone().map(start).transpose()
     }
 }
@@ -110,25 +111,6 @@ impl fmt::Display for Target {
             false => write!(f, "{}:{}", self.host, self.port),
         }
     }
-}
-
-fn tls_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {
-    let mut roots = RootCertStore::empty();
-    if let Some(path) = ca_file {
-        let bad = |reason: String| Error::CaFile { path: path.to_owned(), reason };
-        let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-        let certificates: Vec<_> = certificates.map_err(|error| bad(error.to_string()))?;
-        if roots.add_parsable_certificates(certificates).0 == 0 {
-            return Err(bad("it holds no PEM certificate".to_owned()));
-        }
-    } else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider);
-    let builder = builder.with_safe_default_protocol_versions().map_err(Error::Tls)?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }
 
 #[cfg(test)]
@@ -177,6 +159,6 @@ mod tests {
     fn a_ca_file_is_never_ignored() {
         let not_pem = Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml");
         assert!(matches!(Target::new("amqp://mq", Some(&not_pem)), Err(Error::Url(_))));
-        assert!(matches!(Target::new("amqps://mq", Some(&not_pem)), Err(Error::CaFile { .. })));
+        assert!(matches!(Target::new("amqps://mq", Some(&not_pem)), Err(Error::CaFile(_))));
     }
 }

@@ -1,18 +1,15 @@
 //! Requests to the management API.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_net::{Authorities, TlsError, explain_handshake};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Method, Request};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::{Position, Url};
 
 use crate::Error;
@@ -60,7 +57,10 @@ impl Api {
         // Neither a proxy nor a redirect's target is meant to see the password.
         let config = Agent::config_builder().proxy(None).max_redirects(0);
         let config = match (url.scheme(), ca_file) {
-            ("https", _) => config.tls_config(tls_config(ca_file)?),
+            ("https", _) => {
+                let unusable = |TlsError { path, problem }| Error::File { path, reason: problem };
+                config.tls_config(Authorities::load(ca_file).map_err(unusable)?.to_ureq_config())
+            }
             ("http", None) => config,
             ("http", Some(_)) => return Err(bad("a CA file needs https://")),
             _ => return Err(bad("unknown scheme")),
@@ -89,26 +89,6 @@ impl Api {
     pub(crate) fn at<'a>(&'a self, path: &'a [&'a str]) -> Resource<'a> {
         Resource { api: self, path, query: Vec::new(), reason: None }
     }
-}
-
-fn tls_config(ca_file: Option<&Path>) -> Result<TlsConfig, Error> {
-    let roots = match ca_file {
-        Some(path) => {
-            let bad = |reason| Error::File { path: path.to_owned(), reason };
-            let roots = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-            let roots: Vec<_> = roots.map_err(|error| bad(error.to_string()))?;
-            if roots.is_empty() {
-                return Err(bad("it holds no PEM certificate".to_owned()));
-            }
-            roots
-        }
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is Arneb's provider")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
-    Ok(config.unversioned_rustls_crypto_provider(provider).build())
 }
 
 pub(crate) struct Resource<'a> {
@@ -189,7 +169,13 @@ impl Resource<'_> {
 
     fn send(&self, method: Method, body: String) -> Result<Vec<u8>, Error> {
         let Api { agent, address, user, password, .. } = self.api;
-        let unreachable = |cause| Error::Unreachable { address: address.clone(), cause };
+        let unreachable = |cause| {
+            let cause = match cause {
+                ureq::Error::Io(error) => ureq::Error::Io(explain_handshake(error)),
+                other => other,
+            };
+            Error::Unreachable { address: address.clone(), cause: Box::new(cause) }
+        };
         let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
         let mut request = Request::builder()
             .method(method)
@@ -204,9 +190,9 @@ impl Resource<'_> {
             false => request.body(body).map(|request| agent.run(request)),
         };
         let response = response.map_err(ureq::Error::from).flatten();
-        let (head, mut body) = response.map_err(Box::new).map_err(unreachable)?.into_parts();
+        let (head, mut body) = response.map_err(unreachable)?.into_parts();
         let body = body.with_config().limit(DOCUMENT_BYTES_MAX).read_to_vec();
-        let body = body.map_err(Box::new).map_err(unreachable)?;
+        let body = body.map_err(unreachable)?;
         if head.status.is_success() {
             return Ok(body);
         }

@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arneb_net::{Authorities, explain_handshake};
 use arneb_rpc::{BoxError, Timestamp};
 use hyper::{StatusCode, Uri};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tracing::warn;
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::auth::{Caller, Role, unauthorized};
 use super::fault::{Fault, Result};
@@ -85,7 +85,7 @@ impl Keystone {
             // Clients are shown the URL, so it must hold no password.
             _ if url.contains(['@', '?']) => return Err(Error::KeystoneUrl),
             Some("http") => config,
-            Some("https") => config.tls_config(tls_config()),
+            Some("https") => config.tls_config(Authorities::of_system().to_ureq_config()),
             _ => return Err(Error::KeystoneUrl),
         };
         let (agent, checks) = (config.build().into(), Semaphore::new(CHECKS_AT_ONCE).into());
@@ -164,7 +164,8 @@ impl Keystone {
         let check = move || {
             // The check goes on if its client hangs up, and must count until it ends.
             let _turn = turn;
-            let mut response = request.call()?;
+            let mut response =
+                request.call().map_err(|error| explain_handshake(error.into_io()))?;
             let body = response.body_mut().read_to_vec()?;
             match response.status() {
                 StatusCode::OK => Ok(Some(serde_json::from_slice::<Validation>(&body)?.token)),
@@ -176,14 +177,6 @@ impl Keystone {
         };
         tokio::task::spawn_blocking(check).await?
     }
-}
-
-/// Trusts what the system trusts, or what `SSL_CERT_FILE` names
-fn tls_config() -> TlsConfig {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
-    config.unversioned_rustls_crypto_provider(crate::tls_provider()).build()
 }
 
 #[cfg(test)]

@@ -71,12 +71,15 @@ mod tests {
             ("postgresql://h/d?sslmode=verify-full&user=me@h&password=secret", "%40"),
             ("postgresql://u:secret@h/d?sslmode=prefer", "sslmode must be"),
             ("postgresql://u:secret@h/d?sslmode=disable&sslrootcert=ca.pem", "needs sslmode"),
-            ("postgresql://u:secret@h/d?sslrootcert=ca.pem", "cannot read ca.pem"),
+            ("postgresql://u:secret@h/d?sslrootcert=ca.pem", "cannot use ca.pem"),
             ("postgresql://u:secret@h/d?target_session_attrs=read-only", "read-write"),
             ("postgresql://u:secret@/d", "needs a host"),
             ("postgresql://u:secret@a,b/d?hostaddr=10.0.0.1", "as many"),
             ("postgresql://u:secret@h/d?sslmode=require&sslrootcert=/no%20file", "/no file"),
-            ("postgresql://u:secret@h/d?sslmode=require&sslrootcert=/dev/null", "no authority"),
+            (
+                "postgresql://u:secret@h/d?sslmode=require&sslrootcert=/dev/null",
+                "expected whole cert",
+            ),
             ("postgresql://u:secret@h/d?sslcert=me.pem", "sslcert"),
         ] {
             let error = url.parse::<DatabaseUrl>().unwrap_err().to_string();

@@ -3,12 +3,13 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustls::pki_types::ServerName;
+use arneb_net::explain_handshake;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
 use tracing::{info, warn};
 
 use super::memory::MemoryBroker;
@@ -210,7 +211,7 @@ impl Dialer {
             Medium::Tls(connector) => {
                 let name =
                     ServerName::try_from(host.name.clone()).map_err(std::io::Error::other)?;
-                Box::new(connector.connect(name, tcp().await?).await?)
+                Box::new(connector.connect(name, tcp().await?).await.map_err(explain_handshake)?)
             }
         };
         let connection_name =

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use arneb_net::TlsVersion;
 use arneb_oslo::Compression;
 
 use crate::amqp::Mechanism;
@@ -47,12 +48,6 @@ pub(super) struct Options {
     pub(super) ssl_key_file: Option<PathBuf>,
     pub(super) tls_minimum_version: TlsVersion,
     pub(super) tls_maximum_version: TlsVersion,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum TlsVersion {
-    V1_2,
-    V1_3,
 }
 
 impl Default for Options {

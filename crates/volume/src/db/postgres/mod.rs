@@ -4,7 +4,6 @@
 //! pgbouncer may therefore give each transaction another session.
 
 mod server;
-mod tls;
 
 use std::cell::Cell;
 use std::error::Error;

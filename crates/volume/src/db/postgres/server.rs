@@ -4,14 +4,15 @@
 //! accepts a connection and then says nothing. So those are read here, and each host is tried apart.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
+use arneb_net::{Authorities, postgres_client_config};
 use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Host, LoadBalanceHosts, SslMode, TargetSessionAttrs};
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::tls;
 use crate::db::{DatabaseError, Result};
 
 /// Ten seconds each, unless the URL goes on to say otherwise
@@ -135,7 +136,7 @@ impl Endpoint {
             (None, None) if self.is_local() => {}
             (None | Some("require" | "verify-ca" | "verify-full"), _) => {
                 self.config.ssl_mode(SslMode::Require);
-                self.tls = Some(tls::connector(authorities)?);
+                self.tls = Some(tls_connector(authorities)?);
             }
             _ => return Err("sslmode must be disable, or verify-full for TLS".into()),
         }
@@ -172,6 +173,16 @@ impl Endpoint {
             .await
             .map_err(|_| DatabaseError::no_answer(timeout))?
     }
+}
+
+/// `sslrootcert` is the URL's
+fn tls_connector(sslrootcert: Option<&str>) -> Result<MakeRustlsConnect, String> {
+    let file = sslrootcert.filter(|&name| name != "system").map(Path::new);
+    let authorities = Authorities::load(file).map_err(|error| error.to_string())?;
+    if authorities.is_empty() {
+        return Err("found no authority to trust: name a PEM file in sslrootcert".into());
+    }
+    Ok(MakeRustlsConnect::new(postgres_client_config(authorities)))
 }
 
 fn with_tls_advice(error: tokio_postgres::Error) -> DatabaseError {

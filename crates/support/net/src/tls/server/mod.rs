@@ -17,7 +17,7 @@ use x509_cert::time::Time;
 use files::{Contents, Serving};
 pub use session::{ClientIdentity, TlsSession};
 
-use super::TlsError;
+use crate::{TlsError, explain_handshake};
 
 /// Only to read names and dates: whether a certificate is valid is for rustls to say
 type Certificate = CertificateInner<Raw>;
@@ -121,7 +121,7 @@ impl ServerTls {
         stream: TcpStream,
     ) -> io::Result<(TlsStream<TcpStream>, TlsSession)> {
         let acceptor = lock(&self.0.serving).acceptor.clone();
-        let stream = acceptor.accept(stream).await?;
+        let stream = acceptor.accept(stream).await.map_err(explain_handshake)?;
         let login_from = self.0.config.clients.as_ref().and_then(|clients| clients.login_from);
         let session = TlsSession::new(stream.get_ref().1, login_from)?;
         Ok((stream, session))

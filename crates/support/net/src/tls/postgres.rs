@@ -13,46 +13,34 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{
     WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
 };
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 use x509_cert::certificate::{CertificateInner, Raw, Version};
 use x509_cert::der::{self, Decode, Encode};
 use x509_cert::ext::pkix::{BasicConstraints, NameConstraints, SubjectAltName};
 use x509_cert::spki::AlgorithmIdentifierOwned;
 
+use super::provider;
+use crate::Authorities;
+
 type Certificate = CertificateInner<Raw>;
 
-/// `authorities` is the URL's `sslrootcert`
-pub(super) fn connector(authorities: Option<&str>) -> Result<MakeRustlsConnect, String> {
-    let mut roots = RootCertStore::empty();
-    let mut named = Vec::new();
-    roots.add_parsable_certificates(match authorities {
-        None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(path) => {
-            named = CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .map_err(|error| format!("cannot read {path}: {error}"))?;
-            named.clone()
-        }
-    });
-    if roots.is_empty() {
-        return Err("found no authority to trust: name a PEM file in sslrootcert".into());
-    }
-    let provider = crate::tls_provider();
-    let verifier =
-        Verifier { roots, named, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider);
-    let builder = builder.with_safe_default_protocol_versions().map_err(|it| it.to_string())?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    let mut config = builder.with_no_client_auth();
+/// The set-up for a client of PostgreSQL that trusts `authorities`
+pub fn postgres_client_config(authorities: Authorities) -> ClientConfig {
+    let (named, roots, provider) = (authorities.named().to_vec(), authorities.roots, provider());
+    let algorithms = provider.signature_verification_algorithms;
+    let mut config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect("ring serves them")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { roots, named, algorithms }))
+        .with_no_client_auth();
     // With sslnegotiation=direct the server insists on it.
     config.alpn_protocols = vec![b"postgresql".into()];
-    Ok(MakeRustlsConnect::new(config))
+    config
 }
 
 #[derive(Debug)]
@@ -214,11 +202,7 @@ mod tests {
     fn verifier(trusted: &CertificateDer<'static>) -> Verifier {
         let (mut roots, named) = (RootCertStore::empty(), vec![trusted.clone()]);
         roots.add(trusted.clone()).unwrap();
-        Verifier {
-            roots,
-            named,
-            algorithms: crate::tls_provider().signature_verification_algorithms,
-        }
+        Verifier { roots, named, algorithms: provider().signature_verification_algorithms }
     }
 
     fn passes(verifier: &Verifier, shown: &CertificateDer, host: &str) -> bool {
