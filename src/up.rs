@@ -41,7 +41,7 @@ struct Volumes {
     #[arg(id = "volume.host", long = "host", value_name = "NAME", default_value = "arneb")]
     host: Name,
     #[command(flatten)]
-    identity: volume::Identity,
+    access: volume::Access,
     #[command(flatten)]
     storage: volume::Storage,
     #[command(flatten)]
@@ -57,7 +57,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
             args.broker.default_user() != Some(USER),
             "default_user cannot be {USER}, which is the volume service's own user"
         );
-        let api = args.volume.identity.bind_api(args.volume.api, "--volume-api").await?;
+        let (api, _reloader) = args.volume.access.bind_api(args.volume.api, "--volume-api").await?;
         let mut node = broker::Node::start(&args.broker).await?;
         let amqp = match node.addresses.amqp.first() {
             Some(&address) => reachable(address),
@@ -82,7 +82,7 @@ async fn serve_volumes(
     addresses: &broker::Addresses,
     signal: impl Future<Output = ()>,
 ) -> Result<()> {
-    let Volumes { host, identity, storage, notifications, .. } = &args.volume;
+    let Volumes { host, access, storage, notifications, .. } = &args.volume;
     let data_dir = &args.broker.data_dir;
     let database = DatabaseUrl::sqlite(data_dir.join("volume.db"));
     let backbone = Backbone::open(&database, transport.clone()).await?;
@@ -97,7 +97,7 @@ async fn serve_volumes(
 
     addresses.announce(&args.broker, Some(volume_api));
     // A closed standard output is no reason to stop serving.
-    _ = io::stdout().write_all(greeting(addresses, volume_api, identity).as_bytes());
+    _ = io::stdout().write_all(greeting(addresses, volume_api, access).as_bytes());
 
     signal.await;
     api.stop().await;
@@ -153,8 +153,8 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-fn greeting(broker: &broker::Addresses, api: SocketAddr, identity: &volume::Identity) -> String {
-    let endpoint = format!("http://{}/v3", reachable(api));
+fn greeting(broker: &broker::Addresses, api: SocketAddr, access: &volume::Access) -> String {
+    let endpoint = format!("{}://{}/v3", access.scheme(), reachable(api));
     let mut text = String::from("Arneb is up.\n\n");
     for (label, scheme, addresses) in [
         ("Broker", "amqp", &broker.amqp),
@@ -167,7 +167,7 @@ fn greeting(broker: &broker::Addresses, api: SocketAddr, identity: &volume::Iden
         }
     }
     _ = writeln!(text, "  Volume API  {endpoint}");
-    let login = match identity.keystone {
+    let login = match access.keystone {
         Some(_) => {
             format!("With your OS_* variables, and {endpoint} as block-storage in the catalog:\n")
         }

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::{advice, daemon};
-pub(crate) use settings::{API_ADDRESS, Identity, Notifications, Storage};
+pub(crate) use settings::{API_ADDRESS, Access, Notifications, Storage};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -25,7 +25,7 @@ pub(crate) enum Args {
         #[arg(value_name = "ADDRESS", default_value = API_ADDRESS, value_parser = address)]
         listen: SocketAddr,
         #[command(flatten)]
-        identity: Identity,
+        access: Access,
         #[command(flatten)]
         part: Part,
     },
@@ -74,7 +74,7 @@ pub(crate) struct Host {
 }
 
 enum Running {
-    Api(Api),
+    Api { api: Api, _reloader: JoinSet<()> },
     Scheduler(Scheduler),
     Nodes(Vec<Node>),
 }
@@ -93,7 +93,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
         signal.await;
         match running {
-            Running::Api(api) => api.stop().await,
+            Running::Api { api, .. } => api.stop().await,
             Running::Scheduler(scheduler) => scheduler.stop().await,
             Running::Nodes(nodes) => stop_nodes(nodes).await,
         }
@@ -105,10 +105,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
 /// Also returns where the part listens, if it does
 async fn start(args: &Args, backbone: &Backbone) -> Result<(Running, Option<SocketAddr>)> {
     Ok(match args {
-        Args::Api { listen, identity, .. } => {
-            let bound = identity.bind_api(*listen, "--listen").await?;
+        Args::Api { listen, access, .. } => {
+            let (bound, _reloader) = access.bind_api(*listen, "--listen").await?;
             let address = bound.address();
-            (Running::Api(bound.serve(backbone)), Some(address))
+            (Running::Api { api: bound.serve(backbone), _reloader }, Some(address))
         }
         Args::Scheduler { host, .. } => {
             (Running::Scheduler(Scheduler::start(backbone, &host.name()?).await?), None)

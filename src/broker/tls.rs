@@ -8,12 +8,7 @@ use anyhow::{Result, bail};
 use arneb_net::{ClientCertificates, LoginFrom, ServerTls, ServerTlsConfig};
 use arneb_settings::value::{OrNone, address, or_none};
 use tokio::signal::unix::Signal;
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 use tracing::info;
-
-/// Contents are compared, which also sees the swap of a symbolic link that Kubernetes makes
-const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -80,16 +75,10 @@ impl TlsSettings {
 
 /// Reloads at each SIGHUP, and when a file has changed
 pub(super) async fn keep_fresh(tls: Option<ServerTls>, mut hangups: Signal) {
-    let Some(tls) = tls else {
-        while hangups.recv().await.is_some() {
-            info!("SIGHUP reloads only the TLS files, and there are none");
-        }
-        return;
-    };
-    loop {
-        let is_asked = timeout(LOOK_EVERY, hangups.recv()).await.is_ok();
-        let (tls, reload) =
-            (tls.clone(), if is_asked { ServerTls::reload } else { ServerTls::reload_if_changed });
-        _ = spawn_blocking(move || reload(&tls)).await;
+    if let Some(tls) = tls {
+        return tls.keep_fresh(hangups).await;
+    }
+    while hangups.recv().await.is_some() {
+        info!("SIGHUP reloads only the TLS files, and the broker has none");
     }
 }

@@ -1,24 +1,37 @@
 //! The flags that `arneb up` and `arneb volume` share. Their keys are in the table `[volume]`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arneb_rpc::Transport;
 use arneb_settings::value::{address, count};
 use arneb_volume::driver::{FileSettings, Iscsi};
-use arneb_volume::{Api, Auth, Backbone, BoundApi, Error, Name};
+use arneb_volume::{Api, Auth, Backbone, BoundApi, Error, Name, ServerTls, ServerTlsConfig};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
 use crate::advice;
 
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:8776";
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const THIN_RATIO_MAX: f64 = 1000.0;
 
 #[derive(clap::Args)]
-pub(crate) struct Identity {
+pub(crate) struct Access {
     /// Check tokens with this Keystone. Without it a token is USER:PROJECT, everybody is an
     /// administrator, and the API listens only on loopback
     #[arg(id = "volume.keystone", long = "keystone", value_name = "URL")]
     pub(crate) keystone: Option<String>,
+    /// Serve the API as HTTPS alone, with this certificate and then any intermediate ones, as PEM
+    #[arg(id = "volume.tls_cert", long = "volume-tls-cert", value_name = "FILE")]
+    #[arg(requires = "volume.tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM with no passphrase
+    #[arg(id = "volume.tls_key", long = "volume-tls-key", value_name = "FILE")]
+    #[arg(requires = "volume.tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -60,14 +73,36 @@ struct Backend {
     total_gib: Option<u32>,
 }
 
-impl Identity {
-    /// Takes the API's address, which `flag` gives
-    pub(crate) async fn bind_api(&self, address: SocketAddr, flag: &str) -> Result<BoundApi> {
+impl Access {
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls_cert.is_some() { "https" } else { "http" }
+    }
+
+    /// Takes the API's address, which `flag` gives, and starts the task that reloads any TLS files
+    pub(crate) async fn bind_api(
+        &self,
+        address: SocketAddr,
+        flag: &str,
+    ) -> Result<(BoundApi, JoinSet<()>)> {
         let auth = self.keystone.as_deref().map_or(Ok(Auth::none()), Auth::keystone)?;
-        Api::bind(address, auth).await.map_err(|error| match error {
+        let api = Api::bind(address, auth).await.map_err(|error| match error {
             Error::Listen(..) => advice::for_address(flag)(error),
             _ => error.into(),
-        })
+        })?;
+        let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else {
+            return Ok((api, JoinSet::new()));
+        };
+        let handshake_timeout = HANDSHAKE_TIMEOUT;
+        let tls = ServerTls::load(ServerTlsConfig {
+            certificate,
+            key,
+            clients: None,
+            handshake_timeout,
+        })?;
+        Ok((
+            api.with_tls(&tls),
+            JoinSet::from_iter([tls.keep_fresh(signal(SignalKind::hangup())?)]),
+        ))
     }
 }
 

@@ -45,6 +45,8 @@ mod scheduler;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use arneb_net::{ServerTls, ServerTlsConfig};
+
 pub use crate::api::{Api, Auth, BoundApi};
 pub use crate::backbone::Backbone;
 pub use crate::db::{DatabaseError, DatabaseUrl};

@@ -8,6 +8,7 @@ mod client;
 mod cloud;
 mod crashes;
 mod data;
+mod https;
 mod identity;
 mod lists;
 mod messages;

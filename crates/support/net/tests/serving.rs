@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use arneb_net::{Accept, Acceptor, Endpoints, Listener};
@@ -100,6 +102,26 @@ async fn a_stop_cuts_the_connections_that_outlast_its_grace() {
 
     acceptor.stop(Duration::ZERO).await;
     assert_eq!(read_to_close(client).await, "");
+}
+
+#[tokio::test]
+async fn connections_past_a_listeners_limit_wait_for_their_turn() {
+    let (mut acceptor, (listener, address)) = (Acceptor::default(), listen());
+    let open_count = Arc::new(AtomicU8::new(0));
+    acceptor.serve(listener.with_connection_count_max(1), move |mut socket, _| {
+        let open_count = open_count.clone();
+        async move {
+            socket.write_u8(open_count.fetch_add(1, SeqCst)).await.unwrap();
+            _ = socket.read_u8().await;
+            open_count.fetch_sub(1, SeqCst);
+        }
+    });
+    // All three are in the backlog before the acceptor first runs.
+    for client in [(); 3].map(|()| std::net::TcpStream::connect(address).unwrap()) {
+        client.set_nonblocking(true).unwrap();
+        let other_count = TcpStream::from_std(client).unwrap().read_u8().await.unwrap();
+        assert_eq!(other_count, 0);
+    }
 }
 
 #[test]

@@ -16,19 +16,11 @@ mod routes;
 mod server;
 mod version;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tracing::warn;
+use arneb_net::{Acceptor, ListenError, Listener, ServerTls};
 
 pub use self::auth::Auth;
 use self::server::Server;
@@ -37,21 +29,17 @@ use crate::{Backbone, Error, STOP_TIMEOUT};
 /// Further clients wait in the listen queue
 const CONNECTIONS_MAX: usize = 1024;
 /// For a request's head, and so also for an idle connection
-const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
-const HEAD_BYTES_MAX: usize = 64 << 10;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A running API. Any number can serve one database. Dropping it stops it as a crash would.
 #[must_use = "an API stops when it is dropped"]
 pub struct Api {
-    is_stopping: watch::Sender<bool>,
-    acceptor: JoinSet<()>,
+    acceptor: Acceptor,
 }
 
 /// An API that has its address and answers nobody yet
 pub struct BoundApi {
-    listener: TcpListener,
-    address: SocketAddr,
+    listener: Listener,
     auth: Auth,
 }
 
@@ -61,71 +49,37 @@ impl Api {
         if !auth.checks_tokens() && !address.ip().is_loopback() {
             return Err(Error::Exposed(address));
         }
-        let failed = |error| Error::Listen(address, error);
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
-        Ok(BoundApi { address: listener.local_addr().map_err(failed)?, listener, auth })
+        let listener = Listener::bind(address)
+            .map_err(|ListenError { address, error }| Error::Listen(address, error))?;
+        let listener = listener.for_clients().with_connection_count_max(CONNECTIONS_MAX);
+        Ok(BoundApi { listener, auth })
     }
 
     /// Takes no more requests, and gives those that it has a few seconds to finish
-    pub async fn stop(mut self) {
-        self.is_stopping.send_replace(true);
-        _ = tokio::time::timeout(STOP_TIMEOUT, self.acceptor.join_next()).await;
+    pub async fn stop(self) {
+        self.acceptor.stop(STOP_TIMEOUT).await;
     }
 }
 
 impl BoundApi {
     /// Returns the address, with the port that the system chose
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.listener.address()
+    }
+
+    /// Has it speak HTTPS, and no plain HTTP
+    pub fn with_tls(self, tls: &ServerTls) -> Self {
+        Self { listener: self.listener.with_tls(tls), ..self }
     }
 
     /// Starts to answer, beginning with the clients that have connected meanwhile
     pub fn serve(self, backbone: &Backbone) -> Api {
-        let server = Server { backbone: backbone.clone(), auth: self.auth, address: self.address };
-        let is_stopping = watch::Sender::new(false);
-        let mut acceptor = JoinSet::new();
-        acceptor.spawn(accept(self.listener, Arc::new(server), is_stopping.subscribe()));
-        Api { is_stopping, acceptor }
+        let server = Arc::new(Server { backbone: backbone.clone(), auth: self.auth });
+        let mut acceptor = Acceptor::default();
+        acceptor.serve_http(self.listener, IDLE_TIMEOUT, move |request| {
+            let server = Arc::clone(&server);
+            async move { server.answer(request).await }
+        });
+        Api { acceptor }
     }
-}
-
-async fn accept(
-    listener: TcpListener,
-    server: Arc<Server>,
-    mut is_stopping: watch::Receiver<bool>,
-) {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => match accepted {
-                Ok((socket, _)) => {
-                    connections.spawn(converse(socket, Arc::clone(&server), is_stopping.clone()));
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept a client of the volume API");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
-            Some(_) = connections.join_next() => {}
-            _ = is_stopping.changed() => break,
-        }
-    }
-    drop(listener);
-    while connections.join_next().await.is_some() {}
-}
-
-async fn converse(socket: TcpStream, server: Arc<Server>, mut is_stopping: watch::Receiver<bool>) {
-    _ = socket.set_nodelay(true);
-    let answer = service_fn(|request| async { Ok::<_, Infallible>(server.answer(request).await) });
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(HEAD_BYTES_MAX)
-        .serve_connection(TokioIo::new(socket), answer);
-    let mut connection = pin!(connection);
-    tokio::select! {
-        _ = &mut connection => return,
-        _ = is_stopping.changed() => connection.as_mut().graceful_shutdown(),
-    }
-    _ = connection.await;
 }

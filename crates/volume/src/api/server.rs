@@ -1,9 +1,9 @@
 //! From an HTTP request to its response.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_net::Endpoints;
 use arneb_rpc::Context;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -36,7 +36,6 @@ const PUBLISHER_ID: &str = "volume.api";
 pub(super) struct Server {
     pub(super) backbone: Backbone,
     pub(super) auth: Auth,
-    pub(super) address: SocketAddr,
 }
 
 impl Server {
@@ -83,10 +82,12 @@ impl Server {
         context: Context,
     ) -> Result<Reply> {
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let host = header("host").map_or_else(|| self.address.to_string(), String::from);
+        let endpoints: &Endpoints = head.extensions.get().expect("every request has them");
+        let host = header("host").map_or_else(|| endpoints.local.to_string(), String::from);
         let host: Authority =
             host.parse().map_err(|_| Fault::bad_request("The Host header is malformed."))?;
-        let scheme = if header("x-forwarded-proto") == Some("https") { "https" } else { "http" };
+        let is_https = endpoints.tls.is_some() || header("x-forwarded-proto") == Some("https");
+        let scheme = if is_https { "https" } else { "http" };
         let base_url = format!("{scheme}://{host}");
         let path = head.uri.path();
         // Clients read these with no token.

@@ -15,6 +15,11 @@ pub trait Accept: Send + 'static {
 
     /// Waits for the next connection. Must be cancel safe
     fn accept(&mut self) -> impl Future<Output = (Self::Stream, Endpoints)> + Send;
+
+    /// While this many of its connections are open, the next ones wait
+    fn connection_count_max(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// Accepts from any number of sources, and owns the tasks of their connections
@@ -41,8 +46,9 @@ impl Acceptor {
         self.loops.spawn(async move {
             let mut connections = JoinSet::new();
             let grace = loop {
+                let has_room = connections.len() < source.connection_count_max();
                 tokio::select! {
-                    (stream, endpoints) = source.accept() => {
+                    (stream, endpoints) = source.accept(), if has_room => {
                         connections.spawn(serve(stream, endpoints));
                     }
                     Some(_) = connections.join_next() => {}

@@ -25,6 +25,7 @@ pub struct Listener {
     handshakes: JoinSet<Option<(Socket, Endpoints)>>,
     /// How many sockets the whole process may have before this listener refuses more
     socket_count_max: fn(&Descriptors) -> u64,
+    connection_count_max: usize,
     /// So that a run of refusals is logged once
     is_refusing: bool,
 }
@@ -62,6 +63,7 @@ impl Listener {
             address,
             handshakes: JoinSet::new(),
             socket_count_max: Descriptors::socket_count_max,
+            connection_count_max: usize::MAX,
             is_refusing: false,
         })
     }
@@ -87,6 +89,12 @@ impl Listener {
     /// For the clients of a cluster's node, each of which may need a second socket to the leader
     pub fn for_forwarded_clients(mut self) -> Self {
         self.socket_count_max = |descriptors| descriptors.client_count_max() / 2;
+        self
+    }
+
+    /// Has an [`Acceptor`](crate::Acceptor) serve at most `count` at once. More wait in the backlog
+    pub fn with_connection_count_max(mut self, count: usize) -> Self {
+        self.connection_count_max = count;
         self
     }
 
@@ -116,6 +124,10 @@ impl Listener {
 
 impl Accept for Listener {
     type Stream = Socket;
+
+    fn connection_count_max(&self) -> usize {
+        self.connection_count_max
+    }
 
     /// Waits for the next connection that there is room for, past its TLS handshake. Cancel safe
     async fn accept(&mut self) -> (Socket, Endpoints) {

@@ -9,6 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use tokio::net::TcpStream;
+use tokio::signal::unix::Signal;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tracing::{info, warn};
 use x509_cert::certificate::{CertificateInner, Raw};
@@ -18,6 +21,9 @@ use files::{Contents, Serving};
 pub use session::{ClientIdentity, TlsSession};
 
 use crate::{TlsError, explain_handshake};
+
+/// Contents are compared, which also sees the swap of a symbolic link that Kubernetes makes
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// Only to read names and dates: whether a certificate is valid is for rustls to say
 type Certificate = CertificateInner<Raw>;
@@ -77,23 +83,29 @@ impl ServerTls {
         Ok(Self(Arc::new(Inner { config, serving: serving.into(), seen: Ok(contents).into() })))
     }
 
-    /// Reads the files again, for new connections, and logs the outcome. This blocks
+    /// Reads the files again at each of `hangups` and whenever one has changed. Never completes
     ///
-    /// If they cannot be used, what was loaded before stays.
-    pub fn reload(&self) {
+    /// New connections get the new files. If those cannot be used, the old ones stay and the log says why.
+    pub async fn keep_fresh(self, mut hangups: Signal) {
+        loop {
+            let is_asked = timeout(LOOK_EVERY, hangups.recv()).await.is_ok();
+            let tls = self.clone();
+            let reload_if_due = move || {
+                if is_asked || Contents::read(&tls.0.config) != *lock(&tls.0.seen) {
+                    tls.reload();
+                }
+            };
+            _ = spawn_blocking(reload_if_due).await;
+        }
+    }
+
+    fn reload(&self) {
         let (config, mut seen) = (&self.0.config, lock(&self.0.seen));
         *seen = Contents::read(config);
         let new = seen.as_ref().map_err(Clone::clone).and_then(|it| Serving::new(config, it));
         match new.and_then(|new| self.replace(new)) {
             Ok(expires) => info!(%expires, "the TLS files are reloaded"),
             Err(error) => warn!("keeping the old TLS files: {error}"),
-        }
-    }
-
-    /// Reloads if a file has other content than when it was last read. This blocks
-    pub fn reload_if_changed(&self) {
-        if Contents::read(&self.0.config) != *lock(&self.0.seen) {
-            self.reload();
         }
     }
 
