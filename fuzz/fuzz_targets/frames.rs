@@ -1,10 +1,10 @@
-//! Whatever the codec accepts, it can write again and read back; and the RPC client stays sound.
+//! Whatever the codec accepts, it can write again and read back; and the client stays sound.
 #![no_main]
 
 use arneb_amqp::{ContentHeader, Frame, Method, Properties, Publish, Table, TableBuf};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    arneb_rpc::fuzzing::receive(input);
+    arneb_amqp_client::fuzzing::receive(input);
     // As a payload too, so that the fuzzer need not get a frame's length right first.
     check_payload(input);
     let mut rest = input;

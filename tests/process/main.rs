@@ -1,5 +1,6 @@
 //! Tests of the real `arneb` process, over real sockets and on a real disk.
 
+mod amqp_client;
 mod cluster;
 mod configuration;
 mod connections;

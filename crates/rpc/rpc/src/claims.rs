@@ -6,9 +6,9 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
+use arneb_amqp_client::Delivery;
 use tracing::debug;
 
-use crate::amqp::Delivery;
 use crate::lock;
 
 /// Several times what one sender can have unconfirmed, and so publish twice

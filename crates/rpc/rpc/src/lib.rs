@@ -56,13 +56,13 @@
 //!
 //! `launcher`, on by default, adds [`service::launch`], and with it clap, toml and tracing-subscriber.
 
-mod amqp;
 mod claims;
 mod client;
 mod deadline;
 mod error;
 mod interface;
 pub mod notify;
+mod payload;
 mod server;
 pub mod service;
 mod target;
@@ -76,8 +76,6 @@ pub use arneb_oslo::{
     Json, Keywords, Timestamp, Version, Versioned, VersionedObject, exceptions,
 };
 
-#[cfg(any(test, feature = "fuzzing"))]
-pub use crate::amqp::fuzzing;
 pub use crate::client::Client;
 pub use crate::error::{BoxError, Error, Stall};
 #[doc(hidden)]

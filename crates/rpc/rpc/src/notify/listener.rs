@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_amqp_client::Delivery;
 use arneb_oslo::{Notification, Priority};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -9,7 +10,6 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span, warn};
 
 use super::DEFAULT_TOPIC;
-use crate::amqp::Delivery;
 use crate::claims::{Claim, Claims};
 use crate::deadline::Deadline;
 use crate::server::DEFAULT_STOP_TIMEOUT;
@@ -227,7 +227,9 @@ impl Batches {
     /// Cancel safe
     async fn next_one(&mut self) -> (Notification, Claim) {
         while let Some(mut delivery) = self.deliveries.recv().await {
-            match delivery.take_payload().and_then(|payload| Notification::decode(&payload)) {
+            match crate::payload::take(&mut delivery)
+                .and_then(|payload| Notification::decode(&payload))
+            {
                 Ok(notification) => {
                     if let Some(claim) =
                         self.claims.claim(notification.unique_id.as_deref(), delivery)

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_amqp_client::Delivery;
 use arneb_oslo::exceptions::{RuntimeError, ValueError};
 use arneb_oslo::{Caller, DecodeError, Failure, Json, Outcome, Reply, Request, envelope};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -13,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
 use super::endpoint::Router;
-use crate::amqp::Delivery;
 use crate::claims::{Claim, Claims};
 use crate::deadline::Deadline;
 use crate::task::unless_panics;
@@ -235,7 +235,7 @@ impl Handling {
 
 /// On failure, also returns who to tell
 fn decode(delivery: &mut Delivery) -> Result<Request, (DecodeError, Option<Caller>)> {
-    let payload = delivery.take_payload().map_err(|error| (error, None))?;
+    let payload = crate::payload::take(delivery).map_err(|error| (error, None))?;
     Request::decode(&payload).map_err(|error| (error, Caller::salvage(&payload)))
 }
 

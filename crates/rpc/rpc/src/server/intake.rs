@@ -12,13 +12,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_amqp_client::Delivery;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 use tracing::debug;
 
 use super::handling::Handling;
-use crate::amqp::Delivery;
 use crate::task::drain;
 use crate::transport::Subscription;
 

@@ -149,7 +149,7 @@ async fn a_reply_waits_for_its_queue_to_come_back() {
     let queue = rig.transport.topology().pool_queue("late", Vec::new()).unwrap();
     let _subscription = rig.transport.subscribe(queue, 1, sink).await.unwrap();
     let mut reply = timeout(LONG, replies.recv()).await.unwrap().unwrap();
-    assert!(reply.take_payload().unwrap().contains(r#""ending":true"#));
+    assert!(crate::payload::take(&mut reply).unwrap().contains(r#""ending":true"#));
 }
 
 #[tokio::test(start_paused = true)]

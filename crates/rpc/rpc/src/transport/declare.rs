@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use arneb_amqp::{Method, Table};
+use arneb_amqp_client::{Connection, Fault};
 use tokio::time::sleep;
 use tracing::warn;
 
 use super::topology::{Address, Exchange, Queue, QueueKind};
-use crate::amqp::{Connection, Fault};
 
 /// Far longer than a running queue takes to answer
 const STRANDED_AFTER: Duration = Duration::from_secs(2);

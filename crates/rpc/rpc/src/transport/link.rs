@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use arneb_amqp_client::{Connection, Driver, Fault, Login, Tuning, connect};
 use arneb_net::explain_handshake;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -15,7 +16,6 @@ use tracing::{info, warn};
 use super::memory::MemoryBroker;
 use super::options::program_name;
 use super::url::{Host, Url};
-use crate::amqp::{Connection, Fault, FrameReader, Login, Tuning, handshake};
 use crate::task::Task;
 use crate::{Error, Stall};
 
@@ -24,6 +24,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+type Dialed = (Connection, Driver<Box<dyn Stream>>);
 
 /// Where connections go, and how
 pub(super) struct Dialer {
@@ -141,15 +143,12 @@ async fn maintain(dialer: Arc<Dialer>, status: watch::Sender<Status>) {
     let (mut was_up, mut failures) = (false, 0);
     loop {
         let pause = match dialer.dial_any(&mut hosts).await {
-            Ok((host, stream, reader, tuning)) => {
+            Ok((host, (connection, driver))) => {
                 info!(%host, "connected to the broker");
-                let connection = Connection::new(tuning);
-                set(Status::Up {
-                    connection: connection.clone(),
-                    restored: was_up.then(Instant::now),
-                });
+                set(Status::Up { connection, restored: was_up.then(Instant::now) });
                 (was_up, failures) = (true, 0);
-                let fault = connection.drive(stream, reader, options.heartbeat_rate.into()).await;
+                let fault =
+                    driver.with_beats_per_timeout(options.heartbeat_rate.into()).run().await;
                 if !set(Status::Down(format!("{host}: {fault}"))) {
                     return;
                 }
@@ -173,10 +172,7 @@ async fn maintain(dialer: Arc<Dialer>, status: watch::Sender<Status>) {
 
 impl Dialer {
     /// Tries each host in turn, and leaves the one that answered last in line
-    async fn dial_any(
-        &self,
-        hosts: &mut [Host],
-    ) -> Result<(Host, Box<dyn Stream>, FrameReader, Tuning), Vec<(Host, Fault)>> {
+    async fn dial_any(&self, hosts: &mut [Host]) -> Result<(Host, Dialed), Vec<(Host, Fault)>> {
         if self.url.options.failover_shuffle {
             fastrand::shuffle(hosts);
         }
@@ -184,9 +180,8 @@ impl Dialer {
         for _ in 0..hosts.len() {
             let host = hosts[0].clone();
             hosts.rotate_left(1);
-            let mut reader = FrameReader::default();
-            match timeout(DIAL_TIMEOUT, self.dial(&host, &mut reader)).await {
-                Ok(Ok((stream, tuning))) => return Ok((host, stream, reader, tuning)),
+            match timeout(DIAL_TIMEOUT, self.dial(&host)).await {
+                Ok(Ok(dialed)) => return Ok((host, dialed)),
                 Ok(Err(fault)) => faults.push((host, fault)),
                 Err(_) => {
                     faults.push((host, Fault::Lost(format!("no answer in {DIAL_TIMEOUT:?}"))))
@@ -196,17 +191,15 @@ impl Dialer {
         Err(faults)
     }
 
-    async fn dial(
-        &self,
-        host: &Host,
-        reader: &mut FrameReader,
-    ) -> Result<(Box<dyn Stream>, Tuning), Fault> {
+    async fn dial(&self, host: &Host) -> Result<Dialed, Fault> {
         let tcp = async || {
             let stream = TcpStream::connect((host.name.as_str(), host.port)).await?;
             stream.set_nodelay(true).map(|()| stream)
         };
-        let mut stream: Box<dyn Stream> = match &self.medium {
-            Medium::Memory(broker) => return Ok((Box::new(broker.connect()), Tuning::default())),
+        let stream: Box<dyn Stream> = match &self.medium {
+            Medium::Memory(broker) => {
+                return Ok(Driver::without_login(Box::new(broker.connect()), Tuning::default()));
+            }
             Medium::Tcp => Box::new(tcp().await?),
             Medium::Tls(connector) => {
                 let name =
@@ -221,10 +214,10 @@ impl Dialer {
             user: &host.user,
             password: &host.password,
             vhost: &self.url.vhost,
+            product: env!("CARGO_PKG_NAME"),
             connection_name: &connection_name,
             heartbeat_seconds: self.url.options.heartbeat_timeout_threshold,
         };
-        let tuning = handshake(&mut stream, reader, &login).await?;
-        Ok((stream, tuning))
+        connect(stream, &login).await
     }
 }

@@ -10,11 +10,12 @@ use std::time::Duration;
 use arneb_amqp::{
     FrameKind, Method, Properties, ReplyCode, encode_body_frames, encode_header_frame,
 };
+use arneb_amqp_client::framing::{Assembler, Content, FrameReader};
+use arneb_amqp_client::{Fault, Tuning};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::amqp::{Assembler, Content, Fault, FrameReader, Tuning};
 use crate::deadline::Deadline;
 use crate::lock;
 
@@ -87,7 +88,7 @@ async fn serve(state: &Mutex<State>, mut stream: DuplexStream) -> Result<(), Fau
         state.connection_count
     };
     let (output, mut pending) = mpsc::unbounded_channel::<Vec<u8>>();
-    let (mut reader, mut assembler) = (FrameReader::default(), Assembler::new());
+    let (mut reader, mut assembler) = (FrameReader::default(), Assembler::default());
     loop {
         tokio::select! {
             biased;
@@ -95,7 +96,7 @@ async fn serve(state: &Mutex<State>, mut stream: DuplexStream) -> Result<(), Fau
             filled = reader.fill(&mut stream) => filled?,
         }
         let mut state = lock(state);
-        while let Some(frame) = reader.next()? {
+        while let Some(frame) = reader.next_frame()? {
             let id = (connection, frame.channel);
             state.channels.entry(id).or_insert_with(|| Channel::new(frame.channel, output.clone()));
             if frame.kind != FrameKind::Method {

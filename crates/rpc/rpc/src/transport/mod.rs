@@ -17,6 +17,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arneb_amqp_client::{Delivery, Sink};
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::{Instant, timeout_at};
 
@@ -32,7 +33,6 @@ pub(crate) use self::topology::{Address, Queue};
 use self::url::Url;
 pub use self::url::UrlError;
 use crate::Error;
-use crate::amqp::{Delivery, Sink};
 use crate::deadline::Deadline;
 
 /// oslo.messaging's default `control_exchange`

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use arneb_amqp_client::Mechanism;
 use arneb_net::TlsVersion;
 use arneb_oslo::Compression;
-
-use crate::amqp::Mechanism;
 
 /// Each field has the name and the default of oslo.messaging's option, less any prefix
 #[derive(Debug)]

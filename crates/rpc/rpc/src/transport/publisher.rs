@@ -5,7 +5,8 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arneb_amqp::{Method, Properties, TableBuf, Value};
+use arneb_amqp::{Properties, TableBuf, Value};
+use arneb_amqp_client::{Channel, Confirm, Connection, Fault, OwnedChannel, Publish};
 use arneb_oslo::{Compression, envelope};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -14,7 +15,6 @@ use super::link::{Dialer, Link};
 use super::options::Options;
 use super::route::Route;
 use super::topology::{Address, Topology};
-use crate::amqp::{Channel, Confirm, Connection, Fault, OwnedChannel, Publish};
 use crate::deadline::Deadline;
 use crate::{Error, Stall, lock};
 
@@ -158,7 +158,7 @@ impl Publisher {
     ) -> Result<Confirm, Fault> {
         let _permit = self.side_channels.acquire().await;
         self.declare(connection, message.route).await?;
-        self.send(&*confirming_channel(connection).await?, message).await
+        self.send(&*connection.open_confirming_channel().await?, message).await
     }
 
     async fn session(&self, connection: &Connection) -> Result<Arc<Session>, Fault> {
@@ -166,7 +166,7 @@ impl Publisher {
         if let Some(session) = current.as_ref().filter(|session| session.channel.is_open()) {
             return Ok(Arc::clone(session));
         }
-        let channel = Box::pin(confirming_channel(connection)).await?;
+        let channel = Box::pin(connection.open_confirming_channel()).await?;
         Ok(Arc::clone(current.insert(Arc::new(Session { channel, declared: Memo::new() }))))
     }
 
@@ -207,6 +207,7 @@ impl Publisher {
             Route::Reply { .. } => self.options().direct_mandatory_flag,
             _ => true,
         };
+        let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
         let (properties, body) = (&properties.to_vec(), &message.body);
         channel
             .publish(permit, Publish { exchange, routing_key, mandatory, properties, body })
@@ -216,12 +217,6 @@ impl Publisher {
     fn options(&self) -> &Options {
         &self.dialer.url.options
     }
-}
-
-async fn confirming_channel(connection: &Connection) -> Result<OwnedChannel, Fault> {
-    let channel = connection.open_channel().await?;
-    channel.request(Method::ConfirmSelect { no_wait: false }).await?;
-    Ok(channel)
 }
 
 /// A bounded set, for facts that may be forgotten

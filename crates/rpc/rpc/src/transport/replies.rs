@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use arneb_amqp_client::Delivery;
 use arneb_oslo::{Json, Outcome, Reply};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use crate::amqp::Delivery;
 use crate::{Error, lock};
 
 /// The calls that wait, by message id
@@ -38,7 +38,7 @@ impl Waiters {
 
     pub(super) fn handle_delivery(&self, mut delivery: Delivery) {
         delivery.ack();
-        let payload = match delivery.take_payload() {
+        let payload = match crate::payload::take(&mut delivery) {
             Ok(payload) => payload,
             Err(error) => return warn!("dropped a reply: {error}"),
         };

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use arneb_amqp::{Method, TableBuf, Value};
+use arneb_amqp_client::{Answer, Channel, Connection, Delivery, Fault, OwnedChannel, Sink};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::warn;
@@ -10,7 +11,6 @@ use tracing::warn;
 use super::FAREWELL_TIME;
 use super::link::{Dialer, Link};
 use super::topology::{Queue, QueueKind};
-use crate::amqp::{Channel, Connection, Delivery, Fault, OwnedChannel, Sink};
 use crate::task::Task;
 use crate::{Error, lock};
 
@@ -118,7 +118,7 @@ impl Subscription {
     /// Takes one message, if the queue has one and the broker is there. Cancel safe.
     pub(crate) async fn fetch(&self) -> Option<Delivery> {
         let get = Method::BasicGet { queue: self.queue_name(), no_ack: false };
-        self.channel()?.request(get).await.ok()?
+        self.channel()?.request(get).await.ok()?.into_delivery()
     }
 
     /// Finishes each subscription, unless the broker takes too long
@@ -237,7 +237,7 @@ impl Consumer {
         &self,
         channel: &Channel,
         state: &mut State,
-    ) -> impl Future<Output = Result<Option<Delivery>, Fault>> + use<> {
+    ) -> impl Future<Output = Result<Answer, Fault>> + use<> {
         let mut arguments = TableBuf::default();
         if self.queue.kind == QueueKind::Stream {
             // With no offset to go on from, all that came since the first start is still unseen.
@@ -261,7 +261,7 @@ impl Consumer {
         channel: &Channel,
         consumer_tag: &str,
         arguments: &TableBuf,
-    ) -> impl Future<Output = Result<Option<Delivery>, Fault>> + use<> {
+    ) -> impl Future<Output = Result<Answer, Fault>> + use<> {
         channel.request(Method::BasicConsume {
             queue: &self.queue.name,
             consumer_tag,

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, encode_header_frame};
+use arneb_amqp::{
+    Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, Properties, encode_header_frame,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 
-use super::*;
+use crate::framing::FrameReader;
+use crate::handshake::handshake;
+use crate::{Confirm, Connection, Driver, Fault, Login, Publish, Tuning, fuzzing};
 
 const SHUTDOWN: Method<'_> =
     Method::ConnectionClose { code: 320, text: b"shutting down", class: 0, method: 0 };
@@ -27,16 +31,14 @@ fn frames(channel: u16, methods: &[Method<'_>]) -> Vec<u8> {
 
 /// Returns a connection, the broker's end of it, and the task that drives it
 fn connect(tuning: Tuning) -> (Connection, DuplexStream, JoinHandle<Fault>) {
-    let (connection, (client, broker)) = (Connection::new(tuning), tokio::io::duplex(4096));
-    let driven = connection.clone();
-    let driver = tokio::spawn(async move { driven.drive(client, FrameReader::default(), 1).await });
-    (connection, broker, driver)
+    let (client, broker) = tokio::io::duplex(4096);
+    let (connection, driver) = Driver::without_login(client, tuning);
+    (connection, broker, tokio::spawn(driver.with_beats_per_timeout(1).run()))
 }
 
 /// Returns the outcome of a login at a broker that sends `script`, and all that the client sent
 async fn log_in(heartbeat_seconds: u16, script: &[Method<'_>]) -> (Result<Tuning, Fault>, Vec<u8>) {
-    let (mechanism, user, password, vhost) = (Mechanism::Plain, "u", "p", "/");
-    let login = Login { mechanism, user, password, vhost, connection_name: "", heartbeat_seconds };
+    let login = Login { heartbeat_seconds, ..Login::new("u", "p", "/") };
     let script = frames(0, script);
     let mut stream = tokio::io::join(&script[..], Vec::new());
     let outcome = handshake(&mut stream, &mut FrameReader::default(), &login).await;
@@ -112,13 +114,46 @@ async fn a_multiple_ack_of_tag_zero_confirms_everything() {
     let (connection, mut broker, _driver) = connect(Tuning::default());
     let (channel, body) = (connection.allocate_channel().unwrap(), &Arc::default());
     let publish = async || {
-        let it = Publish { exchange: "", routing_key: "", mandatory: false, properties: &[], body };
+        let it =
+            Publish { exchange: b"", routing_key: b"", mandatory: false, properties: &[], body };
         channel.publish(connection.reserve().await, it).await.unwrap()
     };
     let ack = frames(1, &[Method::BasicAck { delivery_tag: 0, multiple: true }]);
     let all = async { tokio::join!(publish(), publish(), broker.write_all(&ack)) };
     let (first, second, _) = tokio::time::timeout(Duration::from_secs(1), all).await.unwrap();
     assert_eq!([first, second], [Confirm::Accepted; 2]);
+}
+
+#[tokio::test]
+async fn a_return_is_matched_by_its_properties_where_all_else_is_alike() {
+    let (connection, mut broker, _driver) = connect(Tuning::default());
+    let (channel, body) = (connection.allocate_channel().unwrap(), &Arc::default());
+    let [routed, returned] = [1, 2]
+        .map(|priority| Properties { priority: Some(priority), ..Properties::default() }.to_vec());
+    let (exchange, routing_key) = (&b"headers"[..], &b""[..]);
+    let publish = |permit, properties| {
+        channel
+            .publish(permit, Publish { exchange, routing_key, mandatory: true, properties, body })
+    };
+    let first = publish(connection.reserve().await, &routed);
+    let second = publish(connection.reserve().await, &returned);
+
+    let mut script =
+        frames(1, &[Method::BasicReturn { code: 312, text: b"", exchange, routing_key }]);
+    encode_header_frame(1, &returned, 0, &mut script);
+    script.extend(frames(1, &[Method::BasicAck { delivery_tag: 2, multiple: true }]));
+    broker.write_all(&script).await.unwrap();
+    assert_eq!(
+        [first.await.unwrap(), second.await.unwrap()],
+        [Confirm::Accepted, Confirm::Returned]
+    );
+}
+
+#[tokio::test]
+async fn a_driver_that_is_dropped_unrun_ends_its_connection() {
+    let (connection, driver) = Driver::without_login(tokio::io::empty(), Tuning::default());
+    drop(driver);
+    assert!(connection.open_channel().await.is_err());
 }
 
 #[test]

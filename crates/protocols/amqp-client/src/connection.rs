@@ -1,39 +1,43 @@
 //! What a connection's users share with the task that drives its socket.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arneb_amqp::{Method, ReplyCode};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SetOnce, watch};
 
-use super::channel::ChannelState;
-use super::{Channel, Fault, OwnedChannel, Tuning};
-use crate::lock;
+use crate::channel::ChannelState;
+use crate::{Channel, Fault, OwnedChannel, Tuning};
 
 /// Bounds what piles up in front of a broker that has stopped reading
 const UNCONFIRMED_MAX: usize = 1024;
 
-/// A handle to one open connection. Nothing moves unless a task runs [`Connection::drive`].
+/// A handle to one open connection. Nothing moves unless a task runs its [`Driver`](crate::Driver).
 #[derive(Clone)]
-pub(crate) struct Connection(pub(super) Arc<Shared>);
+pub struct Connection(pub(crate) Arc<Shared>);
 
-pub(super) struct Shared {
-    pub(super) tuning: Tuning,
+/// The right to one publish, from [`Connection::reserve`]. At most 1,024 are out at once
+pub struct Permit {
+    _share: OwnedSemaphorePermit,
+}
+
+pub(crate) struct Shared {
+    pub(crate) tuning: Tuning,
     state: Mutex<State>,
-    pub(super) output_ready: Notify,
+    pub(crate) output_ready: Notify,
     /// The broker's reason, while it blocks publishers
-    pub(super) blocked: watch::Sender<Option<String>>,
+    pub(crate) blocked: watch::Sender<Option<String>>,
     unconfirmed: Arc<Semaphore>,
     /// Set under the state's lock
     ended: SetOnce<Fault>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(crate) struct State {
     /// Whole frames that wait to be written
-    pub(super) output: Vec<u8>,
+    pub(crate) output: Vec<u8>,
     /// A closing channel stays here, and keeps its number, until the broker has confirmed the close
-    pub(super) channels: HashMap<u16, ChannelState>,
+    pub(crate) channels: HashMap<u16, ChannelState>,
     last_channel: u16,
 }
 
@@ -49,22 +53,31 @@ impl Connection {
         }))
     }
 
-    pub(crate) fn is_open(&self) -> bool {
+    /// Whether it has yet to end
+    pub fn is_open(&self) -> bool {
         !self.0.ended.initialized()
     }
 
     /// Returns the broker's reason, if it blocks publishers now
-    pub(crate) fn blocked(&self) -> Option<String> {
+    pub fn blocked(&self) -> Option<String> {
         self.0.blocked.borrow().clone()
     }
 
-    pub(crate) async fn open_channel(&self) -> Result<OwnedChannel, Fault> {
+    /// Opens a channel, for requests and for consuming
+    pub async fn open_channel(&self) -> Result<OwnedChannel, Fault> {
         let channel = self.allocate_channel()?;
         channel.request(Method::ChannelOpen).await?;
         Ok(channel)
     }
 
-    pub(super) fn allocate_channel(&self) -> Result<OwnedChannel, Fault> {
+    /// Opens a channel on which the broker confirms each [publish](Channel::publish)
+    pub async fn open_confirming_channel(&self) -> Result<OwnedChannel, Fault> {
+        let channel = self.open_channel().await?;
+        channel.request(Method::ConfirmSelect { no_wait: false }).await?;
+        Ok(channel)
+    }
+
+    pub(crate) fn allocate_channel(&self) -> Result<OwnedChannel, Fault> {
         let mut state = self.state();
         if let Some(fault) = self.0.ended.get() {
             return Err(fault.clone());
@@ -83,18 +96,18 @@ impl Connection {
     /// Waits until the broker takes publishes, and returns the right to one
     ///
     /// A message that waits here, and not in the socket, is never sent if its sender gives up.
-    pub(crate) async fn reserve(&self) -> OwnedSemaphorePermit {
+    pub async fn reserve(&self) -> Permit {
         let permit = Arc::clone(&self.0.unconfirmed).acquire_owned().await;
         if self.0.blocked.borrow().is_some() {
             _ = self.0.blocked.subscribe().wait_for(Option::is_none).await;
         }
-        permit.expect("the semaphore is never closed")
+        Permit { _share: permit.expect("the semaphore is never closed") }
     }
 
     /// Says goodbye, and waits until the broker has too
     ///
     /// What is delivered meanwhile could not be acknowledged, so it is left for the broker to requeue.
-    pub(crate) async fn close(&self) {
+    pub async fn close(&self) {
         let sinks: Vec<_> = self.state().channels.values_mut().map(|it| it.sink.take()).collect();
         // Outside the lock, which the deliveries that a sink owns take as they drop.
         drop(sinks);
@@ -102,26 +115,28 @@ impl Connection {
         self.ended().await;
     }
 
-    pub(super) async fn ended(&self) -> Fault {
+    /// Waits until the connection is of no more use
+    pub async fn ended(&self) -> Fault {
         self.0.ended.wait().await.clone()
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0.state)
+    /// Ignores poisoning, since the lock is also taken in `Drop`, where a second panic would abort
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn send(&self, channel: u16, method: Method<'_>) {
+    pub(crate) fn send(&self, channel: u16, method: Method<'_>) {
         method.encode_frame(channel, &mut self.state().output);
         self.0.output_ready.notify_one();
     }
 
     /// Returns a channel that is open, and not closing
-    pub(super) fn channel(&self, id: u16) -> Option<Channel> {
+    pub(crate) fn channel(&self, id: u16) -> Option<Channel> {
         self.state().channels.get(&id).map(|state| state.handle(self, id)).filter(Channel::is_open)
     }
 
     /// Fails every operation, present and future; only the first fault counts
-    pub(super) fn end(&self, fault: &Fault) {
+    pub(crate) fn end(&self, fault: &Fault) {
         let mut state = self.state();
         _ = self.0.ended.set(fault.clone());
         let mut channels = std::mem::take(&mut state.channels);

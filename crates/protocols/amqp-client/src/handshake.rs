@@ -5,24 +5,29 @@ use std::time::Duration;
 use arneb_amqp::{FrameKind, Method, PROTOCOL_HEADER, ReplyCode, TableBuf, Value};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use super::framing::FRAME_BYTES_MAX;
-use super::{Fault, FrameReader};
+use crate::framing::{FRAME_BYTES_MAX, FrameReader};
+use crate::{Connection, Driver, Fault};
 
 /// The smallest frame size that the specification lets a broker ask for
 const FRAME_BYTES_MIN: u32 = 4096;
 
+/// A SASL mechanism
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mechanism {
+pub enum Mechanism {
+    /// A name and a password in a field table, which is what py-amqp sends
     AmqPlain,
+    /// A name and a password
     Plain,
     /// The TLS client certificate names the user
     External,
 }
 
 impl Mechanism {
-    pub(crate) const ALL: [Self; 3] = [Self::AmqPlain, Self::Plain, Self::External];
+    /// Every one
+    pub const ALL: [Self; 3] = [Self::AmqPlain, Self::Plain, Self::External];
 
-    pub(crate) fn name(self) -> &'static str {
+    /// What AMQP calls it
+    pub fn name(self) -> &'static str {
         match self {
             Self::AmqPlain => "AMQPLAIN",
             Self::Plain => "PLAIN",
@@ -36,33 +41,54 @@ impl Mechanism {
             return Ok(());
         }
         let (ours, theirs) = (self.name(), offered.escape_ascii());
-        let text = format!("rabbit_login_method is {ours}, and the broker offers only {theirs}");
+        let text = format!("the login method is {ours}, and the broker offers only {theirs}");
         Err(Fault::Refused { code: ReplyCode::AccessRefused as u16, text })
     }
 }
 
-pub(crate) struct Login<'a> {
-    pub(crate) mechanism: Mechanism,
-    pub(crate) user: &'a str,
-    pub(crate) password: &'a str,
-    pub(crate) vhost: &'a str,
-    pub(crate) connection_name: &'a str,
-    pub(crate) heartbeat_seconds: u16,
+/// Who connects, and to what
+pub struct Login<'a> {
+    /// How the user is proved
+    pub mechanism: Mechanism,
+    /// Not sent with [`Mechanism::External`]
+    pub user: &'a str,
+    /// Likewise
+    pub password: &'a str,
+    /// The vhost to open
+    pub vhost: &'a str,
+    /// The library or program that the broker lists as the client
+    pub product: &'a str,
+    /// What the broker lists this connection as
+    pub connection_name: &'a str,
+    /// The longest heartbeat timeout to agree to. Zero turns heartbeats off
+    pub heartbeat_seconds: u16,
 }
 
 /// What both ends agreed on
 #[derive(Clone, Copy)]
-pub(crate) struct Tuning {
-    pub(crate) channel_max: u16,
-    pub(crate) frame_max: u32,
+pub struct Tuning {
+    /// The highest number of a channel
+    pub channel_max: u16,
+    /// The largest frame, in bytes
+    pub frame_max: u32,
     /// Zero turns heartbeats off
-    pub(crate) heartbeat: Duration,
+    pub heartbeat: Duration,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
         Self { channel_max: 2047, frame_max: FRAME_BYTES_MAX, heartbeat: Duration::ZERO }
     }
+}
+
+/// Logs in on `stream`. It waits for as long as the broker takes, so give it a timeout
+pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+    mut stream: S,
+    login: &Login<'_>,
+) -> Result<(Connection, Driver<S>), Fault> {
+    let mut reader = FrameReader::default();
+    let tuning = handshake(&mut stream, &mut reader, login).await?;
+    Ok(Driver::new(stream, reader, tuning))
 }
 
 /// Opens a connection; whatever the broker sent after that stays in `reader`
@@ -76,7 +102,7 @@ pub(crate) async fn handshake(
     loop {
         send(stream, &mut out).await?;
         reader.fill(stream).await?;
-        while let Some(frame) = reader.next()? {
+        while let Some(frame) = reader.next_frame()? {
             if frame.kind == FrameKind::Heartbeat {
                 continue;
             }
@@ -109,7 +135,21 @@ async fn send(stream: &mut (impl AsyncWrite + Unpin), out: &mut Vec<u8>) -> std:
     stream.flush().await
 }
 
-impl Login<'_> {
+impl<'a> Login<'a> {
+    /// With `PLAIN`, no name for the connection, and a heartbeat timeout of a minute
+    pub fn new(user: &'a str, password: &'a str, vhost: &'a str) -> Self {
+        let (mechanism, product) = (Mechanism::Plain, env!("CARGO_PKG_NAME"));
+        Self {
+            mechanism,
+            user,
+            password,
+            vhost,
+            product,
+            connection_name: "",
+            heartbeat_seconds: 60,
+        }
+    }
+
     fn encode_start_ok(&self, out: &mut Vec<u8>) {
         let mut capabilities = TableBuf::default();
         for name in ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"]
@@ -117,7 +157,7 @@ impl Login<'_> {
             capabilities.push(name, Value::Bool(true));
         }
         let mut properties = TableBuf::default();
-        properties.push("product", Value::String(env!("CARGO_PKG_NAME").as_bytes()));
+        properties.push("product", Value::String(self.product.as_bytes()));
         properties.push("version", Value::String(env!("CARGO_PKG_VERSION").as_bytes()));
         properties.push("connection_name", Value::String(self.connection_name.as_bytes()));
         properties.push("capabilities", Value::Table(capabilities.as_table()));

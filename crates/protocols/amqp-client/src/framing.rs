@@ -1,21 +1,23 @@
 //! From bytes to frames, and from frames to whole messages.
+//!
+//! A client needs none of this. It is public for whoever plays a broker, as a test double does.
 
 use std::collections::HashMap;
 
 use arneb_amqp::{ContentHeader, Frame, FrameKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::Fault;
+use crate::Fault;
 
 /// The largest frame that is negotiated
-pub(super) const FRAME_BYTES_MAX: u32 = 128 << 10;
+pub(crate) const FRAME_BYTES_MAX: u32 = 128 << 10;
 /// The largest body that RabbitMQ can be configured to take
 const BODY_BYTES_MAX: u64 = 512 << 20;
 const READ_BYTES: usize = 64 << 10;
 
 /// Holds what was read and not yet cut into frames
 #[derive(Default)]
-pub(crate) struct FrameReader {
+pub struct FrameReader {
     buffer: Vec<u8>,
     /// How much of the buffer's start has been handed out as frames
     taken: usize,
@@ -23,10 +25,7 @@ pub(crate) struct FrameReader {
 
 impl FrameReader {
     /// Reads once from the stream. Cancel safe.
-    pub(crate) async fn fill(
-        &mut self,
-        stream: &mut (impl AsyncRead + Unpin),
-    ) -> Result<(), Fault> {
+    pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<(), Fault> {
         self.buffer.drain(..std::mem::take(&mut self.taken));
         self.buffer.reserve(READ_BYTES);
         match stream.read_buf(&mut self.buffer).await? {
@@ -36,22 +35,24 @@ impl FrameReader {
     }
 
     /// Returns the next frame, if all of it has been read
-    pub(crate) fn next(&mut self) -> Result<Option<Frame<'_>>, Fault> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Fault> {
         let frame = Frame::decode(&self.buffer[self.taken..], FRAME_BYTES_MAX)?;
         self.taken += frame.map_or(0, |frame| frame.wire_len());
         Ok(frame)
     }
 }
 
-/// A message's properties, as on the wire, and its body
+/// What follows a method that carries a message
 #[derive(Default)]
-pub(crate) struct Content {
-    pub(crate) properties: Vec<u8>,
-    pub(crate) body: Vec<u8>,
+pub struct Content {
+    /// As on the wire
+    pub properties: Vec<u8>,
+    /// Joined from its frames
+    pub body: Vec<u8>,
 }
 
 /// Joins each channel's header and body frames to the method, a `T`, that announced them
-pub(crate) struct Assembler<T>(HashMap<u16, Partial<T>>);
+pub struct Assembler<T>(HashMap<u16, Partial<T>>);
 
 struct Partial<T> {
     method: T,
@@ -60,18 +61,21 @@ struct Partial<T> {
     body_len: Option<usize>,
 }
 
-impl<T> Assembler<T> {
-    pub(crate) fn new() -> Self {
+impl<T> Default for Assembler<T> {
+    fn default() -> Self {
         Self(HashMap::new())
     }
+}
 
-    pub(crate) fn begin(&mut self, channel: u16, method: T) -> Result<(), Fault> {
+impl<T> Assembler<T> {
+    /// Takes a method that announces a message. The last one on its channel must be whole
+    pub fn begin(&mut self, channel: u16, method: T) -> Result<(), Fault> {
         let partial = Partial { method, content: Content::default(), body_len: None };
         self.0.insert(channel, partial).map_or(Ok(()), |_unfinished| Err(malformed()))
     }
 
     /// Takes a header or body frame, and returns the message if that completes it
-    pub(crate) fn push(&mut self, frame: Frame<'_>) -> Result<Option<(T, Content)>, Fault> {
+    pub fn push(&mut self, frame: Frame<'_>) -> Result<Option<(T, Content)>, Fault> {
         let partial = self.0.get_mut(&frame.channel).ok_or_else(malformed)?;
         let Content { properties, body } = &mut partial.content;
         match (frame.kind, partial.body_len) {

@@ -6,7 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use arneb_amqp::{Frame, FrameKind, Method};
 
-use super::{Assembler, Confirm, Connection, Delivery, Fault, Publish, Tuning};
+use crate::framing::Assembler;
+use crate::{Confirm, Connection, Delivery, Fault, Publish, Tuning};
 
 /// Gives frames to a client that consumes, and waits for a confirm and for an answer
 ///
@@ -16,16 +17,18 @@ pub fn receive(mut input: &[u8]) {
     let connection = Connection::new(Tuning::default());
     let channel = connection.allocate_channel().expect("a new connection has channels");
     channel.deliver_to(Arc::new(|mut delivery: Delivery| {
-        _ = (delivery.expiration(), delivery.stream_offset(), delivery.take_payload());
+        _ = (delivery.expiration(), delivery.stream_offset(), delivery.routing_key());
+        delivery.take_body();
     }));
     let mut answer = pin!(channel.request(Method::ChannelOpen));
     let body = &Arc::default();
-    let publish = Publish { exchange: "", routing_key: "", mandatory: true, properties: &[], body };
+    let publish =
+        Publish { exchange: b"", routing_key: b"", mandatory: true, properties: &[], body };
     let mut confirm = pin!(async { channel.publish(connection.reserve().await, publish).await });
     let context = &mut Context::from_waker(Waker::noop());
     assert!(confirm.as_mut().poll(context).is_pending());
 
-    let (mut assembler, mut was_acked) = (Assembler::new(), false);
+    let (mut assembler, mut was_acked) = (Assembler::default(), false);
     while let [selector, len, rest @ ..] = input
         && let Some((payload, rest)) = rest.split_at_checked(usize::from(*len))
     {

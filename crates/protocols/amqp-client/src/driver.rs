@@ -9,52 +9,79 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::channel::ChannelState;
-use super::{Assembler, Confirm, Connection, Content, Delivery, Fault, FrameReader};
+use crate::channel::ChannelState;
+use crate::delivery::{Announcement, Route};
+use crate::framing::{Assembler, Content, FrameReader};
+use crate::{Answer, Confirm, Connection, Delivery, Fault, Tuning};
 
 /// A write buffer that a large message has grown past this is let go
 const WRITE_BUFFER_BYTES_MAX: usize = 1 << 20;
 /// How long a broker that has closed the connection gets to read the answer and hang up
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Moves the bytes of one connection. Dropping it ends that connection
+#[must_use = "nothing moves unless a task runs the driver"]
+pub struct Driver<S> {
+    connection: EndOnDrop,
+    stream: S,
+    /// With whatever the broker has sent behind the login
+    reader: FrameReader,
+    beats_per_timeout: u32,
+}
+
 /// The method that announced a message
-pub(super) enum Announced {
-    Delivered { tag: u64, redelivered: bool },
-    Fetched { tag: u64, redelivered: bool },
-    Returned,
+pub(crate) enum Announced {
+    Delivered(Announcement),
+    Fetched(Announcement),
+    Returned(Route),
 }
 
 /// Ends the connection even if its task is aborted
-struct EndOnDrop<'a>(&'a Connection);
+struct EndOnDrop(Connection);
 
-impl Drop for EndOnDrop<'_> {
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
         self.0.end(&Fault::lost("the connection was dropped"));
     }
 }
 
-impl Connection {
-    /// Reads and writes, neither waiting for the other, until the connection ends
-    pub(crate) async fn drive(
-        &self,
-        stream: impl AsyncRead + AsyncWrite,
-        reader: FrameReader,
-        beats_per_timeout: u32,
-    ) -> Fault {
-        let _guard = EndOnDrop(self);
-        let (mut input, mut output) = tokio::io::split(stream);
+impl<S: AsyncRead + AsyncWrite> Driver<S> {
+    /// Takes a stream that needs no login, such as one to a broker in memory
+    pub fn without_login(stream: S, tuning: Tuning) -> (Connection, Self) {
+        Self::new(stream, FrameReader::default(), tuning)
+    }
+
+    pub(crate) fn new(stream: S, reader: FrameReader, tuning: Tuning) -> (Connection, Self) {
+        let connection = Connection::new(tuning);
+        let guard = EndOnDrop(connection.clone());
+        (connection, Self { connection: guard, stream, reader, beats_per_timeout: 2 })
+    }
+
+    /// Sends this many heartbeats in each timeout, and never fewer than the default of two
+    pub fn with_beats_per_timeout(mut self, count: u32) -> Self {
+        // With one beat to a timeout, the least delay would have the broker give up on this end.
+        self.beats_per_timeout = count.max(2);
+        self
+    }
+
+    /// Reads and writes, neither waiting for the other, until the connection ends. Returns why it did
+    pub async fn run(self) -> Fault {
+        let connection = &self.connection.0;
+        let (mut input, mut output) = tokio::io::split(self.stream);
         let heard = AtomicBool::new(false);
         let Err(fault) = tokio::select! {
             biased;
-            ended = self.write_all(&mut output) => ended,
-            ended = self.read_all(&mut input, reader, &heard) => ended,
-            ended = self.beat(&heard, beats_per_timeout) => ended,
-            ended = self.linger() => ended,
+            ended = connection.write_all(&mut output) => ended,
+            ended = connection.read_all(&mut input, self.reader, &heard) => ended,
+            ended = connection.beat(&heard, self.beats_per_timeout) => ended,
+            ended = connection.linger() => ended,
         };
-        self.end(&fault);
-        self.ended().await
+        connection.end(&fault);
+        connection.ended().await
     }
+}
 
+impl Connection {
     async fn linger(&self) -> Result<Infallible, Fault> {
         let fault = self.ended().await;
         sleep(LINGER).await;
@@ -79,8 +106,6 @@ impl Connection {
         if timeout.is_zero() {
             return std::future::pending().await;
         }
-        // With one beat to a timeout, the least delay would have the broker give up on this end.
-        let beats_per_timeout = beats_per_timeout.max(2);
         // Counting beats, and not time, keeps a pause of this process from looking like silence.
         let mut silent_beats = 0;
         while silent_beats < 2 * beats_per_timeout {
@@ -98,9 +123,9 @@ impl Connection {
         mut reader: FrameReader,
         heard: &AtomicBool,
     ) -> Result<Infallible, Fault> {
-        let mut assembler = Assembler::new();
+        let mut assembler = Assembler::default();
         loop {
-            while let Some(frame) = reader.next()? {
+            while let Some(frame) = reader.next_frame()? {
                 self.handle_frame(frame, &mut assembler)?;
             }
             reader.fill(stream).await?;
@@ -108,7 +133,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn handle_frame(
+    pub(crate) fn handle_frame(
         &self,
         frame: Frame<'_>,
         assembler: &mut Assembler<Announced>,
@@ -132,13 +157,21 @@ impl Connection {
 
     fn handle_method(&self, id: u16, method: Method<'_>) -> Result<Option<Announced>, Fault> {
         match method {
-            Method::BasicDeliver { delivery_tag: tag, redelivered, .. } => {
-                return Ok(Some(Announced::Delivered { tag, redelivered }));
+            Method::BasicDeliver {
+                delivery_tag: tag, redelivered, exchange, routing_key, ..
+            } => {
+                let route = Route::new(exchange, routing_key);
+                return Ok(Some(Announced::Delivered(Announcement { tag, redelivered, route })));
             }
-            Method::BasicGetOk { delivery_tag: tag, redelivered, .. } => {
-                return Ok(Some(Announced::Fetched { tag, redelivered }));
+            Method::BasicGetOk {
+                delivery_tag: tag, redelivered, exchange, routing_key, ..
+            } => {
+                let route = Route::new(exchange, routing_key);
+                return Ok(Some(Announced::Fetched(Announcement { tag, redelivered, route })));
             }
-            Method::BasicReturn { .. } => return Ok(Some(Announced::Returned)),
+            Method::BasicReturn { exchange, routing_key, .. } => {
+                return Ok(Some(Announced::Returned(Route::new(exchange, routing_key))));
+            }
             Method::BasicAck { delivery_tag, multiple } => {
                 self.with_channel(id, |it| {
                     it.handle_confirm(delivery_tag, multiple, Confirm::Accepted)
@@ -169,17 +202,24 @@ impl Connection {
                 self.send(0, Method::ConnectionCloseOk);
             }
             Method::ConnectionCloseOk => return Err(Fault::lost("the connection was closed")),
+            Method::QueueDeclareOk { queue, message_count, consumer_count } => {
+                self.answer(id, Answer::Queue { name: queue.into(), message_count, consumer_count })
+            }
             Method::ChannelOpenOk
             | Method::ChannelFlowOk { .. }
             | Method::ConfirmSelectOk
             | Method::ExchangeDeclareOk
-            | Method::QueueDeclareOk { .. }
+            | Method::ExchangeDeleteOk
+            | Method::ExchangeBindOk
+            | Method::ExchangeUnbindOk
             | Method::QueueBindOk
+            | Method::QueueUnbindOk
+            | Method::QueuePurgeOk { .. }
             | Method::QueueDeleteOk { .. }
             | Method::BasicQosOk
             | Method::BasicConsumeOk { .. }
             | Method::BasicCancelOk { .. }
-            | Method::BasicGetEmpty => self.answer(id, None),
+            | Method::BasicGetEmpty => self.answer(id, Answer::Done),
             // Among them `channel.flow`: brokers hold this client back with `connection.blocked`.
             other => return Err(Fault::Lost(format!("unexpected {}", other.name()))),
         }
@@ -189,13 +229,15 @@ impl Connection {
     fn handle_message(&self, id: u16, announced: Announced, content: Content) {
         let Some(channel) = self.channel(id) else { return };
         match announced {
-            Announced::Returned => _ = self.with_channel(id, |it| it.handle_return(&content.body)),
-            Announced::Fetched { tag, redelivered } => {
-                self.answer(id, Some(Delivery::new(channel, tag, redelivered, content)));
+            Announced::Returned(route) => {
+                _ = self.with_channel(id, |it| it.handle_return(&route, &content))
             }
-            Announced::Delivered { tag, redelivered } => {
+            Announced::Fetched(announcement) => {
+                self.answer(id, Answer::Message(Delivery::new(channel, announcement, content)));
+            }
+            Announced::Delivered(announcement) => {
                 if let Some(sink) = self.with_channel(id, |it| it.sink.clone()).flatten() {
-                    sink(Delivery::new(channel, tag, redelivered, content));
+                    sink(Delivery::new(channel, announcement, content));
                 }
             }
         }
@@ -221,7 +263,7 @@ impl Connection {
     }
 
     /// Outside the lock, since a delivery that nobody waits for takes it to requeue itself
-    fn answer(&self, id: u16, answer: Option<Delivery>) {
+    fn answer(&self, id: u16, answer: Answer) {
         if let Some(waiter) = self.with_channel(id, |channel| channel.answers.pop_front()).flatten()
         {
             _ = waiter.send(answer);
