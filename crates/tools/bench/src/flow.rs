@@ -75,8 +75,9 @@ impl Publisher {
         count: u64,
     ) -> Result<(), Error> {
         let sent_us = session.micros(Instant::now());
-        let (Connection { link, peer, .. }, tally) = session.connection(self.connection);
-        let (bodies, out, last) = (&tally.checker.bodies, &mut link.output, self.sent_to.len() - 1);
+        let (Connection { stream, peer, .. }, tally) = session.connection(self.connection);
+        let (bodies, out, last) =
+            (&tally.checker.bodies, &mut stream.output, self.sent_to.len() - 1);
         let fits_a_frame = bodies.size() + FRAME_OVERHEAD_BYTES <= peer.frame_max as usize;
         let mut large_body = Vec::new();
         for _ in 0..count {
@@ -108,14 +109,14 @@ impl Publisher {
         if self.confirms.is_some() {
             peer.confirms.published += count;
         }
-        Ok(link.flush()?)
+        Ok(stream.flush()?)
     }
 
     /// How many messages it may add now
     fn room(&self, session: &mut Session<'_>) -> u64 {
-        let (Connection { link, peer, .. }, _) = session.connection(self.connection);
+        let (Connection { stream, peer, .. }, _) = session.connection(self.connection);
         match self.confirms {
-            _ if !link.output.is_empty() => 0,
+            _ if !stream.output.is_empty() => 0,
             Some(limit) => limit.saturating_sub(peer.confirms.outstanding()),
             None => u64::MAX,
         }

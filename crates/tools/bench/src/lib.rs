@@ -19,7 +19,6 @@ mod call;
 mod check;
 mod error;
 mod flow;
-mod link;
 mod message;
 mod meter;
 mod peer;
@@ -30,6 +29,7 @@ mod scenario;
 mod seen;
 mod session;
 mod settings;
+mod stream;
 mod target;
 
 pub use bench::Bench;

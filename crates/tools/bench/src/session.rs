@@ -10,9 +10,9 @@ use mio::{Events, Poll, Token};
 
 use crate::call::{Call, Declared};
 use crate::check::{Checker, QueueId};
-use crate::link::Link;
 use crate::peer::{FRAME_BYTES_MAX, Peer, Phase, Tally};
 use crate::progress::Progress;
+use crate::stream::Stream;
 use crate::{Error, Fault, Target};
 
 /// The longest sleep, and so how soon an interruption is noticed
@@ -30,7 +30,7 @@ pub(crate) static NEVER: AtomicBool = AtomicBool::new(false);
 pub(crate) struct ConnectionId(usize);
 
 pub(crate) struct Connection {
-    pub(crate) link: Link,
+    pub(crate) stream: Stream,
     pub(crate) peer: Peer,
     /// The start of a frame whose end has yet to come
     partial: Vec<u8>,
@@ -108,10 +108,10 @@ impl<'a> Session<'a> {
     ) -> Result<ConnectionId, Error> {
         self.wait_until("a login", |tally| tally.logins_pending < LOGINS_MAX)?;
         let (id, Context { target, stall, .. }) = (self.connections.len(), self.context);
-        let mut link = Link::open(target, stall, self.poll.registry(), Token(id))?;
-        link.output.extend(PROTOCOL_HEADER);
+        let mut stream = Stream::open(target, stall, self.poll.registry(), Token(id))?;
+        stream.output.extend(PROTOCOL_HEADER);
         let (peer, partial) = (Peer::new(), Vec::new());
-        self.connections.push(Connection { link, peer, partial, ready: false, ending: false });
+        self.connections.push(Connection { stream, peer, partial, ready: false, ending: false });
         self.tally.logins_pending += 1;
         self.call(ConnectionId(id), calls)?;
         Ok(ConnectionId(id))
@@ -122,11 +122,11 @@ impl<'a> Session<'a> {
         id: ConnectionId,
         calls: impl IntoIterator<Item = Call>,
     ) -> Result<(), Error> {
-        let Connection { link, peer, .. } = &mut self.connections[id.0];
+        let Connection { stream, peer, .. } = &mut self.connections[id.0];
         for call in calls {
-            peer.call(call, &mut self.tally, &mut link.output);
+            peer.call(call, &mut self.tally, &mut stream.output);
         }
-        Ok(link.flush()?)
+        Ok(stream.flush()?)
     }
 
     /// Starts a consumer. With a prefetch, it acks each message singly.
@@ -204,13 +204,13 @@ impl<'a> Session<'a> {
     }
 
     fn serve(&mut self, id: usize) -> Result<(), Error> {
-        let Connection { link, peer, partial, ready, ending } = &mut self.connections[id];
+        let Connection { stream, peer, partial, ready, ending } = &mut self.connections[id];
         if peer.phase == Phase::Closed {
             *ready = false;
             return Ok(());
         }
         let (start, room) = self.buffer.split_at_mut(partial.len());
-        let count = match link.read(&mut room[..READ_BYTES]) {
+        let count = match stream.read(&mut room[..READ_BYTES]) {
             Err(Error::HungUp) if peer.phase == Phase::Greeting => return Err(Error::NoGreeting),
             result => result?,
         };
@@ -219,10 +219,10 @@ impl<'a> Session<'a> {
             start.copy_from_slice(partial);
             self.tally.now_us = self.started.elapsed().as_micros() as u32;
             let (input, target) = (&self.buffer[..partial.len() + count], self.context.target);
-            let rest = peer.handle_input(input, target, &mut self.tally, &mut link.output)?;
+            let rest = peer.handle_input(input, target, &mut self.tally, &mut stream.output)?;
             rest.clone_into(partial);
         }
-        Ok(link.flush()?)
+        Ok(stream.flush()?)
     }
 
     fn watch(&mut self, awaited: &'static str) -> Result<(), Error> {

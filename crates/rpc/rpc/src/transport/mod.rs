@@ -1,11 +1,11 @@
 //! The way to the broker, which clients, servers, notifiers and listeners share.
 
 mod declare;
-mod link;
 mod memory;
 mod names;
 mod options;
 mod publisher;
+mod redialer;
 mod replies;
 mod route;
 mod subscription;
@@ -21,9 +21,9 @@ use arneb_amqp_client::{Delivery, Sink};
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use self::link::{Dialer, Link, Medium};
 use self::memory::MemoryBroker;
 use self::publisher::Publisher;
+use self::redialer::{Dialer, Medium, Redialer};
 pub(crate) use self::replies::PendingCall;
 use self::replies::Waiters;
 pub(crate) use self::route::Route;
@@ -69,7 +69,7 @@ pub struct Transport {
 struct Shared {
     dialer: Arc<Dialer>,
     publisher: Publisher,
-    receiving: Arc<Link>,
+    receiving: Arc<Redialer>,
     /// Made at the first call
     replies: OnceCell<Subscription>,
     waiters: Waiters,
@@ -89,7 +89,7 @@ impl Transport {
     /// Connects now, and fails if no host answers, as a command should
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let transport = Self::new(url)?;
-        transport.shared.publisher.link.try_connection().await?;
+        transport.shared.publisher.redialer.try_connection().await?;
         Ok(transport)
     }
 
@@ -106,7 +106,7 @@ impl Transport {
         let dialer = Arc::new(dialer);
         let shared = Shared {
             publisher: Publisher::new(Arc::clone(&dialer)),
-            receiving: Arc::new(Link::new(Arc::clone(&dialer))),
+            receiving: Arc::new(Redialer::new(Arc::clone(&dialer))),
             dialer,
             replies: OnceCell::new(),
             waiters: Waiters::default(),
@@ -132,7 +132,7 @@ impl Transport {
         if let Some(replies) = replies.get() {
             _ = timeout_at(deadline, replies.finish()).await;
         }
-        tokio::join!(publisher.link.close(deadline), receiving.close(deadline));
+        tokio::join!(publisher.redialer.close(deadline), receiving.close(deadline));
         waiters.close();
     }
 

@@ -11,8 +11,8 @@ use arneb_oslo::{Compression, envelope};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::link::{Dialer, Link};
 use super::options::Options;
+use super::redialer::{Dialer, Redialer};
 use super::route::Route;
 use super::topology::{Address, Topology};
 use crate::deadline::Deadline;
@@ -27,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const DECLARE_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Publisher {
-    pub(super) link: Link,
+    pub(super) redialer: Redialer,
     dialer: Arc<Dialer>,
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
     side_channels: Semaphore,
@@ -50,7 +50,7 @@ struct Message<'a> {
 impl Publisher {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
         Self {
-            link: Link::new(Arc::clone(&dialer)),
+            redialer: Redialer::new(Arc::clone(&dialer)),
             dialer,
             session: tokio::sync::Mutex::default(),
             side_channels: Semaphore::new(SIDE_CHANNELS_MAX),
@@ -68,7 +68,7 @@ impl Publisher {
         let message = Message { route, body: Arc::new(body), deadline };
         let mut setback = Stall::Unconfirmed;
         timeout_at(deadline.at, self.insist(&message, &mut setback)).await.unwrap_or_else(|_| {
-            let stall = match self.link.stall() {
+            let stall = match self.redialer.stall() {
                 Stall::Unconfirmed => setback,
                 stall => stall,
             };
@@ -83,7 +83,7 @@ impl Publisher {
         let mut alone = false;
         let mut first_returned = None;
         loop {
-            let connection = self.link.connection().await?;
+            let connection = self.redialer.connection().await?;
             let outcome = match alone {
                 false => self.publish_shared(&connection, message).await,
                 true => Box::pin(self.publish_alone(&connection, message)).await,
@@ -130,7 +130,7 @@ impl Publisher {
     fn may_come_back(&self, address: &Address, gone_since: Instant) -> bool {
         let patience = self.options().interval_max + DECLARE_TIME;
         let since =
-            if self.served.contains(address) { Some(gone_since) } else { self.link.restored() };
+            if self.served.contains(address) { Some(gone_since) } else { self.redialer.restored() };
         since.is_some_and(|since| since.elapsed() < patience)
     }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::warn;
 
 use super::FAREWELL_TIME;
-use super::link::{Dialer, Link};
+use super::redialer::{Dialer, Redialer};
 use super::topology::{Queue, QueueKind};
 use crate::task::Task;
 use crate::{Error, lock};
@@ -21,7 +21,7 @@ pub(crate) struct Subscription {
 }
 
 struct Consumer {
-    link: Arc<Link>,
+    redialer: Arc<Redialer>,
     dialer: Arc<Dialer>,
     queue: Queue,
     /// How many deliveries may be unsettled
@@ -50,7 +50,7 @@ struct State {
 impl Subscription {
     /// Returns once the broker delivers to `sink`, or has refused the login or the queue
     pub(super) async fn start(
-        link: Arc<Link>,
+        redialer: Arc<Redialer>,
         dialer: Arc<Dialer>,
         queue: Queue,
         prefetch: u16,
@@ -66,7 +66,8 @@ impl Subscription {
             });
         }
         let state = Mutex::default();
-        let consumer = Arc::new(Consumer { link, dialer, queue, prefetch, sink, position, state });
+        let consumer =
+            Arc::new(Consumer { redialer, dialer, queue, prefetch, sink, position, state });
         let channel = consumer.attach(true).await?;
         let task = Task::new(tokio::spawn(Arc::clone(&consumer).maintain(channel)));
         Ok(Self { consumer, task })
@@ -202,7 +203,7 @@ impl Consumer {
     async fn attach(&self, is_first: bool) -> Result<OwnedChannel, Error> {
         let mut failures = 0;
         loop {
-            let connection = self.link.connection().await?;
+            let connection = self.redialer.connection().await?;
             match self.try_attach(&connection).await {
                 Ok(channel) => return Ok(channel),
                 Err(fault) if is_first && fault.is_final() => {

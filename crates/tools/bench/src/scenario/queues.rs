@@ -114,10 +114,10 @@ impl Run<'_> {
         if session.tally.checker.delivered > prefetch.into() {
             return Err(Fault::PrefetchExceeded { prefetch }.into());
         }
-        let (Connection { link, peer, .. }, _) = session.connection(consumer);
+        let (Connection { stream, peer, .. }, _) = session.connection(consumer);
         peer.acks = true;
-        peer.ack_latest(true, &mut link.output);
-        link.flush()?;
+        peer.ack_latest(true, &mut stream.output);
+        stream.flush()?;
         session.await_deliveries(flow.sent)
     }
 }

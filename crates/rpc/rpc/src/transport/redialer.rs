@@ -40,7 +40,7 @@ pub(super) enum Medium {
 }
 
 /// Connects at its first use, and again whenever the connection is lost
-pub(super) struct Link {
+pub(super) struct Redialer {
     dialer: Arc<Dialer>,
     status: watch::Sender<Status>,
     task: OnceLock<Task>,
@@ -59,7 +59,7 @@ enum Status {
     Closed,
 }
 
-impl Link {
+impl Redialer {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
         Self { dialer, status: watch::Sender::new(Status::Connecting), task: OnceLock::new() }
     }
@@ -103,7 +103,7 @@ impl Link {
         }
     }
 
-    /// Explains why an operation on this link makes no progress
+    /// Explains why an operation on this connection makes no progress
     pub(super) fn stall(&self) -> Stall {
         match &*self.status.borrow() {
             Status::Up { connection, .. } => {

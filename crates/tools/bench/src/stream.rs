@@ -9,7 +9,7 @@ use rustls::ClientConnection;
 
 use crate::{Error, Target};
 
-pub(crate) struct Link {
+pub(crate) struct Stream {
     socket: TcpStream,
     tls: Option<Box<ClientConnection>>,
     /// Frames to send, of which the first `written` bytes have gone
@@ -17,7 +17,7 @@ pub(crate) struct Link {
     written: usize,
 }
 
-impl Link {
+impl Stream {
     pub(crate) fn open(
         target: &Target,
         timeout: Duration,
