@@ -200,3 +200,30 @@ fn a_bad_key_stops_the_start_before_anything_is_written() {
     assert_eq!(String::from_utf8(output.stderr).unwrap(), expected);
     assert!(!output.status.success() && !fs::exists(files.path("data")).unwrap());
 }
+
+#[test]
+fn arnebs_own_clients_trust_the_authority_that_they_are_given_and_no_other() {
+    let site = Site::start("");
+    site.files.write("other.pem", Authority::new().0.pem());
+    let [amqps, https] = ["amqps", "https"].map(|protocol| site.broker.address(protocol).port());
+    for (name, failure) in [
+        ("ca.pem", None),
+        ("other.pem", Some("invalid peer certificate")),
+        ("server.key", Some("expected whole certificates in PEM form")),
+    ] {
+        let file = site.files.path(name);
+        let transport = format!("rabbit://guest:guest@localhost:{amqps}/?ssl=1&ssl_ca_file={file}");
+        for words in [
+            format!("ctl --api https://localhost:{https} --ca-file {file} list_users"),
+            format!(
+                "bench pingpong --seconds 0.1 --url amqps://localhost:{amqps} --ca-file {file}"
+            ),
+            format!("rpc fanout topic method --url {transport}"),
+        ] {
+            let output = arneb().args(words.split(' ')).output().unwrap();
+            let error = String::from_utf8(output.stderr).unwrap();
+            assert_eq!(output.status.success(), failure.is_none(), "{words}: {error}");
+            assert!(error.contains(failure.unwrap_or_default()), "{words}: {error}");
+        }
+    }
+}
