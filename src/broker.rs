@@ -9,8 +9,9 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use arneb_admin::{Deployment, Protocol};
-use arneb_broker::identity::IMPLEMENTATION_VERSION;
-use arneb_broker::{Config, Server};
+use arneb_amqp_server::Server;
+use arneb_engine::Config;
+use arneb_engine::identity::IMPLEMENTATION_VERSION;
 use arneb_net::{Listener, ServerTls};
 use arneb_settings::value::OrNone;
 use tokio::signal::unix::{SignalKind, signal};
@@ -143,9 +144,9 @@ impl Node {
         let Prepared { config, tls, definitions, reloader } = Prepared::new(settings)?;
         let mut server = Server::open(&settings.data_dir, config)
             .map_err(advice::for_data_dir(&settings.data_dir))?;
-        let broker = server.broker();
+        let engine = server.engine();
         if let Some(definitions) = definitions {
-            definitions.import(broker).await?;
+            definitions.import(engine).await?;
         }
         let Ports { clients, management, addresses, deployment } =
             Ports::bind(settings, tls.as_ref())?;
@@ -156,11 +157,11 @@ impl Node {
 
     /// Serves until `stop` completes, and then stops cleanly
     pub(crate) async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let broker = self.server.broker().clone();
+        let engine = self.server.engine().clone();
         let manage = async {
             match self.management {
                 Some((deployment, listener)) => {
-                    arneb_admin::serve(broker, deployment, listener, stop).await
+                    arneb_admin::serve(engine, deployment, listener, stop).await
                 }
                 None => stop.await,
             }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use arneb_broker::{DataReport, QueueDamage, Repairs, check_data};
+use arneb_engine::{DataReport, QueueDamage, Repairs, check_data};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

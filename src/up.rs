@@ -6,10 +6,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arneb_broker::{
-    Broker, Edit, EditError, HashAlgorithm, PasswordHash, Permission, User, VhostSpec,
-};
+use arneb_auth::{Edit, EditError, HashAlgorithm, PasswordHash, Permission, User, VhostSpec};
 use arneb_core::Pattern;
+use arneb_engine::Engine;
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
 use arneb_volume::{Backbone, BoundApi, DatabaseUrl, Name, Scheduler};
@@ -63,10 +62,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
             Some(&address) => reachable(address),
             None => node.server.listen((Ipv4Addr::LOCALHOST, 0).into())?,
         };
-        let (broker, addresses) = (node.server.broker().clone(), node.addresses.clone());
-        let transport = own_transport(&broker, amqp).await;
+        let (engine, addresses) = (node.server.engine().clone(), node.addresses.clone());
+        let transport = own_transport(&engine, amqp).await;
         let serve =
-            async { serve_volumes(&args, api, transport?, &broker, &addresses, signal).await };
+            async { serve_volumes(&args, api, transport?, &engine, &addresses, signal).await };
         // The broker stops last, and cleanly even if the volume service could not start.
         let mut outcome = Ok(());
         node.run_until(async { outcome = serve.await }).await?;
@@ -78,7 +77,7 @@ async fn serve_volumes(
     args: &Args,
     api: BoundApi,
     transport: Transport,
-    broker: &Broker,
+    engine: &Engine,
     addresses: &broker::Addresses,
     signal: impl Future<Output = ()>,
 ) -> Result<()> {
@@ -91,7 +90,7 @@ async fn serve_volumes(
     // The API answers last, so that the very first create finds every backend.
     backbone.reset_host(host).await?;
     let scheduler = Scheduler::start(&backbone, host).await?;
-    let free_bytes_min = broker.config().disk_free_bytes_min;
+    let free_bytes_min = engine.config().disk_free_bytes_min;
     let nodes = volume::start_nodes(&backbone, host, data_dir, storage, free_bytes_min).await?;
     let (volume_api, api) = (api.address(), api.serve(&backbone));
 
@@ -107,18 +106,18 @@ async fn serve_volumes(
 }
 
 /// Returns the service's way to the broker, with a password that lasts as long as the process
-async fn own_transport(broker: &Broker, address: SocketAddr) -> Result<Transport> {
+async fn own_transport(engine: &Engine, address: SocketAddr) -> Result<Transport> {
     let password = uuid::Uuid::new_v4().simple().to_string();
-    admit(broker, &password).await?;
-    broker.reserve_login(USER, VHOST);
+    admit(engine, &password).await?;
+    engine.reserve_login(USER, VHOST);
     Ok(Transport::new(&format!("rabbit://{USER}:{password}@{address}/{VHOST}"))?)
 }
 
 /// Makes the user, and at the first start the vhost, which administrators may then look into
-async fn admit(broker: &Broker, password: &str) -> Result<(), EditError> {
+async fn admit(engine: &Engine, password: &str) -> Result<(), EditError> {
     let password = Some(PasswordHash::new(HashAlgorithm::default(), password.as_bytes()));
     let user = User { name: USER.into(), password, ..User::default() };
-    let planned = broker.edit(|directory| {
+    let planned = engine.edit(|directory| {
         let mut admitted = vec![Arc::clone(&user.name)];
         let mut edits = vec![Edit::PutUser(Arc::new(user))];
         if directory.vhost(VHOST).is_none() {

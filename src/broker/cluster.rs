@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use arneb_cluster::{Membership, Node, Seat, Seats, Secret};
+use arneb_cluster::{MemberAddress, MemberList, Membership, Node, Secret};
 use arneb_settings::value::count;
 
 use super::settings::read_password;
@@ -18,7 +18,7 @@ pub(super) struct ClusterSettings {
     node: Option<u16>,
     /// Every member, with the address at which the others reach it
     #[arg(long, value_name = "NUMBER=IP:PORT", value_delimiter = ',')]
-    cluster: Vec<Seat>,
+    cluster: Vec<MemberAddress>,
     /// A file with a secret that all members share
     #[arg(long, value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
@@ -39,7 +39,7 @@ impl ClusterSettings {
             .and_then(|text| Ok(Secret::new(&text)?));
         let secret = secret
             .with_context(|| format!("cannot read the cluster secret from {}", path.display()))?;
-        Ok(Some(Membership { number, seats: Seats::new(&self.cluster)?, secret }))
+        Ok(Some(Membership { number, member_list: MemberList::new(&self.cluster)?, secret }))
     }
 }
 
@@ -58,9 +58,9 @@ pub(super) async fn run(
 
     let importing = async {
         // Not at a later election, which could undo months of changes.
-        if let Some((definitions, broker)) = definitions.zip(cluster.leader_found().await) {
+        if let Some((definitions, engine)) = definitions.zip(cluster.leader_found().await) {
             tokio::select! {
-                imported = definitions.import(&broker) => imported?,
+                imported = definitions.import(&engine) => imported?,
                 () = cluster.leader_changed() => {}
             }
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use arneb_admin::{DEFINITIONS_BYTES_MAX, import_definitions};
-use arneb_broker::Broker;
+use arneb_engine::Engine;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracing::{info, warn};
@@ -34,9 +34,9 @@ impl<'a> Definitions<'a> {
         !serde_json::from_str(&self.text).is_ok_and(|Outline { users }| users.is_empty())
     }
 
-    pub(super) async fn import(self, broker: &Broker) -> Result<()> {
+    pub(super) async fn import(self, engine: &Engine) -> Result<()> {
         let Self { path, text } = self;
-        let warnings = import_definitions(broker, &text).await;
+        let warnings = import_definitions(engine, &text).await;
         for warning in warnings.with_context(|| path.display().to_string())? {
             warn!(file = ?path, "importing definitions: {warning}");
         }

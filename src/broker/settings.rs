@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arneb_broker::{Config, FirstUser};
+use arneb_engine::{Config, FirstUser, Internals};
 use arneb_settings::value::{
     OrNone, address, count, duration, name, or_none, seconds, size, size_or_share,
 };
@@ -128,6 +128,7 @@ impl Settings {
             loopback_users: users.loopback_users.iter().filter_map(|it| it.0.clone()).collect(),
             first_user: users.chosen_first_user()?,
             makes_guest: !has_other_users,
+            internals: Internals::default(),
         })
     }
 }

@@ -84,7 +84,7 @@ impl From<DatabaseError> for Failure {
     }
 }
 
-/// The cast that tells a scheduler or a node of its turn at an operation
+/// The cast that tells a scheduler or a node that it has been handed an operation
 pub(crate) struct Nudge {
     operation: Operation,
     /// Null unless a volume is being created

@@ -65,8 +65,8 @@ impl Cluster {
     }
 
     fn list(&self) -> String {
-        let seat = |(number, &host)| format!("{number}={}", self.address(host, PEER_PORT));
-        self.members.iter().map(seat).collect::<Vec<_>>().join(",")
+        let member = |(number, &host)| format!("{number}={}", self.address(host, PEER_PORT));
+        self.members.iter().map(member).collect::<Vec<_>>().join(",")
     }
 
     fn data_dir(&self, host: u8) -> PathBuf {

@@ -50,3 +50,18 @@ fn a_deleted_vhost_takes_nothing_from_a_counter() {
     assert_has(&page, "rabbitmq_queues_created_total 1");
     assert_has(&page, "rabbitmq_queues 0");
 }
+
+#[test]
+fn each_request_is_counted_in_the_histogram_of_turns() {
+    let (_broker, admin, mut client) = start();
+    let turn_count = || {
+        let page = admin.send("GET /metrics", "").text;
+        let prefix = r#"arneb_turn_duration_seconds_bucket{le="+Inf"} "#;
+        let count = page.lines().find_map(|line| line.strip_prefix(prefix)).unwrap();
+        assert_has(&page, &format!("arneb_turn_duration_seconds_count {count}"));
+        count.parse::<u64>().unwrap()
+    };
+    let before = turn_count();
+    (0..100).for_each(|_| client.queue("q", &[]));
+    assert!(turn_count() >= before + 100);
+}

@@ -221,21 +221,6 @@ impl fmt::Debug for TableBuf {
     }
 }
 
-#[cfg(feature = "serde")]
-impl serde::Serialize for TableBuf {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
-    }
-}
-
-#[cfg(feature = "serde")]
-impl<'de> serde::Deserialize<'de> for TableBuf {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let entries = serde::Deserialize::deserialize(deserializer)?;
-        Table::decode(entries).map(Self::from).map_err(serde::de::Error::custom)
-    }
-}
-
 /// A borrowed, well-formed list of values
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Array<'a>(&'a [u8]);

@@ -181,9 +181,9 @@ impl Flow {
             let timeout =
                 if 0 < published && published < allowed { Duration::ZERO } else { until_next };
             if unconfirmed > 0 {
-                session.turn(timeout, "a confirm")?;
+                session.exchange_frames(timeout, "a confirm")?;
             } else {
-                let result = session.turn(timeout, "a delivery");
+                let result = session.exchange_frames(timeout, "a delivery");
                 result.map_err(|error| session.explain_stall(error, self.sent * self.copies))?;
             }
         }

@@ -170,7 +170,7 @@ impl<'a> Session<'a> {
     ) -> Result<(), Error> {
         self.note_progress(Instant::now());
         while !done(&self.tally) {
-            self.turn(TICK, awaited)?;
+            self.exchange_frames(TICK, awaited)?;
         }
         Ok(())
     }
@@ -181,7 +181,11 @@ impl<'a> Session<'a> {
     }
 
     /// Waits up to `timeout` for the sockets, and gives each that is ready one read and one write
-    pub(crate) fn turn(&mut self, timeout: Duration, awaited: &'static str) -> Result<(), Error> {
+    pub(crate) fn exchange_frames(
+        &mut self,
+        timeout: Duration,
+        awaited: &'static str,
+    ) -> Result<(), Error> {
         let timeout = if self.ready.is_empty() { timeout } else { Duration::ZERO };
         match self.poll.poll(&mut self.events, Some(timeout)) {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),

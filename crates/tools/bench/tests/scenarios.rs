@@ -6,32 +6,31 @@ use std::sync::atomic::Ordering;
 use std::thread;
 
 use arneb_amqp::{Frame, FrameKind, Method};
+use arneb_amqp_server::Server;
 use arneb_bench::{Bench, Error, Fault, QueueType, Scenario, Settings, Shape, Target};
-use arneb_broker::{Broker, Config, FirstUser, Server};
+use arneb_engine::{Config, Engine, FirstUser};
 use clap::ValueEnum;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
 /// Serves until `test` returns. By then, nothing that it declared may be left.
-fn with_broker(config: Config, test: impl FnOnce(SocketAddr, &Broker)) {
+fn with_broker(config: Config, test: impl FnOnce(SocketAddr, &Engine)) {
     let (folder, runtime) = (tempfile::tempdir().unwrap(), Runtime::new().unwrap());
     let _inside = runtime.enter();
     let mut server = Server::open(folder.path(), config).unwrap();
     let address = server.listen("127.0.0.1:0".parse().unwrap()).unwrap();
-    let (broker, (stop, stopped)) = (server.broker().clone(), oneshot::channel::<()>());
+    let (engine, (stop, stopped)) = (server.engine().clone(), oneshot::channel::<()>());
     let serving = runtime.spawn(server.run_until(async { _ = stopped.await }));
 
-    test(address, &broker);
-    assert_eq!(declared(&broker), 0, "queues or exchanges were left behind");
+    test(address, &engine);
+    assert_eq!(declared(&engine), 0, "queues or exchanges were left behind");
     drop(stop);
     runtime.block_on(serving).unwrap().unwrap();
 }
 
-fn declared(broker: &Broker) -> usize {
-    let host = broker.host("/").unwrap();
-    let vhost = host.turn();
-    let exchanges = vhost.exchanges().filter(|exchange| !exchange.spec.is_built_in());
-    vhost.queues().count() + exchanges.count()
+fn declared(engine: &Engine) -> usize {
+    let vhost = engine.vhost("/").unwrap();
+    vhost.queues().len() + vhost.exchanges().iter().filter(|it| !it.spec.is_built_in()).count()
 }
 
 fn brief() -> Settings {
@@ -44,7 +43,7 @@ fn bench(address: SocketAddr, settings: Settings) -> Bench {
 
 #[test]
 fn every_scenario_runs_and_cleans_up() {
-    with_broker(Config::default(), |address, broker| {
+    with_broker(Config::default(), |address, engine| {
         for &scenario in Scenario::value_variants() {
             let report = bench(address, brief()).run(scenario);
             let report = report.unwrap_or_else(|error| panic!("{scenario}: {error}"));
@@ -54,7 +53,7 @@ fn every_scenario_runs_and_cleans_up() {
                 Scenario::Backlog | Scenario::BacklogQuorum => assert_eq!(report.count, 1024),
                 _ => assert!(report.latency_us.is_some(), "{report}"),
             }
-            assert_eq!(declared(broker), 0, "{scenario}");
+            assert_eq!(declared(engine), 0, "{scenario}");
         }
     });
 }
@@ -110,11 +109,11 @@ fn a_refused_message_ends_the_run_with_the_brokers_reason() {
 
 #[test]
 fn an_interrupted_run_cleans_up() {
-    with_broker(Config::default(), |address, broker| {
+    with_broker(Config::default(), |address, engine| {
         let bench = bench(address, Settings { seconds: 60.0, ..brief() });
         thread::scope(|scope| {
             let run = scope.spawn(|| bench.run(Scenario::Fanout100));
-            while declared(broker) < 10 && !run.is_finished() {
+            while declared(engine) < 10 && !run.is_finished() {
                 thread::yield_now();
             }
             bench.interrupt_flag().store(true, Ordering::Relaxed);
@@ -161,12 +160,12 @@ fn a_broker_that_breaks_a_promise_is_caught() {
 }
 
 /// Stands between the generator and the broker for the rest of the process's life
-fn relay(broker: SocketAddr, tamper: Tamper) -> SocketAddr {
+fn relay(engine: SocketAddr, tamper: Tamper) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
         for client in listener.incoming() {
-            let (client, server) = (client.unwrap(), TcpStream::connect(broker).unwrap());
+            let (client, server) = (client.unwrap(), TcpStream::connect(engine).unwrap());
             let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
             thread::spawn(move || {
                 _ = io::copy(&mut from, &mut to);

@@ -160,10 +160,10 @@ impl Keystone {
             None => request.header("X-Auth-Token", token),
         };
         let request = request.header("X-Subject-Token", token);
-        let turn = Arc::clone(&self.checks).acquire_owned().await?;
+        let permit = Arc::clone(&self.checks).acquire_owned().await?;
         let check = move || {
             // The check goes on if its client hangs up, and must count until it ends.
-            let _turn = turn;
+            let _permit = permit;
             let mut response =
                 request.call().map_err(|error| explain_handshake(error.into_io()))?;
             let body = response.body_mut().read_to_vec()?;

@@ -1,6 +1,6 @@
 //! One way to talk to SQLite and to PostgreSQL.
 //!
-//! - Writers take turns, across all processes. What a write has read stays true until it commits,
+//! - There is one writer at a time, across all processes. What a write has read stays true until it commits,
 //!   so "check, then change" needs no further lock.
 //! - Writes that wait together share one commit, each behind a savepoint of its own.
 //! - A read sees one moment, and waits for no writer.

@@ -46,7 +46,7 @@ record! {
         /// The volume or the snapshot that it copies, which must hold still meanwhile
         source_id: Option<String>,
         task: Task,
-        /// The node whose turn it is, or none while it is a scheduler's
+        /// The node that has it, or none while the schedulers do
         backend: Option<String>,
         /// Who asked; it holds no token
         context: Context,
@@ -108,7 +108,7 @@ impl Operation {
         self.resource_id != self.volume_id
     }
 
-    /// Makes it a node's turn, or a scheduler's, with a fresh lease
+    /// Hands it to a node, or to the schedulers, with a fresh lease
     pub(crate) fn hand_to(&mut self, tx: &Tx, backend: Option<&str>) -> Result<()> {
         self.backend = backend.map(Into::into);
         self.lease_until = Timestamp(Timestamp::now().0 + LEASE);

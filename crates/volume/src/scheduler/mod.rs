@@ -56,7 +56,7 @@ struct Placer {
 }
 
 impl Placer {
-    /// Places the operations on these volumes and snapshots, where it is still a scheduler's turn
+    /// Places the operations on these volumes and snapshots, unless a node has them already
     async fn place(&self, resource_ids: Vec<String>) -> Result<()> {
         let scheduler_started_at = self.started_at;
         let place = move |tx: &Tx, outbox: &_| {

@@ -242,13 +242,13 @@ impl State {
     /// Serves the consumers of each queue in turn, for as long as one has room
     fn deliver(&mut self) {
         for (name, queue) in &mut self.queues {
-            while let Some(turn) =
+            while let Some(index) =
                 queue.consumers.iter().position(|id| self.channels[id].has_room())
                 && let Some(message) = queue.pop()
-                && let Some(channel) = self.channels.get_mut(&queue.consumers[turn])
+                && let Some(channel) = self.channels.get_mut(&queue.consumers[index])
             {
                 channel.deliver(name, message, false);
-                queue.consumers.rotate_left(turn + 1);
+                queue.consumers.rotate_left(index + 1);
             }
         }
     }

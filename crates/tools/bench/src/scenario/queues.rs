@@ -109,7 +109,7 @@ impl Run<'_> {
         let start = Instant::now();
         while start.elapsed() < TICK {
             session.note_progress(Instant::now());
-            session.turn(TICK, "a delivery")?;
+            session.exchange_frames(TICK, "a delivery")?;
         }
         if session.tally.checker.delivered > prefetch.into() {
             return Err(Fault::PrefetchExceeded { prefetch }.into());

@@ -10,7 +10,7 @@ use crate::output::Column;
 pub(crate) enum Verb {
     /// Show each node's role, and how far it lags. It fails if no node leads
     ClusterStatus,
-    /// Reserve a seat for a new node, which joins when it is started on an empty folder
+    /// Reserve a number for a new node, which joins when it is started on an empty folder
     AddNode {
         number: u16,
         #[arg(value_name = "IP:PORT")]
@@ -31,7 +31,7 @@ pub(crate) enum Verb {
 impl Verb {
     pub(super) fn run(self, context: &mut Context<'_>) -> Result<(), Error> {
         let api = context.api;
-        let seat = |number: u16, address: &str, replace: bool| {
+        let reserve = |number: u16, address: &str, replace: bool| {
             let body = json!({"address": address, "replace": replace});
             api.at(&["cluster", "nodes", &number.to_string()]).put(&body)
         };
@@ -39,11 +39,11 @@ impl Verb {
             Self::ClusterStatus => status(context),
             Self::AddNode { number, address } => {
                 context.out.say(format!("Adding node {number} at {address} ..."));
-                seat(number, &address, false)
+                reserve(number, &address, false)
             }
             Self::ReplaceNode { number, address } => {
                 context.out.say(format!("Replacing node {number} with one at {address} ..."));
-                seat(number, &address, true)
+                reserve(number, &address, true)
             }
             Self::RemoveNode { number } => {
                 context.out.say(format!("Removing node {number} ..."));

@@ -23,7 +23,7 @@ use super::{DatabaseError, Result, Row, Value};
 /// For each statement. A frozen server's kernel still answers keepalives, so only this finds it.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A process that freezes in its turn to write loses the turn after 10 s. The others wait a little
+/// A process that freezes while it has the writers' lock loses that after 10 s. The others wait a little
 /// longer than that, and less than [`ANSWER_TIMEOUT`]. Each statement then sees what was committed
 /// while they waited for the lock, whose number is "arneb" in ASCII.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \

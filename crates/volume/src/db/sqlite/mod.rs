@@ -32,9 +32,9 @@ impl Sqlite {
     fn open_file(path: &Path) -> Result<Self, BoxError> {
         // SQLite gives the relative names `:memory:` and `file:...` meanings of its own.
         let path = &std::path::absolute(path)?;
-        // Processes that start together take turns: the switch to WAL does not wait for a lock.
-        let turn = File::open(path.with_file_name(""))?;
-        turn.lock()?;
+        // Processes that start together go one at a time: the switch to WAL does not wait for a lock.
+        let folder = File::open(path.with_file_name(""))?;
+        folder.lock()?;
         // It holds the secrets of iSCSI exports. One that exists is left unopened, since closing
         // it would drop the locks of this process's other connections.
         if !path.exists() {

@@ -106,7 +106,7 @@ impl Iscsi {
     }
 
     fn new_target(&self, iqn: &str) -> io::Result<u32> {
-        let _turn = lock(&NUMBERING);
+        let _numbering = lock(&NUMBERING);
         let attempt = || {
             let number = self.targets()?.values().map(|it| it.number).max().unwrap_or(0) + 1;
             self.admin("target", "new", &[&"--tid", &number.to_string(), &"--targetname", &iqn])?;

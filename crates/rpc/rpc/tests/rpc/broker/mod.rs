@@ -5,7 +5,9 @@ mod outages;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use arneb_broker::{Broker, Config};
+use arneb_amqp_server::Server;
+use arneb_auth::Principal;
+use arneb_engine::{Config, Engine, Request};
 use arneb_rpc::exceptions::MessageDeliveryFailure;
 use arneb_rpc::notify::{Listener, Notifier, Verdict};
 use arneb_rpc::{Endpoint, Error, Json, Transport, Version};
@@ -23,10 +25,10 @@ const INSTANT: Duration = Duration::ZERO;
 const MOMENT: Duration = Duration::from_millis(100);
 
 struct Running {
-    broker: Broker,
+    engine: Engine,
     address: SocketAddr,
     stop: oneshot::Sender<()>,
-    serving: JoinHandle<Result<(), arneb_broker::Error>>,
+    serving: JoinHandle<Result<(), arneb_engine::Error>>,
     folder: tempfile::TempDir,
 }
 
@@ -36,11 +38,11 @@ impl Running {
     }
 
     fn open(folder: tempfile::TempDir, address: SocketAddr, config: Config) -> Self {
-        let mut server = arneb_broker::Server::open(folder.path(), config).unwrap();
+        let mut server = Server::open(folder.path(), config).unwrap();
         let address = server.listen(address).unwrap();
-        let (broker, (stop, stopped)) = (server.broker().clone(), oneshot::channel());
+        let (engine, (stop, stopped)) = (server.engine().clone(), oneshot::channel());
         let serving = tokio::spawn(server.run_until(async { _ = stopped.await }));
-        Self { broker, address, stop, serving, folder }
+        Self { engine, address, stop, serving, folder }
     }
 
     async fn stop(self) -> tempfile::TempDir {
@@ -58,11 +60,11 @@ impl Running {
     }
 
     fn cut_connections(&self) {
-        self.broker.connections().iter().for_each(|peer| peer.close("a test"));
+        self.engine.connections().iter().for_each(|connection| connection.close("a test"));
     }
 
     fn queue_count(&self) -> usize {
-        self.broker.host("/").unwrap().turn().queues().count()
+        self.engine.vhost("/").unwrap().queues().len()
     }
 }
 
@@ -85,7 +87,7 @@ async fn a_busy_process_has_two_connections_and_a_clean_stop_leaves_only_the_top
         async move { assert_eq!(shop.echo(&context, json!(number)).await.unwrap(), number) }
     };
     (0..500).map(call).collect::<JoinSet<_>>().join_all().await;
-    assert_eq!((running.broker.connections().len(), running.queue_count()), (2, 4));
+    assert_eq!((running.engine.connections().len(), running.queue_count()), (2, 4));
 
     server.stop().await;
     world.transport.close().await;
@@ -168,12 +170,16 @@ async fn a_server_gets_the_fanouts_of_a_stream_that_was_deleted_and_made_anew() 
     let running = Running::start(Config::default());
     let mut world = running.world(KOLLA);
     let _server = world.serve("a", 1).await;
-    let host = running.broker.host("/").unwrap();
+    let mut visit = running.engine.visit(&Principal::Operator, "/").await.unwrap();
     for job in 0..3 {
         if job == 2 {
-            host.turn().delete_queue(None, "shop_fanout", false, false).unwrap();
+            let name = "shop_fanout".into();
+            visit
+                .change(Request::DeleteQueue { name, if_unused: false, if_empty: false })
+                .await
+                .unwrap();
             // One for each of the server's queues, and the one that watches for a new stream.
-            until(|| host.turn().totals().consumer_count == 4).await;
+            until(|| visit.vhost().totals().consumer_count == 4).await;
         }
         world.shop.with_fanout().start_work(&world.context, job, INSTANT).await.unwrap();
         assert_eq!(world.started.next().await.job, job);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use arneb_broker::Config;
+use arneb_engine::Config;
 use arneb_rpc::notify::Notifier;
 use arneb_rpc::{Error, Stall, Transport};
 use serde_json::json;
@@ -46,7 +46,7 @@ async fn dead_hosts_are_passed_over_and_named_if_none_lives() {
 #[tokio::test]
 async fn the_timeout_covers_a_memory_alarm() {
     let running = Running::start(Config { memory_bytes_max: Some(1), ..Config::default() });
-    until(|| running.broker.status().alarms.memory).await;
+    until(|| running.engine.status().alarms.memory).await;
     let world = running.world("");
     let _server = world.serve("a", 1).await;
     let shop = world.shop.with_timeout(2 * SECOND);
@@ -122,7 +122,7 @@ async fn a_connection_that_falls_silent_is_replaced() {
     world.shop.context(&world.context).await.unwrap();
     freeze.notify_waiters();
     world.shop.context(&world.context).await.unwrap();
-    assert!(running.broker.status().connections_opened >= 4);
+    assert!(running.engine.status().connections_opened >= 4);
 }
 
 #[tokio::test]
@@ -134,7 +134,7 @@ async fn a_redelivery_of_a_running_cast_is_neither_run_twice_nor_swallowed() {
     world.started.next().await;
 
     running.cut_connections();
-    until(|| running.broker.status().connections_opened == 4).await;
+    until(|| running.engine.status().connections_opened == 4).await;
     world.shop.work(&world.context, 1, INSTANT).await.unwrap();
     assert_eq!(world.started.next().await.job, 1, "the redelivery came first, and did not run");
 

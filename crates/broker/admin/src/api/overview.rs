@@ -1,0 +1,148 @@
+//! The broker as a whole.
+
+use arneb_auth::Edit;
+use arneb_core::{Millis, QueueType, Totals};
+use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::caller::{Administrator, Caller};
+use crate::error::Result;
+use crate::forms::Name;
+use crate::listing::Listing;
+use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic};
+use crate::request::{Json, Query, reply};
+
+const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-delayed-message"];
+
+/// How many seconds of samples to add to the depths and to the message counts, and how far apart
+#[derive(Deserialize)]
+pub(super) struct Ages {
+    lengths_age: Option<u64>,
+    lengths_incr: Option<u64>,
+    msg_rates_age: Option<u64>,
+    msg_rates_incr: Option<u64>,
+}
+
+pub(super) async fn overview(
+    caller: Caller,
+    Query(ages): Query<Ages>,
+    listing: Query<Listing>,
+) -> Result {
+    caller.app.clone().offload(move || listing.0.one(&describe(&caller, &ages))).await
+}
+
+fn describe(caller: &Caller, ages: &Ages) -> Value {
+    let (app, engine, vhosts) = (&caller.app, caller.engine(), caller.visible_vhosts());
+    let window = app.rates.window();
+    let totals: Vec<_> = vhosts.iter().map(|vhost| vhost.totals()).collect();
+    let sum = |count: fn(&Totals) -> u64| totals.iter().map(count).sum::<u64>();
+    let before = vhosts.iter().map(|it| window.vhost(it)).fold(Traffic::default(), Traffic::plus);
+    let current = totals.iter().map(Traffic::of_vhost).fold(Traffic::default(), Traffic::plus);
+    let report = |measures: &[Measure], age: Option<u64>, step: Option<u64>| {
+        let mut report = window.report(measures, &before, &current);
+        // The history is of all vhosts together.
+        if let Some(age) = age.filter(|_| caller.is_monitor()) {
+            add_samples(&mut report, measures, &app.rates.history(age, step.unwrap_or_default()));
+        }
+        report
+    };
+    let mut connections = engine.connections();
+    connections.retain(|connection| caller.sees_clients_of(&connection.user));
+    let opened_count = if caller.is_monitor() {
+        engine.status().connections_opened
+    } else {
+        connections.len() as u64
+    };
+    let exchange_types =
+        EXCHANGE_TYPES.map(|name| json!({ "name": name, "description": "", "enabled": true }));
+    json!({
+        "implementation": IMPLEMENTATION,
+        "implementation_version": IMPLEMENTATION_VERSION,
+        "product_name": PRODUCT,
+        "product_version": PRODUCT_VERSION,
+        "rabbitmq_version": PRODUCT_VERSION,
+        "management_version": PRODUCT_VERSION,
+        "erlang_version": "none",
+        "erlang_full_version": "none",
+        "cluster_name": engine.cluster_name(),
+        "node": caller.node_name(),
+        "cluster_tags": {},
+        "node_tags": {},
+        "default_queue_type": QueueType::default(),
+        "is_op_policy_updating_enabled": true,
+        "disable_stats": false,
+        "enable_queue_totals": false,
+        "rates_mode": "basic",
+        "statistics_db_event_queue": 0,
+        "exchange_types": exchange_types,
+        "listeners": if caller.is_monitor() { super::nodes::joined(app, "listeners") } else { json!([]) },
+        "contexts": if caller.is_monitor() { super::nodes::joined(app, "contexts") } else { json!([]) },
+        "alarm": engine.alarms().reason(),
+        "queue_totals": report(&DEPTHS, ages.lengths_age, ages.lengths_incr),
+        "message_stats": report(&MESSAGE_STATS, ages.msg_rates_age, ages.msg_rates_incr),
+        "messages_delayed": sum(|it| it.delayed_count),
+        "object_totals": {
+            "connections": connections.len(),
+            "channels": connections.iter().map(|connection| connection.channel_count()).sum::<u64>(),
+            "consumers": sum(|it| it.consumer_count as u64),
+            "exchanges": sum(|it| it.exchange_count as u64),
+            "queues": sum(|it| it.queue_count as u64),
+        },
+        "churn_rates": {
+            "connection_created": opened_count,
+            "connection_closed": opened_count.saturating_sub(connections.len() as u64),
+            "channel_created": sum(|it| it.channels_opened),
+            "channel_closed": sum(|it| it.channels_opened - it.channel_count as u64),
+            "queue_declared": sum(|it| it.queues_declared),
+            "queue_created": sum(|it| it.queues_created),
+            "queue_deleted": sum(|it| it.queues_deleted),
+        },
+    })
+}
+
+fn add_samples(report: &mut Value, measures: &[Measure], history: &[(Millis, Traffic)]) {
+    for (name, measure) in measures {
+        let samples =
+            history.iter().map(|(at, it)| json!({ "timestamp": at, "sample": measure(it) }));
+        report[format!("{name}_details")]["samples"] = samples.collect();
+    }
+}
+
+pub(super) async fn version(_: Caller) -> Response {
+    reply(&PRODUCT_VERSION)
+}
+
+pub(super) async fn whoami(Caller { user, .. }: Caller) -> Response {
+    reply(&json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }))
+}
+
+/// Clients ask this before they log in
+pub(super) async fn auth() -> Response {
+    reply(&json!({ "oauth_enabled": false }))
+}
+
+/// The list of something that only RabbitMQ has
+pub(super) async fn none(_: Caller) -> Response {
+    reply(&json!([]))
+}
+
+pub(super) async fn cluster_name(caller: Caller) -> Response {
+    reply(&json!({ "name": caller.engine().cluster_name() }))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Named {
+    name: Name,
+}
+
+pub(super) async fn set_cluster_name(
+    Administrator(caller): Administrator,
+    Json(Named { name }): Json<Named>,
+) -> Result<StatusCode> {
+    let value = json!(*name).to_string().into();
+    let edit = Edit::PutGlobalParameter { name: "cluster_name".into(), value };
+    caller.engine().edit(|_| Ok((vec![edit], StatusCode::NO_CONTENT))).await
+}

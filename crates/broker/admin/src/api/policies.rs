@@ -1,0 +1,95 @@
+//! Policies and operator policies, which differ only in the [`PolicyKind`] that their routes add.
+
+use std::sync::Arc;
+
+use arneb_auth::Principal;
+use arneb_core::{PolicyKind, PolicySpec};
+use arneb_engine::{Reply, Request, VhostHandle, Visit};
+use axum::Extension;
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::forms::{Name, PolicyForm};
+use crate::listing::Listing;
+use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
+use crate::table;
+
+pub(crate) fn of_kind(vhost: &Arc<VhostHandle>, kind: PolicyKind) -> Vec<Arc<PolicySpec>> {
+    vhost.policies().into_iter().filter(|it| it.kind == kind).collect()
+}
+
+/// All but its name and its vhost
+pub(crate) fn body(spec: &PolicySpec) -> Value {
+    json!({
+        "pattern": spec.pattern,
+        "apply-to": spec.apply_to,
+        "priority": spec.priority,
+        "definition": table::to_json(spec.definition.as_table()),
+    })
+}
+
+pub(crate) fn rows(vhost: &Arc<VhostHandle>, kind: PolicyKind) -> Vec<Value> {
+    let describe = |spec: Arc<PolicySpec>| {
+        let mut policy = body(&spec);
+        policy["name"] = (*spec.name).into();
+        policy["vhost"] = (**vhost.name()).into();
+        policy
+    };
+    of_kind(vhost, kind).into_iter().map(describe).collect()
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    Extension(kind): Extension<PolicyKind>,
+    scope: Scope,
+    listing: Query<Listing>,
+) -> Result {
+    let rows = move |caller: &Caller| {
+        let vhosts = caller.own_scope(scope.vhost.as_deref())?;
+        Ok(vhosts.iter().flat_map(|vhost| rows(vhost, kind)).collect())
+    };
+    listing.0.answer(caller, rows).await
+}
+
+pub(super) async fn get(
+    caller: Caller,
+    Extension(kind): Extension<PolicyKind>,
+    Path((vhost, name)): Path<(Name, Name)>,
+    listing: Query<Listing>,
+) -> Result {
+    let policies = rows(&caller.own_vhost(&vhost)?, kind);
+    listing.0.one(policies.iter().find(|it| it["name"] == *name).ok_or(Error::NotFound)?)
+}
+
+/// Policies are a matter of tags, and no permission covers them
+async fn govern(caller: &Caller, kind: PolicyKind, vhost: &str) -> Result<Visit> {
+    match kind {
+        PolicyKind::Regular => caller.require_policymaker()?,
+        PolicyKind::Operator => caller.require_administrator()?,
+    }
+    caller.own_vhost(vhost)?;
+    Ok(caller.engine().visit(&Principal::Operator, vhost).await?)
+}
+
+pub(super) async fn put(
+    caller: Caller,
+    Extension(kind): Extension<PolicyKind>,
+    Path((vhost, name)): Path<(Name, Name)>,
+    Json(form): Json<PolicyForm>,
+) -> Result<StatusCode> {
+    let mut visit = govern(&caller, kind, &vhost).await?;
+    let reply = visit.change(Request::SetPolicies(vec![form.policy(kind, name)?])).await?;
+    Ok(put_status(reply == Reply::Changed(true)))
+}
+
+pub(super) async fn delete(
+    caller: Caller,
+    Extension(kind): Extension<PolicyKind>,
+    Path((vhost, name)): Path<(Name, Name)>,
+) -> Result<StatusCode> {
+    let mut visit = govern(&caller, kind, &vhost).await?;
+    let reply = visit.change(Request::ClearPolicy { kind, name: name.0 }).await?;
+    delete_status(reply == Reply::Changed(true))
+}

@@ -1,0 +1,121 @@
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
+
+use arneb_cluster::Cluster;
+use arneb_core::Millis;
+use arneb_engine::Engine;
+use arneb_net::ServerTls;
+use tokio::sync::Semaphore;
+
+use crate::bulk::Bulk;
+use crate::metrics::Scrapes;
+use crate::rates::Rates;
+use crate::sessions::Sessions;
+
+/// So many slow jobs run at once, which bounds the threads and the memory that requests can take
+const WORKERS_MAX: usize = 2;
+
+/// What the API tells of a process, and its [`Engine`] does not know
+#[derive(Clone, Default)]
+pub struct Deployment {
+    /// Where it keeps its data
+    pub data_dir: PathBuf,
+    /// Where it listens
+    pub listeners: Vec<(Protocol, SocketAddr)>,
+    /// What its TLS listeners serve
+    pub tls: Option<ServerTls>,
+}
+
+/// What a listener speaks
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// AMQP 0-9-1
+    Amqp,
+    /// The same over TLS
+    Amqps,
+    /// The management API, the metrics and the console
+    Http,
+    /// The same over TLS
+    Https,
+}
+
+impl Protocol {
+    /// What RabbitMQ calls it
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Amqp => "amqp",
+            Self::Amqps => "amqp/ssl",
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+}
+
+/// What all requests share
+#[derive(Clone)]
+pub(crate) struct App(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) engine: Engine,
+    /// `None` if the broker runs alone
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) deployment: Deployment,
+    pub(crate) rates: Rates,
+    pub(crate) scrapes: Scrapes,
+    pub(crate) sessions: Sessions,
+    pub(crate) bulk: Bulk,
+    workers: Arc<Semaphore>,
+}
+
+impl App {
+    pub(crate) fn new(engine: Engine, cluster: Option<Cluster>, deployment: Deployment) -> Self {
+        Self(Arc::new(Shared {
+            rates: Rates::new(&engine),
+            engine,
+            cluster,
+            deployment,
+            scrapes: Scrapes::default(),
+            sessions: Sessions::default(),
+            bulk: Bulk::default(),
+            workers: Arc::new(Semaphore::new(WORKERS_MAX)),
+        }))
+    }
+
+    /// Runs work that grows with the broker's contents away from the threads that serve AMQP
+    pub(crate) async fn offload<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let permit = self.workers.clone().acquire_owned().await.expect("it is never closed");
+        blocking(move || (work(), permit).0).await
+    }
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
+}
+
+pub(crate) fn now() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
+}
+
+impl Deref for App {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+/// Where the system tells
+pub(crate) fn open_file_count() -> Option<u64> {
+    Some(std::fs::read_dir("/dev/fd").ok()?.count() as u64)
+}

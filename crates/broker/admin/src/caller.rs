@@ -1,0 +1,233 @@
+//! Who is asking, and what their tags and permissions let them see.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use arneb_auth::{LoginError, Principal, User};
+use arneb_engine::{Engine, Reply, Request, VhostHandle, Visit};
+use arneb_net::Endpoints;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, Method, header};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use tracing::warn;
+
+use crate::app::App;
+use crate::error::{Error, Result};
+use crate::sessions::is_from_console;
+
+pub(crate) const NO_ACCESS: &str = "User not authorised to access virtual host";
+pub(crate) const NO_LOGIN: &str = "Not_Authorized";
+const NOT_LOCAL: &str = "User can only log in via localhost";
+
+/// A user who has logged in, and has one of the tags that open the API
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) app: App,
+    pub(crate) user: Arc<User>,
+    via: Option<Arc<str>>,
+}
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        // A password that the browser remembers must not outlast the console's logout.
+        if is_from_console(&parts.headers) {
+            let user = app.sessions.find(parts, &app.engine);
+            return Self::admit(app, parts, user.ok_or(Error::LoginFailed(NO_LOGIN))?);
+        }
+        let (name, password) =
+            basic_credentials(&parts.headers).ok_or(Error::LoginFailed(NO_LOGIN))?;
+        Self::log_in(app, parts, &name, &password)
+    }
+}
+
+/// A caller with the tag `administrator`
+pub(crate) struct Administrator(pub(crate) Caller);
+
+impl FromRequestParts<App> for Administrator {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        caller.require_administrator().map(|()| Self(caller))
+    }
+}
+
+impl Caller {
+    pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
+        let from = endpoints(parts).peer;
+        let user = app.engine.log_in(name, password, from.ip()).map_err(|error| {
+            // A name that is no user's may be a password in the wrong field.
+            let user = if app.engine.directory().user(name).is_some() { name } else { "(unknown)" };
+            warn!(user, %from, "HTTP login refused: {error}");
+            Error::LoginFailed(match error {
+                LoginError::BadCredentials => NO_LOGIN,
+                LoginError::NotLoopback => NOT_LOCAL,
+            })
+        })?;
+        Self::admit(app, parts, user)
+    }
+
+    fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
+        let is_confined = app.engine.config().loopback_users.iter().any(|it| **it == *user.name);
+        if app.engine.check_origin(&user.name, endpoints(parts).peer.ip()).is_err()
+            || is_confined && is_forwarded(&parts.headers)
+            || is_confined && !names_this_machine(&parts.headers, &app.engine)
+        {
+            return Err(Error::LoginFailed(NOT_LOCAL));
+        }
+        let caller = Self { app: app.clone(), user, via: endpoints(parts).via.clone() };
+        let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
+        require(has_tag, "Not management user").map(|()| caller)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.app.engine
+    }
+
+    /// Of the node that was asked, which in a cluster may have passed the request on to this one
+    pub(crate) fn node_name(&self) -> &str {
+        self.via.as_deref().unwrap_or(self.engine().node_name())
+    }
+
+    fn has_any(&self, tags: &[&str]) -> bool {
+        tags.iter().any(|tag| self.user.has_tag(tag))
+    }
+
+    pub(crate) fn is_administrator(&self) -> bool {
+        self.user.has_tag("administrator")
+    }
+
+    pub(crate) fn is_monitor(&self) -> bool {
+        self.has_any(&["administrator", "monitoring"])
+    }
+
+    pub(crate) fn require_administrator(&self) -> Result<()> {
+        require(self.is_administrator(), "Not administrator user")
+    }
+
+    pub(crate) fn require_monitor(&self) -> Result<()> {
+        require(self.is_monitor(), "Not monitor user")
+    }
+
+    pub(crate) fn require_policymaker(&self) -> Result<()> {
+        require(self.has_any(&["administrator", "policymaker"]), "Not policymaker user")
+    }
+
+    fn may_enter(&self, vhost: &str) -> bool {
+        self.engine().directory().permission(&self.user.name, vhost).is_some()
+    }
+
+    /// One vhost, to look at its objects and settings. To be a monitor is not enough
+    pub(crate) fn own_vhost(&self, vhost: &str) -> Result<Arc<VhostHandle>> {
+        self.vhost(vhost, self.is_administrator())
+    }
+
+    /// Like [`Self::own_vhost`], or all such vhosts if none is named
+    pub(crate) fn own_scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<VhostHandle>>> {
+        self.scope(vhost, self.is_administrator())
+    }
+
+    /// One vhost, for its totals, limits, clients and RPC, which a monitor sees everywhere
+    pub(crate) fn visible_vhost(&self, vhost: &str) -> Result<Arc<VhostHandle>> {
+        self.vhost(vhost, self.is_monitor())
+    }
+
+    /// Like [`Self::visible_vhost`], or all such vhosts if none is named
+    pub(crate) fn visible_scope(&self, vhost: Option<&str>) -> Result<Vec<Arc<VhostHandle>>> {
+        self.scope(vhost, self.is_monitor())
+    }
+
+    pub(crate) fn visible_vhosts(&self) -> Vec<Arc<VhostHandle>> {
+        self.vhosts(self.is_monitor())
+    }
+
+    fn vhost(&self, name: &str, sees_all: bool) -> Result<Arc<VhostHandle>> {
+        let vhost = self.engine().vhost(name).ok_or(Error::NotFound)?;
+        require(sees_all || self.may_enter(name), NO_ACCESS).map(|()| vhost)
+    }
+
+    fn vhosts(&self, sees_all: bool) -> Vec<Arc<VhostHandle>> {
+        let mut vhosts = self.engine().vhosts();
+        vhosts.retain(|vhost| sees_all || self.may_enter(vhost.name()));
+        vhosts
+    }
+
+    fn scope(&self, vhost: Option<&str>, sees_all: bool) -> Result<Vec<Arc<VhostHandle>>> {
+        vhost.map_or_else(|| Ok(self.vhosts(sees_all)), |it| Ok(vec![self.vhost(it, sees_all)?]))
+    }
+
+    /// Whether the user may see the connections, channels and consumers of `user`
+    pub(crate) fn sees_clients_of(&self, user: &str) -> bool {
+        self.is_monitor() || *self.user.name == *user
+    }
+
+    pub(crate) fn require_sight_of(&self, user: &str) -> Result<()> {
+        require(self.sees_clients_of(user), "User not authorised to access object")
+    }
+
+    /// One vhost, to act in as a client would. No tag stands in for a permission
+    pub(crate) async fn visit(&self, vhost: &str) -> Result<Visit> {
+        Ok(self.engine().visit(&Principal::User(self.user.clone()), vhost).await?)
+    }
+
+    /// Makes one request in a vhost, and waits until it is committed
+    pub(crate) async fn change(&self, vhost: &str, request: Request) -> Result<Reply> {
+        Ok(self.visit(vhost).await?.change(request).await?)
+    }
+}
+
+fn require(holds: bool, reason: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::NotAuthorised(reason.into())) }
+}
+
+pub(crate) fn endpoints(parts: &Parts) -> &Endpoints {
+    parts.extensions.get().expect("the server gives every request its endpoints")
+}
+
+fn basic_credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let mut name = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let colon = name.iter().position(|&byte| byte == b':')?;
+    let password = name.split_off(colon + 1);
+    name.pop();
+    scheme.eq_ignore_ascii_case("basic").then_some((String::from_utf8(name).ok()?, password))
+}
+
+/// A proxy on this machine connects from loopback, wherever its client is
+///
+/// The address that such a header names counts for nothing, since the client may have written it.
+fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().map(HeaderName::as_str).any(|name| {
+        matches!(name, "forwarded" | "via" | "x-real-ip") || name.starts_with("x-forwarded-")
+    })
+}
+
+/// A web site can point its own name at 127.0.0.1, and so have a browser log in as `guest`
+fn names_this_machine(headers: &HeaderMap, engine: &Engine) -> bool {
+    let Some(host) = headers.get(header::HOST) else { return true };
+    let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
+    let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
+    name.parse::<IpAddr>().is_ok()
+        || !name.contains('.')
+        || name.ends_with(".localhost")
+        || engine.node_name().split_once('@').is_some_and(|it| it.1.eq_ignore_ascii_case(&name))
+}
+
+/// Refuses a write that a browser sends for a page of another origin
+///
+/// Browsers say where a request comes from, and pages cannot forge that. Other clients say nothing.
+pub(crate) fn check_same_site(method: &Method, headers: &HeaderMap) -> Result<()> {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_same_site = match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => site == "same-origin" || site == "none",
+        (None, Some(origin)) => {
+            origin.split_once("://").is_some_and(|it| Some(it.1) == text("host"))
+        }
+        (None, None) => true,
+    };
+    if method.is_safe() || is_same_site { Ok(()) } else { Err(Error::CrossSite) }
+}

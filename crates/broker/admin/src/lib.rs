@@ -1,0 +1,28 @@
+//! The broker's HTTP port: RabbitMQ's management API, metrics for Prometheus, and a web console.
+//!
+//! [`serve`] answers requests, [`serve_node`] does so in a cluster, and
+//! [`import_definitions`] loads a definitions file.
+//!
+//! A listing works on copies from the engine, away from the threads that serve AMQP. A change is a
+//! request of an [`arneb_engine::Visit`], so it follows the same rules as one over AMQP.
+
+mod api;
+mod app;
+mod bulk;
+mod caller;
+mod console;
+mod definitions;
+mod error;
+mod forms;
+mod listing;
+mod metrics;
+mod rates;
+mod relay;
+mod request;
+mod server;
+mod sessions;
+mod table;
+
+pub use app::{Deployment, Protocol};
+pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
+pub use server::{serve, serve_node};

@@ -1,0 +1,208 @@
+use std::fmt;
+use std::sync::Arc;
+
+use arneb_amqp::Value;
+use arneb_core::{
+    Binding, Destination, ExchangeSpec, Message, Pattern, PatternError, QueueSpec, Resource,
+};
+use foldhash::HashMap;
+
+use super::{Permission, TopicPermission, User};
+
+/// One of the three things that a permission allows
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    /// Declare and delete
+    Configure,
+    /// Publish to, or bind to
+    Write,
+    /// Consume, purge, or bind from
+    Read,
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Configure => "configure",
+            Self::Write => "write",
+            Self::Read => "read",
+        })
+    }
+}
+
+/// A request that the user's permissions do not cover, in RabbitMQ's words
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's text says what it is")]
+pub enum Denied {
+    #[error("{right} access to {resource} refused for user '{user}'")]
+    Resource { right: Right, resource: Resource, user: Arc<str> },
+    #[error("{right} access to topic '{key}' in {exchange} refused for user '{user}'")]
+    Topic { right: Right, key: String, exchange: Resource, user: Arc<str> },
+    #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
+    UserId { claimed: String, user: Arc<str> },
+}
+
+impl TopicPermission {
+    /// The write and the read pattern, with the variables filled in as literal text
+    pub(super) fn compile(&self) -> Result<[Pattern; 2], PatternError> {
+        let compile = |source: &str| {
+            let source = source.replace("{username}", &Pattern::escape(&self.user));
+            Pattern::new(&source.replace("{vhost}", &Pattern::escape(&self.vhost)))
+        };
+        Ok([compile(&self.write)?, compile(&self.read)?])
+    }
+}
+
+/// What one user may do in one vhost, as it was at one moment
+///
+/// The `check_new_*` and `check_*_topics` methods count only if the queue or exchange is new, or the
+/// exchange routes by topic. That is for the caller to find out, if one of them denies.
+#[derive(Clone, Debug)]
+pub struct Grants {
+    user: Arc<User>,
+    permission: Arc<Permission>,
+    topics: HashMap<Box<[u8]>, [Pattern; 2]>,
+    /// Spares the usual publisher any look at names
+    publishes_freely: bool,
+}
+
+impl Grants {
+    pub(super) fn new<'a>(
+        user: Arc<User>,
+        permission: Arc<Permission>,
+        topics: impl Iterator<Item = &'a Arc<TopicPermission>>,
+    ) -> Self {
+        let compiled = topics.map(|it| {
+            (it.exchange.as_bytes().into(), it.compile().expect("it compiled when it was put"))
+        });
+        let topics: HashMap<_, _> = compiled.collect();
+        Self { publishes_freely: permission.write.as_str() == ".*", user, permission, topics }
+    }
+
+    /// The user
+    pub fn user(&self) -> &Arc<User> {
+        &self.user
+    }
+
+    /// Checks one right on a queue
+    pub fn check_queue(&self, right: Right, name: &str) -> Result<(), Denied> {
+        self.check(right, name, Resource::queue)
+    }
+
+    /// Checks one right on an exchange; patterns know the default one as `amq.default`
+    pub fn check_exchange(&self, right: Right, name: &str) -> Result<(), Denied> {
+        self.check(right, if name.is_empty() { "amq.default" } else { name }, Resource::exchange)
+    }
+
+    /// To create a queue with a dead-letter exchange takes the rights that a binding would
+    pub fn check_new_queue(&self, spec: &QueueSpec) -> Result<(), Denied> {
+        let outlet = spec.arguments.as_table().get("x-dead-letter-exchange");
+        let Some(Value::String(outlet)) = outlet else { return Ok(()) };
+        self.check_queue(Right::Read, &spec.name)?;
+        self.check_exchange(Right::Write, &String::from_utf8_lossy(outlet))
+    }
+
+    /// To create an exchange with an alternate one takes the rights that a binding would
+    pub fn check_new_exchange(&self, spec: &ExchangeSpec) -> Result<(), Denied> {
+        let outlet = spec.arguments.as_table().get("alternate-exchange");
+        let Some(Value::String(outlet)) = outlet else { return Ok(()) };
+        self.check_exchange(Right::Read, &spec.name)?;
+        self.check_exchange(Right::Write, &String::from_utf8_lossy(outlet))
+    }
+
+    /// Checks both ends of a bind or an unbind
+    pub fn check_binding(&self, binding: &Binding) -> Result<(), Denied> {
+        match &binding.destination {
+            Destination::Queue(name) => self.check_queue(Right::Write, name)?,
+            Destination::Exchange(name) => self.check_exchange(Right::Write, name)?,
+        }
+        self.check_exchange(Right::Read, &binding.source)
+    }
+
+    /// Checks the key of a bind or an unbind
+    pub fn check_binding_topics(&self, binding: &Binding) -> Result<(), Denied> {
+        let keys = [binding.routing_key.as_bytes()].into_iter();
+        self.check_topics(Right::Read, binding.source.as_bytes(), keys)
+    }
+
+    /// Checks a message's exchange
+    #[inline(always)]
+    pub fn check_publish(&self, message: &Message) -> Result<(), Denied> {
+        if self.publishes_freely { Ok(()) } else { self.check_exchange_of(message) }
+    }
+
+    fn check_exchange_of(&self, message: &Message) -> Result<(), Denied> {
+        self.check_exchange(Right::Write, &String::from_utf8_lossy(message.exchange()))
+    }
+
+    /// Checks all of a message's routing keys
+    #[inline(always)]
+    pub fn check_publish_topics(&self, message: &Message) -> Result<(), Denied> {
+        if self.topics.is_empty() { Ok(()) } else { self.check_keys_of(message) }
+    }
+
+    fn check_keys_of(&self, message: &Message) -> Result<(), Denied> {
+        let keys = [message.routing_key()].into_iter().chain(message.copy_keys());
+        self.check_topics(Right::Write, message.exchange(), keys)
+    }
+
+    /// Checks that a publisher claims to be nobody else
+    #[inline(always)]
+    pub fn check_user_id(&self, message: &Message) -> Result<(), Denied> {
+        let Some(claimed) = message.claimed_user() else { return Ok(()) };
+        self.check_claim(claimed)
+    }
+
+    fn check_claim(&self, claimed: &[u8]) -> Result<(), Denied> {
+        if claimed == self.user.name.as_bytes() || self.user.has_tag("impersonator") {
+            return Ok(());
+        }
+        let claimed = String::from_utf8_lossy(claimed).into();
+        Err(Denied::UserId { claimed, user: self.user.name.clone() })
+    }
+
+    fn check(
+        &self,
+        right: Right,
+        name: &str,
+        resource: fn(String, &Arc<str>) -> Resource,
+    ) -> Result<(), Denied> {
+        let Permission { user, vhost, configure, write, read } = &*self.permission;
+        let pattern = match right {
+            Right::Configure => configure,
+            Right::Write => write,
+            Right::Read => read,
+        };
+        if allows(pattern, name) {
+            return Ok(());
+        }
+        Err(Denied::Resource { right, resource: resource(name.into(), vhost), user: user.clone() })
+    }
+
+    fn check_topics<'a>(
+        &self,
+        right: Right,
+        exchange: &[u8],
+        keys: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<(), Denied> {
+        let Some([write, read]) = self.topics.get(exchange) else { return Ok(()) };
+        let pattern = if right == Right::Write { write } else { read };
+        match keys.map(String::from_utf8_lossy).find(|key| !allows(pattern, key)) {
+            Some(key) => Err(Denied::Topic {
+                right,
+                key: key.into(),
+                exchange: Resource::exchange(
+                    String::from_utf8_lossy(exchange),
+                    &self.permission.vhost,
+                ),
+                user: self.user.name.clone(),
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+/// RabbitMQ reads an empty pattern as `^$`
+fn allows(pattern: &Pattern, name: &str) -> bool {
+    if pattern.as_str().is_empty() { name.is_empty() } else { pattern.is_match(name) }
+}

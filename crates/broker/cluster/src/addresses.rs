@@ -1,0 +1,152 @@
+//! The members as operators know them: a number and an address each.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// One member, written `NUMBER=IP:PORT`
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MemberAddress {
+    /// What `--node` says there
+    pub number: u16,
+    /// Where the other nodes reach it
+    pub socket: SocketAddr,
+}
+
+impl MemberAddress {
+    /// What the management API calls it
+    pub fn name(&self) -> String {
+        format!("arneb{}@{}", self.number, self.socket.ip())
+    }
+}
+
+impl fmt::Display for MemberAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.number, self.socket)
+    }
+}
+
+impl FromStr for MemberAddress {
+    type Err = MemberListError;
+
+    fn from_str(text: &str) -> Result<Self, MemberListError> {
+        let parse = |(number, address): (&str, &str)| {
+            Some(Self { number: number.trim().parse().ok()?, socket: address.trim().parse().ok()? })
+        };
+        let member_address =
+            text.split_once('=').and_then(parse).ok_or(MemberListError::Malformed)?;
+        if member_address.socket.ip().is_unspecified() || member_address.socket.port() == 0 {
+            return Err(MemberListError::Unreachable(member_address.socket));
+        }
+        Ok(member_address)
+    }
+}
+
+/// A list of members, in the order of their numbers
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberList(Vec<MemberAddress>);
+
+/// What is wrong with a list of members
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum MemberListError {
+    #[error("expected NUMBER=IP:PORT, such as 1=192.0.2.1:25672")]
+    Malformed,
+    #[error("{0} is not an address at which other nodes could reach one")]
+    Unreachable(SocketAddr),
+    #[error("the members {0} and {1} have the same number or address")]
+    Twice(MemberAddress, MemberAddress),
+    #[error("a cluster has at most {} nodes", MemberList::COUNT_MAX)]
+    TooMany,
+}
+
+impl MemberList {
+    /// Five, and room to add before removing
+    pub const COUNT_MAX: usize = 7;
+
+    /// Checks an operator's list
+    pub fn new(member_list: &[MemberAddress]) -> Result<Self, MemberListError> {
+        if member_list.len() > Self::COUNT_MAX {
+            return Err(MemberListError::TooMany);
+        }
+        for (at, &member_address) in member_list.iter().enumerate() {
+            let clashes = |other: &&MemberAddress| {
+                other.number == member_address.number || other.socket == member_address.socket
+            };
+            if let Some(&earlier) = member_list[..at].iter().find(clashes) {
+                return Err(MemberListError::Twice(earlier, member_address));
+            }
+        }
+        Ok(member_list.iter().copied().collect())
+    }
+
+    /// The member with this number
+    pub fn get(&self, number: u16) -> Option<MemberAddress> {
+        self.iter().find(|member_address| member_address.number == number).copied()
+    }
+
+    /// Whether `members` are these, where a node that is being replaced has two addresses
+    pub(crate) fn describe(&self, members: &Self) -> bool {
+        self.iter().all(|member_address| members.contains(member_address))
+            && members.iter().all(|member| self.get(member.number).is_some())
+    }
+
+    pub(crate) fn without(&self, number: u16) -> Self {
+        self.iter().filter(|member_address| member_address.number != number).copied().collect()
+    }
+}
+
+impl FromIterator<MemberAddress> for MemberList {
+    fn from_iter<I: IntoIterator<Item = MemberAddress>>(member_list: I) -> Self {
+        let mut member_list = Vec::from_iter(member_list);
+        member_list.sort_unstable();
+        member_list.dedup();
+        Self(member_list)
+    }
+}
+
+impl Deref for MemberList {
+    type Target = [MemberAddress];
+
+    fn deref(&self) -> &[MemberAddress] {
+        &self.0
+    }
+}
+
+impl fmt::Display for MemberList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.iter().map(MemberAddress::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<MemberList, MemberListError> {
+        MemberList::new(&text.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?)
+    }
+
+    #[test]
+    fn order_and_spaces_do_not_matter() {
+        let member_list = parse("2 = [::1]:2, 1=10.0.0.1:1").unwrap();
+        assert_eq!(member_list.to_string(), "1=10.0.0.1:1,2=[::1]:2");
+    }
+
+    #[test]
+    fn a_list_that_could_not_work_is_refused() {
+        for (text, cause) in [
+            ("10.0.0.1:1", "expected NUMBER=IP:PORT"),
+            ("1=10.0.0.1", "expected NUMBER=IP:PORT"),
+            ("1=0.0.0.0:1", "0.0.0.0:1 is not an address"),
+            ("1=10.0.0.1:0", "10.0.0.1:0 is not an address"),
+            ("1=10.0.0.1:1,1=10.0.0.2:1", "the same number or address"),
+            ("1=10.0.0.1:1,2=10.0.0.1:1", "the same number or address"),
+        ] {
+            assert!(parse(text).unwrap_err().to_string().contains(cause), "{text}");
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What a node's tasks share, and its life from start to stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock, Weak};
+
+use arneb_engine::{Engine, Replica};
+use arneb_net::Endpoints;
+use tokio::sync::{Mutex, mpsc, watch};
+
+use crate::failure_detector::LivenessMap;
+use crate::forwarding::FAREWELL;
+use crate::leading::{Serving, Wish};
+use crate::link::{Dial, Greeting, Link, Purpose};
+use crate::raft::{self, Local, Raft, random_id};
+use crate::reports::Route;
+use crate::{Error, MemberAddress, MemberList, Stream};
+
+/// A handle on a running node. Clones are cheap, and all are the same node
+#[derive(Clone)]
+pub struct Cluster(Arc<State>);
+
+#[derive(Clone)]
+pub(crate) struct WeakCluster(Weak<State>);
+
+type Forwarded = (Box<dyn Stream>, Endpoints);
+
+/// What a node's tasks share
+pub struct State {
+    /// Of its data folder
+    pub(crate) id: u64,
+    pub(crate) member_address: MemberAddress,
+    /// As it was told; once there is a cluster, Raft's membership counts
+    pub(crate) member_list: MemberList,
+    pub(crate) started_at: u64,
+    pub(crate) facts: OnceLock<serde_json::Value>,
+    pub(crate) replica: Replica,
+    dialer: Box<dyn Dial>,
+    /// Set once it has joined
+    pub(crate) raft: OnceLock<Raft>,
+    pub(crate) liveness: watch::Sender<LivenessMap>,
+    /// Rung when a node that was running is gone. `liveness` changes with every report
+    pub(crate) losses: watch::Sender<()>,
+    pub(crate) reign: watch::Sender<Option<Serving>>,
+    /// Follows from `liveness` and `reign`
+    pub(crate) route: watch::Sender<Route>,
+    pub(crate) wish: watch::Sender<Wish>,
+    /// Held for a change of the members
+    pub(crate) changing: Mutex<()>,
+    /// Held from a checkpoint's first piece until it is installed. Another checkpoint or a rebuild
+    /// would void it meanwhile, and Raft stops if an install fails
+    pub(crate) receiving: Mutex<()>,
+    pub(crate) forwarded_http: (mpsc::Sender<Forwarded>, Mutex<mpsc::Receiver<Forwarded>>),
+}
+
+impl Deref for Cluster {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl WeakCluster {
+    pub(crate) fn upgrade(&self) -> Option<Cluster> {
+        self.0.upgrade().map(Cluster)
+    }
+}
+
+impl Cluster {
+    pub(crate) fn new(
+        replica: Replica,
+        member_address: MemberAddress,
+        member_list: MemberList,
+        dialer: Box<dyn Dial>,
+    ) -> Result<Self, Error> {
+        let id = match Local::load(&replica) {
+            Some(local) if local.number == member_address.number => local.id,
+            Some(local) => {
+                return Err(Error::OtherNumber {
+                    found: local.number,
+                    given: member_address.number,
+                });
+            }
+            None => random_id(),
+        };
+        let (sender, receiver) = mpsc::channel(1);
+        Ok(Self(Arc::new(State {
+            id,
+            member_address,
+            member_list,
+            started_at: replica.engine().status().started_at,
+            facts: OnceLock::new(),
+            replica,
+            dialer,
+            raft: OnceLock::new(),
+            liveness: watch::Sender::default(),
+            losses: watch::Sender::default(),
+            reign: watch::Sender::default(),
+            route: watch::Sender::new(Route::Nowhere),
+            wish: watch::Sender::new(Wish::Serve),
+            changing: Mutex::default(),
+            receiving: Mutex::default(),
+            forwarded_http: (sender, receiver.into()),
+        })))
+    }
+
+    /// Tells of this node's engine, which is replaced after each reign and each checkpoint received
+    ///
+    /// Change it only through [`Upstream::Here`](crate::Upstream::Here).
+    pub fn engines(&self) -> watch::Receiver<Engine> {
+        self.replica.engines()
+    }
+
+    /// Waits until some node leads, and returns the engine if it is this one. Cancel safe
+    pub async fn leader_found(&self) -> Option<Engine> {
+        _ = self.route.subscribe().wait_for(|&route| route != Route::Nowhere).await;
+        self.reign.borrow().as_ref().map(|reign| reign.engine.clone())
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakCluster {
+        WeakCluster(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn raft(&self) -> &Raft {
+        self.raft.get().expect("it has joined")
+    }
+
+    pub(crate) async fn open_link(
+        &self,
+        address: SocketAddr,
+        purpose: Purpose,
+    ) -> io::Result<Link> {
+        Link::open(
+            &*self.dialer,
+            address,
+            &Greeting::new(self.member_address.socket, self.cluster_id(), purpose),
+        )
+        .await
+    }
+
+    pub(crate) fn begin_stopping(&self) {
+        self.wish.send_replace(Wish::Stop);
+    }
+
+    /// Takes part until it is to stop and has handed over, or cannot go on
+    pub(crate) async fn run(&self) -> Result<(), Error> {
+        let taking_part = async {
+            let mut wish = self.wish.subscribe();
+            tokio::select! {
+                biased;
+                () = async { _ = wish.wait_for(|&wish| wish == Wish::Stop).await } => return Ok(()),
+                joined = self.join() => joined?,
+            }
+            let raft = raft::start(self).await?;
+            self.raft.get_or_init(|| raft);
+            tokio::select! {
+                biased;
+                stopped = self.lead_when_elected() => stopped,
+                Err(error) = self.follow_reports() => Err(error),
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            error = self.replica.failure() => Err(error.into()),
+            outcome = taking_part => outcome,
+            never = self.watch_others() => match never {},
+        };
+        self.reign.send_replace(None);
+        self.route.send_replace(Route::Nowhere);
+        if let Some(raft) = self.raft.get() {
+            // It may be waiting for a disk that has failed.
+            _ = tokio::time::timeout(FAREWELL, raft.shutdown()).await;
+        }
+        outcome
+    }
+}

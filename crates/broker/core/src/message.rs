@@ -1,0 +1,419 @@
+use std::fmt;
+
+use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
+use triomphe::{Arc, UniqueArc};
+
+use crate::Refusal;
+use crate::arguments::{TTL_MS_MAX, type_name};
+use crate::observation::looks_like_oslo;
+
+/// A published message: one allocation, which every queue that holds it shares
+///
+/// The bytes are also its form on disk: a fixed head, then the exchange, the routing key, the
+/// properties as they came, the `BCC` keys, and the body.
+// With no weak count, making one takes no atomic operation and dropping it takes one.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Message(Arc<[u8]>);
+
+/// What routing and queueing need, picked out once
+#[derive(Clone, Copy)]
+struct Head {
+    flags: u8,
+    priority: u8,
+    exchange_len: u8,
+    routing_key_len: u8,
+    properties_len: u32,
+    bcc_len: u32,
+    ttl_ms: u64,
+}
+
+const PERSISTENT: u8 = 1;
+const HAS_TTL: u8 = 2;
+/// The `CC` header holds routing keys. It stays, but stops routing, once a key replaces them all
+const ROUTES_BY_CC: u8 = 4;
+/// The broker wrote the `x-death` header, and not a client
+const HAS_DIED: u8 = 8;
+const IS_OSLO: u8 = 16;
+/// The broker made it of a message from before a crash, and may have made and delivered it then too
+const MAY_BE_REPEAT: u8 = 32;
+const HAS_USER_ID: u8 = 64;
+
+impl Head {
+    const LEN: usize = 20;
+
+    #[inline]
+    fn decode(bytes: &[u8; Self::LEN]) -> Self {
+        let [
+            flags,
+            priority,
+            exchange_len,
+            routing_key_len,
+            p0,
+            p1,
+            p2,
+            p3,
+            b0,
+            b1,
+            b2,
+            b3,
+            ttl @ ..,
+        ] = *bytes;
+        Self {
+            flags,
+            priority,
+            exchange_len,
+            routing_key_len,
+            properties_len: u32::from_le_bytes([p0, p1, p2, p3]),
+            bcc_len: u32::from_le_bytes([b0, b1, b2, b3]),
+            ttl_ms: u64::from_le_bytes(ttl),
+        }
+    }
+
+    #[inline]
+    fn encode(self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        bytes[..4].copy_from_slice(&[
+            self.flags,
+            self.priority,
+            self.exchange_len,
+            self.routing_key_len,
+        ]);
+        bytes[4..8].copy_from_slice(&self.properties_len.to_le_bytes());
+        bytes[8..12].copy_from_slice(&self.bcc_len.to_le_bytes());
+        bytes[12..].copy_from_slice(&self.ttl_ms.to_le_bytes());
+        bytes
+    }
+
+    /// Where the routing key, the properties, the `BCC` keys and the body begin
+    #[inline]
+    fn offsets(self) -> [usize; 4] {
+        let routing_key = Self::LEN + usize::from(self.exchange_len);
+        let properties = routing_key + usize::from(self.routing_key_len);
+        let bcc = properties + self.properties_len as usize;
+        [routing_key, properties, bcc, bcc + self.bcc_len as usize]
+    }
+}
+
+/// What the broker changes in a message that it sends on
+#[derive(Default)]
+pub(crate) struct Rewrite<'a> {
+    pub(crate) exchange: Option<&'a [u8]>,
+    /// Takes the place of the `CC` and `BCC` keys too
+    pub(crate) routing_key: Option<&'a [u8]>,
+    pub(crate) headers: Option<Table<'a>>,
+    /// Ends the time to live, and makes the `x-death` header the broker's own
+    pub(crate) died: bool,
+    /// Has every delivery of it, and of what is made of it, marked as redelivered
+    pub(crate) may_be_repeat: bool,
+}
+
+/// A message whose body may still be arriving, in the allocation that it will keep
+pub struct Draft {
+    bytes: UniqueArc<[u8]>,
+    filled_len: usize,
+}
+
+impl Draft {
+    /// As [`Message::new`], for a body that goes on for `missing_len` bytes after `body`
+    #[inline(always)]
+    pub fn new(
+        exchange: &[u8],
+        routing_key: &[u8],
+        properties: &Properties<'_>,
+        encoded: &[u8],
+        body: &[u8],
+        missing_len: usize,
+    ) -> Result<Self, Refusal> {
+        let ttl_ms = properties.expiration.map(parse_expiration).transpose()?;
+        let headers = properties.headers.unwrap_or_default();
+        let [cc, bcc] = if headers.is_empty() {
+            [None; 2]
+        } else {
+            [keys(headers, "CC")?, keys(headers, "BCC")?]
+        };
+        let flag = |flag, set| if set { flag } else { 0 };
+        let flags = flag(PERSISTENT, properties.delivery_mode == Some(Properties::PERSISTENT))
+            | flag(HAS_TTL, ttl_ms.is_some())
+            | flag(ROUTES_BY_CC, cc.is_some())
+            | flag(HAS_USER_ID, properties.user_id.is_some())
+            | flag(IS_OSLO, looks_like_oslo(properties, body));
+        let without_bcc = bcc.map(|_| {
+            let headers: TableBuf = headers.iter().filter(|(key, _)| *key != b"BCC").collect();
+            Properties { headers: Some(headers.as_table()), ..*properties }.to_vec()
+        });
+        let encoded = without_bcc.as_deref().unwrap_or(encoded);
+        let parts = [exchange, routing_key, encoded, bcc.unwrap_or_default().as_bytes(), body];
+        Ok(Self::assemble(
+            flags,
+            properties.priority.unwrap_or(0),
+            ttl_ms.unwrap_or(0),
+            parts,
+            missing_len,
+        ))
+    }
+
+    #[inline(always)]
+    fn assemble(
+        flags: u8,
+        priority: u8,
+        ttl_ms: u64,
+        parts: [&[u8]; 5],
+        missing_len: usize,
+    ) -> Self {
+        let [exchange, routing_key, properties, bcc, _] = parts.map(<[u8]>::len);
+        let head = Head {
+            flags,
+            priority,
+            exchange_len: exchange.try_into().expect("an exchange's name is a short string"),
+            routing_key_len: routing_key.try_into().expect("a routing key is a short string"),
+            properties_len: properties.try_into().expect("properties fit in a frame"),
+            bcc_len: bcc.try_into().expect("properties fit in a frame"),
+            ttl_ms,
+        };
+        let len = Head::LEN + parts.iter().map(|part| part.len()).sum::<usize>();
+        let bytes = std::iter::repeat_n(0, len + missing_len).collect();
+        let mut draft = Self { bytes, filled_len: 0 };
+        draft.extend(&head.encode());
+        for part in parts {
+            if !part.is_empty() {
+                draft.extend(part);
+            }
+        }
+        draft
+    }
+
+    /// Adds the next piece of the body
+    ///
+    /// # Panics
+    /// If that is more than is missing.
+    #[inline(always)]
+    pub fn extend(&mut self, piece: &[u8]) {
+        self.bytes[self.filled_len..][..piece.len()].copy_from_slice(piece);
+        self.filled_len += piece.len();
+    }
+
+    /// Makes it shareable
+    ///
+    /// # Panics
+    /// If some of the body is missing.
+    #[inline(always)]
+    pub fn finish(self) -> Message {
+        assert_eq!(self.filled_len, self.bytes.len(), "the body is whole");
+        Message(self.bytes.shareable())
+    }
+}
+
+impl Message {
+    /// Makes a message from a publish; `encoded` is the wire form of `properties`
+    ///
+    /// # Panics
+    /// If the exchange or the routing key is longer than 255 bytes.
+    pub fn new(
+        exchange: &[u8],
+        routing_key: &[u8],
+        properties: &Properties<'_>,
+        encoded: &[u8],
+        body: &[u8],
+    ) -> Result<Self, Refusal> {
+        Draft::new(exchange, routing_key, properties, encoded, body, 0).map(Draft::finish)
+    }
+
+    pub(crate) fn rewrite(&self, change: Rewrite<'_>) -> Self {
+        let Head { mut flags, priority, ttl_ms, .. } = self.head();
+        let mut properties = self.properties();
+        let mut bcc = self.bcc().as_bytes();
+        properties.headers = change.headers.or(properties.headers);
+        if change.routing_key.is_some() {
+            (flags, bcc) = (flags & !ROUTES_BY_CC, &[]);
+        }
+        if change.died {
+            (flags, properties.expiration) = (flags & !HAS_TTL | HAS_DIED, None);
+        }
+        if change.may_be_repeat {
+            flags |= MAY_BE_REPEAT;
+        }
+        let exchange = change.exchange.unwrap_or(self.exchange());
+        let routing_key = change.routing_key.unwrap_or(self.routing_key());
+        let parts = [exchange, routing_key, &properties.to_vec(), bcc, self.body()];
+        Draft::assemble(flags, priority, ttl_ms, parts, 0).finish()
+    }
+
+    /// The inverse of [`Self::as_bytes`]
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let [.., body] = Head::decode(bytes.first_chunk()?).offsets();
+        (body <= bytes.len()).then(|| Self(bytes.into()))
+    }
+
+    /// Its form on disk
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    fn head(&self) -> Head {
+        Head::decode(self.0.first_chunk().expect("a message begins with its head"))
+    }
+
+    /// The exchange that it was published, or last dead-lettered, to
+    #[inline]
+    pub fn exchange(&self) -> &[u8] {
+        &self.0[Head::LEN..self.head().offsets()[0]]
+    }
+
+    /// The routing key that consumers see
+    #[inline]
+    pub fn routing_key(&self) -> &[u8] {
+        let [start, end, ..] = self.head().offsets();
+        &self.0[start..end]
+    }
+
+    /// The properties in wire form
+    #[inline]
+    pub fn encoded_properties(&self) -> &[u8] {
+        let [_, start, end, _] = self.head().offsets();
+        &self.0[start..end]
+    }
+
+    /// The properties, decoded anew
+    pub fn properties(&self) -> Properties<'_> {
+        Properties::decode(self.encoded_properties()).unwrap_or_default()
+    }
+
+    /// The `user_id` property of a message that has just been published
+    #[inline(always)]
+    pub fn claimed_user(&self) -> Option<&[u8]> {
+        if self.0[0] & HAS_USER_ID == 0 { None } else { self.properties().user_id }
+    }
+
+    /// The body
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.0[self.head().offsets()[3]..]
+    }
+
+    /// The size of all its parts
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn headers(&self) -> Table<'_> {
+        self.properties().headers.unwrap_or_default()
+    }
+
+    /// The headers, with `changes` in place of any that have the same keys
+    pub(crate) fn headers_with(&self, changes: &[(&str, Value<'_>)]) -> TableBuf {
+        let is_kept = |key: &[u8]| changes.iter().all(|(changed, _)| changed.as_bytes() != key);
+        let kept = self.headers().iter().filter(|(key, _)| is_kept(key));
+        kept.chain(changes.iter().map(|&(key, value)| (key.as_bytes(), value))).collect()
+    }
+
+    pub(crate) fn is_persistent(&self) -> bool {
+        self.head().flags & PERSISTENT != 0
+    }
+
+    pub(crate) fn has_died(&self) -> bool {
+        self.head().flags & HAS_DIED != 0
+    }
+
+    #[inline]
+    pub(crate) fn may_be_repeat(&self) -> bool {
+        self.0[0] & MAY_BE_REPEAT != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_oslo(&self) -> bool {
+        self.head().flags & IS_OSLO != 0
+    }
+
+    pub(crate) fn priority(&self) -> u8 {
+        self.head().priority
+    }
+
+    /// Its `expiration`
+    pub fn ttl_ms(&self) -> Option<u64> {
+        (self.head().flags & HAS_TTL != 0).then_some(self.head().ttl_ms)
+    }
+
+    /// Whether anything but [`Self::routing_key`] routes it
+    pub(crate) fn has_copy_keys(&self) -> bool {
+        self.head().flags & ROUTES_BY_CC != 0 || self.head().bcc_len > 0
+    }
+
+    /// The further keys that consumers can see
+    pub(crate) fn cc_keys(&self) -> impl Iterator<Item = &[u8]> {
+        let routes = self.head().flags & ROUTES_BY_CC != 0;
+        strings(routes.then(|| keys(self.headers(), "CC").ok()?).flatten().unwrap_or_default())
+    }
+
+    /// The keys of the `CC` and `BCC` headers
+    pub fn copy_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.cc_keys().chain(strings(self.bcc()))
+    }
+
+    fn bcc(&self) -> Array<'_> {
+        let [.., start, end] = self.head().offsets();
+        Array::decode(&self.0[start..end]).unwrap_or_default()
+    }
+}
+
+fn keys<'a>(headers: Table<'a>, header: &'static str) -> Result<Option<Array<'a>>, Refusal> {
+    match headers.get(header) {
+        None => Ok(None),
+        Some(Value::Array(keys)) => Ok(Some(keys)),
+        Some(other) => Err(Refusal::BadKeysHeader { header, kind: type_name(other) }),
+    }
+}
+
+pub(crate) fn strings(array: Array<'_>) -> impl Iterator<Item = &[u8]> {
+    array.iter().filter_map(|value| match value {
+        Value::String(string) => Some(string),
+        _ => None,
+    })
+}
+
+fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
+    let text = String::from_utf8_lossy(text);
+    let sign_len = usize::from(text.starts_with(['+', '-']));
+    let leftover = text[sign_len..].trim_start_matches(|c: char| c.is_ascii_digit());
+    let number = &text[..text.len() - leftover.len()];
+    let fault = match number.parse::<i64>() {
+        _ if number.len() == sign_len => "no_integer".into(),
+        _ if !leftover.is_empty() => format!("{{leftover_string,{leftover:?}}}"),
+        Ok(ms @ 0..=TTL_MS_MAX) => return Ok(ms.unsigned_abs()),
+        _ if number.starts_with('-') => format!("{{value_negative,{number}}}"),
+        _ => format!("{{value_too_large,{number}}}"),
+    };
+    Err(Refusal::BadExpiration { text: text.into_owned(), fault })
+}
+
+/// Leaves out the content, which may hold tokens
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [exchange, key] = [self.exchange(), self.routing_key()].map(<[u8]>::escape_ascii);
+        write!(f, "Message({} bytes to '{exchange}' with key '{key}')", self.body().len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expiration_is_a_whole_number_of_milliseconds() {
+        for (text, ms) in [("0", 0), ("+10", 10), ("010", 10), ("315360000000", 315_360_000_000)] {
+            assert_eq!(parse_expiration(text.as_bytes()), Ok(ms));
+        }
+        for (text, fault) in [
+            ("", "no_integer"),
+            (" 10", "no_integer"),
+            ("-", "no_integer"),
+            ("-1", "{value_negative,-1}"),
+            ("1.5", "{leftover_string,\".5\"}"),
+            ("99999999999999999999", "{value_too_large,99999999999999999999}"),
+        ] {
+            let refusal = parse_expiration(text.as_bytes()).unwrap_err();
+            assert_eq!(refusal.to_string(), format!("invalid expiration '{text}': {fault}"));
+        }
+    }
+}

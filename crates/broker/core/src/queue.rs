@@ -1,0 +1,308 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use arneb_amqp::Value;
+use slotmap::new_key_type;
+
+use crate::arguments::{Overflow, Settings, queue_type};
+use crate::backlog::{Backlog, Order, Pick};
+use crate::consumer::Rota;
+use crate::death::Reason;
+use crate::entry::Tally;
+use crate::exchange::ExchangeKey;
+use crate::message::Rewrite;
+use crate::record::{Place, QueueId};
+use crate::{
+    AppliedPolicy, Binding, ChannelKey, ConnectionKey, Counter, Counters, Effects, Entry, Message,
+    Millis, NEVER, QueueSpec, QueueType,
+};
+
+new_key_type! { pub(crate) struct QueueKey; }
+
+pub(crate) struct Queue {
+    pub(crate) id: QueueId,
+    pub(crate) spec: Arc<QueueSpec>,
+    pub(crate) kind: QueueType,
+    /// Whether it is journalled, and so outlives the process
+    pub(crate) is_kept: bool,
+    pub(crate) owner: Option<ConnectionKey>,
+    /// Set on the hidden queue in which a delayed exchange holds its messages
+    pub(crate) holds_for: Option<ExchangeKey>,
+    pub(crate) policy: Option<Arc<AppliedPolicy>>,
+    pub(crate) settings: Settings,
+    pub(crate) incoming: foldhash::HashSet<Arc<Binding>>,
+
+    pub(crate) backlog: Backlog,
+    pub(crate) next_seq: u64,
+    /// What came before the last crash may have been delivered, though no record says so
+    pub(crate) redelivered_below: u64,
+    pub(crate) unacked: Tally,
+    /// Dead letters that must not be dropped, and that their queues cannot take yet
+    pub(crate) undelivered: VecDeque<(u8, Entry, Reason)>,
+    pub(crate) undelivered_bytes: u64,
+    /// They count against the length limit
+    pub(crate) undelivered_tally: Tally,
+    /// The first of them have been tried, and wait for `retry_at`: for each, the queues that have it
+    pub(crate) stuck: Vec<foldhash::HashSet<QueueKey>>,
+    pub(crate) retry_at: Millis,
+    /// No [`Notice`](crate::Notice) tells of its dropped dead letters before then
+    pub(crate) next_notice_at: Millis,
+
+    pub(crate) consumers: Rota,
+    /// Requests that wait for the next message to be read, or for expired ones to be cleared
+    pub(crate) waiters: Vec<Waker>,
+    /// The message that has just arrived: a waiting consumer gets it even if its TTL is zero
+    pub(crate) arrival: Option<u64>,
+    /// It may be over its limit, and is to be cut down before more is delivered
+    pub(crate) is_trimming: bool,
+    /// A quorum queue that has been over its limit, and has not drained enough since
+    pub(crate) is_refusing: bool,
+    /// How many channels are giving messages back to it, over several turns
+    pub(crate) requeuer_count: u32,
+    /// Whether it is among the vhost's chores
+    pub(crate) is_due: bool,
+    /// It is auto-delete, not durable, and has had a consumer: only a failover leaves it with none
+    pub(crate) lives_for_consumers: bool,
+    /// What `x-expires` counts from
+    pub(crate) used_at: Millis,
+    pub(crate) active_at: Millis,
+    pub(crate) timer_at: Millis,
+    /// The last routing that reached it, so that it gets one copy
+    pub(crate) routing_mark: u64,
+    pub(crate) counters: Counters,
+    /// When a consumer last left, or else when it was made; and that consumer's channel
+    pub(crate) last_consumer: (Millis, ChannelKey),
+    /// Whether the observer was told of a message for it
+    pub(crate) carries_oslo: bool,
+}
+
+impl Queue {
+    /// Above this, a message goes to a quorum queue's high lane
+    const QUORUM_NORMAL_PRIORITY_MAX: u8 = 4;
+    const UNDELIVERED_BYTES_MAX: u64 = 64 << 20;
+    /// How long the consumers that a failover has dropped have to come back to an auto-delete queue
+    const COMEBACK_MS: u64 = 60_000;
+
+    pub(crate) fn new(
+        id: QueueId,
+        spec: Arc<QueueSpec>,
+        is_kept: bool,
+        holds_for: Option<ExchangeKey>,
+        now: Millis,
+    ) -> Self {
+        let kind = queue_type(&spec).unwrap_or_default();
+        let order = match kind {
+            _ if holds_for.is_some() => Order::Delayed { fresh: BTreeMap::new(), fresh_bytes: 0 },
+            QueueType::Classic => Order::Priority,
+            QueueType::Quorum => Order::Quorum { returns: VecDeque::new(), picked_count: 0 },
+            QueueType::Stream => Order::Stream { committed_below: 0, latest: 0 },
+        };
+        Self {
+            id,
+            spec,
+            kind,
+            is_kept,
+            owner: None,
+            holds_for,
+            policy: None,
+            settings: Settings::default(),
+            incoming: Default::default(),
+            backlog: Backlog::new(order),
+            next_seq: 0,
+            redelivered_below: 0,
+            unacked: Tally::default(),
+            undelivered: VecDeque::new(),
+            undelivered_bytes: 0,
+            undelivered_tally: Tally::default(),
+            stuck: Vec::new(),
+            retry_at: 0,
+            next_notice_at: 0,
+            consumers: Rota::default(),
+            waiters: Vec::new(),
+            arrival: None,
+            is_trimming: false,
+            is_refusing: false,
+            requeuer_count: 0,
+            is_due: false,
+            lives_for_consumers: false,
+            used_at: now,
+            active_at: now,
+            timer_at: NEVER,
+            routing_mark: 0,
+            counters: Counters::default(),
+            last_consumer: (now, ChannelKey::default()),
+            carries_oslo: false,
+        }
+    }
+
+    pub(crate) fn set_policy(&mut self, policy: Option<Arc<AppliedPolicy>>) {
+        self.settings = Settings::new(self.kind, self.spec.arguments.as_table(), policy.as_deref());
+        self.policy = policy;
+        self.is_trimming = true;
+    }
+
+    #[inline]
+    pub(crate) fn refuses(&self, message: &Message) -> bool {
+        match self.kind {
+            _ if self.settings.overflow == Overflow::DropHead => false,
+            QueueType::Quorum => self.is_refusing,
+            _ => self.settings.is_over_limit(self.backlog.ready + Tally::of(message)),
+        }
+    }
+
+    /// Whether `entry` may have been delivered or sent on, in a turn that a crash has undone
+    #[inline]
+    pub(crate) fn predates_crash(&self, entry: &Entry) -> bool {
+        entry.seq < self.redelivered_below
+    }
+
+    /// The message of `entry`, for a new place at which [`Self::predates_crash`] no longer knows it
+    pub(crate) fn message_to_move(&self, entry: &Entry) -> Message {
+        match self.predates_crash(entry) {
+            true => entry.message.rewrite(Rewrite { may_be_repeat: true, ..Rewrite::default() }),
+            false => entry.message.clone(),
+        }
+    }
+
+    /// Whether it would be over its length limit with this message too
+    pub(crate) fn lacks_room_for(&self, message: &Message) -> bool {
+        self.kind != QueueType::Stream
+            && self.settings.is_over_limit(self.backlog.ready + Tally::of(message))
+    }
+
+    /// Whether nothing may leave it until its dead letters can. They wait in memory, and any
+    /// message that is taken from the disk could join them
+    #[inline]
+    pub(crate) fn is_jammed(&self) -> bool {
+        self.undelivered_bytes >= Self::UNDELIVERED_BYTES_MAX
+    }
+
+    pub(crate) fn update_refusing(&mut self) {
+        let tally = self.backlog.ready + self.undelivered_tally;
+        self.is_refusing = self.settings.is_over_limit(tally)
+            || self.is_refusing && !self.settings.has_room_to_resume(tally);
+    }
+
+    #[inline]
+    pub(crate) fn must_drop_head(&self) -> bool {
+        self.settings.overflow == Overflow::DropHead
+            && self.settings.is_over_limit(self.backlog.ready)
+    }
+
+    /// Whether this message would overtake none that is about to be requeued
+    #[inline]
+    pub(crate) fn may_deliver(&self, pick: Pick) -> bool {
+        self.requeuer_count == 0 || self.backlog.is_returned(pick)
+    }
+
+    pub(crate) fn add_waiter(&mut self, waker: &Waker) {
+        if !self.waiters.iter().any(|waiter| waiter.will_wake(waker)) {
+            self.waiters.push(waker.clone());
+        }
+    }
+
+    /// Whether the message would outlive the process here
+    #[inline]
+    pub(crate) fn keeps(&self, message: &Message) -> bool {
+        self.is_kept && (message.is_persistent() || !matches!(self.backlog.order, Order::Priority))
+    }
+
+    /// Whether a new message could go to a consumer without ever lying in the backlog
+    #[inline]
+    pub(crate) fn lets_through(&self, message: &Message) -> bool {
+        self.backlog.ready.count == 0
+            && matches!(self.backlog.order, Order::Priority)
+            && !self.is_trimming
+            && self.requeuer_count == 0
+            && !self.refuses(message)
+    }
+
+    /// Adds a new message, and returns its place if that has to be journalled
+    #[inline]
+    pub(crate) fn accept(
+        &mut self,
+        message: Message,
+        now: Millis,
+        effects: &mut Effects,
+    ) -> Option<Place> {
+        let (lane, entry) = self.admit(message, now);
+        self.arrival = Some(entry.seq);
+        self.push(lane, entry, effects)
+    }
+
+    /// Counts and numbers a new message, and returns its lane and its entry
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, message: Message, now: Millis) -> (u8, Entry) {
+        let ttl_ms = || [self.settings.ttl_ms, message.ttl_ms()].into_iter().flatten().min();
+        let expiry = || ttl_ms().map_or(NEVER, |ttl_ms| now + ttl_ms);
+        let (lane, time) = match self.backlog.order {
+            Order::Priority => (message.priority().min(self.settings.priority_max), expiry()),
+            Order::Quorum { .. } => {
+                ((message.priority() > Self::QUORUM_NORMAL_PRIORITY_MAX).into(), expiry())
+            }
+            // Times must ascend for a search by time, even if the clock is set back.
+            Order::Stream { latest, .. } => (0, now.max(latest)),
+            Order::Delayed { .. } => (0, now + delay_ms(&message).unwrap_or(0)),
+        };
+        let durable = self.keeps(&message);
+        self.counters.add(Counter::Published, 1);
+        self.active_at = now;
+        let seq = self.take_seq();
+        (lane, Entry { seq, time, returns: 0, redelivered: false, durable, message })
+    }
+
+    /// Gives an entry a new number, and puts it at the back
+    pub(crate) fn append(
+        &mut self,
+        lane: u8,
+        entry: Entry,
+        effects: &mut Effects,
+    ) -> Option<Place> {
+        let seq = self.take_seq();
+        self.push(lane, Entry { seq, ..entry }, effects)
+    }
+
+    #[inline]
+    fn take_seq(&mut self) -> u64 {
+        self.next_seq += 1;
+        self.next_seq - 1
+    }
+
+    #[inline]
+    fn push(&mut self, lane: u8, entry: Entry, effects: &mut Effects) -> Option<Place> {
+        let place = self.place(lane, &entry);
+        self.backlog.push(lane, entry, effects);
+        place
+    }
+
+    /// What the journal is to say of an entry, if anything
+    #[inline]
+    pub(crate) fn place(&self, lane: u8, entry: &Entry) -> Option<Place> {
+        let Entry { seq, time, returns, durable, .. } = *entry;
+        durable.then_some(Place { queue: self.id, lane, seq, time, returns })
+    }
+
+    /// When it will be deleted, if nothing uses it until then
+    #[inline]
+    pub(crate) fn expires_at(&self) -> Millis {
+        let comeback_ms = self.lives_for_consumers.then_some(Self::COMEBACK_MS);
+        match self.settings.expires_ms.into_iter().chain(comeback_ms).min() {
+            Some(ms) if self.consumers.is_empty() => self.used_at + ms,
+            _ => NEVER,
+        }
+    }
+}
+
+/// The `x-delay` of a message, if a delayed exchange would hold it
+///
+/// As in RabbitMQ's plugin it may be any number or a number as text, and what is not positive is no delay.
+pub(crate) fn delay_ms(message: &Message) -> Option<u64> {
+    let ms = match message.headers().get("x-delay")? {
+        Value::F32(ms) => ms as i64,
+        Value::F64(ms) => ms as i64,
+        text @ Value::String(_) => text.as_str()?.parse().ok()?,
+        other => other.as_integer()?,
+    };
+    (ms > 0).then_some(ms.unsigned_abs())
+}

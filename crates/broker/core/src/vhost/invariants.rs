@@ -1,0 +1,87 @@
+//! What holds between any two requests. Simulations check it after every turn.
+
+use foldhash::HashMap;
+
+use super::Vhost;
+use super::timers::Timer;
+use super::transactions::memory_bytes;
+use crate::entry::Tally;
+use crate::{Memory, NEVER};
+
+impl Vhost {
+    /// Counts everything anew, and panics if the vhost's own accounts differ. This takes long
+    pub fn check_invariants(&self) {
+        assert!(self.chores.is_empty() && self.letters.is_empty());
+        assert_eq!(self.memory(), self.count_memory());
+        self.check_deliveries();
+        self.check_topology();
+    }
+
+    fn count_memory(&self) -> Memory {
+        let mut memory = Memory::default();
+        for queue in self.queues.values() {
+            let (tail_bytes, front_bytes) = queue.backlog.check_invariants();
+            let undelivered = || queue.undelivered.iter().map(|(_, entry, _)| entry);
+            assert_eq!(queue.undelivered_bytes, undelivered().map(|it| it.memory_bytes()).sum());
+            assert_eq!(
+                queue.undelivered_tally,
+                undelivered().map(|it| Tally::of(&it.message)).sum()
+            );
+            memory.tail_bytes += tail_bytes;
+            memory.front_bytes += front_bytes;
+            memory.held_bytes += queue.undelivered_bytes;
+        }
+        let cursors = self.consumers.values().filter_map(|consumer| consumer.cursor.as_ref());
+        memory.front_bytes += cursors.map(|cursor| cursor.memory_bytes()).sum::<u64>();
+        for channel in self.channels.values() {
+            let unacked = channel.unacked.iter_from(0);
+            assert_eq!(channel.unacked_bytes, unacked.map(|it| it.entry.memory_bytes()).sum());
+            memory.held_bytes += channel.unacked_bytes;
+            if let Some(transaction) = &channel.transaction {
+                assert_eq!(transaction.bytes, transaction.publishes.iter().map(memory_bytes).sum());
+                memory.held_bytes += transaction.bytes;
+            }
+        }
+        memory
+    }
+
+    /// Each delivery counts once in its channel, its queue and its consumer
+    fn check_deliveries(&self) {
+        let (mut by_queue, mut by_consumer) = (HashMap::default(), HashMap::default());
+        let mut requeuer_counts = HashMap::default();
+        for (key, channel) in self.channels.iter() {
+            let unacked = || channel.unacked.iter_from(0);
+            assert_eq!(channel.unacked.len(), unacked().count());
+            assert_eq!(channel.shared_count, unacked().filter_map(|it| it.consumer).count() as u64);
+            assert!(self.connections[channel.connection].channels.contains(&key));
+            for unacked in unacked() {
+                assert!(!unacked.is_claimed || channel.transaction.is_some());
+                *by_queue.entry(unacked.queue).or_default() += Tally::of(&unacked.entry.message);
+                *by_consumer.entry(unacked.consumer).or_insert(0) += 1;
+            }
+            channel.held_back.iter().for_each(|&it| *requeuer_counts.entry(it).or_insert(0) += 1);
+        }
+        for (key, queue) in self.queues.iter() {
+            assert_eq!(queue.unacked, by_queue.remove(&key).unwrap_or(Tally::default()));
+            assert_eq!(queue.requeuer_count, requeuer_counts.remove(&key).unwrap_or(0));
+        }
+        for (key, consumer) in &self.consumers {
+            assert_eq!(consumer.unacked_count, by_consumer.remove(&Some(key)).unwrap_or(0));
+            assert_eq!(self.channels[consumer.channel].consumers[&consumer.spec.tag], key);
+        }
+    }
+
+    fn check_topology(&self) {
+        let (queues, exchanges) = (|| self.queues.values(), || self.exchanges.values());
+        assert_eq!(self.queue_names.len(), queues().filter(|it| it.holds_for.is_none()).count());
+        assert_eq!(self.exchange_names.len(), self.exchanges.len());
+        assert_eq!(self.consumers.len(), queues().map(|queue| queue.consumers.len()).sum());
+        assert_eq!(self.binding_count, exchanges().map(|it| it.outgoing.len()).sum());
+        let incoming = queues().map(|it| &it.incoming).chain(exchanges().map(|it| &it.incoming));
+        assert_eq!(self.binding_count, incoming.map(|bindings| bindings.len()).sum());
+
+        let timers = (self.queues.iter().map(|(key, it)| (it.timer_at, Timer::Queue(key))))
+            .chain(self.channels.iter().map(|(key, it)| (it.timer_at, Timer::Channel(key))));
+        assert_eq!(self.timers, timers.filter(|&(at, _)| at != NEVER).collect());
+    }
+}

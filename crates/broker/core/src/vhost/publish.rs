@@ -1,0 +1,291 @@
+use std::mem;
+use std::task::{Poll, ready};
+
+use smallvec::SmallVec;
+
+use super::Vhost;
+use super::consume::is_reply_address;
+use super::dead_letters::Refused;
+use super::work::work_of_bytes;
+use crate::arguments::Overflow;
+use crate::channel::Fanout;
+use crate::exchange::ExchangeKey;
+use crate::queue::{QueueKey, delay_ms};
+use crate::routing::{Target, for_each_key};
+use crate::{ChannelKey, Counter, Delivery, Message, Output, QueueType, Record, Refusal, Resource};
+
+/// About how many exchanges, patterns or conditions can be looked at in the time of one enqueue
+const LOOKS_PER_ENQUEUE: usize = 8;
+
+/// What became of a publish
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Published {
+    /// Whether it matched any queue
+    pub is_routed: bool,
+    /// Whether any queue was too full for it, which makes its confirm a nack
+    pub is_refused: bool,
+    /// Whether its confirm has to wait for its records to be committed
+    pub is_journalled: bool,
+}
+
+/// Where a message is to go, each place once
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Routes {
+    pub(crate) queues: Vec<QueueKey>,
+    /// Channels that wait for a direct reply
+    replies: Vec<ChannelKey>,
+}
+
+impl Routes {
+    fn len(&self) -> usize {
+        self.queues.len() + self.replies.len()
+    }
+}
+
+impl Vhost {
+    /// Routes a message and enqueues it, or holds it for the channel's transaction
+    ///
+    /// If this is pending, call [`Self::finish_publish`] in the next turns.
+    #[inline]
+    pub fn publish(
+        &mut self,
+        channel: ChannelKey,
+        message: Message,
+        mandatory: bool,
+    ) -> Result<Poll<Published>, Refusal> {
+        let key = self.exchange(message.exchange())?;
+        if self.exchanges[key].spec.internal {
+            let name = &*self.exchanges[key].spec.name;
+            return Err(Refusal::InternalExchange(Resource::exchange(name, &self.name)));
+        }
+        let routes = self.route(key, &message);
+        let exchange = &mut self.exchanges[key];
+        exchange.published_count += 1;
+        exchange.routed_count += routes.len() as u64;
+
+        let published = if self.channels[channel].transaction.is_some() {
+            self.defer_publish(channel, message, Routes::clone(&routes), mandatory)?;
+            Poll::Ready(Published::default())
+        } else if routes.queues.len() > self.config.work_per_turn {
+            return Ok(self.begin_fanout(channel, message, *routes));
+        } else {
+            Poll::Ready(self.complete_publish(channel, message, &routes, mandatory))
+        };
+        self.spare_routes = Some(routes);
+        Ok(published)
+    }
+
+    #[cold]
+    fn begin_fanout(
+        &mut self,
+        channel: ChannelKey,
+        message: Message,
+        mut routes: Routes,
+    ) -> Poll<Published> {
+        if self.observes(&message) {
+            self.observe_publish(channel, &message, &routes, false);
+        }
+        self.count_on_channel(channel, Counter::Published);
+        let queues = mem::take(&mut routes.queues).into_iter();
+        let published = Published { is_routed: true, ..self.enqueue(&message, &routes) };
+        self.channels[channel].fanout = Some(Fanout { message, queues, published }.into());
+        self.finish_publish(channel)
+    }
+
+    /// Goes on with a publish that has more queues than one turn can serve. Resumable
+    pub fn finish_publish(&mut self, channel: ChannelKey) -> Poll<Published> {
+        ready!(self.poll_work());
+        let mut fanout = self.channels[channel].fanout.take().expect("a publish is unfinished");
+        let queues = fanout.queues.by_ref().take(self.work_left).collect();
+        let more = self.enqueue(&fanout.message, &Routes { queues, replies: Vec::new() });
+        self.do_chores();
+        if more.is_refused && !mem::replace(&mut fanout.published.is_refused, true) {
+            self.count_on_channel(channel, Counter::Refused);
+        }
+        fanout.published.is_journalled |= more.is_journalled;
+        if fanout.queues.len() == 0 {
+            return Poll::Ready(fanout.published);
+        }
+        self.channels[channel].fanout = Some(fanout);
+        Poll::Pending
+    }
+
+    #[inline(always)]
+    pub(super) fn complete_publish(
+        &mut self,
+        channel: ChannelKey,
+        message: Message,
+        routes: &Routes,
+        mandatory: bool,
+    ) -> Published {
+        if self.observes(&message) {
+            self.observe_publish(channel, &message, routes, mandatory);
+        }
+        self.count_on_channel(channel, Counter::Published);
+        if let ([queue], []) = (&routes.queues[..], &routes.replies[..])
+            && let Some(consumer) = self.waiting_consumer(*queue, &message)
+        {
+            let is_journalled = self.pass_through(*queue, consumer, message);
+            return Published { is_routed: true, is_refused: false, is_journalled };
+        }
+        let published = self.enqueue(&message, routes);
+        if published.is_refused {
+            self.count_on_channel(channel, Counter::Refused);
+        } else if !published.is_routed {
+            self.count_on_channel(
+                channel,
+                if mandatory { Counter::Returned } else { Counter::Dropped },
+            );
+            if mandatory {
+                let (connection, channel) =
+                    (self.channels[channel].connection, self.channels[channel].number);
+                self.send(connection, Output::Return { channel, message });
+            }
+        }
+        self.do_chores();
+        published
+    }
+
+    #[inline]
+    pub(super) fn count_on_channel(&mut self, channel: ChannelKey, counter: Counter) {
+        self.channels[channel].counters.add(counter, 1);
+        self.totals.counters.add(counter, 1);
+    }
+
+    /// Follows bindings and alternates from `first`. Hand the result back to `spare_routes`
+    #[inline]
+    pub(super) fn route(&mut self, first: ExchangeKey, message: &Message) -> Box<Routes> {
+        let mut routes = self.spare_routes.take().unwrap_or_default();
+        routes.queues.clear();
+        routes.replies.clear();
+        self.routing_mark += 1;
+        let mark = self.routing_mark;
+        let mut reach = |key: QueueKey| {
+            let queue = self.queues.get_volatile(key).expect("a binding goes with its queue");
+            if mem::replace(&mut queue.routing_mark, mark) != mark {
+                routes.queues.push(key);
+            }
+        };
+
+        if first == self.default_exchange {
+            for_each_key(
+                message,
+                #[inline(always)]
+                |name| match self.queue_names.get(name) {
+                    Some(&key) => reach(key),
+                    None => match self.reply_routes.get(name) {
+                        Some(&channel) => routes.replies.push(channel),
+                        // A reply counts as routed even if its requester has gone.
+                        None => {
+                            routes.replies.extend(is_reply_address(name).then(ChannelKey::default))
+                        }
+                    },
+                },
+            );
+            if routes.replies.len() > 1 {
+                routes.replies.sort_unstable();
+                routes.replies.dedup();
+            }
+            return routes;
+        }
+        let (mut next, mut look_count) = (Some(first), 0);
+        while let Some(key) = next.take().or_else(|| self.exchanges_to_visit.pop()) {
+            let exchange = &mut self.exchanges[key];
+            if mem::replace(&mut exchange.routing_mark, mark) == mark {
+                continue;
+            }
+            if let Some(holding_queue) =
+                exchange.holding_queue.filter(|_| delay_ms(message).is_some())
+            {
+                reach(holding_queue);
+                continue;
+            }
+            let mut is_matched = false;
+            look_count += 1 + exchange.router.route(message, &mut |target| {
+                is_matched = true;
+                match target {
+                    Target::Queue(key) => reach(key),
+                    Target::Exchange(key) => self.exchanges_to_visit.push(key),
+                }
+            });
+            if !is_matched {
+                next = exchange
+                    .alternate
+                    .as_ref()
+                    .and_then(|name| self.exchange_names.get(name))
+                    .copied();
+            }
+        }
+        self.spend_work(look_count / LOOKS_PER_ENQUEUE);
+        routes
+    }
+
+    /// Gives a message to its queues, and lets each deliver. Leaves chores
+    #[inline]
+    pub(super) fn enqueue(&mut self, message: &Message, routes: &Routes) -> Published {
+        let mut refused = Refused::new();
+        let published = self.offer(message, routes, &mut refused);
+        if !refused.is_empty() {
+            self.bury_refused(refused);
+        }
+        published
+    }
+
+    /// As [`Self::enqueue`], but only notes the full queues that want to dead-letter the message
+    #[inline]
+    pub(super) fn offer(
+        &mut self,
+        message: &Message,
+        routes: &Routes,
+        refused: &mut Refused,
+    ) -> Published {
+        let mut published = Published { is_routed: routes.len() > 0, ..Published::default() };
+        let mut places = SmallVec::new();
+        for &key in &routes.queues {
+            // One may have been deleted while a transaction was open.
+            let Some(queue) = self.queues.get_mut(key) else { continue };
+            if queue.refuses(message) {
+                published.is_refused = true;
+                queue.counters.add(Counter::Refused, 1);
+                if queue.settings.overflow == Overflow::RejectAndDeadLetter {
+                    refused.push_back((key, message.clone()));
+                }
+                continue;
+            }
+            if let Some(place) = queue.accept(message.clone(), self.now, &mut self.effects) {
+                places.push(place);
+            }
+            if queue.kind == QueueType::Stream && self.unjournalled_streams.last() != Some(&key) {
+                self.unjournalled_streams.push(key);
+            }
+        }
+        // Before any delivery, whose settlement must come later in the journal.
+        if !places.is_empty() {
+            published.is_journalled = true;
+            self.effects.records.push(Record::Enqueue { message: message.clone(), places });
+        }
+        self.spend_work(routes.len().max(1) + work_of_bytes(message.size()));
+        routes.queues.iter().for_each(|&key| self.serve(key));
+        for &channel in &routes.replies {
+            published.is_refused |= !self.deliver_reply(channel, message);
+        }
+        published
+    }
+
+    fn deliver_reply(&mut self, key: ChannelKey, message: &Message) -> bool {
+        let Some(channel) = self.channels.get_mut(key) else { return true };
+        let Some((consumer, _)) = &channel.reply_consumer else { return true };
+        let connection = channel.connection;
+        if !self.connections[connection].has_room_for_reply() {
+            return false;
+        }
+        channel.last_tag += 1;
+        let (tag, message) = (channel.last_tag, message.clone());
+        let delivery =
+            Delivery { channel: channel.number, tag, redelivered: false, stamp: None, message };
+        let output = Output::Deliver(consumer.clone(), delivery);
+        self.send(connection, output);
+        self.count_on_channel(key, Counter::DeliveredNoAck);
+        true
+    }
+}

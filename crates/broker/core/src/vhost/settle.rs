@@ -1,0 +1,208 @@
+//! Acknowledgements, rejections and requeues.
+
+use std::task::{Poll, ready};
+
+use smallvec::smallvec;
+
+use super::work::work_of_bytes;
+use super::{Phase, Vhost};
+use crate::consumer::Pause;
+use crate::death::Reason;
+use crate::entry::Tally;
+use crate::queue::QueueKey;
+use crate::unacked::Unacked;
+use crate::{ChannelKey, Counter, Entry, Observation, Outcome, QueueType, Record, Refusal};
+
+/// Who gives a message back
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Giver {
+    Client,
+    /// The end of its channel
+    Close,
+}
+
+impl Vhost {
+    /// Settles one delivery or, with `multiple`, all up to it; tag zero then means all. Resumable
+    #[inline]
+    pub fn settle(
+        &mut self,
+        key: ChannelKey,
+        tag: u64,
+        multiple: bool,
+        outcome: Outcome,
+    ) -> Poll<Result<(), Refusal>> {
+        let channel = &mut self.channels[key];
+        if !multiple && channel.transaction.is_none() {
+            let unacked = channel.unacked.take(tag).ok_or(Refusal::UnknownDeliveryTag(tag))?;
+            self.conclude(key, unacked, outcome, Giver::Client);
+            self.after_settling(key);
+            return Poll::Ready(Ok(()));
+        }
+        let is_known = multiple && tag == 0
+            || channel.settling_through.is_some()
+            || channel.unacked.get(tag).is_some_and(|unacked| !unacked.is_claimed);
+        if !is_known {
+            return Poll::Ready(Err(Refusal::UnknownDeliveryTag(tag)));
+        }
+        if !multiple {
+            self.defer_settlement(key, tag, outcome);
+            return Poll::Ready(Ok(()));
+        }
+        let is_deferred = channel.transaction.is_some();
+        self.settle_through(key, tag, outcome, Giver::Client, is_deferred).map(Ok)
+    }
+
+    /// Requeues all of a channel's deliveries. Resumable
+    pub fn recover(&mut self, key: ChannelKey) -> Poll<()> {
+        self.settle_through(key, 0, Outcome::Requeue, Giver::Client, false)
+    }
+
+    /// Settles the deliveries up to `tag`, or with zero all that there were at the first call
+    pub(super) fn settle_through(
+        &mut self,
+        key: ChannelKey,
+        tag: u64,
+        outcome: Outcome,
+        giver: Giver,
+        is_deferred: bool,
+    ) -> Poll<()> {
+        let channel = &mut self.channels[key];
+        let wanted_tag = if tag == 0 { channel.last_tag } else { tag };
+        let last_tag = *channel.settling_through.get_or_insert(wanted_tag);
+        let mut settle_all = || {
+            while let Some(tag) = self.channels[key].next_unclaimed().filter(|&it| it <= last_tag) {
+                ready!(self.poll_work());
+                if is_deferred {
+                    self.defer_settlement(key, tag, outcome);
+                    continue;
+                }
+                let unacked = self.channels[key].unacked.take(tag).expect("it was just found");
+                if outcome == Outcome::Requeue {
+                    self.hold_back(key, unacked.queue);
+                }
+                self.conclude(key, unacked, outcome, giver);
+                self.bury_letters();
+            }
+            self.release_held_back(key)
+        };
+        let progress = settle_all();
+        if progress.is_ready() {
+            self.channels[key].settling_through = None;
+        }
+        self.after_settling(key);
+        progress
+    }
+
+    /// Lets a queue deliver only requeued messages until `channel` has given back all of its own,
+    /// which may take several turns. Otherwise newer messages would overtake the last of them
+    pub(super) fn hold_back(&mut self, channel: ChannelKey, key: QueueKey) {
+        if let Some(queue) = self.queues.get_mut(key)
+            && self.channels[channel].held_back.insert(key)
+        {
+            queue.requeuer_count += 1;
+        }
+    }
+
+    /// Leaves chores
+    fn release_held_back(&mut self, channel: ChannelKey) -> Poll<()> {
+        while let Some(key) = self.channels[channel].held_back.pop_first() {
+            if let Some(queue) = self.queues.get_mut(key) {
+                queue.requeuer_count -= 1;
+                self.effects.wakers.append(&mut queue.waiters);
+                self.schedule(key);
+            }
+            self.spend_work(1);
+            ready!(self.poll_work());
+        }
+        Poll::Ready(())
+    }
+
+    #[inline]
+    pub(super) fn after_settling(&mut self, key: ChannelKey) {
+        self.do_chores();
+        self.resume_channel(key);
+    }
+
+    /// Ends one delivery. Leaves chores
+    #[inline]
+    pub(super) fn conclude(
+        &mut self,
+        channel_key: ChannelKey,
+        unacked: Unacked,
+        outcome: Outcome,
+        giver: Giver,
+    ) {
+        let Unacked { queue: key, consumer, lane, entry, .. } = unacked;
+        self.spend_work(1);
+        self.observe_entry(key, &entry, |spot, line| Observation::Settled { spot, outcome, line });
+        let channel = &mut self.channels[channel_key];
+        channel.unacked_bytes -= entry.memory_bytes();
+        channel.shared_count -= u64::from(consumer.is_some());
+        self.effects.memory.held_bytes -= entry.memory_bytes();
+        if outcome == Outcome::Ack {
+            self.count_on_channel(channel_key, Counter::Acked);
+        }
+        let Some(queue) = self.queues.get_mut(key) else { return };
+        queue.unacked -= Tally::of(&entry.message);
+        queue.counters.add(Counter::Acked, (outcome == Outcome::Ack).into());
+        // Whoever held a message of a quorum queue was using it until now.
+        if queue.kind == QueueType::Quorum {
+            queue.used_at = self.now;
+        }
+        let is_handing_over = queue.consumers.is_handing_over;
+        match outcome {
+            _ if queue.kind == QueueType::Stream => {}
+            Outcome::Ack => self.effects.settle(queue.id, lane, &entry),
+            Outcome::Reject => self.kill(key, lane, entry, Reason::Rejected),
+            Outcome::Requeue => self.requeue(key, lane, entry, giver),
+        }
+
+        let Some((consumer_key, consumer)) =
+            consumer.and_then(|key| Some((key, self.consumers.get_mut(key)?)))
+        else {
+            return;
+        };
+        consumer.unacked_count -= 1;
+        let is_idle = consumer.unacked_count == 0;
+        if consumer.pause == Some(Pause::Full) {
+            self.resume_consumer(consumer_key);
+        }
+        if is_handing_over && is_idle {
+            self.elect_active_consumer(key);
+        }
+    }
+
+    fn requeue(&mut self, key: QueueKey, lane: u8, mut entry: Entry, giver: Giver) {
+        self.schedule(key);
+        let queue = &mut self.queues[key];
+        if queue.kind == QueueType::Classic || self.phase == Phase::Stopping {
+            queue.is_trimming = true;
+            return queue.backlog.put_back(lane, entry, &mut self.effects);
+        }
+        entry.returns = entry.returns.saturating_add(1);
+        match queue.settings.returns_max {
+            Some(max) if u64::from(entry.returns) > max => {
+                self.kill(key, lane, entry, Reason::DeliveryLimit)
+            }
+            // With no limit, a message that always fails would block all behind it.
+            None if giver == Giver::Client => {
+                let to = queue.spot(queue.next_seq);
+                self.observe_entry(key, &entry, |from, _| Observation::Moved { from, to });
+                self.spend_work(work_of_bytes(entry.message.size()));
+                let queue = &mut self.queues[key];
+                self.effects.settle(queue.id, lane, &entry);
+                let message = queue.message_to_move(&entry);
+                let entry = Entry { message: message.clone(), ..entry };
+                let place = queue.append(0, entry, &mut self.effects);
+                self.effects.records.extend(
+                    place.map(|place| Record::Enqueue { message, places: smallvec![place] }),
+                );
+            }
+            _ => {
+                let (seq, returns) = (entry.seq, entry.returns);
+                self.effects.records.push(Record::Return { queue: queue.id, lane, seq, returns });
+                queue.backlog.put_back(lane, entry, &mut self.effects);
+            }
+        }
+    }
+}

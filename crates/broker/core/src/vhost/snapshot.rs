@@ -1,0 +1,173 @@
+//! All that is durable in a vhost at one moment, copied over as many turns as it takes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use foldhash::HashMap;
+use imbl::OrdMap;
+
+use super::Vhost;
+use crate::backlog::BacklogImage;
+use crate::channel::Channel;
+use crate::exchange::{Exchange, ExchangeKey, Route};
+use crate::queue::{Queue, QueueKey};
+use crate::record::QueueId;
+use crate::table::Imaged;
+use crate::transaction::Intent;
+use crate::unacked::UnackedList;
+use crate::{Binding, ChannelKey, Entry, ExchangeSpec, PolicySpec, QueueSpec, QueueType, Record};
+
+/// All that was durable in a vhost at one moment. It shares the messages, so it takes little memory
+#[derive(Default)]
+pub struct Snapshot {
+    policies: Vec<Arc<PolicySpec>>,
+    intents: BTreeMap<u64, Intent>,
+    exchanges: Vec<(ExchangeKey, ExchangeImage)>,
+    queues: Vec<(QueueKey, QueueImage)>,
+    channels: Vec<(ChannelKey, UnackedList)>,
+}
+
+pub(crate) struct ExchangeImage {
+    spec: Arc<ExchangeSpec>,
+    holding_queue: Option<QueueKey>,
+    outgoing: OrdMap<Arc<Binding>, Route>,
+}
+
+pub(crate) struct QueueImage {
+    id: QueueId,
+    /// `None` for the hidden queue of a delayed exchange, which that exchange's record declares
+    spec: Option<Arc<QueueSpec>>,
+    kind: QueueType,
+    next_seq: u64,
+    redelivered_below: u64,
+    lives_for_consumers: bool,
+    backlog: BacklogImage,
+    undelivered: Vec<(u8, Entry)>,
+}
+
+impl Imaged for Exchange {
+    type Image = ExchangeImage;
+
+    fn image(&mut self) -> Option<ExchangeImage> {
+        self.is_kept.then(|| ExchangeImage {
+            spec: self.spec.clone(),
+            holding_queue: self.holding_queue,
+            outgoing: self.outgoing.clone(),
+        })
+    }
+}
+
+impl Imaged for Queue {
+    type Image = QueueImage;
+
+    fn image(&mut self) -> Option<QueueImage> {
+        self.is_kept.then(|| QueueImage {
+            id: self.id,
+            spec: self.holds_for.is_none().then(|| self.spec.clone()),
+            kind: self.kind,
+            next_seq: self.next_seq,
+            redelivered_below: self.redelivered_below,
+            lives_for_consumers: self.lives_for_consumers,
+            backlog: self.backlog.image(),
+            undelivered: self.undelivered.iter().map(|(lane, it, _)| (*lane, it.clone())).collect(),
+        })
+    }
+
+    fn image_len(&self) -> usize {
+        if self.is_kept { self.backlog.image_len() + self.undelivered.len() } else { 0 }
+    }
+}
+
+impl Imaged for Channel {
+    type Image = UnackedList;
+
+    fn image(&mut self) -> Option<UnackedList> {
+        (self.unacked.len() > 0).then(|| self.unacked.share())
+    }
+}
+
+impl Vhost {
+    /// Begins a snapshot of the state as it is now. Call it before any request of this turn
+    pub fn begin_snapshot(&mut self) {
+        self.exchanges.begin_snapshot();
+        self.queues.begin_snapshot();
+        self.channels.begin_snapshot();
+        let (policies, intents) = (self.policies(), self.intents.clone());
+        self.snapshot = Some(Snapshot { policies, intents, ..Snapshot::default() });
+    }
+
+    /// Completes the snapshot that was begun. Resumable, and other requests may come in between
+    pub fn poll_snapshot(&mut self) -> Poll<Snapshot> {
+        ready!(self.exchanges.poll_snapshot(&mut self.work_left));
+        ready!(self.queues.poll_snapshot(&mut self.work_left));
+        ready!(self.channels.poll_snapshot(&mut self.work_left));
+        Poll::Ready(Snapshot {
+            exchanges: self.exchanges.take_images(),
+            queues: self.queues.take_images(),
+            channels: self.channels.take_images(),
+            ..self.snapshot.take().expect("a snapshot has been begun")
+        })
+    }
+}
+
+impl Snapshot {
+    /// The segments that its records refer to, with their lengths
+    pub fn segments(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.queues.iter().flat_map(|(_, queue)| queue.backlog.segments())
+    }
+
+    /// The records that bring the state back, if they are replayed in order
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        let queues: Arc<HashMap<_, _>> =
+            Arc::new(self.queues.iter().map(|(key, it)| (*key, it)).collect());
+        let holding_queues = queues.clone();
+        let declared = self.exchanges.iter().filter(|(_, exchange)| !exchange.spec.is_built_in());
+        let exchanges = declared.map(move |(_, exchange)| Record::DeclareExchange {
+            spec: exchange.spec.clone(),
+            holding_queue: exchange.holding_queue.map(|key| holding_queues[&key].id),
+        });
+        let unacked = self.channels.iter().flat_map(|(_, list)| list.iter_from(0));
+        let unacked = unacked.filter_map(move |unacked| {
+            let queue =
+                queues.get(&unacked.queue).filter(|queue| queue.kind != QueueType::Stream)?;
+            unacked.entry.durable.then(|| queue.taken_out(unacked.lane, &unacked.entry))
+        });
+        let routes = self.exchanges.iter().flat_map(|(_, exchange)| &exchange.outgoing);
+        let bindings =
+            routes.filter(|(_, route)| route.is_kept).map(|(it, _)| Record::Bind(it.clone()));
+        (self.policies.iter().cloned().map(Record::SetPolicy))
+            .chain(exchanges)
+            .chain(self.queues.iter().flat_map(|(_, queue)| queue.records()))
+            .chain(unacked)
+            .chain(bindings)
+            .chain(self.intents.iter().flat_map(|(&id, intent)| intent_records(id, intent)))
+    }
+}
+
+impl QueueImage {
+    fn records(&self) -> impl Iterator<Item = Record> {
+        let Self { id, next_seq, redelivered_below, .. } = *self;
+        let header = [
+            self.spec.clone().map(|spec| Record::DeclareQueue { id, spec }),
+            (next_seq > 0).then_some(Record::Position { queue: id, next_seq, redelivered_below }),
+            self.lives_for_consumers.then_some(Record::Consumed { queue: id }),
+        ];
+        let undelivered = self.undelivered.iter().map(|(lane, entry)| self.taken_out(*lane, entry));
+        header.into_iter().flatten().chain(self.backlog.records(id)).chain(undelivered)
+    }
+
+    /// A message that is out of its queue, and goes back to its place if the broker restarts
+    fn taken_out(&self, lane: u8, entry: &Entry) -> Record {
+        Record::Resident { queue: self.id, lane, in_tail: false, entry: entry.clone() }
+    }
+}
+
+/// Leaves out the steps that are carried out, since their messages are no longer in their queues
+fn intent_records(intent: u64, of: &Intent) -> impl Iterator<Item = Record> {
+    let chunks = of.chunks.iter().map(move |(first, steps)| {
+        let first_step = of.next_step.unwrap_or(0).max(*first);
+        Record::Intend { intent, first_step, steps: steps[(first_step - first) as usize..].into() }
+    });
+    chunks.chain(of.next_step.map(|next_step| Record::Advance { intent, next_step }))
+}

@@ -1,0 +1,146 @@
+//! Holds a client back: while it is ahead of the disk, and as a publisher during an alarm.
+
+use std::task::{Poll, ready};
+
+use arneb_core::{ChangeNumber, Outcome};
+
+use super::command::Promise;
+use super::{Client, Event, Request, Step};
+use crate::ConnectionState;
+use crate::vhost::Receipt;
+
+/// A client that adds no more than this is not the cause of congestion, and is spared its pauses
+const CONGESTING_BYTES_MIN: u64 = 256 << 10;
+/// Of the changes that requests have made. Each can be as large as a frame
+const UNAWAITED_COUNT_MAX: u32 = 256;
+/// What one long settlement or request may put ahead of other clients' confirms
+const UNAWAITED_BYTES_MAX: u64 = 512 << 10;
+
+#[derive(Default)]
+pub(super) struct Pacing {
+    /// What the client has added to the journal and to backlogs since there was last no congestion
+    congesting_bytes: u64,
+    /// The changes that its requests have made since it last waited for them
+    unawaited_count: u32,
+    /// What it has added since it last published, or waited for its changes
+    unawaited_bytes: u64,
+    /// Its turns' work since it last let other tasks run
+    work: usize,
+}
+
+impl Pacing {
+    /// Says whether the client should now let other tasks run
+    #[inline]
+    pub(super) fn handle_turn(
+        &mut self,
+        receipt: Receipt,
+        is_request: bool,
+        work: usize,
+        work_max: usize,
+    ) -> bool {
+        self.congesting_bytes += receipt.added_bytes;
+        self.unawaited_bytes += receipt.added_bytes;
+        let is_unawaited = is_request && receipt.change != ChangeNumber::NONE;
+        self.unawaited_count = self.unawaited_count.saturating_add(is_unawaited.into());
+        self.work += work;
+        let must_yield = self.work >= work_max;
+        if must_yield {
+            self.work = 0;
+        }
+        must_yield
+    }
+}
+
+impl Step {
+    /// Whether it may copy or add messages, and so cannot help to free a full disk
+    fn may_add_messages(&self) -> bool {
+        match self {
+            Self::Publish { .. } | Self::FinishPublish => true,
+            Self::Settle { outcome, .. } => *outcome != Outcome::Ack,
+            Self::Request(running) => {
+                matches!(running.request, Request::Commit | Request::Recover | Request::Move { .. })
+            }
+        }
+    }
+}
+
+impl Client {
+    /// Ready if the client may begin another publish. If not, it is woken when that changes
+    ///
+    /// Ask before reading a message, so that one which has to wait takes no memory. The next
+    /// [`Self::poll`] tells of an alarm.
+    #[inline(always)]
+    pub fn poll_publish(&mut self) -> Poll<()> {
+        let is_clear = self.pacing.congesting_bytes < CONGESTING_BYTES_MIN
+            && self.state() == ConnectionState::Running
+            && self.engine.shared().pressure.all_alarms().reason().is_none();
+        if is_clear { Poll::Ready(()) } else { self.poll_pressure() }
+    }
+
+    #[inline(never)]
+    fn poll_pressure(&mut self) -> Poll<()> {
+        let pressure = &self.engine.shared().pressure;
+        let alarm = pressure.all_alarms().reason().and_then(|_| {
+            pressure.blocked.enlist(self.id, &self.waker);
+            pressure.all_alarms().reason()
+        });
+        if alarm.is_some() != (self.state() == ConnectionState::Blocked) {
+            self.held.push(ChangeNumber::NONE, alarm.map_or(Event::Unblocked, Event::Blocked));
+        }
+        let state = match alarm {
+            Some(_) => ConnectionState::Blocked,
+            None if self.poll_congestion(true).is_pending() => ConnectionState::Flow,
+            None => ConnectionState::Running,
+        };
+        self.doorbell.set_state(state);
+        if state == ConnectionState::Running { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Ready if the command at the front of the queue may have a turn
+    #[inline]
+    pub(super) fn poll_next_command(&mut self) -> Poll<()> {
+        let Some(next) = self.queue.front().map(|queued| &queued.step) else {
+            return Poll::Ready(());
+        };
+        if self.held.is_full() {
+            return Poll::Pending;
+        }
+        let may_add_messages = next.may_add_messages();
+        if matches!(next, Step::Publish { .. } | Step::FinishPublish) {
+            self.pacing.unawaited_bytes = 0;
+        }
+        // On a full disk the wait could be long, and acknowledgements behind it may be what frees room.
+        let is_far_ahead = may_add_messages
+            && self.pacing.unawaited_bytes >= UNAWAITED_BYTES_MAX
+            && !self.engine.shared().pressure.is_store_stalled();
+        if is_far_ahead
+            || self.pacing.unawaited_count >= UNAWAITED_COUNT_MAX
+                && matches!(next, Step::Request(it) if it.request.promise(true) == Promise::Topology)
+        {
+            ready!(self.engine.shared().log.poll_committed(self.last_change, self.id, &self.waker));
+            (self.pacing.unawaited_count, self.pacing.unawaited_bytes) = (0, 0);
+        }
+        self.poll_congestion(may_add_messages)
+    }
+
+    /// While the disk refuses writes, congestion lasts until consumers have made room
+    #[inline]
+    fn poll_congestion(&mut self, may_add_messages: bool) -> Poll<()> {
+        let pressure = &self.engine.shared().pressure;
+        if self.pacing.congesting_bytes < CONGESTING_BYTES_MIN {
+            return Poll::Ready(());
+        }
+        let must_wait =
+            || pressure.is_congested() && (may_add_messages || !pressure.is_store_stalled());
+        if must_wait() {
+            pressure.slowed.enlist(self.id, &self.waker);
+            if must_wait() {
+                return Poll::Pending;
+            }
+        }
+        if !pressure.is_congested() {
+            self.pacing.congesting_bytes = 0;
+        }
+        Poll::Ready(())
+    }
+}

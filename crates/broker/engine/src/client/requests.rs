@@ -1,0 +1,206 @@
+//! Carries out a request, over as many turns as that takes.
+
+use std::ops::Range;
+use std::task::{Poll, ready};
+
+use arneb_core::{MoveTarget, Moved, Refusal, TaskId, Vhost};
+
+use super::{Channel, Client, Failure, Reply, Request, rights};
+
+/// A request, with how far it has come
+pub(super) struct Running {
+    pub(super) request: Request,
+    pub(super) wants_reply: bool,
+    /// Set if the engine itself closes the channel or the client
+    pub(super) cause: Option<Failure>,
+    /// Set once only its tasks are left
+    pub(super) reply: Option<Reply>,
+    /// From its first turn on: the tasks that it may have left
+    tasks: Option<Range<TaskId>>,
+    purged_count: u64,
+}
+
+impl Running {
+    pub(super) fn new(request: Request, wants_reply: bool) -> Box<Self> {
+        Box::new(Self {
+            request,
+            wants_reply,
+            cause: None,
+            reply: None,
+            tasks: None,
+            purged_count: 0,
+        })
+    }
+
+    pub(super) fn because(request: Request, cause: Failure) -> Box<Self> {
+        Box::new(Self { cause: Some(cause), ..*Self::new(request, true) })
+    }
+}
+
+impl Client {
+    pub(super) fn poll_request(
+        &mut self,
+        vhost: &mut Vhost,
+        number: u16,
+        running: &mut Running,
+    ) -> Poll<Result<(), Failure>> {
+        let first_task = running.tasks.get_or_insert(vhost.next_task()..vhost.next_task()).start;
+        if running.reply.is_none() {
+            let Running { request, purged_count, .. } = running;
+            running.reply = Some(ready!(self.carry_out(vhost, number, request, purged_count))?);
+            running.tasks = Some(first_task..vhost.next_task());
+        }
+        vhost.run_tasks(running.tasks.clone().expect("it was set above")).map(Ok)
+    }
+
+    fn carry_out(
+        &mut self,
+        vhost: &mut Vhost,
+        number: u16,
+        request: &Request,
+        purged_count: &mut u64,
+    ) -> Poll<Result<Reply, Failure>> {
+        // What decides whether an exclusive queue may be made or used.
+        let caller = self.connection.as_ref().map(|connection| connection.key);
+        let observe = |vhost: &mut Vhost, refusal: Refusal| {
+            caller.inspect(|&key| vhost.observe_refusal(key, &refusal));
+            refusal
+        };
+        Poll::Ready(Ok(match *request {
+            Request::Ping | Request::Sync => Reply::Done,
+            Request::Close => {
+                vhost.disconnect(self.key.take().expect("nothing follows a close"));
+                Reply::Done
+            }
+            Request::OpenChannel => self.open_channel(vhost, number)?,
+            Request::CloseChannel => {
+                if let Some(channel) = self.channels.get(&number) {
+                    ready!(vhost.close_channel(channel.key));
+                }
+                Reply::Done
+            }
+            Request::CheckExchange { ref name } => {
+                vhost.check_exchange(name).map(|()| Reply::Done)?
+            }
+            Request::DeclareExchange(ref spec) => Reply::Changed(
+                vhost.declare_exchange(spec.clone()).map_err(|it| observe(vhost, it))?,
+            ),
+            Request::DeleteExchange { ref name, if_unused } => {
+                Reply::Changed(vhost.delete_exchange(name, if_unused)?)
+            }
+            Request::Bind(ref binding) => Reply::Changed(vhost.bind(caller, binding.clone())?),
+            Request::Unbind(ref binding) => Reply::Changed(vhost.unbind(caller, binding.clone())?),
+            Request::CheckQueue { ref name } => {
+                Reply::Queue(name.clone(), vhost.check_queue(caller, name)?)
+            }
+            Request::DeclareQueue { ref spec, server_named } => {
+                let declared = vhost.declare_queue(caller, spec.clone(), server_named);
+                Reply::Queue(spec.name.clone(), declared.map_err(|it| observe(vhost, it))?)
+            }
+            Request::DeleteQueue { ref name, if_unused, if_empty } => {
+                Reply::Removed(vhost.delete_queue(caller, name, if_unused, if_empty)?)
+            }
+            Request::Purge { ref queue } => {
+                ready!(vhost.purge_queue(caller, queue, purged_count, &self.waker))?;
+                Reply::Removed(Some(*purged_count))
+            }
+            Request::Move { ref from, ref to, count_max } => {
+                ready!(self.move_messages(vhost, from, to, count_max))
+            }
+            Request::SetPolicies(ref policies) => Reply::Changed(vhost.set_policies(policies)? > 0),
+            Request::ClearPolicy { kind, ref name } => {
+                Reply::Changed(vhost.clear_policy(kind, name))
+            }
+            _ => return self.carry_out_on_channel(vhost, number, request),
+        }))
+    }
+
+    fn carry_out_on_channel(
+        &mut self,
+        vhost: &mut Vhost,
+        number: u16,
+        request: &Request,
+    ) -> Poll<Result<Reply, Failure>> {
+        let channel = self.channels.get_mut(&number).ok_or(Failure::NoChannel)?;
+        let key = channel.key;
+        match *request {
+            Request::SelectConfirms if channel.is_transactional => {
+                Err(Failure::ModeClash { from: "tx", to: "confirm" })?
+            }
+            Request::SelectConfirms => {
+                let count = channel.confirms.get_or_insert_default().unanswered_count();
+                if let Some(connection) = &self.connection {
+                    connection.unconfirmed_counts.lock().insert(number, count);
+                }
+                vhost.select_confirms(key);
+            }
+            Request::SelectTransactions if channel.confirms.is_some() => {
+                Err(Failure::ModeClash { from: "confirm", to: "tx" })?
+            }
+            Request::SelectTransactions => {
+                channel.is_transactional = true;
+                vhost.select_transactions(key);
+            }
+            Request::Commit => ready!(vhost.commit(key))?,
+            Request::Rollback => ready!(vhost.rollback(key))?,
+            Request::SetPrefetch { count, shared } => vhost.set_prefetch(key, count, shared),
+            Request::Recover => ready!(vhost.recover(key)),
+            Request::Consume(ref spec) => vhost.consume(key, spec.clone())?,
+            Request::ConsumeReplies { ref spec, ref address } => {
+                vhost.consume_replies(key, spec.clone(), address)?
+            }
+            Request::Cancel { ref tag } => vhost.cancel(key, tag),
+            Request::Get { ref queue, no_ack } => {
+                return vhost.get(key, queue, no_ack, &self.waker).map(|got| Ok(Reply::Got(got?)));
+            }
+            _ => unreachable!("`carry_out` has the requests that need no channel"),
+        }
+        Poll::Ready(Ok(match request {
+            Request::Consume(spec) | Request::ConsumeReplies { spec, .. } => {
+                Reply::Consumer(spec.tag.clone())
+            }
+            Request::Cancel { tag } => Reply::Consumer(tag.clone()),
+            _ => Reply::Done,
+        }))
+    }
+
+    fn open_channel(&mut self, vhost: &mut Vhost, number: u16) -> Result<Reply, Failure> {
+        if number == 0 || self.channels.contains_key(&number) {
+            return Err(Failure::ChannelInUse(number));
+        }
+        self.count_new_channel()?;
+        let key = vhost.open_channel(self.key.expect("nothing follows a close"), number);
+        self.channels.insert(number, Channel { key, confirms: None, is_transactional: false });
+        Ok(Reply::Done)
+    }
+
+    fn move_messages(
+        &self,
+        vhost: &mut Vhost,
+        from: &str,
+        to: &MoveTarget,
+        count_max: u64,
+    ) -> Poll<Reply> {
+        /// Checking a right and rewriting a message take about this many enqueues' time
+        const MOVE_WORK: usize = 8;
+        let is_topic =
+            matches!(to, MoveTarget::Exchange { name, .. } if vhost.is_topic_exchange(name));
+        let allows = |message: &_| match &self.grants {
+            Some(grants) => {
+                rights::check_moved(grants, to, is_topic, message).map_err(Failure::from)
+            }
+            None => Ok(()),
+        };
+        let mut count = 0;
+        while count < count_max && (count == 0 || !vhost.is_turn_spent()) {
+            match vhost.move_message(from, to, allows, &self.waker) {
+                Poll::Ready(Ok(Moved::Done)) => count += 1,
+                Poll::Ready(last) => return Poll::Ready(Reply::Moved(count, last)),
+                Poll::Pending if count == 0 => return Poll::Pending,
+                Poll::Pending => break,
+            }
+            vhost.spend_work(MOVE_WORK);
+        }
+        Poll::Ready(Reply::Moved(count, Ok(Moved::Done)))
+    }
+}

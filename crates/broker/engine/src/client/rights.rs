@@ -1,0 +1,184 @@
+//! Which rights each command needs, and what follows when an operator changes them.
+
+use arneb_auth::{Denied, Grants, Right};
+use arneb_core::{Message, MoveTarget, Vhost};
+
+use super::{Client, Failure, Request, Step};
+use crate::ConnectionState;
+
+/// What a user's rights say against a command. It is worked out before the command's turn
+pub(super) struct Denial {
+    failure: Failure,
+    condition: Condition,
+}
+
+/// What only the vhost knows
+enum Condition {
+    Always,
+    /// Topic permissions bind no other type of exchange
+    IsTopic(Box<str>),
+    /// To declare again needs no right on the dead-letter or alternate exchange
+    IsNewQueue(Box<str>),
+    IsNewExchange(Box<str>),
+}
+
+impl Denial {
+    /// The failure, if it applies to the vhost as that is now
+    #[cold]
+    pub(super) fn apply(&self, vhost: &Vhost) -> Result<(), Failure> {
+        let applies = match &self.condition {
+            Condition::Always => true,
+            Condition::IsTopic(exchange) => vhost.is_topic_exchange(exchange),
+            Condition::IsNewQueue(name) => !vhost.has_queue(name),
+            Condition::IsNewExchange(name) => vhost.check_exchange(name).is_err(),
+        };
+        if applies { Err(self.failure.clone()) } else { Ok(()) }
+    }
+}
+
+impl<F: Into<Failure>> From<F> for Box<Denial> {
+    #[cold]
+    fn from(failure: F) -> Self {
+        Box::new(Denial { failure: failure.into(), condition: Condition::Always })
+    }
+}
+
+#[inline]
+fn only_if(
+    checked: Result<(), Denied>,
+    condition: impl FnOnce() -> Condition,
+) -> Result<(), Box<Denial>> {
+    checked.map_err(|denied| Box::new(Denial { failure: denied.into(), condition: condition() }))
+}
+
+#[inline(always)]
+pub(super) fn check(grants: &Grants, step: &Step) -> Option<Box<Denial>> {
+    match step {
+        Step::Publish { message, .. } => match grants.check_user_id(message) {
+            Ok(()) => check_routing(grants, message).err(),
+            Err(denied) => Some(denied.into()),
+        },
+        Step::Request(running) => check_request(grants, &running.request).err(),
+        Step::FinishPublish | Step::Settle { .. } => None,
+    }
+}
+
+#[inline(always)]
+fn check_routing(grants: &Grants, message: &Message) -> Result<(), Box<Denial>> {
+    grants.check_publish(message)?;
+    let is_topic = || Condition::IsTopic(String::from_utf8_lossy(message.exchange()).into());
+    only_if(grants.check_publish_topics(message), is_topic)
+}
+
+fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> {
+    match request {
+        Request::Consume(spec) => grants.check_queue(Right::Read, &spec.queue)?,
+        Request::Get { queue, .. } | Request::Purge { queue } => {
+            grants.check_queue(Right::Read, queue)?
+        }
+        Request::DeclareExchange(spec) => {
+            grants.check_exchange(Right::Configure, &spec.name)?;
+            only_if(grants.check_new_exchange(spec), || {
+                Condition::IsNewExchange(spec.name.clone())
+            })?;
+        }
+        Request::DeclareQueue { spec, .. } => {
+            grants.check_queue(Right::Configure, &spec.name)?;
+            only_if(grants.check_new_queue(spec), || Condition::IsNewQueue(spec.name.clone()))?;
+        }
+        Request::DeleteExchange { name, .. } => grants.check_exchange(Right::Configure, name)?,
+        Request::DeleteQueue { name, .. } => grants.check_queue(Right::Configure, name)?,
+        Request::Bind(binding) | Request::Unbind(binding) => {
+            grants.check_binding(binding)?;
+            only_if(grants.check_binding_topics(binding), || {
+                Condition::IsTopic(binding.source.clone())
+            })?;
+        }
+        Request::Move { from, to, .. } => {
+            grants.check_queue(Right::Read, from)?;
+            match to {
+                MoveTarget::Queue(name) => grants.check_queue(Right::Write, name)?,
+                MoveTarget::Exchange { name, .. } => grants.check_exchange(Right::Write, name)?,
+                MoveTarget::Origin => {}
+            }
+        }
+        Request::SetPolicies(_) | Request::ClearPolicy { .. } => {
+            return Err(Failure::NotOperator.into());
+        }
+        Request::Ping
+        | Request::Sync
+        | Request::Close
+        | Request::OpenChannel
+        | Request::CloseChannel
+        | Request::SelectConfirms
+        | Request::SelectTransactions
+        | Request::Commit
+        | Request::Rollback
+        | Request::SetPrefetch { .. }
+        | Request::ConsumeReplies { .. }
+        | Request::Cancel { .. }
+        | Request::Recover
+        | Request::CheckExchange { .. }
+        | Request::CheckQueue { .. } => {}
+    }
+    Ok(())
+}
+
+/// The rights that depend on each message of a move, which is as it would be sent
+pub(super) fn check_moved(
+    grants: &Grants,
+    to: &MoveTarget,
+    is_topic: bool,
+    message: &Message,
+) -> Result<(), Denied> {
+    match to {
+        MoveTarget::Exchange { .. } if is_topic => grants.check_publish_topics(message),
+        MoveTarget::Origin => {
+            grants.check_queue(Right::Write, message.origin().unwrap_or_default())
+        }
+        MoveTarget::Queue(_) | MoveTarget::Exchange { .. } => Ok(()),
+    }
+}
+
+impl Client {
+    /// Acts on what an operator has done, and on the end of an alarm
+    pub(super) fn review(&mut self) {
+        let outcome = match self.doorbell.close_reason() {
+            _ if self.key.is_none() => return,
+            Some(reason) => Err(Failure::Forced(reason.into())),
+            None if self.doorbell.take_rights_change() => self.review_rights(),
+            None => Ok(()),
+        };
+        if let Err(failure) = outcome {
+            self.queue.clear();
+            self.interject(0, 0, Request::Close, failure);
+        } else if self.state() != ConnectionState::Running {
+            // The publish that was held up may never be tried again, if its channel has failed.
+            _ = self.poll_publish();
+        }
+    }
+
+    /// Takes up the user's rights as they are now, and ends what they no longer cover
+    pub(super) fn review_rights(&mut self) -> Result<(), Failure> {
+        let vhost = self.vhost.name().clone();
+        if self.vhost.is_deleted() {
+            return Err(Failure::VhostDeleted(vhost));
+        }
+        let Some(user) = self.grants.as_ref().map(|it| it.user().name.clone()) else {
+            return Ok(());
+        };
+        let grants = self.engine.directory().grants(&user, &vhost);
+        let grants = grants.ok_or(Failure::NoAccess { vhost, user })?;
+        self.queue.iter_mut().for_each(|queued| queued.denial = check(&grants, &queued.step));
+
+        let consumers = self.connection.as_ref().map(|it| self.vhost.consumers(Some(it.key)));
+        let denials = consumers.into_iter().flatten().filter_map(|consumer| {
+            Some((consumer.channel, grants.check_queue(Right::Read, &consumer.spec.queue).err()?))
+        });
+        for (channel, denied) in foldhash::HashMap::from_iter(denials) {
+            self.fail_channel(channel, 0, denied.into());
+        }
+        self.grants = Some(grants);
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+use std::fmt;
+use std::time::Duration;
+
+use arneb_format::FormatLevel;
+
+/// What an operator can choose. The defaults are RabbitMQ's
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// What the management API calls this node
+    pub node_name: Option<String>,
+    /// The largest message body
+    pub body_bytes_max: u64,
+    /// The largest frame that a client may ask for
+    pub frame_bytes_max: u32,
+    /// The most channels that a client may ask for
+    pub channel_count_max: u16,
+    /// The heartbeat that is offered; the client's choice wins
+    pub heartbeat_seconds: u16,
+    /// How long a client has from connecting until its vhost is open
+    pub handshake_timeout: Duration,
+    /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
+    pub consumer_timeout: Option<Duration>,
+    /// How long a thread stays awake after a request, while they follow each other closely
+    pub busy_poll: Option<Duration>,
+    /// Where the memory alarm is raised; by default 60% of the machine's or the cgroup's memory
+    pub memory_bytes_max: Option<u64>,
+    /// The free space below which the disk alarm is raised
+    pub disk_free_bytes_min: u64,
+    /// How much of all backlogs together stays in memory; an eighth of the memory limit at most
+    pub backlog_memory_bytes: u64,
+    /// What the observer of RPC may take; `None` turns it off
+    pub observer_memory_bytes: Option<u64>,
+    /// The users that may log in from this machine only
+    pub loopback_users: Vec<String>,
+    /// The administrator that is made at a start when there is none
+    pub first_user: Option<FirstUser>,
+    /// Whether a new data folder gets the administrator `guest`, if there is no `first_user`
+    pub makes_guest: bool,
+    /// What only tests change
+    pub internals: Internals,
+}
+
+/// What tests change to reach rare cases quickly
+#[derive(Clone, Copy, Debug)]
+pub struct Internals {
+    /// As in [`arneb_core::Config`]
+    pub work_per_turn: usize,
+    /// The highest level that the engine claims to read, so that it can play another release
+    pub format_level: FormatLevel,
+    /// Whether every turn ends with [`arneb_core::Vhost::check_invariants`]
+    pub checks_invariants: bool,
+}
+
+impl Default for Internals {
+    fn default() -> Self {
+        let work_per_turn = arneb_core::Config::default().work_per_turn;
+        Self { work_per_turn, format_level: FormatLevel::NEWEST, checks_invariants: false }
+    }
+}
+
+impl Config {
+    /// The machine's memory or, if that is less, what this process's control groups allow
+    pub fn machine_memory_bytes() -> u64 {
+        crate::machine::memory_bytes()
+    }
+
+    /// Refuses a body that is too large. A protocol calls this as soon as it knows the size
+    #[inline]
+    pub fn check_body(&self, bytes: u64) -> Result<(), crate::Failure> {
+        let max = self.body_bytes_max;
+        if bytes <= max { Ok(()) } else { Err(crate::Failure::TooLarge { bytes, max }) }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            node_name: None,
+            body_bytes_max: 16 << 20,
+            frame_bytes_max: 128 << 10,
+            channel_count_max: 2047,
+            heartbeat_seconds: 60,
+            handshake_timeout: Duration::from_secs(10),
+            consumer_timeout: Some(Duration::from_mins(30)),
+            busy_poll: Some(Duration::from_micros(50)),
+            memory_bytes_max: None,
+            disk_free_bytes_min: 50_000_000,
+            backlog_memory_bytes: 24 << 20,
+            observer_memory_bytes: Some(32 << 20),
+            loopback_users: vec!["guest".into()],
+            first_user: None,
+            makes_guest: true,
+            internals: Internals::default(),
+        }
+    }
+}
+
+/// A login with every right on the vhost `/`
+#[derive(Clone)]
+pub struct FirstUser {
+    /// Its name
+    pub name: String,
+    /// Its password
+    pub password: String,
+}
+
+impl fmt::Debug for FirstUser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FirstUser").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,187 @@
+//! The open connections, as a management layer sees them and as limits count them.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use arneb_amqp::TableBuf;
+use arneb_core::{ConnectionKey, Millis};
+use arneb_net::Endpoints;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::VhostHandle;
+use crate::client::Doorbell;
+use crate::signal::WaiterId;
+
+/// What the client chose of what was offered
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    /// The most channels
+    pub channel_count_max: u16,
+    /// The largest frame
+    pub frame_bytes_max: u32,
+    /// Zero for none
+    pub heartbeat_seconds: u16,
+}
+
+/// Whether a connection is being read
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConnectionState {
+    /// It is
+    Running,
+    /// Not for a moment, since it is ahead of the disk
+    Flow,
+    /// Not until an alarm is over
+    Blocked,
+}
+
+/// What a protocol knows of a connection
+pub struct Profile {
+    /// The two ends of its socket
+    pub endpoints: Endpoints,
+    /// How its user logged in
+    pub mechanism: &'static str,
+    /// What the client says of itself
+    pub client_properties: TableBuf,
+    /// What it chose
+    pub tuning: Tuning,
+    /// Kept up by the protocol
+    pub traffic: Arc<Traffic>,
+}
+
+/// The bytes that have passed through a socket
+#[derive(Debug, Default)]
+pub struct Traffic {
+    /// From the client
+    pub received_bytes: AtomicU64,
+    /// To the client
+    pub sent_bytes: AtomicU64,
+}
+
+/// A connection that has logged in and opened its vhost
+pub struct Connection {
+    /// What its protocol knows of it
+    pub profile: Profile,
+    /// Who logged in
+    pub user: Arc<str>,
+    /// Its vhost
+    pub vhost: Arc<VhostHandle>,
+    /// What the vhost's listings call it
+    pub key: ConnectionKey,
+    /// When it opened its vhost
+    pub connected_at: Millis,
+    pub(crate) doorbell: Arc<Doorbell>,
+    /// Written by the roster alone
+    pub(crate) channel_count: AtomicU64,
+    /// By channel, for as long as that is open
+    pub(crate) unconfirmed_counts: Mutex<HashMap<u16, Weak<AtomicU64>>>,
+}
+
+impl Connection {
+    /// Its name in RabbitMQ's form: `client -> broker`
+    pub fn name(&self) -> String {
+        format!("{} -> {}", self.profile.endpoints.peer, self.profile.endpoints.local)
+    }
+
+    /// Whether it is being read
+    pub fn state(&self) -> ConnectionState {
+        self.doorbell.state()
+    }
+
+    /// Its open channels
+    pub fn channel_count(&self) -> u64 {
+        self.channel_count.load(Relaxed)
+    }
+
+    /// The publishes of one of its channels that wait for their confirms
+    pub fn unconfirmed_count(&self, channel: u16) -> u64 {
+        let count = self.unconfirmed_counts.lock().get(&channel).and_then(Weak::upgrade);
+        count.map_or(0, |count| count.load(Relaxed))
+    }
+
+    /// What has been read from it
+    pub fn received_bytes(&self) -> u64 {
+        self.profile.traffic.received_bytes.load(Relaxed)
+    }
+
+    /// What has been written to it
+    pub fn sent_bytes(&self) -> u64 {
+        self.profile.traffic.sent_bytes.load(Relaxed)
+    }
+
+    /// Has it closed with `CONNECTION_FORCED` and this reason
+    pub fn close(&self, reason: &str) {
+        self.doorbell.ring_to_close(reason);
+    }
+}
+
+/// The open connections, with the sums that limits apply to
+#[derive(Default)]
+pub(crate) struct Roster {
+    connections: HashMap<WaiterId, Arc<Connection>>,
+    by_vhost: Sums,
+    by_user: Sums,
+    channels_by_user: Sums,
+    pub(crate) opened_count: u64,
+}
+
+impl Roster {
+    pub(crate) fn len(&self) -> usize {
+        self.connections.len()
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<Connection>> {
+        self.connections.values()
+    }
+
+    pub(crate) fn count_in(&self, vhost: &str) -> u64 {
+        self.by_vhost.get(vhost)
+    }
+
+    pub(crate) fn count_of(&self, user: &str) -> u64 {
+        self.by_user.get(user)
+    }
+
+    pub(crate) fn channel_count_of(&self, user: &str) -> u64 {
+        self.channels_by_user.get(user)
+    }
+
+    /// Adds a connection that has no channel yet
+    pub(crate) fn insert(&mut self, id: WaiterId, connection: Arc<Connection>) {
+        self.by_vhost.change(connection.vhost.name(), 0, 1);
+        self.by_user.change(&connection.user, 0, 1);
+        self.connections.insert(id, connection);
+        self.opened_count += 1;
+    }
+
+    pub(crate) fn set_channel_count(&mut self, connection: &Connection, count: u64) {
+        let before = connection.channel_count.swap(count, Relaxed);
+        self.channels_by_user.change(&connection.user, before, count);
+    }
+
+    pub(crate) fn remove(&mut self, id: WaiterId) {
+        let Some(connection) = self.connections.remove(&id) else { return };
+        self.set_channel_count(&connection, 0);
+        self.by_vhost.change(connection.vhost.name(), 1, 0);
+        self.by_user.change(&connection.user, 1, 0);
+    }
+}
+
+/// A sum for each name, of which none is zero
+#[derive(Default)]
+struct Sums(HashMap<Arc<str>, u64>);
+
+impl Sums {
+    fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    /// Follows one connection's share from `before` to `after`
+    fn change(&mut self, name: &Arc<str>, before: u64, after: u64) {
+        match self.get(name) + after - before {
+            0 => self.0.remove(name),
+            sum => self.0.insert(name.clone(), sum),
+        };
+    }
+}

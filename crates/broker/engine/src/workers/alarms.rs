@@ -1,0 +1,54 @@
+//! Raises and clears the alarms.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use arneb_store::Disk;
+use tracing::{info, warn};
+
+use crate::{Alarms, Engine, machine};
+
+pub(super) fn review(engine: &Engine, disk: &dyn Disk) {
+    let (shared, pressure) = (engine.shared(), &engine.shared().pressure);
+    let before = pressure.alarms();
+    if let Ok(space) = disk.space() {
+        pressure.disk_free_bytes.store(space.free_bytes, Relaxed);
+    }
+    // An alarm clears only once there is 6% more room than where it was raised, or it would flap.
+    let margin = |bytes: u64, is_raised| if is_raised { bytes / 16 } else { 0 };
+
+    let free_bytes_min = engine.config().disk_free_bytes_min;
+    let needed_bytes = free_bytes_min
+        .saturating_add(margin(free_bytes_min, before.disk) + pressure.backlog_bytes());
+    let free_bytes = pressure.disk_free_bytes.load(Relaxed);
+    let disk = pressure.is_store_stalled() || free_bytes < needed_bytes;
+
+    // Blocking publishers helps only if messages are what fills the memory. Freed memory need
+    // not go back to the system, so this is also what lets the alarm clear.
+    let limit_bytes = pressure.memory_bytes_max - margin(pressure.memory_bytes_max, before.memory);
+    let message_bytes = pressure.message_bytes();
+    let memory = message_bytes >= limit_bytes / 4
+        && machine::resident_bytes().unwrap_or(message_bytes) >= limit_bytes;
+
+    match (before.disk, disk) {
+        (false, true) => warn!(free_bytes, needed_bytes, "disk alarm: publishers are blocked"),
+        (true, false) => info!(free_bytes, "the disk alarm has cleared"),
+        _ => {}
+    }
+    match (before.memory, memory) {
+        (false, true) => {
+            warn!(message_bytes, limit_bytes, "memory alarm: publishers are blocked")
+        }
+        (true, false) => info!(message_bytes, "the memory alarm has cleared"),
+        _ => {}
+    }
+    if memory || before.memory {
+        engine
+            .vhosts()
+            .iter()
+            .for_each(|vhost| vhost.turn("a memory alarm").set_memory_short(memory));
+    }
+    if before != (Alarms { memory, disk }) {
+        pressure.set_alarms(Alarms { memory, disk });
+        shared.bells.segments.ring();
+    }
+}

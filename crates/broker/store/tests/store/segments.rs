@@ -1,0 +1,103 @@
+use arneb_store::{Checkpoint, Disk, SimDisk, Store, StoreError};
+
+use crate::{checkpoint, payload, recover};
+
+fn read_segment(store: &mut Store, end: u64) -> (Vec<Vec<u8>>, bool) {
+    let (mut payloads, mut offset, mut is_damaged) = (Vec::new(), 0, false);
+    while offset < end {
+        let read = store
+            .segments
+            .read(7, offset..end, 300, |bytes| payloads.push(bytes.to_vec()))
+            .unwrap();
+        (offset, is_damaged) = (read.next_offset, is_damaged || read.damage.is_some());
+    }
+    (payloads, is_damaged)
+}
+
+fn append(store: &mut Store, end: &mut u64, number: u64) -> Result<(), StoreError> {
+    let offset = *end;
+    *end += (arneb_store::FRAME_OVERHEAD_BYTES + payload(number).len()) as u64;
+    store.segments.append(7, offset, |frames| frames.push(|out| out.extend(payload(number))))
+}
+
+#[test]
+fn what_a_full_disk_refuses_is_read_from_memory_and_written_later() {
+    let disk = SimDisk::new(0);
+    let ((mut store, _), mut end) = (recover(&disk), 0);
+    disk.set_free_bytes(1500);
+    let outcomes: Vec<_> = (1..=6).map(|number| append(&mut store, &mut end, number)).collect();
+    assert!(outcomes[0].is_ok() && outcomes[5].as_ref().is_err_and(StoreError::is_disk_full));
+    let all = ((1..=6).map(payload).collect(), false);
+    assert_eq!(read_segment(&mut store, end), all);
+    assert!(store.segments.begin_checkpoint(vec![(7, end)]).is_err());
+
+    disk.set_free_bytes(1 << 20);
+    checkpoint(&mut store, 0, vec![(7, end)]);
+    assert_eq!(store.segments.unwritten_bytes(), 0);
+    assert_eq!(read_segment(&mut recover(&disk.cut_power()).0, end), all);
+}
+
+#[test]
+fn any_altered_byte_of_a_segment_costs_one_record() {
+    let disk = SimDisk::new(0);
+    let ((mut store, _), mut end) = (recover(&disk), 0);
+    (1..=4).for_each(|number| append(&mut store, &mut end, number).unwrap());
+    for from_end in 1..=end as usize {
+        let flip = |bytes: &mut Vec<u8>| *bytes.iter_mut().nth_back(from_end - 1).unwrap() ^= 1;
+        disk.alter("segment-0000000007", flip);
+        let (payloads, is_damaged) = read_segment(&mut store, end);
+        assert!(
+            is_damaged
+                && payloads.len() == 3
+                && payloads.iter().all(|it| (1..=4).any(|n| *it == payload(n)))
+        );
+        disk.alter("segment-0000000007", flip);
+    }
+}
+
+#[test]
+fn a_segment_outlives_the_checkpoint_that_refers_to_it() {
+    let disk = SimDisk::new(0);
+    let ((mut store, _), mut end) = (recover(&disk), 0);
+    append(&mut store, &mut end, 1).unwrap();
+    checkpoint(&mut store, 0, vec![(7, end)]);
+    store.segments.discard(7).unwrap();
+    assert_eq!(store.segments.dead_bytes(), end);
+    assert_eq!(read_segment(&mut recover(&disk.cut_power()).0, end), (vec![payload(1)], false));
+
+    checkpoint(&mut store, 0, Vec::new());
+    assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("segment")));
+}
+
+#[test]
+fn an_unreadable_sector_costs_the_records_in_it_and_holds_up_no_append() {
+    let disk = SimDisk::new(0);
+    let ((mut store, _), mut end) = (recover(&disk), 0);
+    (1..=30).for_each(|number| append(&mut store, &mut end, number).unwrap());
+    disk.spoil("segment-0000000007", 5000);
+    disk.spoil("segment-0000000007", end as usize);
+    append(&mut store, &mut end, 31).unwrap();
+
+    let (payloads, is_damaged) = read_segment(&mut store, end);
+    assert!(is_damaged && (12..30).contains(&payloads.len()), "{}", payloads.len());
+    assert_eq!((&payloads[0], payloads.last().unwrap()), (&payload(1), &payload(31)));
+}
+
+#[test]
+fn a_write_that_the_kernel_loses_later_fails_the_checkpoint_however_many_files_are_open() {
+    for other_count in [0, 10] {
+        let disk = SimDisk::new(0);
+        let ((mut store, _), mut end) = (recover(&disk), 0);
+        append(&mut store, &mut end, 1).unwrap();
+        disk.lose_writes("segment-0000000007");
+        for id in 8..8 + other_count {
+            _ = store.segments.append(id, 0, |frames| frames.push(|out| out.push(1)));
+        }
+        let segments = store.segments.begin_checkpoint(vec![(7, end)]).unwrap();
+        let (mark, note) = (store.checkpointer.marks().now(), Vec::new());
+        let checkpoint = Checkpoint { index: Default::default(), mark, note, segments };
+        let outcome =
+            store.checkpointer.checkpoint(&checkpoint, || [(); 0].into_iter(), |(), _| {});
+        assert!(outcome.unwrap_err().is_fatal());
+    }
+}

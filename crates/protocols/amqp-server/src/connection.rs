@@ -1,0 +1,244 @@
+//! The task that joins a socket to its session, and keeps the session's deadlines.
+//!
+//! Reading and writing are polled one after the other, and never wait for each other.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use arneb_engine::{Engine, Progress};
+use arneb_net::Endpoints;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep};
+use tracing::debug;
+
+use crate::busy_poll::{self, PollerId};
+use crate::session::{Session, Stage};
+
+const READ_BYTES: usize = 256 << 10;
+/// After moving this much, a connection lets the others run
+const BYTES_PER_POLL: usize = 64 << 10;
+/// A paused session's socket is read this far, which shows whether a blocked client has gone
+const PAUSED_BYTES_MAX: usize = 64 << 10;
+/// How long a closing connection has to take its last bytes and answer
+const LINGER: Duration = Duration::from_secs(3);
+/// A connection that waits for the journal polls so much longer, which covers a fast disk's sync
+const SPANS_PER_SYNC: u32 = 5;
+/// The timer ticks twice in a heartbeat interval, and two intervals of silence end a connection
+const SILENT_TICKS_MAX: u8 = 4;
+
+thread_local! {
+    /// Shared by all connections of a thread, each of which keeps only an unfinished frame
+    static INPUT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Connection<S> {
+    socket: S,
+    session: Session,
+    /// What has been read, and the session has not taken
+    unread: Vec<u8>,
+    has_input_ended: bool,
+    is_shut_down: bool,
+    /// What the timer was set for
+    stage: Stage,
+    timer: Pin<Box<Sleep>>,
+    silent_ticks: u8,
+    has_written: bool,
+    id: PollerId,
+    busy_poll_span: Option<Duration>,
+}
+
+enum Next {
+    /// There is more to do, once the other tasks and sockets have been looked at
+    Yield,
+    End,
+}
+
+/// Serves one client until either side closes
+pub async fn serve(
+    engine: Engine,
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    endpoints: Endpoints,
+) {
+    let peer = endpoints.peer;
+    let timer = Box::pin(sleep(engine.config().handshake_timeout));
+    let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let mut connection = Connection {
+        socket,
+        id: PollerId::new(),
+        busy_poll_span: engine.config().busy_poll,
+        session: Session::new(engine, endpoints, task),
+        unread: Vec::new(),
+        has_input_ended: false,
+        is_shut_down: false,
+        stage: Stage::Handshake,
+        timer,
+        silent_ticks: 0,
+        has_written: false,
+    };
+    loop {
+        match poll_fn(|cx| connection.poll(cx)).await {
+            Ok(Next::Yield) => tokio::task::yield_now().await,
+            Ok(Next::End) => break,
+            Err(error) => break debug!(%peer, "a connection has failed: {error}"),
+        }
+    }
+    let Connection { mut session, .. } = connection;
+    while poll_fn(|_| session.poll_rest()).await == Progress::Busy {
+        tokio::task::yield_now().await;
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
+        self.session.swap_buffer();
+        self.session.handle_yield();
+        let next = self.poll_with_buffer(cx);
+        self.session.swap_buffer();
+        next
+    }
+
+    fn poll_with_buffer(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
+        let (mut moved_bytes, mut has_read) = (0, false);
+        while moved_bytes < BYTES_PER_POLL {
+            let mut read_bytes = self.read(cx)?;
+            self.session.poll();
+            if self.session.is_paused() {
+                let taken = self.session.receive(&self.unread);
+                if taken > 0 {
+                    self.unread = self.unread.split_off(taken);
+                }
+                // The socket may have been passed over for the pause, so it is due another look.
+                read_bytes += taken + usize::from(!self.session.is_paused());
+            }
+            let written_bytes = self.write(cx)?;
+            if self.is_over(cx)? {
+                return Poll::Ready(Ok(Next::End));
+            }
+            // Even when busy: a client that only publishes is owed heartbeats too.
+            match self.poll_timer(cx) {
+                Poll::Ready(false) => return Poll::Ready(Ok(Next::End)),
+                _ if self.session.must_yield() => break,
+                Poll::Pending if read_bytes + written_bytes == 0 => {
+                    return self.rest(moved_bytes > 0, has_read);
+                }
+                _ => {}
+            }
+            moved_bytes += read_bytes + written_bytes;
+            has_read |= read_bytes > 0;
+        }
+        Poll::Ready(Ok(Next::Yield))
+    }
+
+    fn rest(&self, has_worked: bool, has_read: bool) -> Poll<io::Result<Next>> {
+        let Some(span) = self.busy_poll_span else { return Poll::Pending };
+        if has_worked {
+            busy_poll::handle_work(self.id, has_read, span, std::time::Instant::now());
+        }
+        let span = if self.session.awaits_commit() { span * SPANS_PER_SYNC } else { span };
+        if busy_poll::is_due(self.id, span, std::time::Instant::now) {
+            Poll::Ready(Ok(Next::Yield))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
+        if self.has_input_ended || self.session.is_paused() && self.unread.len() >= PAUSED_BYTES_MAX
+        {
+            return Ok(0);
+        }
+        INPUT.with_borrow_mut(|input| {
+            let start = self.unread.len();
+            input.resize(input.len().max(start + READ_BYTES), 0);
+            let mut buffer = ReadBuf::new(&mut input[start..start + READ_BYTES]);
+            if Pin::new(&mut self.socket).poll_read(cx, &mut buffer)?.is_pending() {
+                return Ok(0);
+            }
+            let len = buffer.filled().len();
+            (self.has_input_ended, self.silent_ticks) = (len == 0, 0);
+            input[..start].copy_from_slice(&self.unread);
+            let input = &input[..start + len];
+            let taken = if self.session.is_paused() { 0 } else { self.session.receive(input) };
+            self.unread = input[taken..].to_vec();
+            Ok(len)
+        })
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
+        let mut written = 0;
+        if self.session.outbox().len() > 0 {
+            let mut slices = [IoSlice::new(&[]); 64];
+            let polled = match self.session.outbox().slices(&mut slices) {
+                [only] => Pin::new(&mut self.socket).poll_write(cx, only)?,
+                several => Pin::new(&mut self.socket).poll_write_vectored(cx, several)?,
+            };
+            if let Poll::Ready(len) = polled {
+                // A client that is not read for what it leaves unread shows by reading that it lives.
+                self.silent_ticks = if self.session.is_backed_up() { 0 } else { self.silent_ticks };
+                self.session.handle_written(len);
+                (written, self.has_written) = (len, true);
+            }
+        }
+        // TLS holds bytes of its own.
+        _ = Pin::new(&mut self.socket).poll_flush(cx)?;
+        Ok(written)
+    }
+
+    fn is_over(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        // The client's end is awaited, since closing over unread bytes would reset away the last reply.
+        let stage = self.session.stage();
+        let has_said_all =
+            stage == Stage::Closed || stage == Stage::Closing && self.has_input_ended;
+        if !self.is_shut_down && has_said_all && self.session.outbox().len() == 0 {
+            self.is_shut_down = Pin::new(&mut self.socket).poll_shutdown(cx)?.is_ready();
+        }
+        // What a client published and was never confirmed is not worth holding its messages through an alarm.
+        Ok(self.has_input_ended && (!self.session.is_paused() || self.session.is_blocked()))
+    }
+
+    /// Says whether the connection goes on, once the timer has fired
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let stage = self.session.stage();
+        let period = match stage {
+            Stage::Handshake => None,
+            Stage::Open { heartbeat: None } => return Poll::Pending,
+            Stage::Open { heartbeat: Some(interval) } => Some(interval / 2),
+            Stage::Closing | Stage::Closed => Some(LINGER),
+        };
+        let is_new = std::mem::replace(&mut self.stage, stage) != stage;
+        if let Some(period) = period.filter(|_| is_new) {
+            self.timer.as_mut().reset(Instant::now() + period);
+        }
+        std::task::ready!(self.timer.as_mut().poll(cx));
+
+        match (stage, period) {
+            (Stage::Open { .. }, Some(period)) => {
+                self.timer.as_mut().reset(Instant::now() + period);
+                Poll::Ready(self.handle_heartbeat_tick())
+            }
+            (Stage::Handshake, _) => {
+                self.session.hang_up("the handshake took too long");
+                Poll::Ready(false)
+            }
+            _ => Poll::Ready(false),
+        }
+    }
+
+    fn handle_heartbeat_tick(&mut self) -> bool {
+        // The heartbeats of a client that the broker does not read cannot be seen.
+        let is_excused = self.session.is_paused() && !self.session.is_backed_up();
+        self.silent_ticks = if is_excused { 0 } else { self.silent_ticks + 1 };
+        if self.silent_ticks > SILENT_TICKS_MAX {
+            self.session.hang_up("it missed its heartbeats");
+            return false;
+        }
+        if !std::mem::take(&mut self.has_written) && self.session.outbox().len() == 0 {
+            self.session.send_heartbeat();
+        }
+        true
+    }
+}
