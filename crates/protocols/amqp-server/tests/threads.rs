@@ -39,7 +39,7 @@ fn with_broker(folder: &Path, test: impl FnOnce(SocketAddr, &Engine)) {
 
 /// With confirms or, every third publisher, in transactions of ten
 fn publish(address: SocketAddr, publisher: u32) {
-    let (mut client, is_transactional) = (Client::connect(address), publisher % 3 == 0);
+    let (mut client, is_transactional) = (Client::connect(address), publisher.is_multiple_of(3));
     match is_transactional {
         true => drop(client.must(Method::TxSelect)),
         false => client.select_confirms(),

@@ -182,6 +182,8 @@ pub struct Vhost {
     effects: Effects,
 
     routing_mark: u64,
+    /// The queue that the default exchange last led to
+    last_addressed: QueueKey,
     /// Kept between calls for their capacity
     spare_routes: Option<Box<Routes>>,
     exchanges_to_visit: Vec<ExchangeKey>,
@@ -231,6 +233,7 @@ impl Vhost {
             signalled: Vec::new(),
             effects: Effects::default(),
             routing_mark: 0,
+            last_addressed: QueueKey::default(),
             spare_routes: None,
             exchanges_to_visit: Vec::new(),
             spare_outputs: Vec::new(),

@@ -158,6 +158,11 @@ impl Vhost {
         let mut routes = self.spare_routes.take().unwrap_or_default();
         routes.queues.clear();
         routes.replies.clear();
+        let is_plain = first == self.default_exchange && !message.has_copy_keys();
+        if is_plain && let Some(key) = self.addressed_queue(message.routing_key()) {
+            routes.queues.push(key);
+            return routes;
+        }
         self.routing_mark += 1;
         let mark = self.routing_mark;
         let mut reach = |key: QueueKey| {
@@ -168,20 +173,14 @@ impl Vhost {
         };
 
         if first == self.default_exchange {
-            for_each_key(
-                message,
-                #[inline(always)]
-                |name| match self.queue_names.get(name) {
-                    Some(&key) => reach(key),
-                    None => match self.reply_routes.get(name) {
-                        Some(&channel) => routes.replies.push(channel),
-                        // A reply counts as routed even if its requester has gone.
-                        None => {
-                            routes.replies.extend(is_reply_address(name).then(ChannelKey::default))
-                        }
-                    },
+            for_each_key(message, |name| match self.queue_names.get(name) {
+                Some(&key) => reach(key),
+                None => match self.reply_routes.get(name) {
+                    Some(&channel) => routes.replies.push(channel),
+                    // A reply counts as routed even if its requester has gone.
+                    None => routes.replies.extend(is_reply_address(name).then(ChannelKey::default)),
                 },
-            );
+            });
             if routes.replies.len() > 1 {
                 routes.replies.sort_unstable();
                 routes.replies.dedup();
@@ -218,6 +217,15 @@ impl Vhost {
         }
         self.spend_work(look_count / LOOKS_PER_ENQUEUE);
         routes
+    }
+
+    /// The queue of this name. A run of messages for one queue needs no hash lookup
+    #[inline(always)]
+    fn addressed_queue(&mut self, name: &[u8]) -> Option<QueueKey> {
+        if self.queues.get(self.last_addressed).is_none_or(|it| it.spec.name.as_bytes() != name) {
+            self.last_addressed = *self.queue_names.get(name)?;
+        }
+        Some(self.last_addressed)
     }
 
     /// Gives a message to its queues, and lets each deliver. Leaves chores

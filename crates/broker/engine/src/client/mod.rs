@@ -20,7 +20,7 @@ use std::task::Waker;
 
 use arneb_auth::Grants;
 use arneb_core::{ChangeNumber, ChannelKey, ConnectionKey, Message, Outcome};
-use foldhash::HashMap;
+use litemap::LiteMap;
 
 pub use command::{Action, Command, Request};
 use confirms::Confirms;
@@ -61,7 +61,7 @@ pub struct Client {
     waker: Waker,
 
     queue: VecDeque<Queued>,
-    channels: HashMap<u16, Channel>,
+    channels: LiteMap<u16, Channel>,
     /// The channels with publishes that have not been answered
     confirming: Vec<u16>,
     held: Held,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::task::Poll;
 
 use arneb_core::{ChangeNumber, ChannelKey, Output, Published, Refusal};
-use foldhash::HashMap;
+use litemap::LiteMap;
 
 use super::command::Promise;
 use super::requests::Running;
@@ -39,7 +39,7 @@ struct Complete {
 /// `None` if the channel has failed, so that its command is dropped
 #[inline(always)]
 fn open_channel(
-    channels: &mut HashMap<u16, Channel>,
+    channels: &mut LiteMap<u16, Channel>,
     number: u16,
 ) -> Result<Option<&mut Channel>, Failure> {
     if number == 0 { Err(Failure::NoChannel) } else { Ok(channels.get_mut(&number)) }
@@ -224,8 +224,9 @@ impl Client {
         let Running { request, wants_reply, cause, reply, .. } = *running;
         match request {
             Request::CloseChannel => {
+                let was_open = self.forget_channel(channel);
                 // A timeout or a lost right may be found twice, or after the client has closed it.
-                if !self.forget_channel(channel) && cause.is_some() && label == 0 && channel != 0 {
+                if !was_open && cause.is_some() && label == 0 && channel != 0 {
                     return;
                 }
             }

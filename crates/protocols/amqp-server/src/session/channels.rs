@@ -6,7 +6,7 @@ use std::task::Poll;
 use arneb_amqp::{Frame, FrameKind, Method, ReplyCode, Table};
 use arneb_core::Outcome;
 use arneb_engine::{Action, Request};
-use foldhash::HashMap;
+use litemap::LiteMap;
 use tracing::{debug, warn};
 
 use super::assembly::Assembly;
@@ -19,8 +19,9 @@ use super::{Context, decode_method};
 /// What the protocol knows of a connection's channels, and what the engine's events change
 #[derive(Default)]
 pub(super) struct Channels {
-    /// `None` for one that the broker has closed, until the client agrees
-    by_number: HashMap<u16, Option<Box<Channel>>>,
+    /// `None` for one that the broker has closed, until the client agrees. A sorted list, since a
+    /// connection has few channels and each frame looks one up
+    by_number: LiteMap<u16, Option<Box<Channel>>>,
     /// While the engine closes a channel: why, unless the client has asked for it
     pub(super) closing: Option<Option<Fault>>,
     /// What the engine has said that must close the whole connection

@@ -72,6 +72,9 @@ pub(crate) enum Stage {
     Closed,
 }
 
+/// So many messages are still in the CPU's cache when the engine routes them
+const UNPOLLED_COUNT_MAX: u32 = 256;
+
 thread_local! {
     /// Lent to whichever session runs on this thread, so that an idle one owns no large buffer
     static SPARE_BUFFER: RefCell<Vec<u8>> = RefCell::default();
@@ -169,6 +172,9 @@ impl Session {
         let mut rest = input;
         while let Some(len) = self.receive_one(rest) {
             rest = &rest[len..];
+            if self.open().is_some_and(|open| open.unpolled_count >= UNPOLLED_COUNT_MAX) {
+                self.poll();
+            }
         }
         if self.open().is_some_and(|open| open.has_news) {
             self.poll();

@@ -18,6 +18,8 @@ pub(super) struct Open {
     /// Whether anything has been submitted or asked since then, and whether a request has
     pub(super) has_news: bool,
     pub(super) has_request: bool,
+    /// The commands that have been submitted since the last poll
+    pub(super) unpolled_count: u32,
     /// Set once the connection is being closed
     farewell: Option<Farewell>,
 }
@@ -49,6 +51,7 @@ impl Open {
             progress: Progress::Idle,
             has_news: false,
             has_request: false,
+            unpolled_count: 0,
             farewell: None,
         }
     }
@@ -65,6 +68,7 @@ impl Open {
     pub(super) fn submit(&mut self, channel: u16, cause: MethodId, action: Action) {
         self.has_news = true;
         self.has_request |= matches!(action, Action::Request { .. });
+        self.unpolled_count += 1;
         self.client.submit(Command { channel, label: label_of(cause), action });
     }
 
@@ -81,7 +85,7 @@ impl Open {
         if self.progress == Progress::Busy {
             return None;
         }
-        (self.has_news, self.has_request) = (false, false);
+        (self.has_news, self.has_request, self.unpolled_count) = (false, false, 0);
         let has_room = cx.outbox.len() <= ROOM_BYTES;
         self.progress = self.client.poll(
             has_room,
