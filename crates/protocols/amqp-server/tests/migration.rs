@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::pin::pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use arneb_auth::Principal;
@@ -23,12 +25,15 @@ fn load(fixture: &str) -> SimDisk {
     disk
 }
 
-/// Its clock stands still before any of the fixture's deadlines
+/// Long before any of the fixture's deadlines
+static NOW: AtomicU64 = AtomicU64::new(0);
+
 fn boot(disk: &SimDisk) -> Simulated {
     let internals = Internals { checks_invariants: true, ..Internals::default() };
     let config = Config { disk_free_bytes_min: 0, internals, ..Config::default() };
     let sizes = Sizes { file_bytes: 32 << 10, reserve_bytes: 64 << 10 };
-    Simulated::open(disk, sizes, config, Clock::new(|| 0, || 0)).unwrap()
+    let now = || NOW.load(Relaxed);
+    Simulated::open(disk, sizes, config, Clock::new(now, now)).unwrap()
 }
 
 /// A line for each thing that it holds
@@ -73,6 +78,8 @@ fn a_power_cut_at_any_write_of_the_migration_loses_nothing() {
         let mut simulated = boot(&disk);
         let whole = contents(&mut simulated);
         assert!(whole.len() > 50, "{whole:?}");
+        // The first checkpoint is taken after a second.
+        NOW.fetch_add(1000, Relaxed);
         while simulated.step(0).unwrap() {}
         assert_ne!(disk.open("manifest").unwrap().size().unwrap(), old_manifest_bytes, "{fixture}");
         for (number, cut) in disk.take_cuts().iter().enumerate() {
