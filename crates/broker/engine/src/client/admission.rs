@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use arneb_auth::{Directory, Grants, Principal, User};
 use arneb_core::{ChangeNumber, Party};
+use litemap::LiteMap;
 
 use super::{Client, Doorbell, Failure};
 use crate::signal::WaiterId;
@@ -54,7 +55,7 @@ impl Engine {
             doorbell,
             waker,
             queue: Default::default(),
-            channels: Default::default(),
+            channels: LiteMap::with_capacity(1),
             confirming: Vec::new(),
             held: Default::default(),
             pacing: Default::default(),

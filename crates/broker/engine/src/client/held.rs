@@ -48,7 +48,8 @@ impl Held {
             sink(event);
         }
         if self.is_empty() {
-            self.events.shrink_to(4);
+            // Most connections are idle for most of the time.
+            self.events.shrink_to_fit();
         }
     }
 }
