@@ -9,7 +9,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-use crate::logging;
+use crate::{allocator, logging};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -28,22 +28,12 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args, serve: impl Future<Output = Result<()>>) -> Result<()> {
     logging::start(&args.log);
     raise_open_files_limit();
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    turn_off_fast_bins();
+    allocator::turn_off_fast_bins();
     let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get().div_ceil(2));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(threads).enable_all().build()?.block_on(serve)?;
     info!("stopped");
     Ok(())
-}
-
-/// glibc keeps small freed blocks apart, and later merges them all in one call. After 100,000 queues
-/// were deleted, that call held a vhost for over 90 ms; without the bins, no turn took 15
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[expect(unsafe_code, reason = "no safe wrapper of `mallopt` is in use")]
-fn turn_off_fast_bins() {
-    // SAFETY: it takes two integers, and no other thread has been started yet.
-    unsafe { libc::mallopt(libc::M_MXFAST, 0) };
 }
 
 /// Catches SIGTERM and Ctrl-C from now on, and completes at the first

@@ -1,6 +1,7 @@
 //! The `arneb` command.
 
 mod advice;
+mod allocator;
 mod bench;
 mod broker;
 mod check_data;

@@ -12,6 +12,8 @@ use arneb_settings::value::{
     OrNone, address, count, duration, name, or_none, seconds, size, size_or_share,
 };
 
+use crate::allocator;
+
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const EIB: u64 = 1 << 60;
@@ -63,7 +65,7 @@ struct Users {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct Limits {
-    /// Publishers are blocked above this; a share is of the machine's or the cgroup's memory
+    /// The memory that the broker stays under; a share is of the machine's or the cgroup's memory
     #[arg(long, value_name = "SIZE", default_value = "60%")]
     #[arg(value_parser = size_or_share(8 * MIB..=EIB, Config::machine_memory_bytes))]
     memory_limit: u64,
@@ -128,6 +130,7 @@ impl Settings {
             loopback_users: users.loopback_users.iter().filter_map(|it| it.0.clone()).collect(),
             first_user: users.chosen_first_user()?,
             makes_guest: !has_other_users,
+            release_memory: Some(allocator::release_free_memory),
             internals: Internals::default(),
         })
     }
@@ -192,7 +195,7 @@ mod tests {
         let settings = Settings::from_arg_matches(matches.subcommand().unwrap().1).unwrap();
         let config = settings.config(false).unwrap();
         assert_eq!(config.memory_bytes_max, Some(Config::machine_memory_bytes() * 3 / 5));
-        let rest = Config { memory_bytes_max: None, ..config };
+        let rest = Config { memory_bytes_max: None, release_memory: None, ..config };
         assert_eq!(format!("{rest:?}"), format!("{:?}", Config::default()));
     }
 }

@@ -1,50 +1,67 @@
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use arneb_amqp::Method;
-use arneb_testing::{Client, Letter, Login};
+use arneb_testing::{Client, Declare, Letter, Login};
 
-use crate::harness::{Broker, number_of, numbered};
+use crate::harness::{Broker, eventually, number_of, numbered};
 
 #[test]
-fn the_memory_alarm_blocks_publishers_and_clears_as_consumers_go_on() {
+fn a_consumer_that_settles_nothing_blocks_nobody_and_loses_nothing() {
     const COUNT: u64 = 3000;
     let mut broker = Broker::start_with(&["--memory-limit", "32MiB"]);
     let (mut publisher, mut hoarder) = (broker.client(), broker.client());
     hoarder.queue("q", &[]);
     hoarder.consume("q", "c", &[]);
-    let mut listener = Client::new(publisher.stream.try_clone().unwrap());
-
     thread::scope(|scope| {
         scope.spawn(|| {
-            (0..COUNT)
-                .for_each(|number| publisher.publish(Letter::to("q", &numbered(number, 32 << 10))))
+            (0..COUNT).for_each(|it| publisher.publish(Letter::to("q", &numbered(it, 32 << 10))));
+            assert!(publisher.events_so_far().is_empty(), "it is never blocked");
         });
-        // Unacknowledged messages cannot be spilled, so they are what fills the memory.
-        let (sender, tags) = std::sync::mpsc::channel();
-        let mut acker = Client::new(hoarder.stream.try_clone().unwrap());
-        acker.channel = 1;
-        scope.spawn(move || {
-            for number in 0..COUNT {
-                let delivery = hoarder.delivery();
-                assert_eq!(number_of(&delivery.body), number);
-                _ = sender.send(delivery.tag());
-            }
-        });
-        assert_eq!(
-            listener.event().unwrap().method(),
-            Method::ConnectionBlocked { reason: "low on memory" }
-        );
-        tags.iter().take(COUNT as usize - 1).for_each(|tag| acker.ack(tag));
-        assert_eq!(listener.event().unwrap().method(), Method::ConnectionUnblocked);
+        (0..COUNT).for_each(|number| assert_eq!(number_of(&hoarder.delivery().body), number));
     });
+    (2..COUNT).for_each(|tag| hoarder.ack(tag));
+    hoarder.queue("synced", &[]);
+    eventually("the rest has left the disk", || broker.segment_bytes() < 2 << 20);
 
-    // The last one was never acknowledged, and it alone is left once the connection has gone.
+    let left = broker.crash_and_restart().drain("q");
+    assert!(left.iter().map(|reply| number_of(&reply.body)).eq([0, COUNT - 1]));
+}
+
+#[test]
+fn a_wide_fanout_is_stored_once_and_survives_a_restart() {
+    let mut broker = Broker::start_with(&["--backlog-memory", "1MiB"]);
     let mut client = broker.client();
-    client.consume("q", "c", &[]);
-    assert_eq!(number_of(&client.delivery().body), COUNT - 1);
-    client.sync();
-    assert_eq!(broker.crash_and_restart().count("q"), Some(1));
+    for queue in (0..200).map(|number| number.to_string()) {
+        client.queue(&queue, &[]);
+        client.bind(&queue, "amq.fanout", "");
+    }
+    client.select_confirms();
+    for body in (0..30).map(|number| numbered(number, 100 << 10)) {
+        assert!(client.publish_confirmed(Letter::to("", &body).via("amq.fanout")));
+    }
+    for restart in [Broker::crash_and_restart, Broker::restart] {
+        client = restart(&mut broker);
+        assert!(broker.segment_bytes() < 6 << 20);
+    }
+    let peeked = broker.api("queues/%2F/7/peek?count=30&truncate=16");
+    assert_eq!(peeked[29]["payload"], "message 00000029");
+    assert!(client.drain("199").iter().map(|reply| number_of(&reply.body)).eq(0..30));
+}
+
+#[test]
+fn a_blocked_publisher_that_has_gone_gives_up_its_exclusive_queue() {
+    let broker = Broker::start_with(&["--disk-free-limit", "1000TiB"]);
+    let (mut gone, mut other) = (broker.client(), broker.client());
+    gone.must(Declare { exclusive: true, ..Declare::default() }.queue("own"));
+    // Until the socket is full, so that not even its end can arrive.
+    gone.stream.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    while gone.try_publish([Letter::to("own", &[0; 64 << 10])]).is_ok() {}
+    assert!(matches!(gone.event().unwrap().method(), Method::ConnectionBlocked { .. }));
+    drop(gone);
+    eventually("the queue is gone", || broker.api("queues") == serde_json::json!([]));
+    other.queue("own", &[]);
 }
 
 #[test]
@@ -97,7 +114,5 @@ fn running_out_of_file_descriptors_refuses_new_connections_and_nothing_more() {
     assert_eq!(client.drain("q").len(), 500);
 
     drop(crowd);
-    crate::harness::eventually("there is room again", || {
-        Client::connect_as(broker.amqp, Login::default()).is_ok()
-    });
+    eventually("there is room again", || Client::connect_as(broker.amqp, Login::default()).is_ok());
 }

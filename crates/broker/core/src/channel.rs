@@ -1,6 +1,6 @@
 //! The vhost's side of connections and channels, and what it sends through them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -12,7 +12,9 @@ use crate::consumer::{ConsumerKey, Waitlist};
 use crate::queue::QueueKey;
 use crate::transaction::Transaction;
 use crate::unacked::UnackedList;
-use crate::{ConsumerSpec, Counters, Message, Millis, NEVER, Party, Published};
+use crate::{
+    ConsumerSpec, Counters, Message, Millis, NEVER, Party, Published, Shortage, SocketLoad,
+};
 
 new_key_type! {
     /// Names a connection to its vhost
@@ -119,6 +121,8 @@ pub(crate) struct Connection {
 impl Connection {
     /// Prefetch is often unlimited, so this is what keeps a backlog on disk
     const WINDOW_BYTES: u64 = 512 << 10;
+    /// While all sockets together have much to write
+    const SMALL_WINDOW_BYTES: u64 = 16 << 10;
     /// What a delivery counts for beside its message. With much more, a window would hold fewer
     /// small messages than one read brings, and a consumer that keeps up would still fall behind
     pub(crate) const FRAMING_BYTES: u64 = 48;
@@ -142,12 +146,20 @@ impl Connection {
     }
 
     #[inline]
-    pub(crate) fn has_room(&self) -> bool {
-        self.waiting_bytes + self.sending_bytes < Self::WINDOW_BYTES && !self.is_closing
+    pub(crate) fn has_room(&self, shortage: Shortage) -> bool {
+        let window_bytes = match shortage.sockets {
+            SocketLoad::Light => Self::WINDOW_BYTES,
+            SocketLoad::Heavy | SocketLoad::Full => Self::SMALL_WINDOW_BYTES,
+        };
+        self.waiting_bytes + self.sending_bytes < window_bytes && !self.is_closing
     }
 
-    pub(crate) fn has_room_for_reply(&self) -> bool {
-        self.waiting_bytes + self.sending_bytes < Self::REPLY_BYTES_MAX
+    pub(crate) fn has_room_for_reply(&self, shortage: Shortage) -> bool {
+        let bytes_max = match shortage.sockets {
+            SocketLoad::Light | SocketLoad::Heavy => Self::REPLY_BYTES_MAX,
+            SocketLoad::Full => Self::WINDOW_BYTES,
+        };
+        self.waiting_bytes + self.sending_bytes < bytes_max
     }
 }
 
@@ -159,7 +171,10 @@ pub(crate) struct Channel {
     pub(crate) reply_consumer: Option<(Arc<ConsumerSpec>, Box<[u8]>)>,
     pub(crate) last_tag: u64,
     pub(crate) unacked: UnackedList,
-    pub(crate) unacked_bytes: u64,
+    /// No delivery below this tag has a message to evict
+    pub(crate) evicted_below: u64,
+    /// Or only one that would have to be written first, while the disk refuses that
+    pub(crate) tried_below: u64,
     /// For each consumer that starts from now on; zero for no limit
     pub(crate) prefetch: u16,
     /// For all consumers together; zero for no limit
@@ -183,11 +198,6 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    /// While memory is short, a channel that holds this much must settle some to get more
-    const UNACKED_BYTES_WHEN_SHORT: u64 = 16 << 20;
-    /// Unacknowledged messages are all in memory
-    const UNACKED_BYTES_MAX: u64 = 1 << 30;
-
     pub(crate) fn new(connection: ConnectionKey, number: u16) -> Self {
         Self {
             connection,
@@ -196,7 +206,8 @@ impl Channel {
             reply_consumer: None,
             last_tag: 0,
             unacked: UnackedList::default(),
-            unacked_bytes: 0,
+            evicted_below: 0,
+            tried_below: 0,
             prefetch: 0,
             shared_prefetch: 0,
             shared_count: 0,
@@ -214,11 +225,10 @@ impl Channel {
     }
 
     #[inline]
-    pub(crate) fn has_room(&self, memory_is_short: bool) -> bool {
+    pub(crate) fn has_room(&self, shortage: Shortage) -> bool {
         (self.shared_prefetch == 0 || self.shared_count < self.shared_prefetch.into())
-            && self.unacked_bytes < Self::UNACKED_BYTES_MAX
             && !self.is_closing
-            && !(memory_is_short && self.unacked_bytes >= Self::UNACKED_BYTES_WHEN_SHORT)
+            && shortage.unsettled_count_max.is_none_or(|max| self.unacked.len() < max)
     }
 
     /// The oldest delivery that no transaction has claimed
@@ -237,7 +247,7 @@ impl Channel {
 pub(crate) struct Fanout {
     pub(crate) message: Message,
     /// Those that have yet to get it
-    pub(crate) queues: std::vec::IntoIter<QueueKey>,
+    pub(crate) queues: VecDeque<QueueKey>,
     /// What has come of it so far
     pub(crate) published: Published,
 }

@@ -1,10 +1,10 @@
-use std::ops::Range;
 use std::task::Waker;
 
 use crate::consumer::ConsumerKey;
 use crate::queue::QueueKey;
 use crate::record::{QueueId, Record};
-use crate::{Entry, Notice, Observation};
+use crate::stub::StubRef;
+use crate::{Address, Entry, Frame, Memory, Notice, Observation, Span};
 
 /// What a vhost needs its driver to do, and the memory that its messages take
 #[derive(Default)]
@@ -50,59 +50,66 @@ impl Effects {
     }
 }
 
-/// The memory that messages take. One that several queues share counts for each
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Memory {
-    /// At the back of queues, from where [`Vhost::spill`](crate::Vhost::spill) moves them to disk
-    pub tail_bytes: u64,
-    /// At the front of queues: read from disk, or requeued
-    pub front_bytes: u64,
-    /// Unacknowledged, or in a transaction
-    pub held_bytes: u64,
-}
-
-impl Memory {
-    /// All three kinds together
-    pub fn total_bytes(self) -> u64 {
-        self.tail_bytes + self.front_bytes + self.held_bytes
-    }
-}
-
-/// Work on a segment: an append-only file of entries
+/// Work on a spool: an append-only sequence of frames
 #[derive(Debug)]
 pub enum DiskJob {
-    /// Write the entries. The vhost takes them to be on disk from now on
+    /// Write the frames, and hold them. The vhost takes them to be on disk from now on
     Append {
-        /// The segment, which is new if `offset` is zero
-        segment: u64,
-        /// Its length so far
-        offset: u64,
+        /// The spool's end so far
+        address: Address,
         /// What to add
-        entries: Vec<Entry>,
+        frames: Vec<Frame>,
     },
     /// Read entries, and give them to [`Vhost::handle_read`](crate::Vhost::handle_read)
     Read(Read),
-    /// Nothing in this segment is needed any more
+    /// Read messages, and give them to [`Vhost::handle_load`](crate::Vhost::handle_load)
+    Load(Load),
+    /// End a run's hold on some of its frames
     Discard {
-        /// The segment
-        segment: u64,
+        /// The frames
+        span: Span,
+        /// Whether they may have [`Frame::referred_spans`], whose holds end too
+        has_references: bool,
     },
 }
 
-/// A request for the first entries in part of a segment
+/// A request for the first entries of part of a run
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
-    /// The segment
-    pub segment: u64,
-    /// The offsets
-    pub range: Range<u64>,
-    /// About how much to read; one entry at least
+    /// Where they are
+    pub span: Span,
+    /// About how much to read; one frame at least
     pub bytes_max: usize,
     pub(crate) reader: Reader,
+}
+
+/// A request for the messages of some evicted entries
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// The entries' numbers and stubs
+    pub(crate) wanted: Vec<(u64, StubRef)>,
+    pub(crate) list: List,
+    pub(crate) reader: Reader,
+}
+
+impl Load {
+    /// Where each of them is
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.wanted.iter().map(|(_, stub)| stub.span().expect("a queue evicts what it has stored"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reader {
     Queue(QueueKey),
     StreamConsumer(ConsumerKey),
+}
+
+/// Which of its reader's entries a [`Load`] is for
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum List {
+    /// By its place among the queue's lanes; `None` for the delayed messages that are in no lane
+    Lane(Option<usize>),
+    DeadLetters,
+    Cursor,
 }

@@ -7,6 +7,10 @@
 //!
 //! Durable state is nothing but records. A [`Snapshot`] turns a vhost into them, and
 //! [`Vhost::replay`] turns them back.
+//!
+//! A message is in memory only as a cache. [`Vhost::spill`] moves entries to [`Run`]s on disk, or
+//! leaves them with a stub in place of their message. A message that several entries share is written
+//! once, and the [`Ledger`] tells the driver for how long its bytes are needed.
 
 mod arguments;
 mod backlog;
@@ -17,7 +21,12 @@ mod death;
 mod effects;
 mod entry;
 mod exchange;
+mod frame;
+mod held_letters;
 mod info;
+mod ledger;
+mod loader;
+mod memory;
 mod message;
 mod notice;
 mod observation;
@@ -28,6 +37,8 @@ mod record;
 mod refusal;
 mod routing;
 mod spec;
+mod spools;
+mod stub;
 mod table;
 mod transaction;
 mod unacked;
@@ -38,9 +49,13 @@ pub use channel::{ChannelKey, ConnectionKey, Delivery, Outcome, Output, Stamp};
 pub use consumer::ConsumerSpec;
 pub use counters::{Counter, Counters};
 pub use death::Reason;
-pub use effects::{DiskJob, Effects, Memory, Read};
-pub use entry::Entry;
+pub use effects::{DiskJob, Effects, Load, Read};
+pub use entry::{Entry, StoredContent, StoredEntry};
+pub use frame::Frame;
 pub use info::{AppliedPolicy, ChannelInfo, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
+pub use ledger::{HoldChanges, Ledger, Sending};
+pub use loader::Loader;
+pub use memory::{Memory, Shortage, SocketLoad};
 pub use message::{Draft, Message};
 pub use notice::{DropCause, Notice};
 pub use observation::{Arrival, Held, Line, Observation, Party, Publication, Spot};
@@ -49,6 +64,8 @@ pub use policy::{ApplyTo, Policy, PolicyError, PolicyKind, PolicySpec};
 pub use record::{ChangeNumber, Intention, Place, QueueId, Record};
 pub use refusal::{Refusal, Resource};
 pub use spec::{Binding, Destination, ExchangeSpec, QueueSpec, QueueType};
+pub use spools::Spools;
+pub use stub::{Address, Outline, Span};
 pub use vhost::{
     Bindings, Config, DIRECT_REPLY_TO, Got, JournalPace, Listing, MoveTarget, Moved, Published,
     QueueStatus, ReplayError, Replayed, Snapshot, SpillPlan, TaskId, Vhost,

@@ -1,19 +1,24 @@
 use std::fmt;
+use std::sync::OnceLock;
 
 use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
-use triomphe::{Arc, UniqueArc};
+use triomphe::{Arc, HeaderSlice, UniqueArc};
 
-use crate::Refusal;
 use crate::arguments::{TTL_MS_MAX, type_name};
 use crate::observation::looks_like_oslo;
+use crate::stub::{Stub, StubRef};
+use crate::{Ledger, Outline, Refusal};
 
 /// A published message: one allocation, which every queue that holds it shares
 ///
 /// The bytes are also its form on disk: a fixed head, then the exchange, the routing key, the
 /// properties as they came, the `BCC` keys, and the body.
 // With no weak count, making one takes no atomic operation and dropping it takes one.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Message(Arc<[u8]>);
+#[derive(Clone)]
+pub struct Message(Arc<Allocation>);
+
+/// The stub is made when the message comes to be shared, or is read from disk
+type Allocation = HeaderSlice<OnceLock<StubRef>, [u8]>;
 
 /// What routing and queueing need, picked out once
 #[derive(Clone, Copy)]
@@ -109,7 +114,7 @@ pub(crate) struct Rewrite<'a> {
 
 /// A message whose body may still be arriving, in the allocation that it will keep
 pub struct Draft {
-    bytes: UniqueArc<[u8]>,
+    bytes: UniqueArc<Allocation>,
     filled_len: usize,
 }
 
@@ -171,7 +176,9 @@ impl Draft {
             ttl_ms,
         };
         let len = Head::LEN + parts.iter().map(|part| part.len()).sum::<usize>();
-        let bytes = std::iter::repeat_n(0, len + missing_len).collect();
+        let zeros = std::iter::repeat_n(0, len + missing_len);
+        let bytes = Arc::from_header_and_iter(OnceLock::new(), zeros).try_into();
+        let Ok(bytes) = bytes else { unreachable!("nothing shares a new allocation") };
         let mut draft = Self { bytes, filled_len: 0 };
         draft.extend(&head.encode());
         for part in parts {
@@ -188,7 +195,7 @@ impl Draft {
     /// If that is more than is missing.
     #[inline(always)]
     pub fn extend(&mut self, piece: &[u8]) {
-        self.bytes[self.filled_len..][..piece.len()].copy_from_slice(piece);
+        self.bytes.slice[self.filled_len..][..piece.len()].copy_from_slice(piece);
         self.filled_len += piece.len();
     }
 
@@ -198,7 +205,7 @@ impl Draft {
     /// If some of the body is missing.
     #[inline(always)]
     pub fn finish(self) -> Message {
-        assert_eq!(self.filled_len, self.bytes.len(), "the body is whole");
+        assert_eq!(self.filled_len, self.bytes.slice.len(), "the body is whole");
         Message(self.bytes.shareable())
     }
 }
@@ -241,37 +248,65 @@ impl Message {
     /// The inverse of [`Self::as_bytes`]
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let [.., body] = Head::decode(bytes.first_chunk()?).offsets();
-        (body <= bytes.len()).then(|| Self(bytes.into()))
+        (body <= bytes.len()).then(|| Self(Arc::from_header_and_slice(OnceLock::new(), bytes)))
+    }
+
+    /// Whether nothing else refers to it, and it holds nothing on disk
+    #[inline]
+    pub fn is_last_copy(&self) -> bool {
+        self.0.is_unique() && self.stub().is_none()
     }
 
     /// Its form on disk
+    #[inline(always)]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.0.slice
+    }
+
+    #[inline(always)]
+    pub(crate) fn stub(&self) -> Option<&StubRef> {
+        self.0.header.get()
+    }
+
+    /// Makes it count once in memory, and be written once to disk, whichever entries get it from now on
+    pub(crate) fn share(&self, ledger: &std::sync::Arc<Ledger>) -> &StubRef {
+        self.0.header.get_or_init(|| Stub::new(ledger, Outline::of(self)))
+    }
+
+    /// Gives a message that has just been read the stub that knows where from
+    pub(crate) fn with_stub(self, stub: StubRef) -> Self {
+        self.0.header.get_or_init(|| stub);
+        self
+    }
+
+    /// Whether nothing else has this copy
+    pub(crate) fn is_unique(&self) -> bool {
+        self.0.is_unique()
     }
 
     #[inline]
     fn head(&self) -> Head {
-        Head::decode(self.0.first_chunk().expect("a message begins with its head"))
+        Head::decode(self.as_bytes().first_chunk().expect("a message begins with its head"))
     }
 
     /// The exchange that it was published, or last dead-lettered, to
     #[inline]
     pub fn exchange(&self) -> &[u8] {
-        &self.0[Head::LEN..self.head().offsets()[0]]
+        &self.as_bytes()[Head::LEN..self.head().offsets()[0]]
     }
 
     /// The routing key that consumers see
     #[inline]
     pub fn routing_key(&self) -> &[u8] {
         let [start, end, ..] = self.head().offsets();
-        &self.0[start..end]
+        &self.as_bytes()[start..end]
     }
 
     /// The properties in wire form
     #[inline]
     pub fn encoded_properties(&self) -> &[u8] {
         let [_, start, end, _] = self.head().offsets();
-        &self.0[start..end]
+        &self.as_bytes()[start..end]
     }
 
     /// The properties, decoded anew
@@ -282,19 +317,19 @@ impl Message {
     /// The `user_id` property of a message that has just been published
     #[inline(always)]
     pub fn claimed_user(&self) -> Option<&[u8]> {
-        if self.0[0] & HAS_USER_ID == 0 { None } else { self.properties().user_id }
+        if self.as_bytes()[0] & HAS_USER_ID == 0 { None } else { self.properties().user_id }
     }
 
     /// The body
     #[inline]
     pub fn body(&self) -> &[u8] {
-        &self.0[self.head().offsets()[3]..]
+        &self.as_bytes()[self.head().offsets()[3]..]
     }
 
     /// The size of all its parts
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.len()
+        self.as_bytes().len()
     }
 
     pub(crate) fn headers(&self) -> Table<'_> {
@@ -318,7 +353,7 @@ impl Message {
 
     #[inline]
     pub(crate) fn may_be_repeat(&self) -> bool {
-        self.0[0] & MAY_BE_REPEAT != 0
+        self.as_bytes()[0] & MAY_BE_REPEAT != 0
     }
 
     #[inline]
@@ -353,7 +388,7 @@ impl Message {
 
     fn bcc(&self) -> Array<'_> {
         let [.., start, end] = self.head().offsets();
-        Array::decode(&self.0[start..end]).unwrap_or_default()
+        Array::decode(&self.as_bytes()[start..end]).unwrap_or_default()
     }
 }
 
@@ -386,6 +421,14 @@ fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
     };
     Err(Refusal::BadExpiration { text: text.into_owned(), fault })
 }
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for Message {}
 
 /// Leaves out the content, which may hold tokens
 impl fmt::Debug for Message {

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -8,9 +8,9 @@ use slotmap::new_key_type;
 use crate::arguments::{Overflow, Settings, queue_type};
 use crate::backlog::{Backlog, Order, Pick};
 use crate::consumer::Rota;
-use crate::death::Reason;
 use crate::entry::Tally;
 use crate::exchange::ExchangeKey;
+use crate::held_letters::HeldLetters;
 use crate::message::Rewrite;
 use crate::record::{Place, QueueId};
 use crate::{
@@ -38,20 +38,17 @@ pub(crate) struct Queue {
     /// What came before the last crash may have been delivered, though no record says so
     pub(crate) redelivered_below: u64,
     pub(crate) unacked: Tally,
-    /// Dead letters that must not be dropped, and that their queues cannot take yet
-    pub(crate) undelivered: VecDeque<(u8, Entry, Reason)>,
-    pub(crate) undelivered_bytes: u64,
-    /// They count against the length limit
-    pub(crate) undelivered_tally: Tally,
-    /// The first of them have been tried, and wait for `retry_at`: for each, the queues that have it
-    pub(crate) stuck: Vec<foldhash::HashSet<QueueKey>>,
-    pub(crate) retry_at: Millis,
+    pub(crate) held_letters: HeldLetters,
+    /// Only in replay: the lanes and numbers of the entries that become held letters when it ends
+    pub(crate) rejected: BTreeSet<(u8, u64)>,
     /// No [`Notice`](crate::Notice) tells of its dropped dead letters before then
     pub(crate) next_notice_at: Millis,
 
     pub(crate) consumers: Rota,
     /// Requests that wait for the next message to be read, or for expired ones to be cleared
     pub(crate) waiters: Vec<Waker>,
+    /// Until then its front stays in memory, since those were woken for it and have yet to ask again
+    pub(crate) awaited_until: Millis,
     /// The message that has just arrived: a waiting consumer gets it even if its TTL is zero
     pub(crate) arrival: Option<u64>,
     /// It may be over its limit, and is to be cut down before more is delivered
@@ -62,6 +59,8 @@ pub(crate) struct Queue {
     pub(crate) requeuer_count: u32,
     /// Whether it is among the vhost's chores
     pub(crate) is_due: bool,
+    /// Whether it is among the vhost's waiting or postponed readers
+    pub(crate) awaits_read: bool,
     /// It is auto-delete, not durable, and has had a consumer: only a failover leaves it with none
     pub(crate) lives_for_consumers: bool,
     /// What `x-expires` counts from
@@ -80,7 +79,6 @@ pub(crate) struct Queue {
 impl Queue {
     /// Above this, a message goes to a quorum queue's high lane
     const QUORUM_NORMAL_PRIORITY_MAX: u8 = 4;
-    const UNDELIVERED_BYTES_MAX: u64 = 64 << 20;
     /// How long the consumers that a failover has dropped have to come back to an auto-delete queue
     const COMEBACK_MS: u64 = 60_000;
 
@@ -112,19 +110,18 @@ impl Queue {
             next_seq: 0,
             redelivered_below: 0,
             unacked: Tally::default(),
-            undelivered: VecDeque::new(),
-            undelivered_bytes: 0,
-            undelivered_tally: Tally::default(),
-            stuck: Vec::new(),
-            retry_at: 0,
+            held_letters: HeldLetters::default(),
+            rejected: BTreeSet::new(),
             next_notice_at: 0,
             consumers: Rota::default(),
             waiters: Vec::new(),
+            awaited_until: 0,
             arrival: None,
             is_trimming: false,
             is_refusing: false,
             requeuer_count: 0,
             is_due: false,
+            awaits_read: false,
             lives_for_consumers: false,
             used_at: now,
             active_at: now,
@@ -154,15 +151,20 @@ impl Queue {
     /// Whether `entry` may have been delivered or sent on, in a turn that a crash has undone
     #[inline]
     pub(crate) fn predates_crash(&self, entry: &Entry) -> bool {
-        entry.seq < self.redelivered_below
+        entry.seq < self.redelivered_below || entry.predates_crash
     }
 
-    /// The message of `entry`, for a new place at which [`Self::predates_crash`] no longer knows it
+    /// The message of `entry`, for another queue, in which [`Self::predates_crash`] would not know it
     pub(crate) fn message_to_move(&self, entry: &Entry) -> Message {
         match self.predates_crash(entry) {
-            true => entry.message.rewrite(Rewrite { may_be_repeat: true, ..Rewrite::default() }),
-            false => entry.message.clone(),
+            true => entry.loaded().rewrite(Rewrite { may_be_repeat: true, ..Rewrite::default() }),
+            false => entry.loaded().clone(),
         }
+    }
+
+    /// Whether it would make a dead letter of this message, rather than take it
+    pub(crate) fn dead_letters_at_once(&self, message: &Message) -> bool {
+        self.settings.overflow == Overflow::RejectAndDeadLetter && self.refuses(message)
     }
 
     /// Whether it would be over its length limit with this message too
@@ -171,15 +173,8 @@ impl Queue {
             && self.settings.is_over_limit(self.backlog.ready + Tally::of(message))
     }
 
-    /// Whether nothing may leave it until its dead letters can. They wait in memory, and any
-    /// message that is taken from the disk could join them
-    #[inline]
-    pub(crate) fn is_jammed(&self) -> bool {
-        self.undelivered_bytes >= Self::UNDELIVERED_BYTES_MAX
-    }
-
     pub(crate) fn update_refusing(&mut self) {
-        let tally = self.backlog.ready + self.undelivered_tally;
+        let tally = self.backlog.ready + self.held_letters.tally();
         self.is_refusing = self.settings.is_over_limit(tally)
             || self.is_refusing && !self.settings.has_room_to_resume(tally);
     }
@@ -226,14 +221,15 @@ impl Queue {
         now: Millis,
         effects: &mut Effects,
     ) -> Option<Place> {
-        let (lane, entry) = self.admit(message, now);
-        self.arrival = Some(entry.seq);
-        self.push(lane, entry, effects)
+        let (place, durable) = self.admit(&message, now);
+        self.arrival = Some(place.seq);
+        self.backlog.push(place.lane, Entry::at(&place, durable, message), effects);
+        durable.then_some(place)
     }
 
-    /// Counts and numbers a new message, and returns its lane and its entry
+    /// Counts and numbers a new message, and returns its place, and whether that is durable
     #[inline(always)]
-    pub(crate) fn admit(&mut self, message: Message, now: Millis) -> (u8, Entry) {
+    pub(crate) fn admit(&mut self, message: &Message, now: Millis) -> (Place, bool) {
         let ttl_ms = || [self.settings.ttl_ms, message.ttl_ms()].into_iter().flatten().min();
         let expiry = || ttl_ms().map_or(NEVER, |ttl_ms| now + ttl_ms);
         let (lane, time) = match self.backlog.order {
@@ -243,44 +239,28 @@ impl Queue {
             }
             // Times must ascend for a search by time, even if the clock is set back.
             Order::Stream { latest, .. } => (0, now.max(latest)),
-            Order::Delayed { .. } => (0, now + delay_ms(&message).unwrap_or(0)),
+            Order::Delayed { .. } => (0, now + delay_ms(message).unwrap_or(0)),
         };
-        let durable = self.keeps(&message);
         self.counters.add(Counter::Published, 1);
         self.active_at = now;
-        let seq = self.take_seq();
-        (lane, Entry { seq, time, returns: 0, redelivered: false, durable, message })
+        (
+            Place { queue: self.id, lane, seq: self.take_seq(), time, returns: 0 },
+            self.keeps(message),
+        )
     }
 
-    /// Gives an entry a new number, and puts it at the back
-    pub(crate) fn append(
-        &mut self,
-        lane: u8,
-        entry: Entry,
-        effects: &mut Effects,
-    ) -> Option<Place> {
-        let seq = self.take_seq();
-        self.push(lane, Entry { seq, ..entry }, effects)
+    /// Puts an entry last in the lowest lane, under a new number, which it returns
+    pub(crate) fn move_to_back(&mut self, mut entry: Entry, effects: &mut Effects) -> u64 {
+        entry.predates_crash = self.predates_crash(&entry);
+        entry.seq = self.take_seq();
+        self.backlog.push(0, entry, effects);
+        self.next_seq - 1
     }
 
     #[inline]
     fn take_seq(&mut self) -> u64 {
         self.next_seq += 1;
         self.next_seq - 1
-    }
-
-    #[inline]
-    fn push(&mut self, lane: u8, entry: Entry, effects: &mut Effects) -> Option<Place> {
-        let place = self.place(lane, &entry);
-        self.backlog.push(lane, entry, effects);
-        place
-    }
-
-    /// What the journal is to say of an entry, if anything
-    #[inline]
-    pub(crate) fn place(&self, lane: u8, entry: &Entry) -> Option<Place> {
-        let Entry { seq, time, returns, durable, .. } = *entry;
-        durable.then_some(Place { queue: self.id, lane, seq, time, returns })
     }
 
     /// When it will be deleted, if nothing uses it until then

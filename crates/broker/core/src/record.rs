@@ -7,7 +7,8 @@ use arneb_amqp::TableBuf;
 use smallvec::SmallVec;
 
 use crate::{
-    Binding, Entry, ExchangeSpec, Message, Millis, PolicyKind, PolicySpec, QueueSpec, StoredRun,
+    Binding, ExchangeSpec, Message, Millis, PolicyKind, PolicySpec, QueueSpec, StoredEntry,
+    StoredRun,
 };
 
 /// Names a queue on disk, so that a new queue of the same name is another
@@ -21,11 +22,11 @@ pub struct Place {
     pub queue: QueueId,
     /// The level of its lane there
     pub lane: u8,
-    /// As [`Entry::seq`]
+    /// As [`Entry::seq`](crate::Entry::seq)
     pub seq: u64,
-    /// As [`Entry::time`]
+    /// As [`Entry::time`](crate::Entry::time)
     pub time: Millis,
-    /// As [`Entry::returns`]
+    /// As [`Entry::returns`](crate::Entry::returns)
     pub returns: u32,
 }
 
@@ -74,6 +75,20 @@ pub enum Record {
         seq: u64,
         returns: u32,
     },
+    /// A consumer gave back a message of a quorum queue, which has put it last under a new number
+    Requeue {
+        queue: QueueId,
+        lane: u8,
+        seq: u64,
+        returns: u32,
+        new_seq: u64,
+    },
+    /// A consumer rejected a message, which stays until its dead letter can be sent
+    Reject {
+        queue: QueueId,
+        lane: u8,
+        seq: u64,
+    },
     /// All is gone but what these lanes have below these numbers, which was out with consumers
     Purge {
         queue: QueueId,
@@ -95,18 +110,18 @@ pub enum Record {
         next_seq: u64,
         redelivered_below: u64,
     },
-    /// In a snapshot: the part of a lane that is in segments
+    /// In a snapshot: the part of a lane that is in runs
     Runs {
         queue: QueueId,
         lane: u8,
         runs: Vec<StoredRun>,
     },
-    /// In a snapshot: a message that is in no segment, ahead of its lane's runs or behind them
+    /// In a snapshot: an entry that is in no run, ahead of its lane's runs or behind them
     Resident {
         queue: QueueId,
         lane: u8,
         in_tail: bool,
-        entry: Entry,
+        entry: StoredEntry,
     },
     /// A stream's retention has dropped what came before this
     Trim {
@@ -177,6 +192,8 @@ impl Record {
             Self::Enqueue { .. }
                 | Self::Settle { .. }
                 | Self::Return { .. }
+                | Self::Requeue { .. }
+                | Self::Reject { .. }
                 | Self::Release { .. }
                 | Self::Trim { .. }
                 | Self::Consumed { .. }
@@ -186,33 +203,23 @@ impl Record {
         )
     }
 
-    /// About how much it adds to the journal, and how much its queues will write to segments
-    pub fn weigh(&self) -> (u64, u64) {
-        const RECORD_BYTES: u64 = 32;
-        let with = |arguments: &TableBuf| {
-            let bytes = RECORD_BYTES + arguments.as_table().as_bytes().len() as u64;
-            (bytes, bytes)
+    /// About how much it adds to the journal, and takes in memory until it is there
+    pub fn weigh(&self) -> u64 {
+        const RECORD_BYTES: usize = 32;
+        let with = |arguments: &TableBuf| RECORD_BYTES + arguments.as_table().as_bytes().len();
+        let weigh_step = |step: &Intention| match step {
+            Intention::Publish { message, queues } => message.size() + 8 * queues.len(),
+            Intention::Settle { .. } | Intention::Nothing => 16,
         };
-        match self {
+        let bytes = match self {
             Self::DeclareExchange { spec, .. } => with(&spec.arguments),
             Self::DeclareQueue { spec, .. } => with(&spec.arguments),
             Self::Bind(binding) | Self::Unbind(binding) => with(&binding.arguments),
-            Self::Enqueue { message, places } => {
-                let (size, copies) = (message.size() as u64, places.len() as u64);
-                (size + RECORD_BYTES * copies, (size + RECORD_BYTES) * copies)
-            }
-            Self::Intend { steps, .. } => {
-                let weigh = |step: &Intention| match step {
-                    Intention::Publish { message, queues } => {
-                        (message.size() + 4 * queues.len()) as u64
-                    }
-                    Intention::Settle { .. } | Intention::Nothing => 16,
-                };
-                let bytes = steps.iter().map(weigh).sum();
-                (bytes, bytes)
-            }
-            _ => (RECORD_BYTES, RECORD_BYTES),
-        }
+            Self::Enqueue { message, places } => message.size() + RECORD_BYTES * places.len(),
+            Self::Intend { steps, .. } => steps.iter().map(weigh_step).sum(),
+            _ => RECORD_BYTES,
+        };
+        bytes as u64
     }
 
     /// The queue whose messages it is about, if there is one, or several

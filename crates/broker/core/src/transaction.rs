@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::ledger::Reservation;
 use crate::record::Intention;
 use crate::vhost::Routes;
 use crate::{Entry, Message, Outcome};
@@ -14,6 +15,7 @@ pub(crate) enum Step {
         message: Message,
         routes: Routes,
         mandatory: bool,
+        reservation: Reservation,
     },
     Settle {
         tag: u64,
@@ -46,10 +48,12 @@ pub(crate) struct Transaction {
 impl Transaction {
     /// A transaction waits in memory until its commit
     pub(crate) const BYTES_MAX: u64 = 512 << 20;
+    /// One this small has some room even when large ones have taken all of theirs
+    pub(crate) const SMALL_BYTES_MAX: u64 = 1 << 20;
 
     pub(crate) fn bytes_of(message: &Message, routes: &Routes) -> u64 {
-        const ROUTE_BYTES: u64 = 64;
-        Entry::memory_bytes_for(message) + ROUTE_BYTES * routes.queues.len() as u64
+        const ROUTE_BYTES: u64 = 16;
+        2 * Entry::OVERHEAD_BYTES + message.size() as u64 + ROUTE_BYTES * routes.queues.len() as u64
     }
 
     /// The steps that are still to be carried out

@@ -8,8 +8,8 @@ use crate::consumer::ConsumerKey;
 use crate::queue::QueueKey;
 use crate::{Entry, Millis};
 
-/// No change to the list moves or copies more deliveries than this
-const CHUNK_LEN_MAX: usize = 8192;
+/// No change to the list moves or copies more deliveries than this, and no more room is spare
+const CHUNK_LEN_MAX: usize = 2048;
 
 /// A delivery that has not been settled
 #[derive(Clone, Debug)]
@@ -159,8 +159,7 @@ mod tests {
     #[test]
     fn the_list_is_a_sorted_set_and_a_shared_copy_stays_as_it_was() {
         let message = Message::new(b"", b"", &Default::default(), &[0, 0], b"").unwrap();
-        let entry =
-            Entry { seq: 0, time: 0, returns: 0, redelivered: false, durable: true, message };
+        let entry = Entry::new(0, 0, true, crate::entry::Content::Loaded(message));
         let tags = |list: &UnackedList, from| Vec::from_iter(list.iter_from(from).map(|it| it.tag));
         let (mut list, mut model) = (UnackedList::default(), BTreeSet::new());
         let (mut rng, mut copy) = (fastrand::Rng::with_seed(1), (list.clone(), Vec::new()));

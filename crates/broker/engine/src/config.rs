@@ -22,7 +22,7 @@ pub struct Config {
     pub consumer_timeout: Option<Duration>,
     /// How long a thread stays awake after a request, while they follow each other closely
     pub busy_poll: Option<Duration>,
-    /// Where the memory alarm is raised; by default 60% of the machine's or the cgroup's memory
+    /// What the process may take; by default 60% of the machine's or the cgroup's memory
     pub memory_bytes_max: Option<u64>,
     /// The free space below which the disk alarm is raised
     pub disk_free_bytes_min: u64,
@@ -36,6 +36,8 @@ pub struct Config {
     pub first_user: Option<FirstUser>,
     /// Whether a new data folder gets the administrator `guest`, if there is no `first_user`
     pub makes_guest: bool,
+    /// Called when much memory has been freed, to have the allocator give it back to the system
+    pub release_memory: Option<fn()>,
     /// What only tests change
     pub internals: Internals,
 }
@@ -90,6 +92,7 @@ impl Default for Config {
             loopback_users: vec!["guest".into()],
             first_user: None,
             makes_guest: true,
+            release_memory: None,
             internals: Internals::default(),
         }
     }

@@ -24,12 +24,13 @@
 //! 2. `Shared::gate`. Turns and edits share it, and the start of a snapshot has it alone.
 //! 3. The catalog of users and vhosts.
 //! 4. The roster of connections.
-//! 5. Any other: the log of changes, the cluster's log, the job queue, a list of waiters.
+//! 5. Any other: the log of changes, the cluster's log, the job queue, the ledger, a list of waiters.
 //!
 //! A `Replica` also has `arrival` and then `crew`, which only its blocking methods take. They keep a
 //! rebuild apart from a checkpoint's transfer, and no turn or worker needs them. What consensus
 //! calls on its own thread takes no lock before the third.
 
+mod budget;
 mod client;
 mod clock;
 mod commit;
@@ -55,7 +56,8 @@ mod workers;
 
 pub use arneb_store::Piece;
 pub use client::{
-    Action, Client, Command, Confirm, Event, Failure, Progress, Reply, Request, Visit,
+    Action, Buffers, Client, Command, Confirm, Event, Failure, Peeked, Progress, Reply, Request,
+    Sink, Visit,
 };
 pub use clock::Clock;
 pub use config::{Config, FirstUser, Internals};

@@ -16,18 +16,17 @@ pub(crate) fn memory_bytes() -> u64 {
 fn cgroup_limit(groups: &str, root: &Path) -> Option<u64> {
     let files = groups.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (mount, file) = match controllers {
-            "" => (root.to_owned(), "memory.max"),
+        let (mount, files): (_, &[_]) = match controllers {
+            // Past `memory.high` the kernel kills nothing, but all but stops the process.
+            "" => (root.to_owned(), &["memory.max", "memory.high"]),
             _ if controllers.split(',').any(|name| name == "memory") => {
-                (root.join("memory"), "memory.limit_in_bytes")
+                (root.join("memory"), &["memory.limit_in_bytes"])
             }
             _ => return None,
         };
-        Some(
-            Path::new(group.trim_start_matches('/'))
-                .ancestors()
-                .map(move |group| mount.join(group).join(file)),
-        )
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        let folders = groups.map(move |group| mount.join(group));
+        Some(folders.flat_map(move |folder| files.iter().map(move |file| folder.join(file))))
     });
     files.flatten().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }
@@ -64,6 +63,12 @@ mod tests {
             [("a/memory.max", "1000\n"), ("a/b/memory.max", "max\n"), ("c/memory.max", "5\n")];
         assert_eq!(limit("0::/a/b\n", &files), Some(1000));
         assert_eq!(limit("0::/\n", &files), None);
+    }
+
+    #[test]
+    fn the_memory_limit_heeds_memory_high() {
+        let files = [("a/memory.max", "1000\n"), ("a/b/memory.high", "800\n")];
+        assert_eq!(limit("0::/a/b\n", &files), Some(800));
     }
 
     #[test]

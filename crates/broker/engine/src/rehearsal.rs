@@ -18,7 +18,8 @@ pub struct Rehearsal {
 impl Rehearsal {
     /// Copies the vhost that `spec` names, if it exists. This blocks
     pub fn new(engine: &Engine, spec: &VhostSpec) -> Self {
-        let [mut twin, mut policies] = [(); 2].map(|()| Vhost::new(&spec.name, Config::default()));
+        let [mut twin, mut policies] =
+            [(); 2].map(|()| Vhost::new(&spec.name, Config::default(), Arc::default()));
         twin.begin_turn(engine.shared().now(), JournalPace::KeepingUp);
         twin.start(true);
         // The vhost has accepted all these, so only its built-in exchanges are refused here.

@@ -1,7 +1,7 @@
 //! The open connections, as a management layer sees them and as limits count them.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use arneb_amqp::TableBuf;
@@ -74,6 +74,9 @@ pub struct Connection {
     pub(crate) doorbell: Arc<Doorbell>,
     /// Written by the roster alone
     pub(crate) channel_count: AtomicU64,
+    /// Whether memory is held for bytes that its client has yet to read, and to send
+    pub(crate) owes_reading: AtomicBool,
+    pub(crate) owes_sending: AtomicBool,
     /// By channel, for as long as that is open
     pub(crate) unconfirmed_counts: Mutex<HashMap<u16, Weak<AtomicU64>>>,
 }
@@ -123,6 +126,7 @@ pub(crate) struct Roster {
     by_vhost: Sums,
     by_user: Sums,
     channels_by_user: Sums,
+    pub(crate) channel_count: u64,
     pub(crate) opened_count: u64,
 }
 
@@ -133,6 +137,10 @@ impl Roster {
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<Connection>> {
         self.connections.values()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (WaiterId, &Arc<Connection>)> {
+        self.connections.iter().map(|(&id, connection)| (id, connection))
     }
 
     pub(crate) fn count_in(&self, vhost: &str) -> u64 {
@@ -157,6 +165,7 @@ impl Roster {
 
     pub(crate) fn set_channel_count(&mut self, connection: &Connection, count: u64) {
         let before = connection.channel_count.swap(count, Relaxed);
+        self.channel_count = self.channel_count + count - before;
         self.channels_by_user.change(&connection.user, before, count);
     }
 

@@ -50,7 +50,7 @@ impl Simulated {
 
     /// How much waits for the journal
     pub fn unsynced_bytes(&self) -> u64 {
-        self.engine.shared().pressure.unsynced_bytes.get()
+        self.engine.shared().pressure.gauges.unsynced_bytes.get()
     }
 
     /// How many jobs wait for the segment worker

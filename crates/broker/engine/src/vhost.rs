@@ -15,6 +15,9 @@ use parking_lot::{Mutex, MutexGuard, RwLockReadGuard};
 
 use crate::shared::Shared;
 
+/// What a vhost's timers, tasks and held letters may put ahead of its clients' confirms
+const UNPROMPTED_BYTES_MAX: u64 = 1 << 20;
+
 /// One virtual host of a running engine. Its public methods return copies
 pub struct VhostHandle {
     name: Arc<str>,
@@ -42,6 +45,8 @@ struct State {
     is_cleared: bool,
     /// Whether it is in `Shared::awaiting_commit`
     awaits_commit: bool,
+    /// What its unprompted turns have added to the journal since all of theirs was last committed
+    unprompted: Receipt,
 }
 
 impl VhostHandle {
@@ -63,6 +68,7 @@ impl VhostHandle {
                 snapshot_count,
                 is_cleared: false,
                 awaits_commit: false,
+                unprompted: Receipt::default(),
             }),
             shared,
             observer: observer.map(|observer| (observer.clone(), observer.add_vhost())),
@@ -94,7 +100,11 @@ impl VhostHandle {
         if mem::replace(&mut state.snapshot_count, *gate) != *gate {
             state.vhost.begin_snapshot();
         }
-        state.vhost.begin_turn(shared.now(), shared.pressure.journal_pace());
+        if state.unprompted.added_bytes > 0 && state.unprompted.change <= shared.log.committed() {
+            state.unprompted = Receipt::default();
+        }
+        let is_ahead = state.unprompted.added_bytes >= UNPROMPTED_BYTES_MAX;
+        state.vhost.begin_turn(shared.now(), shared.pressure.journal_pace(is_ahead));
         state.vhost.set_wall_offset(shared.clock.wall_offset_ms());
         if self.has_news.load(SeqCst) {
             self.take_news(&mut state);
@@ -102,7 +112,16 @@ impl VhostHandle {
         if state.awaits_commit {
             state.vhost.handle_commit(shared.log.committed());
         }
-        Turn { handle: self, locks: Some((gate, state)), memory, began, request }
+        state.vhost.set_shortage(shared.pressure.shortage());
+        let locks = Some((gate, state));
+        Turn { handle: self, locks, memory, began, request, is_unprompted: false }
+    }
+
+    /// As [`Self::turn`], for work that no client can be made to wait for, so that it paces itself
+    pub(crate) fn unprompted_turn(self: &Arc<Self>, request: &'static str) -> Turn<'_> {
+        let mut turn = self.turn(request);
+        turn.is_unprompted = true;
+        turn
     }
 
     /// Takes turns until a resumable request is ready. This blocks
@@ -159,9 +178,7 @@ impl VhostHandle {
 /// A client can still have published in the moment after its vhost was deleted and emptied
 impl Drop for VhostHandle {
     fn drop(&mut self) {
-        let (memory, pressure) = (self.state.get_mut().vhost.memory(), &self.shared.pressure);
-        pressure.tail_bytes.subtract(memory.tail_bytes);
-        pressure.held_bytes.subtract(memory.front_bytes + memory.held_bytes);
+        self.shared.pressure.gauges.follow(self.state.get_mut().vhost.memory(), Memory::default());
     }
 }
 
@@ -174,6 +191,7 @@ pub(crate) struct Turn<'a> {
     memory: Memory,
     began: Instant,
     pub(crate) request: &'static str,
+    is_unprompted: bool,
 }
 
 /// What a turn left for the disk
@@ -181,7 +199,7 @@ pub(crate) struct Turn<'a> {
 pub(crate) struct Receipt {
     /// [`ChangeNumber::NONE`] if it changed nothing that is durable
     pub(crate) change: ChangeNumber,
-    /// How much it added to the journal and to backlogs
+    /// How much it added to the journal, and to what may have to be spilled
     pub(crate) added_bytes: u64,
 }
 
@@ -215,8 +233,13 @@ impl Turn<'_> {
             self.toggle_awaiting_commit(&mut state);
         }
         let mut receipt = self.append(records, &mut state.vhost);
+        if self.is_unprompted && receipt.added_bytes > 0 {
+            let added_bytes = state.unprompted.added_bytes + receipt.added_bytes;
+            state.unprompted = Receipt { added_bytes, ..receipt };
+        }
         let memory = state.vhost.memory();
-        receipt.added_bytes += memory.tail_bytes.saturating_sub(self.memory.tail_bytes);
+        let spillable_bytes = |it: Memory| it.tail_bytes + it.front_bytes + it.delivered_bytes;
+        receipt.added_bytes += spillable_bytes(memory).saturating_sub(spillable_bytes(self.memory));
         let must_ring_monitor = self.publish_state(&state.vhost);
         drop((gate, state));
 
@@ -230,7 +253,7 @@ impl Turn<'_> {
         if receipt.change != ChangeNumber::NONE {
             shared.commit.handle_append(&shared.bells);
         }
-        if has_jobs || memory.tail_bytes > self.memory.tail_bytes && shared.pressure.must_spill() {
+        if has_jobs || shared.pressure.must_spill(self.memory, memory) {
             shared.bells.segments.ring();
         }
         if !garbage.is_empty() {
@@ -276,10 +299,8 @@ impl Turn<'_> {
     fn publish_state(&self, vhost: &Vhost) -> bool {
         let (handle, pressure) = (self.handle, &self.handle.shared.pressure);
         let (before, after) = (self.memory, vhost.memory());
-        let held_bytes = |memory: Memory| memory.front_bytes + memory.held_bytes;
-        pressure.held_bytes.change(held_bytes(before), held_bytes(after));
+        pressure.gauges.follow(before, after);
         if after.tail_bytes != before.tail_bytes {
-            pressure.tail_bytes.change(before.tail_bytes, after.tail_bytes);
             handle.tail_bytes.store(after.tail_bytes, SeqCst);
         }
         let timeout_at = vhost.poll_timeout().unwrap_or(Millis::MAX);
@@ -288,8 +309,8 @@ impl Turn<'_> {
             handle.timeout_at.store(timeout_at, SeqCst);
         }
         // Memory can fill faster than the monitor looks, so each further MiB near the limit is told.
-        let is_filling = held_bytes(after) >> 20 > held_bytes(before) >> 20
-            && pressure.message_bytes() > pressure.memory_bytes_max / 4;
+        let is_filling = after.unsettled_bytes >> 20 > before.unsettled_bytes >> 20
+            && pressure.unsettled_bytes() > pressure.budget.unsettled_bytes_max / 2;
         is_filling || has_timeout_moved && timeout_at < handle.shared.monitor_at.load(SeqCst)
     }
 }

@@ -101,16 +101,13 @@ impl Change {
         }
     }
 
-    /// About how much it adds to the journal, and how much its queues will write to segments
-    pub fn weigh(&self) -> (u64, u64) {
+    /// About how much it adds to the journal
+    pub fn weigh(&self) -> u64 {
         const EDIT_BYTES: u64 = 128;
         match self {
-            Self::Directory(edits) => [EDIT_BYTES * edits.len() as u64; 2].into(),
-            Self::Vhost { records, .. } => {
-                let weights = records.iter().map(Record::weigh);
-                weights.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1))
-            }
-            Self::Level(_) => (EDIT_BYTES, EDIT_BYTES),
+            Self::Directory(edits) => EDIT_BYTES * edits.len() as u64,
+            Self::Vhost { records, .. } => records.iter().map(Record::weigh).sum(),
+            Self::Level(_) => EDIT_BYTES,
         }
     }
 }

@@ -14,6 +14,7 @@
 //! Format 1, of release 0.1.0, was `postcard`, which has no numbers. It is read by position into the
 //! same stored types, which is what `serde` is for here. The first byte tells the two apart.
 
+mod backlog;
 mod change;
 mod directory;
 mod encoding;

@@ -7,6 +7,7 @@ use minicbor::{Decode, Encode};
 use serde::Deserialize;
 
 use crate::FormatError;
+use crate::backlog::{Entry, Run};
 use crate::encoding::{Blob, ShortList};
 use crate::topology::{Binding, Exchange, Policy, PolicyKind, Queue};
 
@@ -55,6 +56,14 @@ pub(crate) enum Record<'a> {
     },
     #[n(20)] Advance { #[n(0)] intent: u64, #[n(1)] next_step: u64 },
     #[n(21)] Conclude { #[n(0)] intent: u64 },
+    #[n(22)] Requeue {
+        #[n(0)] queue: u64,
+        #[n(1)] lane: u8,
+        #[n(2)] seq: u64,
+        #[n(3)] returns: u32,
+        #[n(4)] new_seq: u64,
+    },
+    #[n(23)] Reject { #[n(0)] queue: u64, #[n(1)] lane: u8, #[n(2)] seq: u64 },
 }
 
 /// `time_after` is the time plus one, so that "never" takes one byte and not nine
@@ -66,29 +75,6 @@ pub(crate) struct Place {
     #[n(2)] seq: u64,
     #[n(3)] time_after: u64,
     #[n(4)] returns: u32,
-}
-
-#[rustfmt::skip]
-#[derive(Encode, Decode, Deserialize)]
-pub(crate) struct Run {
-    #[n(0)] segment: u64,
-    #[n(1)] offsets: Range<u64>,
-    #[n(2)] seqs: Range<u64>,
-    #[n(3)] earliest: u64,
-    #[n(4)] latest: u64,
-    #[n(5)] count: u64,
-    #[n(6)] bytes: u64,
-}
-
-#[rustfmt::skip]
-#[derive(Encode, Decode, Deserialize)]
-pub(crate) struct Entry<'a> {
-    #[n(0)] seq: u64,
-    #[n(1)] time: u64,
-    #[n(2)] returns: u32,
-    #[n(3)] redelivered: bool,
-    #[n(4)] durable: bool,
-    #[b(5)] #[serde(borrow)] message: Blob<'a>,
 }
 
 #[rustfmt::skip]
@@ -157,6 +143,10 @@ impl<'a> From<&'a live::Record> for Record<'a> {
             },
             Live::Advance { intent, next_step } => Self::Advance { intent, next_step },
             Live::Conclude { intent } => Self::Conclude { intent },
+            Live::Requeue { queue: QueueId(queue), lane, seq, returns, new_seq } => {
+                Self::Requeue { queue, lane, seq, returns, new_seq }
+            }
+            Live::Reject { queue: QueueId(queue), lane, seq } => Self::Reject { queue, lane, seq },
         }
     }
 }
@@ -218,11 +208,17 @@ impl TryFrom<Record<'_>> for live::Record {
             }
             Record::Advance { intent, next_step } => Self::Advance { intent, next_step },
             Record::Conclude { intent } => Self::Conclude { intent },
+            Record::Requeue { queue, lane, seq, returns, new_seq } => {
+                Self::Requeue { queue: QueueId(queue), lane, seq, returns, new_seq }
+            }
+            Record::Reject { queue, lane, seq } => {
+                Self::Reject { queue: QueueId(queue), lane, seq }
+            }
         })
     }
 }
 
-fn load_message(Blob(bytes): Blob<'_>) -> Result<Message, FormatError> {
+pub(crate) fn load_message(Blob(bytes): Blob<'_>) -> Result<Message, FormatError> {
     Message::from_bytes(bytes).ok_or(FormatError::Message)
 }
 
@@ -234,38 +230,6 @@ impl Place {
     fn load(self) -> live::Place {
         let Self { queue, lane, seq, time_after, returns } = self;
         live::Place { queue: QueueId(queue), lane, seq, time: time_after.wrapping_sub(1), returns }
-    }
-}
-
-impl Run {
-    fn of(run: &live::StoredRun) -> Self {
-        let live::StoredRun { segment, offsets, seqs, earliest, latest, count, bytes } =
-            run.clone();
-        Self { segment, offsets, seqs, earliest, latest, count, bytes }
-    }
-
-    fn load(self) -> live::StoredRun {
-        let Self { segment, offsets, seqs, earliest, latest, count, bytes } = self;
-        live::StoredRun { segment, offsets, seqs, earliest, latest, count, bytes }
-    }
-}
-
-impl<'a> Entry<'a> {
-    fn of(entry: &'a live::Entry) -> Self {
-        let live::Entry { seq, time, returns, redelivered, durable, ref message } = *entry;
-        Self { seq, time, returns, redelivered, durable, message: Blob(message.as_bytes()) }
-    }
-
-    fn load(self) -> Result<live::Entry, FormatError> {
-        let Self { seq, time, returns, redelivered, durable, message } = self;
-        Ok(live::Entry {
-            seq,
-            time,
-            returns,
-            redelivered,
-            durable,
-            message: load_message(message)?,
-        })
     }
 }
 

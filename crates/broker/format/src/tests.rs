@@ -6,8 +6,9 @@ use arneb_auth::{
     VhostSpec,
 };
 use arneb_core::{
-    ApplyTo, Binding, Destination, Entry, ExchangeSpec, Intention, Message, Pattern, Place,
-    PolicyKind, PolicySpec, QueueId, QueueSpec, QueueType, Record, StoredRun,
+    Address, ApplyTo, Binding, Destination, ExchangeSpec, Intention, Message, Outline, Pattern,
+    Place, PolicyKind, PolicySpec, QueueId, QueueSpec, QueueType, Record, Span, StoredContent,
+    StoredEntry, StoredRun,
 };
 use minicbor::{Decode, Encode};
 
@@ -94,22 +95,27 @@ fn records() -> Vec<Record> {
     };
     let places = [u64::MAX, 6].map(|time| Place { queue, lane, seq: 5, time, returns: 7 });
     let run = StoredRun {
-        segment: 1,
-        offsets: 2..3,
+        span: Span { spool: 1, start: 2, end: 3 },
         seqs: 4..5,
         earliest: 6,
         latest: 7,
         count: 8,
         bytes: 9,
+        referred_spools: 0..0,
+        referred_bytes: 0,
     };
-    let entry = Entry {
+    let referring_run = StoredRun { referred_spools: 3..5, referred_bytes: 6, ..run.clone() };
+    let entry = StoredEntry {
         seq: 1,
         time: 2,
         returns: 3,
         redelivered: false,
-        durable: true,
-        message: message.clone(),
+        predates_crash: false,
+        content: StoredContent::Inline(message.clone()),
     };
+    let outline = Outline { size: 4, body_len: 3, ttl_ms: Some(2), is_oslo: true };
+    let content = StoredContent::Reference(Address { spool: 5, offset: 6 }, outline);
+    let referring_entry = StoredEntry { predates_crash: true, content, ..entry };
     let steps = [
         Intention::Publish { message: message.clone(), queues: vec![queue] },
         Intention::Settle { queue, lane, seq: 3, is_rejected: true },
@@ -138,6 +144,10 @@ fn records() -> Vec<Record> {
         Record::Intend { intent: 1, first_step: 2, steps: steps.into() },
         Record::Advance { intent: 1, next_step: 2 },
         Record::Conclude { intent: 1 },
+        Record::Requeue { queue, lane, seq: 3, returns: 4, new_seq: 5 },
+        Record::Reject { queue, lane, seq: 3 },
+        Record::Runs { queue, lane, runs: vec![referring_run] },
+        Record::Resident { queue, lane, in_tail: false, entry: referring_entry },
     ]
 }
 

@@ -16,6 +16,18 @@ pub struct Checkpoint {
 }
 
 /// Does the store's slow work: checkpoints, spare journal files and the reserve
+///
+/// On a full disk only a checkpoint can free space, and it needs some first. So the reserve is drawn
+/// on as follows, and what is drawn below half is taken back before anything else gets room:
+///
+/// | For | Down to |
+/// |---|---|
+/// | a compaction, or a new file | half |
+/// | a checkpoint's manifest, which frees the one before it | nothing |
+/// | what the disk has refused of the segments that it refers to | a further quarter |
+/// | those refused bytes, if the checkpoint frees as many | nothing |
+///
+/// A checkpoint that does not fit takes nothing, so the next can do with less once consumers have.
 pub struct Checkpointer {
     folder: Folder,
     sizes: Sizes,
@@ -26,6 +38,8 @@ pub struct Checkpointer {
     held_from: Option<JournalMark>,
     /// The size of the reserve, now
     reserve_bytes: u64,
+    /// Whether a checkpoint has drawn on it since it was last half full
+    is_overdrawn: bool,
 }
 
 impl Checkpointer {
@@ -35,7 +49,8 @@ impl Checkpointer {
         files: JournalFiles,
         reserve_bytes: u64,
     ) -> Self {
-        Self { folder, sizes, files, mark: None, held_from: None, reserve_bytes }
+        let is_overdrawn = reserve_bytes > 0;
+        Self { folder, sizes, files, mark: None, held_from: None, reserve_bytes, is_overdrawn }
     }
 
     /// A handle that tells where the journal is
@@ -45,7 +60,8 @@ impl Checkpointer {
 
     /// Makes `records` the state that recovery starts from, and returns their size
     ///
-    /// `records` may be called twice, and none may be empty. After an error, the previous checkpoint or this one stands.
+    /// `records` may be called twice. None may be empty, or begin with the byte 255. After an error,
+    /// the previous checkpoint or this one stands.
     pub fn checkpoint<R: Iterator>(
         &mut self,
         checkpoint: &Checkpoint,
@@ -53,37 +69,81 @@ impl Checkpointer {
         encode: impl Fn(R::Item, &mut Vec<u8>),
     ) -> Result<u64, StoreError> {
         let Checkpoint { index: JournalIndex(index), mark, ref note, ref segments } = *checkpoint;
-        segments.files.iter().try_for_each(|file| file.sync())?;
-        if !segments.lengths.is_empty() {
-            self.folder.sync()?;
-        }
         let summary =
             Summary { index, mark, note: note.clone(), segments: segments.lengths.clone() };
-        let folder = self.folder.clone();
-        let write = || {
-            manifest::write(&folder, &summary, records(), &encode).or_else(|error| {
-                if !error.is_fatal() {
-                    folder.remove(Name::NextManifest)?;
-                }
-                Err(error)
-            })
-        };
-        let manifest_bytes = match write() {
-            // The reserve is free for just this write, or the journal would grow into it and
-            // nothing could ever free the segments that consumers have emptied.
-            Err(error) if error.is_disk_full() && self.reserve_bytes > 0 => {
-                let reserve_bytes = self.reserve_bytes;
-                self.resize_reserve(0)?;
-                let written = write();
-                if !written.as_ref().is_err_and(StoreError::is_fatal) {
-                    self.resize_reserve(reserve_bytes.min(self.folder.space()?.free_bytes))?;
-                }
-                written?
+        let (folder, reserve_bytes) = (self.folder.clone(), self.reserve_bytes);
+        let write_draft = || {
+            let draft = manifest::draft(&folder, &summary, &segments.extents, records(), &encode);
+            if draft.as_ref().is_err_and(|error| !error.is_fatal()) {
+                folder.remove(Name::NextManifest)?;
             }
-            written => written?,
+            draft
         };
+        // The manifest comes first, since its room can be had back and that of the segments cannot.
+        let draft = self.with_reserve(0, 0, write_draft)?;
+        let manifest_bytes = draft.bytes;
+        if let Err(error) = self.complete_segments(segments, manifest_bytes) {
+            if !error.is_fatal() {
+                folder.remove(Name::NextManifest)?;
+                self.refill_reserve(reserve_bytes)?;
+            }
+            return Err(error);
+        }
+        draft.install(&folder, Name::Manifest)?;
         self.mark = Some(mark);
         self.hold_journal(self.held_from).map(|()| manifest_bytes)
+    }
+
+    fn complete_segments(
+        &mut self,
+        segments: &Unsynced,
+        manifest_bytes: u64,
+    ) -> Result<(), StoreError> {
+        let missing = segments.files.iter().map(|file| file.missing_bytes());
+        let missing_bytes = missing.sum::<Result<u64, _>>()?;
+        let kept_bytes = match segments.dead_bytes >= missing_bytes {
+            true => 0,
+            false => (self.sizes.reserve_bytes / 4 * 3).saturating_sub(manifest_bytes),
+        };
+        let write = || segments.files.iter().try_for_each(|file| file.write());
+        self.with_reserve(kept_bytes, missing_bytes, write)?;
+        segments.files.iter().try_for_each(|file| file.sync())?;
+        if segments.lengths.is_empty() { Ok(()) } else { self.folder.sync() }
+    }
+
+    /// If the disk is full, tries again with all of the reserve but `kept_bytes`, unless that is
+    /// less than `needed_bytes`
+    ///
+    /// It is free for just this write, or the journal would grow into it.
+    fn with_reserve<T>(
+        &mut self,
+        kept_bytes: u64,
+        needed_bytes: u64,
+        write: impl Fn() -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let reserve_bytes = self.reserve_bytes;
+        match write() {
+            Err(error) if error.is_disk_full() && reserve_bytes > kept_bytes + needed_bytes => {}
+            written => return written,
+        }
+        self.is_overdrawn = true;
+        self.resize_reserve(kept_bytes)?;
+        let written = write();
+        if !written.as_ref().is_err_and(StoreError::is_fatal) {
+            self.refill_reserve(reserve_bytes)?;
+        }
+        written
+    }
+
+    /// Brings the reserve up to `bytes`, as far as there is room
+    fn refill_reserve(&mut self, bytes: u64) -> Result<(), StoreError> {
+        if self.reserve_bytes >= bytes {
+            return Ok(());
+        }
+        match self.folder.space()?.free_bytes {
+            0 => Ok(()),
+            free_bytes => self.resize_reserve(bytes.min(self.reserve_bytes + free_bytes)),
+        }
     }
 
     /// Keeps the journal's files from a mark on, and retires those that nothing needs any more
@@ -117,7 +177,14 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Frees half of the reserve, for segments that must be written before a checkpoint can be
+    /// Fills the reserve up to half with whatever room there is, if checkpoints have drawn it lower
+    pub fn repay_reserve(&mut self) -> Result<(), StoreError> {
+        let half_bytes = self.sizes.reserve_bytes / 2;
+        self.is_overdrawn &= self.reserve_bytes < half_bytes;
+        if self.is_overdrawn { self.refill_reserve(half_bytes) } else { Ok(()) }
+    }
+
+    /// Frees half of the reserve, for a compaction or a new file
     pub fn lend_reserve(&mut self) -> Result<(), StoreError> {
         let kept_bytes = self.sizes.reserve_bytes / 2;
         if self.reserve_bytes > kept_bytes { self.resize_reserve(kept_bytes) } else { Ok(()) }

@@ -1,12 +1,14 @@
-//! The records of a segment or a manifest.
+//! The records of a spool or a manifest.
 //!
 //! A frame is its payload's length (4), the payload's CRC (4), a seal (4) and the payload. The seal
-//! covers the first two and the frame's place, so a frame that lands in the wrong file or at the
+//! covers the first two and the frame's place, so a frame that lands in the wrong spool or at the
 //! wrong offset is damage too, and the next good frame can be found in one pass.
+
+use std::ops::Range;
 
 use crate::StoreError;
 
-/// What the store adds to each record of a segment
+/// What the store adds to each record of a spool
 pub const FRAME_OVERHEAD_BYTES: usize = 12;
 
 fn seal(key: u64, offset: u64, len: u32, crc: u32) -> u32 {
@@ -16,45 +18,47 @@ fn seal(key: u64, offset: u64, len: u32, crc: u32) -> u32 {
     words.into_iter().fold(1, mix) as u32
 }
 
-/// Records on their way into one file
+/// Records on their way into one spool or manifest
 #[derive(Debug, Default)]
 pub struct Frames {
     key: u64,
-    /// Where in the file `bytes` begins
+    /// The offset of the first record
     pub(crate) offset: u64,
     pub(crate) bytes: Vec<u8>,
+    /// Where in `bytes` the first record begins
+    skipped_len: usize,
 }
 
 impl Frames {
-    pub(crate) fn new(key: u64, offset: u64, mut buffer: Vec<u8>) -> Self {
-        buffer.clear();
-        Self { key, offset, bytes: buffer }
+    /// For records that are to follow what `bytes` has
+    pub(crate) fn after(key: u64, offset: u64, bytes: Vec<u8>) -> Self {
+        Self { key, offset, skipped_len: bytes.len(), bytes }
     }
 
     /// Adds one record, whose payload is whatever `encode` appends
     pub fn push(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len();
+        let (start, offset) = (self.bytes.len(), self.end());
         self.bytes.extend([0; FRAME_OVERHEAD_BYTES]);
         encode(&mut self.bytes);
         let (head, payload) = self.bytes[start..].split_at_mut(FRAME_OVERHEAD_BYTES);
         let len = u32::try_from(payload.len()).expect("a record is smaller than 4 GiB");
         let crc = crc32fast::hash(payload);
-        let words = [len, crc, seal(self.key, self.offset + start as u64, len, crc)];
+        let words = [len, crc, seal(self.key, offset, len, crc)];
         head.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
     }
 
     pub(crate) fn end(&self) -> u64 {
-        self.offset + self.bytes.len() as u64
+        self.offset + (self.bytes.len() - self.skipped_len) as u64
     }
 
     /// Forgets what has been written out
     pub(crate) fn advance(&mut self) {
-        self.offset = self.end();
+        (self.offset, self.skipped_len) = (self.end(), 0);
         self.bytes.clear();
     }
 }
 
-/// Reads the frames of one file, a stretch at a time
+/// Reads the frames of one spool or manifest, a stretch at a time
 pub(crate) struct Scanner {
     pub(crate) key: u64,
     /// Where the next frame is expected
@@ -62,16 +66,22 @@ pub(crate) struct Scanner {
     pub(crate) end: u64,
     /// How many bytes were passed over because they are no good frame
     pub(crate) damaged_bytes: u64,
+    /// The offset after the last of those
+    pub(crate) damage_end: u64,
 }
 
 impl Scanner {
-    /// Reads about `bytes_max` and passes on each good payload; always makes progress
+    pub(crate) fn new(key: u64, offsets: Range<u64>) -> Self {
+        Self { key, offset: offsets.start, end: offsets.end, damaged_bytes: 0, damage_end: 0 }
+    }
+
+    /// Reads about `bytes_max` and passes on each good frame's offset and payload; always makes progress
     pub(crate) fn scan(
         &mut self,
         bytes_max: usize,
         buffer: &mut Vec<u8>,
-        read: impl Fn(u64, &mut [u8]) -> Result<(), StoreError>,
-        mut each: impl FnMut(&[u8]),
+        mut read: impl FnMut(u64, &mut [u8]) -> Result<(), StoreError>,
+        mut each: impl FnMut(u64, &[u8]),
     ) -> Result<(), StoreError> {
         let start = self.offset;
         let mut wanted = bytes_max.max(FRAME_OVERHEAD_BYTES);
@@ -85,12 +95,13 @@ impl Scanner {
     }
 
     /// Goes as far as `bytes` allows, and returns how many the next step needs
-    fn parse(&mut self, mut bytes: &[u8], each: &mut impl FnMut(&[u8])) -> usize {
+    fn parse(&mut self, mut bytes: &[u8], each: &mut impl FnMut(u64, &[u8])) -> usize {
         loop {
             let left = self.end - self.offset;
             let Some((head, rest)) = bytes.split_first_chunk::<FRAME_OVERHEAD_BYTES>() else {
-                if left == bytes.len() as u64 {
-                    (self.offset, self.damaged_bytes) = (self.end, self.damaged_bytes + left);
+                if left > 0 && left == bytes.len() as u64 {
+                    self.damaged_bytes += left;
+                    (self.offset, self.damage_end) = (self.end, self.end);
                 }
                 return FRAME_OVERHEAD_BYTES;
             };
@@ -101,11 +112,12 @@ impl Scanner {
             let step = match rest.get(..len as usize) {
                 None if plausible => return frame_len,
                 Some(payload) if plausible && crc32fast::hash(payload) == crc => {
-                    each(payload);
+                    each(self.offset, payload);
                     frame_len
                 }
                 _ => {
-                    self.damaged_bytes += 1;
+                    (self.damaged_bytes, self.damage_end) =
+                        (self.damaged_bytes + 1, self.offset + 1);
                     1
                 }
             };

@@ -5,7 +5,7 @@
 //! that each can be given one:
 //!
 //! - [`Journal`] makes entries durable, a batch for each sync.
-//! - [`Segments`] writes and reads backlogs, and syncs nothing.
+//! - [`Segments`] writes, reads and compacts backlogs, and leaves their syncs to checkpoints.
 //! - [`Checkpointer`] does the slow work: it writes checkpoints and prepares journal files.
 //!
 //! [`Recovery`] reads a folder back and then becomes the [`Store`]. [`Archive`] serves a cluster:

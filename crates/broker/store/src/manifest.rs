@@ -1,14 +1,19 @@
-//! A checkpoint's file: a [`Summary`], the user's records, and an empty frame to mark the end.
+//! A checkpoint's file: a [`Summary`], the extents, the user's records, and an empty last frame.
 
 use serde::{Deserialize, Serialize};
 
 use crate::folder::{FileHeader, Folder, Name};
 use crate::frames::{Frames, Scanner};
 use crate::handle::Handle;
+use crate::segments::Extent;
 use crate::{Found, JournalMark, StoreError};
 
 const KEY: u64 = u64::MAX;
 const STRETCH_BYTES: usize = 256 << 10;
+/// The first byte of a frame of extents, and of no record
+const EXTENTS_TAG: u8 = 0xff;
+/// Few, so that damage to one frame costs little
+const EXTENTS_PER_FRAME: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -40,7 +45,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new(folder: &Folder, summary: &Summary) -> Result<Self, StoreError> {
-        let mut frames = Frames::new(KEY, 0, Vec::new());
+        let mut frames = Frames::after(KEY, 0, Vec::new());
         frames.bytes.extend(FileHeader::new(KEY).encode());
         let summary = postcard::to_stdvec(summary).expect("a summary is plain data");
         frames.push(|out| out.extend(summary));
@@ -56,41 +61,62 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives the file its name atomically, and returns its size
-    pub(crate) fn finish(mut self, folder: &Folder, name: Name) -> Result<u64, StoreError> {
+    pub(crate) fn finish(mut self) -> Result<Draft, StoreError> {
         self.frames.push(|_| {});
         self.file.write(self.frames.offset, &self.frames.bytes)?;
-        self.file.sync()?;
-        folder.rename(Name::NextManifest, name)?;
-        folder.sync().map(|()| self.frames.end())
+        self.file.sync().map(|()| Draft { bytes: self.frames.end() })
     }
 }
 
-/// Replaces the manifest atomically, and returns the new one's size
-pub(crate) fn write<R>(
+/// A manifest that is whole and synced, and still has its temporary name
+#[must_use]
+pub(crate) struct Draft {
+    pub(crate) bytes: u64,
+}
+
+impl Draft {
+    /// Gives it its name, atomically
+    pub(crate) fn install(self, folder: &Folder, name: Name) -> Result<(), StoreError> {
+        folder.rename(Name::NextManifest, name)?;
+        folder.sync()
+    }
+}
+
+pub(crate) fn draft<R>(
     folder: &Folder,
     summary: &Summary,
+    extents: &[Extent],
     records: impl IntoIterator<Item = R>,
     encode: impl Fn(R, &mut Vec<u8>),
-) -> Result<u64, StoreError> {
+) -> Result<Draft, StoreError> {
     let mut writer = Writer::new(folder, summary)?;
+    for some in extents.chunks(EXTENTS_PER_FRAME) {
+        let frame = postcard::to_stdvec(&(EXTENTS_TAG, some)).expect("an extent is plain data");
+        writer.push(|out| out.extend(frame))?;
+    }
     records.into_iter().try_for_each(|record| writer.push(|out| encode(record, out)))?;
-    writer.finish(folder, Name::Manifest)
+    writer.finish()
+}
+
+/// The extents in a frame that [`read`] has passed on, unless that is a record
+pub(crate) fn extents_in(payload: &[u8]) -> Option<Vec<Extent>> {
+    postcard::from_bytes(payload.strip_prefix(&[EXTENTS_TAG])?).ok()
 }
 
 /// Returns the summary if that is whole, and a scanner that stands after it
 pub(crate) fn read_summary(file: &Handle) -> Result<(Option<Summary>, Scanner), StoreError> {
     let end = file.size()?;
     let offset = end.min(FileHeader::LEN as u64);
-    let (mut summary, mut scanner) = (None, Scanner { key: KEY, offset, end, damaged_bytes: 0 });
+    let (mut summary, mut scanner) = (None, Scanner::new(KEY, offset..end));
     let read = |offset, buffer: &mut [u8]| file.read(offset, buffer).map(drop);
     // The smallest stretch holds the first frame, or one damaged byte, and nothing more.
-    scanner
-        .scan(0, &mut Vec::new(), read, |payload| summary = postcard::from_bytes(payload).ok())?;
+    scanner.scan(0, &mut Vec::new(), read, |_, payload| {
+        summary = postcard::from_bytes(payload).ok()
+    })?;
     Ok((summary, scanner))
 }
 
-/// Passes on the records and any damage, and returns the summary if that is whole
+/// Passes on the frames after the summary and any damage, and returns the summary if that is whole
 pub(crate) fn read<E: From<StoreError>>(
     folder: &Folder,
     file: &Handle,
@@ -104,7 +130,7 @@ pub(crate) fn read<E: From<StoreError>>(
     let read = |offset, buffer: &mut [u8]| file.read(offset, buffer).map(drop);
     let (mut buffer, mut ended, mut outcome) = (Vec::new(), false, Ok(()));
     while scanner.offset < scanner.end && outcome.is_ok() {
-        scanner.scan(STRETCH_BYTES, &mut buffer, read, |payload| {
+        scanner.scan(STRETCH_BYTES, &mut buffer, read, |_, payload| {
             ended = payload.is_empty();
             if !ended && outcome.is_ok() {
                 outcome = each(Found::Record(payload));

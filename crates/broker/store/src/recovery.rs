@@ -1,9 +1,10 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::folder::{Folder, Name};
 use crate::journal::{JournalFiles, JournalReader};
 use crate::manifest::{self, Summary};
+use crate::segments::BASE;
 use crate::transfer;
 use crate::{
     Checkpointer, Damage, Disk, Journal, JournalIndex, JournalMark, JournalPlace, Segments, Sizes,
@@ -44,6 +45,7 @@ pub struct Store {
 /// Reads a folder back. Until [`Self::finish`] it changes none of the files that it found
 pub struct Recovery {
     folder: Folder,
+    sizes: Sizes,
     /// What was there at the start
     names: Vec<Name>,
     /// `None` if that part of the manifest is damaged
@@ -54,16 +56,17 @@ pub struct Recovery {
 
 impl Recovery {
     /// Lists the folder, sets it up if it is new, and completes an [`Import`](crate::Import)
-    pub fn begin(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
+    pub fn begin(disk: Arc<dyn Disk>, sizes: Sizes) -> Result<Self, StoreError> {
         let folder = Folder::new(disk);
         transfer::complete_import(&folder)?;
         let names = folder.list()?;
         let summary = Summary::empty();
         if names.iter().all(|&name| name == Name::NextManifest) {
-            manifest::write(&folder, &summary, [], |(), _| {})?;
+            manifest::Writer::new(&folder, &summary)?.finish()?.install(&folder, Name::Manifest)?;
         }
         let journal = JournalReader::new(folder.clone(), summary.mark, summary.index, false)?;
-        Ok(Self { segments: Segments::new(folder.clone()), folder, names, summary: None, journal })
+        let segments = Segments::new(folder.clone(), sizes);
+        Ok(Self { folder, sizes, names, summary: None, journal, segments })
     }
 
     /// Whether the last process stopped with [`Checkpointer::close`]
@@ -76,27 +79,44 @@ impl Recovery {
         self.summary.as_ref().map(|summary| (JournalIndex(summary.index), &*summary.note))
     }
 
-    /// An id above that of every segment on the disk or in the checkpoint
-    pub fn unused_segment_id(&self) -> u64 {
-        let listed = self.summary.iter().flat_map(|summary| &summary.segments).map(|&(id, _)| id);
-        self.segments_found().chain(listed).max().map_or(1, |id| id + 1)
-    }
-
     /// Passes on the records of the checkpoint
+    ///
+    /// Then hold what they refer to, and call [`Segments::drop_unheld`].
     pub fn read_checkpoint<E: From<StoreError>>(
         &mut self,
         mut each: impl FnMut(Found<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         // After a kill, the rename that put the manifest in place may not be durable yet.
         self.folder.sync()?;
+        let mut extents = Vec::new();
+        let mut sort = |found: Found<'_>| match found {
+            Found::Record(payload) if let Some(more) = manifest::extents_in(payload) => {
+                extents.extend(more);
+                Ok(())
+            }
+            found => each(found),
+        };
         self.summary = match self.folder.open_if_present(Name::Manifest)? {
-            Some(file) => manifest::read(&self.folder, &file, &mut each)?,
+            Some(file) => manifest::read(&self.folder, &file, &mut sort)?,
             None => each(Found::Damage(self.folder.damage(Name::Manifest, "it is missing")))
                 .map(|()| None)?,
         };
-        // Whatever the checkpoint may refer to must outlive it, even if the journal discards it.
-        self.segments.pin(self.segments_found().map(|id| (id, 0)).collect());
+        self.segments.restore(extents, &self.segment_lengths()?);
         Ok(())
+    }
+
+    /// Of each segment that is listed or found. One that the checkpoint cannot refer to counts as empty
+    fn segment_lengths(&self) -> Result<Vec<(u64, u64)>, StoreError> {
+        let mut lengths = BTreeMap::from_iter(self.segments_found().map(|id| (id, 0)));
+        match &self.summary {
+            Some(summary) => lengths.extend(summary.segments.iter().copied()),
+            None => {
+                for (&id, len) in &mut lengths {
+                    *len = self.folder.open(Name::Segment(id))?.size()?.saturating_sub(BASE);
+                }
+            }
+        }
+        Ok(lengths.into_iter().collect())
     }
 
     /// Passes on the journal entries that came after the checkpoint, with the segments to work on
@@ -125,7 +145,8 @@ impl Recovery {
     }
 
     /// Clears away what the last process left half done, and opens the store for writing
-    pub fn finish(mut self, sizes: Sizes) -> Result<Store, StoreError> {
+    pub fn finish(self) -> Result<Store, StoreError> {
+        let sizes = self.sizes;
         self.journal.erase_dropped()?;
         let mut leftovers = vec![Name::Clean, Name::NextManifest, Name::NextJournal];
         leftovers.extend(self.names.iter().filter(|name| matches!(name, Name::Incoming(_))));
@@ -133,7 +154,11 @@ impl Recovery {
             let listed: BTreeSet<_> = summary.segments.iter().map(|&(id, _)| id).collect();
             leftovers
                 .extend(self.segments_found().filter(|id| !listed.contains(id)).map(Name::Segment));
-            self.segments.adopt(&summary.segments)?;
+            for &(id, len) in &summary.segments {
+                if let Some(file) = self.folder.open_if_present(Name::Segment(id))? {
+                    file.limit(BASE + len)?;
+                }
+            }
         }
         leftovers.into_iter().try_for_each(|name| self.folder.remove(name))?;
         self.folder.sync()?;

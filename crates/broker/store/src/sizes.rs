@@ -28,6 +28,16 @@ impl Sizes {
         })
     }
 
+    /// How much is copied or written to a segment in one go
+    pub(crate) fn stretch_bytes(self) -> u64 {
+        self.file_bytes / 8
+    }
+
+    /// Up to so many extents, none is rewritten just to have fewer
+    pub(crate) fn loose_extent_count_max(self) -> usize {
+        (self.file_bytes / 512) as usize
+    }
+
     /// How much journal should gather before a checkpoint
     pub fn checkpoint_bytes(self) -> u64 {
         self.file_bytes * Self::FILES_PER_CHECKPOINT as u64

@@ -5,14 +5,17 @@
 //! - One rename decides: before it recovery removes what arrived, and after it recovery puts that
 //!   in the place of what the folder held.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{FileHeader, Folder, Name};
+use crate::folder::{Folder, Name};
+use crate::frames::Scanner;
 use crate::handle::Handle;
 use crate::manifest::{self, Summary, Writer};
-use crate::{Disk, Found, JournalIndex, JournalMark, JournalPlace, Segments, StoreError};
+use crate::segments::{BASE, Extent};
+use crate::{Disk, Found, JournalIndex, JournalMark, JournalPlace, StoreError};
 
 const PIECE_BYTES_MAX: u64 = 1 << 20;
 
@@ -55,7 +58,7 @@ impl Archive {
         let Summary { note, segments, .. } = whole_summary(&self.0, &manifest)?;
         let reading =
             Some(Reading { segment: None, offset: 0, end: manifest.size()?, file: manifest });
-        Ok(Export { folder: self.0.clone(), note, reading, segments })
+        Ok(Export { folder: self.0.clone(), note, reading, segments, extents: BTreeMap::new() })
     }
 
     /// Clears away what an earlier import has left, and begins another
@@ -86,6 +89,8 @@ pub struct Export {
     reading: Option<Reading>,
     /// Those not yet begun, with their lengths
     segments: Vec<(u64, u64)>,
+    /// By segment, once the manifest has been checked
+    extents: BTreeMap<u64, Vec<Extent>>,
 }
 
 struct Reading {
@@ -106,7 +111,12 @@ impl Export {
         loop {
             if let Some(reading) = self.reading.as_mut().filter(|it| it.offset < it.end) {
                 if (reading.segment, reading.offset) == (None, 0) {
-                    read_whole(&self.folder, &reading.file, |_| Ok(()))?;
+                    read_whole(&self.folder, &reading.file, |payload| {
+                        for extent in manifest::extents_in(payload).into_iter().flatten() {
+                            self.extents.entry(extent.segment).or_default().push(extent);
+                        }
+                        Ok(())
+                    })?;
                 }
                 let piece = Piece { segment: reading.segment, offset: reading.offset };
                 let mut bytes = vec![0; PIECE_BYTES_MAX.min(reading.end - reading.offset) as usize];
@@ -122,14 +132,25 @@ impl Export {
         }
     }
 
-    fn open_whole(&self, id: u64, len: u64) -> Result<Reading, StoreError> {
-        let (mut segments, mut offset) = (Segments::new(self.folder.clone()), 0);
-        while offset < len {
-            let read = segments.read(id, offset..len, PIECE_BYTES_MAX as usize, |_| {})?;
-            offset = read.damage.map_or(Ok(read.next_offset), Err)?;
+    fn open_whole(&mut self, id: u64, len: u64) -> Result<Reading, StoreError> {
+        let (file, mut buffer) = (self.folder.open(Name::Segment(id))?, Vec::new());
+        let damage = |detail| Err(self.folder.damage(file.name(), detail).into());
+        if file.size()? < BASE + len {
+            return damage("it is cut short");
         }
-        let file = self.folder.open(Name::Segment(id))?;
-        Ok(Reading { segment: Some(id), file, offset: 0, end: FileHeader::LEN as u64 + len })
+        for extent in self.extents.remove(&id).into_iter().flatten() {
+            let mut scanner = Scanner::new(extent.spool, extent.offsets.clone());
+            let read = |offset, buffer: &mut [u8]| {
+                file.read(BASE + extent.position_of(offset), buffer).map(drop)
+            };
+            while scanner.offset < scanner.end {
+                scanner.scan(PIECE_BYTES_MAX as usize, &mut buffer, read, |_, _| {})?;
+            }
+            if scanner.damaged_bytes > 0 {
+                return damage("some of its records are unreadable");
+            }
+        }
+        Ok(Reading { segment: Some(id), file, offset: 0, end: BASE + len })
     }
 }
 
@@ -178,7 +199,7 @@ impl Import {
         let mut writer = Writer::new(folder, &Summary { index, mark, note, segments })?;
         let incoming = folder.open(Name::Incoming(None))?;
         read_whole(folder, &incoming, |payload| writer.push(|out| out.extend(payload)))?;
-        writer.finish(folder, Name::Imported).map(drop)
+        writer.finish()?.install(folder, Name::Imported)
     }
 }
 

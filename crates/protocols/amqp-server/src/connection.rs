@@ -19,10 +19,14 @@ use crate::busy_poll::{self, PollerId};
 use crate::session::{Session, Stage};
 
 const READ_BYTES: usize = 256 << 10;
+/// While very many connections have bytes that they cannot parse yet
+const SMALL_READ_BYTES: usize = 4 << 10;
 /// After moving this much, a connection lets the others run
 const BYTES_PER_POLL: usize = 64 << 10;
 /// A paused session's socket is read this far, which shows whether a blocked client has gone
 const PAUSED_BYTES_MAX: usize = 64 << 10;
+/// Past that, only a write can show it. A heartbeat is sent this often, also if none was agreed
+const PROBE_PERIOD: Duration = Duration::from_secs(1);
 /// How long a closing connection has to take its last bytes and answer
 const LINGER: Duration = Duration::from_secs(3);
 /// A connection that waits for the journal polls so much longer, which covers a fast disk's sync
@@ -45,6 +49,7 @@ struct Connection<S> {
     /// What the timer was set for
     stage: Stage,
     timer: Pin<Box<Sleep>>,
+    probe_timer: Option<Pin<Box<Sleep>>>,
     silent_ticks: u8,
     has_written: bool,
     id: PollerId,
@@ -76,6 +81,7 @@ pub async fn serve(
         is_shut_down: false,
         stage: Stage::Handshake,
         timer,
+        probe_timer: None,
         silent_ticks: 0,
         has_written: false,
     };
@@ -98,6 +104,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         self.session.handle_yield();
         let next = self.poll_with_buffer(cx);
         self.session.swap_buffer();
+        self.session.count_buffers(self.unread.len());
         next
     }
 
@@ -114,6 +121,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 // The socket may have been passed over for the pause, so it is due another look.
                 read_bytes += taken + usize::from(!self.session.is_paused());
             }
+            self.probe(cx);
             let written_bytes = self.write(cx)?;
             if self.is_over(cx)? {
                 return Poll::Ready(Ok(Next::End));
@@ -146,15 +154,40 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
     }
 
+    /// Whether the session is paused with so much unread that the socket is left alone
+    fn is_unwatched(&self) -> bool {
+        let is_small = || self.session.must_read_little();
+        self.session.is_paused()
+            && self.unread.len() >= if is_small() { SMALL_READ_BYTES } else { PAUSED_BYTES_MAX }
+    }
+
+    /// A blocked client that has gone would keep its deliveries and its exclusive queues, which may
+    /// be just what the alarm waits for
+    fn probe(&mut self, cx: &mut Context<'_>) {
+        if !(self.session.is_blocked() && self.is_unwatched()) {
+            self.probe_timer = None;
+            return;
+        }
+        let timer = self.probe_timer.get_or_insert_with(|| Box::pin(sleep(PROBE_PERIOD)));
+        while timer.as_mut().poll(cx).is_ready() {
+            timer.as_mut().reset(Instant::now() + PROBE_PERIOD);
+            if self.session.outbox().len() == 0 {
+                self.session.send_heartbeat();
+            }
+        }
+    }
+
     fn read(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
-        if self.has_input_ended || self.session.is_paused() && self.unread.len() >= PAUSED_BYTES_MAX
-        {
+        if self.has_input_ended || self.is_unwatched() {
             return Ok(0);
         }
+        let start = self.unread.len();
+        // In step with the unfinished frame, which each read copies.
+        let is_small = self.session.must_read_little();
+        let len_max = if is_small { start.clamp(SMALL_READ_BYTES, READ_BYTES) } else { READ_BYTES };
         INPUT.with_borrow_mut(|input| {
-            let start = self.unread.len();
-            input.resize(input.len().max(start + READ_BYTES), 0);
-            let mut buffer = ReadBuf::new(&mut input[start..start + READ_BYTES]);
+            input.resize(input.len().max(start + len_max), 0);
+            let mut buffer = ReadBuf::new(&mut input[start..start + len_max]);
             if Pin::new(&mut self.socket).poll_read(cx, &mut buffer)?.is_pending() {
                 return Ok(0);
             }

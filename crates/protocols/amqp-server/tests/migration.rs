@@ -52,7 +52,7 @@ fn contents(simulated: &mut Simulated) -> BTreeSet<String> {
             for queue in vhost.queues() {
                 note(&(&queue.spec, queue.ready_count));
                 let entries = visit.peek(&queue.spec.name, 0..queue.ready_count).await.unwrap();
-                for (place, arneb_core::Entry { message, returns, .. }) in
+                for (place, arneb_engine::Peeked { message, returns, .. }) in
                     entries.iter().enumerate()
                 {
                     note(&(&queue.spec.name, place, returns, message.properties(), message.body()));

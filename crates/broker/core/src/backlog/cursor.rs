@@ -2,11 +2,13 @@ use std::collections::VecDeque;
 
 use arneb_amqp::{Table, Value};
 
-use super::{Backlog, Order, read_bytes};
+use super::{Backlog, Fetch, FetchPlanner, Loaded, Order, Run};
 use crate::arguments::{parse_age, show, type_name, unacceptable};
-use crate::effects::Reader;
+use crate::effects::List;
+use crate::entry::Presence;
+use crate::memory::Holder;
 use crate::message::strings;
-use crate::{DiskJob, Effects, Entry, Millis, Read};
+use crate::{Effects, Entry, Memory, Millis, Read, Span};
 
 /// One consumer's place in a stream
 #[derive(Debug, Default)]
@@ -17,11 +19,21 @@ pub(crate) struct Cursor {
     /// The values of `x-stream-filter-value` that are wanted; all, if there are none
     filter: Vec<Box<[u8]>>,
     wants_unfiltered: bool,
-    /// Read from a segment, and not handed out yet
+    /// Read from disk, and not handed out yet
     buffer: VecDeque<Entry>,
-    /// The segment that was last read, and where that read ended
-    position: Option<(u64, u64)>,
-    is_reading: bool,
+    /// The frames that were last read
+    last_read: Option<Span>,
+    /// Whether it is among the vhost's waiting or postponed readers
+    pub(crate) awaits_read: bool,
+}
+
+/// What a [`Cursor`] has for its consumer
+pub(crate) enum Next {
+    Entry(Entry),
+    /// Something has to be read first
+    Unread,
+    /// Nothing more is committed
+    End,
 }
 
 impl Cursor {
@@ -70,55 +82,75 @@ impl Cursor {
         Ok(Self { next_seq, not_before, filter, wants_unfiltered, ..Self::default() })
     }
 
-    /// Moves past the next committed message and returns it, or asks for it to be read
-    pub(crate) fn next(
-        &mut self,
-        stream: &Backlog,
-        reader: Reader,
-        effects: &mut Effects,
-    ) -> Option<Entry> {
-        let Order::Stream { committed_below, .. } = stream.order else { return None };
-        let entry = match self.buffer.front() {
-            Some(entry) => entry,
-            None => self.find(stream, reader, effects)?,
+    /// Moves past the next committed message and returns it
+    pub(crate) fn next(&mut self, stream: &Backlog, memory: &mut Memory) -> Next {
+        let Order::Stream { committed_below, .. } = stream.order else { return Next::End };
+        while self.buffer.front().is_some_and(|entry| entry.presence() == Presence::Lost) {
+            self.next_seq = self.buffer[0].seq + 1;
+            self.pop(memory);
+        }
+        if self.buffer.is_empty() && self.find_unread(stream).is_some() {
+            return Next::Unread;
+        }
+        let entry = match self.buffer.front().or_else(|| self.ahead_in_tail(stream).next()) {
+            Some(entry) if entry.seq >= committed_below => return Next::End,
+            Some(entry) if entry.message().is_none() => return Next::Unread,
+            Some(entry) => entry.clone(),
+            None => return Next::End,
         };
-        let entry = Some(entry).filter(|entry| entry.seq < committed_below)?.clone();
         self.next_seq = entry.seq + 1;
-        effects.memory.front_bytes -=
-            self.buffer.pop_front().map_or(0, |entry| entry.memory_bytes());
-        Some(entry)
+        self.pop(memory);
+        Next::Entry(entry)
     }
 
-    fn find<'a>(
-        &mut self,
-        stream: &'a Backlog,
-        reader: Reader,
-        effects: &mut Effects,
-    ) -> Option<&'a Entry> {
-        let lane = stream.lanes.first().filter(|_| !self.is_reading)?;
-        let first = lane
-            .runs
+    fn pop(&mut self, memory: &mut Memory) {
+        let Some(entry) = self.buffer.pop_front() else { return };
+        memory.subtract(Holder::Front, &entry);
+        if self.buffer.is_empty() {
+            self.buffer = VecDeque::new();
+        }
+    }
+
+    /// The run in which it goes on, and the offset
+    fn find_unread<'a>(&mut self, stream: &'a Backlog) -> Option<(&'a Run, u64)> {
+        let runs = &stream.lanes.first()?.runs;
+        let first = runs
             .partition_point(|run| run.seqs.end <= self.next_seq || run.latest < self.not_before);
-        for run in lane.runs.range(first..) {
-            let start = self
-                .position
-                .filter(|&(segment, _)| segment == run.segment)
-                .map_or(0, |(_, offset)| offset);
-            if start < run.offsets.end {
-                let (range, bytes_max) = (start..run.offsets.end, read_bytes(effects));
-                effects.jobs.push(DiskJob::Read(Read {
-                    segment: run.segment,
-                    range,
-                    bytes_max,
-                    reader,
-                }));
-                self.is_reading = true;
-                return None;
+        for run in runs.range(first..) {
+            let last_read = self.last_read.filter(|span| span.spool == run.span.spool);
+            let start = last_read.map_or(run.span.start, |span| span.end);
+            if start < run.span.end {
+                return Some((run, start));
             }
             // All of it has been read, so its last entries are damaged.
             self.next_seq = run.seqs.end;
         }
-        lane.tail.get(lane.tail.partition_point(|entry| self.is_past(entry)))
+        None
+    }
+
+    pub(crate) fn plan_fetch(
+        &mut self,
+        stream: &Backlog,
+        planner: FetchPlanner,
+        memory: &mut Memory,
+    ) -> Option<Fetch> {
+        const COPIED_COUNT_MAX: usize = 32;
+        if self.buffer.is_empty() {
+            if let Some((run, start)) = self.find_unread(stream) {
+                return Some(planner.read(run, start));
+            }
+            // A checkpoint gives back without its message an entry of the tail that had shared it.
+            let evicted = self.ahead_in_tail(stream).take_while(|it| it.message().is_none());
+            self.buffer = evicted.take(COPIED_COUNT_MAX).cloned().collect();
+            self.buffer.iter().for_each(|entry| memory.add(Holder::Front, entry));
+        }
+        planner.load(List::Cursor, &self.buffer)
+    }
+
+    fn ahead_in_tail<'a>(&self, stream: &'a Backlog) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let tail = stream.lanes.first().map(|lane| &lane.tail);
+        tail.map(|tail| tail.range(tail.partition_point(|it| self.is_past(it))..))
+            .unwrap_or_default()
     }
 
     fn is_past(&self, entry: &Entry) -> bool {
@@ -128,7 +160,7 @@ impl Cursor {
     /// Whether a message passes its filter
     pub(crate) fn wants(&self, entry: &Entry) -> bool {
         self.filter.is_empty()
-            || match entry.message.headers().get("x-stream-filter-value") {
+            || match entry.loaded().headers().get("x-stream-filter-value") {
                 Some(Value::String(value)) => self.filter.iter().any(|wanted| **wanted == *value),
                 _ => self.wants_unfiltered,
             }
@@ -139,20 +171,31 @@ impl Cursor {
         read: &Read,
         mut entries: Vec<Entry>,
         next_offset: u64,
-        effects: &mut Effects,
+        memory: &mut Memory,
     ) {
         entries.retain(|entry| !self.is_past(entry));
-        effects.memory.front_bytes += entries.iter().map(Entry::memory_bytes).sum::<u64>();
-        (self.buffer, self.position, self.is_reading) =
-            (entries.into(), Some((read.segment, next_offset)), false);
+        entries.iter().for_each(|entry| memory.add(Holder::Front, entry));
+        (self.buffer, self.last_read) =
+            (entries.into(), Some(Span { end: next_offset, ..read.span }));
     }
 
-    pub(crate) fn discard(self, effects: &mut Effects) {
-        effects.memory.front_bytes -= self.memory_bytes();
-        effects.discard(self.buffer.len(), self.buffer);
+    pub(crate) fn handle_load(&mut self, mut loaded: Loaded, memory: &mut Memory) {
+        loaded.fill(&mut self.buffer, Holder::Front, memory);
     }
 
-    pub(crate) fn memory_bytes(&self) -> u64 {
-        self.buffer.iter().map(Entry::memory_bytes).sum()
+    /// Drops what it has read ahead, and will read that again. Returns how many entries it was
+    pub(crate) fn forget(&mut self, effects: &mut Effects) -> usize {
+        let (count, buffer) = (self.buffer.len(), std::mem::take(&mut self.buffer));
+        if count > 0 {
+            self.last_read = self.last_read.map(|span| Span { end: span.start, ..span });
+        }
+        buffer.iter().for_each(|entry| effects.memory.subtract(Holder::Front, entry));
+        effects.discard(count, buffer);
+        count
+    }
+
+    /// What it has read ahead
+    pub(crate) fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> {
+        self.buffer.iter()
     }
 }

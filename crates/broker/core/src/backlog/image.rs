@@ -6,7 +6,7 @@ use super::{Backlog, Lane, Order, Run};
 use crate::record::QueueId;
 use crate::{Entry, Record};
 
-/// A queue's ready messages at one moment. It shares them with the queue, and reads no segment
+/// A queue's ready messages at one moment. It shares them with the queue, and reads nothing
 #[derive(Clone, Debug)]
 pub struct BacklogImage {
     lanes: Vec<Lane>,
@@ -17,9 +17,9 @@ pub struct BacklogImage {
 /// Part of a queue, as [`BacklogImage::stretches`] finds it
 #[derive(Clone, Debug)]
 pub enum Stretch<'a> {
-    /// One message in memory
+    /// One entry in memory, whose message may not be
     Resident(&'a Entry),
-    /// Messages in a segment
+    /// Entries in a run
     Stored {
         /// Where they are
         run: &'a Run,
@@ -67,18 +67,22 @@ impl BacklogImage {
         placed.flatten()
     }
 
-    /// The segments that [`Self::records`] refer to, with their lengths
-    pub(crate) fn segments(&self) -> impl Iterator<Item = (u64, u64)> {
+    /// Covers the spools of the runs that [`Self::records`] name, and of what those refer to
+    pub(crate) fn spools(&self) -> impl Iterator<Item = Range<u64>> {
         let runs = self.lanes.iter().flat_map(|lane| &lane.runs).filter_map(Run::stored);
-        runs.map(|run| (run.segment, run.offsets.end))
+        runs.flat_map(|run| [run.span.spool..run.span.spool + 1, run.referred_spools])
+    }
+
+    /// The entries that are in memory
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.lanes.iter().flat_map(Lane::held).map(|(_, entry)| entry).chain(&self.fresh)
     }
 
     /// The records that bring back what is durable
     pub(crate) fn records(&self, queue: QueueId) -> impl Iterator<Item = Record> {
         let resident = move |lane, in_tail| {
             move |entry: &Entry| {
-                let record = || Record::Resident { queue, lane, in_tail, entry: entry.clone() };
-                entry.durable.then(record)
+                Some(Record::Resident { queue, lane, in_tail, entry: entry.stored()? })
             }
         };
         let lanes = self.lanes.iter().flat_map(move |lane| {

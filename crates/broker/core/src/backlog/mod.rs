@@ -1,32 +1,30 @@
 //! The ready messages of a queue, in memory and on disk.
 //!
 //! Every kind of queue keeps them in [`Lane`]s, and differs only in its [`Order`]. Nothing is held
-//! in memory for a message that is in a segment.
+//! in memory for an entry that is in a run.
 
 mod cursor;
+mod fetch;
 mod image;
 mod lane;
 mod restore;
 mod run;
+mod spiller;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-pub(crate) use cursor::Cursor;
+pub(crate) use cursor::{Cursor, Next};
+pub(crate) use fetch::{Fetch, FetchPlanner, Loaded};
 pub use image::{BacklogImage, Stretch};
 pub(crate) use lane::Front;
 use lane::Lane;
-pub(crate) use run::Spiller;
 pub use run::{Run, StoredRun};
+pub(crate) use spiller::Spiller;
 
-use crate::effects::Reader;
 use crate::entry::Tally;
-use crate::{Effects, Entry, Millis, NEVER, Read};
-
-/// Large reads drain one backlog quickly; small ones keep a thousand slow ones within bounds
-fn read_bytes(effects: &Effects) -> usize {
-    if effects.memory.front_bytes < 4 << 20 { 512 << 10 } else { 32 << 10 }
-}
+use crate::memory::Holder;
+use crate::{Effects, Entry, Millis, NEVER};
 
 /// How the next message is chosen
 #[derive(Debug)]
@@ -74,11 +72,11 @@ impl Backlog {
 
     #[inline]
     pub(crate) fn push(&mut self, level: u8, entry: Entry, effects: &mut Effects) {
-        self.ready += Tally::of(&entry.message);
+        self.ready += entry.tally();
         match &mut self.order {
             Order::Delayed { fresh, fresh_bytes } => {
                 *fresh_bytes += entry.memory_bytes();
-                effects.memory.tail_bytes += entry.memory_bytes();
+                effects.memory.add(Holder::Tail, &entry);
                 fresh.insert((entry.time, entry.seq), entry);
             }
             Order::Stream { latest, .. } => {
@@ -90,7 +88,7 @@ impl Backlog {
     }
 
     pub(crate) fn put_back(&mut self, level: u8, entry: Entry, effects: &mut Effects) {
-        self.ready += Tally::of(&entry.message);
+        self.ready += entry.tally();
         if let Order::Quorum { returns, .. } = &mut self.order {
             returns.push_back((level, entry.seq));
         }
@@ -124,7 +122,7 @@ impl Backlog {
                     fresh.values().next().map(|entry| Pick { front: Front::of(entry), lane: None });
                 // The numbers in a run that is sorted by time have no lower bound.
                 let rank =
-                    |Pick { front, .. }: &Pick| (front.time, front.is_loaded.then_some(front.seq));
+                    |Pick { front, .. }: &Pick| (front.time, front.is_read().then_some(front.seq));
                 self.picks().chain(fresh).min_by_key(rank)
             }
         }
@@ -165,14 +163,14 @@ impl Backlog {
         pick.lane.is_some_and(|at| self.lanes[at].returned.contains_key(&pick.front.seq))
     }
 
-    /// Looks at a message in a lane that is loaded
+    /// Looks at an entry in a lane that is read
     pub(crate) fn entry(&self, pick: Pick) -> &Entry {
         let lane = &self.lanes[pick.lane.expect("it is in a lane")];
         let entry = lane.returned.get(&pick.front.seq).or(lane.head.front()).or(lane.tail.front());
-        entry.expect("the front is loaded")
+        entry.expect("the front is read")
     }
 
-    /// Takes a message that is loaded, and returns it with its lane's level
+    /// Takes an entry that is read, and returns it with its lane's level
     #[inline(always)]
     pub(crate) fn take(&mut self, pick: Pick, effects: &mut Effects) -> (u8, Entry) {
         let (level, entry) = match (pick.lane, &mut self.order) {
@@ -180,7 +178,7 @@ impl Backlog {
             (None, Order::Delayed { fresh, fresh_bytes }) => {
                 let (_, entry) = fresh.pop_first().expect("it was picked");
                 *fresh_bytes -= entry.memory_bytes();
-                effects.memory.tail_bytes -= entry.memory_bytes();
+                effects.memory.subtract(Holder::Tail, &entry);
                 (0, entry)
             }
             (None, _) => unreachable!("only delayed messages are in no lane"),
@@ -194,35 +192,11 @@ impl Backlog {
             Order::Delayed { .. } => self.lanes.retain(|lane| lane.front().is_some()),
             _ => {}
         }
-        self.ready -= Tally::of(&entry.message);
+        self.ready -= entry.tally();
         (level, entry)
     }
 
-    /// Keeps the lane of `pick` supplied from disk
-    #[inline]
-    pub(crate) fn read_ahead(&mut self, pick: Pick, reader: Reader, effects: &mut Effects) {
-        if let Some(at) = pick.lane {
-            self.lanes[at].read_ahead(reader, effects);
-        }
-    }
-
-    /// Takes in what was read, and returns how many messages turned out to be unreadable
-    pub(crate) fn handle_read(
-        &mut self,
-        read: &Read,
-        entries: Vec<Entry>,
-        next_offset: u64,
-        effects: &mut Effects,
-    ) -> u64 {
-        let lane = self.lanes.iter_mut().find(|lane| lane.reading == Some(read.segment));
-        let lost = lane
-            .map(|lane| lane.handle_read(read, entries, next_offset, effects))
-            .unwrap_or_default();
-        self.ready -= lost;
-        lost.count
-    }
-
-    /// What [`Self::spill_tails`] would free
+    /// What [`Self::spill_tails`] would free, if no other queue shared its messages
     pub(crate) fn tail_bytes(&self) -> u64 {
         match self.order {
             Order::Delayed { fresh_bytes, .. } => fresh_bytes,
@@ -230,15 +204,13 @@ impl Backlog {
         }
     }
 
-    /// What [`Self::spill_returned`] would free
-    pub(crate) fn returned_bytes(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.returned_bytes).sum()
+    /// The same for [`Self::spill_fronts`]
+    pub(crate) fn front_bytes(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.returned_bytes + lane.head_bytes).sum()
     }
 
     pub(crate) fn memory_bytes(&self) -> u64 {
-        self.tail_bytes()
-            + self.returned_bytes()
-            + self.lanes.iter().map(|lane| lane.head_bytes).sum::<u64>()
+        self.tail_bytes() + self.front_bytes()
     }
 
     /// Returns how many messages that was
@@ -253,20 +225,34 @@ impl Backlog {
             self.lanes.push(Lane::new(0));
             self.lanes.len() - 1
         });
-        spiller.effects.memory.tail_bytes -= mem::take(fresh_bytes);
-        spiller.append(&mut self.lanes[at].runs, mem::take(fresh).into_values())
+        fresh.values().for_each(|entry| spiller.effects.memory.subtract(Holder::Tail, entry));
+        *fresh_bytes = 0;
+        spiller.append(&mut self.lanes[at].runs, mem::take(fresh).into_values().collect())
     }
 
-    /// Spills about `count_max` requeued messages at most, and returns how many it was
-    pub(crate) fn spill_returned(&mut self, count_max: usize, spiller: &mut Spiller<'_>) -> usize {
+    /// Moves the heads and about `count_max` requeued entries to runs. Returns how many entries it was
+    pub(crate) fn spill_fronts(&mut self, count_max: usize, spiller: &mut Spiller<'_>) -> usize {
         if let Order::Quorum { returns, .. } = &mut self.order {
             *returns = VecDeque::new();
         }
-        let spill = |count, lane: &mut Lane| match count < count_max {
-            true => count + lane.spill_returned(count_max - count, spiller),
+        self.in_each_lane(count_max, |lane, count_max| lane.spill_front(count_max, spiller))
+    }
+
+    /// As [`Self::spill_fronts`], but the entries stay and only their messages go
+    pub(crate) fn evict_fronts(&mut self, count_max: usize, spiller: &mut Spiller<'_>) -> usize {
+        self.in_each_lane(count_max, |lane, count_max| lane.evict_front(count_max, spiller))
+    }
+
+    fn in_each_lane(
+        &mut self,
+        count_max: usize,
+        mut work: impl FnMut(&mut Lane, usize) -> usize,
+    ) -> usize {
+        let go_on = |count, lane: &mut Lane| match count < count_max {
+            true => count + work(lane, count_max - count),
             false => count,
         };
-        self.lanes.iter_mut().fold(0, spill)
+        self.lanes.iter_mut().fold(0, go_on)
     }
 
     /// Drops everything, and returns how many messages that was
@@ -277,22 +263,30 @@ impl Backlog {
                 (*returns, *picked_count) = Default::default()
             }
             Order::Delayed { fresh, fresh_bytes } => {
+                fresh.values().for_each(|entry| effects.memory.subtract(Holder::Tail, entry));
                 effects.discard(fresh.len(), mem::take(fresh));
-                effects.memory.tail_bytes -= mem::take(fresh_bytes);
+                *fresh_bytes = 0;
             }
             _ => {}
         }
         mem::take(&mut self.ready).count
     }
 
-    /// Checks its own counts, and returns the memory at its back and at its front
-    pub(crate) fn check_invariants(&self) -> (u64, u64) {
+    /// The entries that are in memory
+    pub(crate) fn held(&self) -> impl Iterator<Item = (Holder, &Entry)> {
+        let fresh = if let Order::Delayed { fresh, .. } = &self.order { Some(fresh) } else { None };
+        let fresh = fresh.into_iter().flatten().map(|(_, entry)| (Holder::Tail, entry));
+        self.lanes.iter().flat_map(Lane::held).chain(fresh)
+    }
+
+    /// Checks its own counts
+    pub(crate) fn check_invariants(&self) {
         let bytes = |entries: &mut dyn Iterator<Item = &Entry>| {
             entries.map(Entry::memory_bytes).sum::<u64>()
         };
-        let mut ready: Tally = self.runs().map(Run::tally).sum();
+        let held = self.held().map(|(_, entry)| entry.tally());
+        assert_eq!(self.ready, self.runs().map(Run::tally).chain(held).sum());
         for lane in &self.lanes {
-            ready += lane.resident().map(|entry| Tally::of(&entry.message)).sum();
             assert_eq!(lane.returned_bytes, bytes(&mut lane.returned.values()));
             assert_eq!(lane.head_bytes, bytes(&mut lane.head.iter()));
             assert_eq!(lane.tail_bytes, bytes(&mut lane.tail.iter()));
@@ -302,14 +296,11 @@ impl Backlog {
             assert!(in_line.is_sorted() || matches!(self.order, Order::Delayed { .. }));
         }
         if let Order::Delayed { fresh, fresh_bytes } = &self.order {
-            ready += fresh.values().map(|entry| Tally::of(&entry.message)).sum();
             assert_eq!(*fresh_bytes, bytes(&mut fresh.values()));
         }
-        assert_eq!(self.ready, ready);
-        (self.tail_bytes(), self.memory_bytes() - self.tail_bytes())
     }
 
-    /// Drops the oldest of a stream, as far as all of a segment is too old or is not needed to
+    /// Drops the oldest of a stream, as far as all of a run is too old or is not needed to
     /// keep `bytes_max`. Returns when more will be too old
     pub(crate) fn retain(
         &mut self,

@@ -4,10 +4,15 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
-use super::{Backlog, Lane, Order, Run, Spiller, StoredRun};
-use crate::effects::Reader;
+use super::{Backlog, FetchPlanner, Lane, Order, Run, Spiller, StoredRun};
 use crate::entry::Tally;
-use crate::{DiskJob, Effects, Entry, Millis};
+use crate::{Effects, Entry, Millis};
+
+impl Lane {
+    fn ask_for_read(&self, planner: FetchPlanner, effects: &mut Effects) {
+        effects.jobs.extend(self.runs.front().map(|run| planner.read(run, run.span.start).job));
+    }
+}
 
 impl Backlog {
     pub(crate) fn runs(&self) -> impl Iterator<Item = &Run> {
@@ -23,7 +28,7 @@ impl Backlog {
     ) -> Option<Entry> {
         let lane = Some(self.lane(level)).filter(|lane| lane.returned.contains_key(&seq))?;
         let entry = lane.take(seq, effects);
-        self.ready -= Tally::of(&entry.message);
+        self.ready -= entry.tally();
         Some(entry)
     }
 
@@ -32,12 +37,14 @@ impl Backlog {
         self.ready += runs.iter().map(Run::tally).sum();
         match &mut self.order {
             Order::Delayed { .. } => {
-                return self.lanes.push(Lane { runs: runs.into(), ..Lane::new(level) });
+                return self.lanes.push(Lane::with_runs(level, runs));
             }
             Order::Stream { latest, .. } => *latest = runs.last().map_or(0, |run| run.latest),
             _ => {}
         }
-        self.lane(level).runs.extend(runs);
+        let lane = self.lane(level);
+        lane.runs.reserve_exact(runs.len());
+        lane.runs.extend(runs);
     }
 
     pub(crate) fn restore(
@@ -50,11 +57,11 @@ impl Backlog {
         if in_tail || matches!(self.order, Order::Delayed { .. }) {
             return self.push(level, entry, effects);
         }
-        self.ready += Tally::of(&entry.message);
+        self.ready += entry.tally();
         self.lane(level).put_back(entry, effects);
     }
 
-    /// A run that is only partly below `below_seq` stays, since each node cuts its own segments
+    /// A run that is only partly below `below_seq` stays, since each node cuts its own runs
     pub(crate) fn replay_trim(&mut self, below_seq: u64, effects: &mut Effects) {
         let Some(lane) = self.lanes.first_mut() else { return };
         let oldest_end = |lane: &Lane| {
@@ -71,13 +78,13 @@ impl Backlog {
         &mut self,
         level: u8,
         seqs: Range<u64>,
-        reader: Reader,
+        planner: FetchPlanner,
         effects: &mut Effects,
     ) -> bool {
         let (lane, mut removed) = (self.lane(level), Tally::default());
         let is_done = lane.remove(seqs, &mut removed, effects);
         if !is_done {
-            lane.read_ahead(reader, effects);
+            lane.ask_for_read(planner, effects);
         }
         self.ready -= removed;
         is_done
@@ -88,13 +95,13 @@ impl Backlog {
         &mut self,
         level: u8,
         seq: u64,
-        reader: Reader,
+        planner: FetchPlanner,
         effects: &mut Effects,
     ) -> bool {
         let lane = self.lane(level);
         let is_done = lane.returned.contains_key(&seq) || lane.set_aside_before(seq + 1, effects);
         if !is_done {
-            lane.read_ahead(reader, effects);
+            lane.ask_for_read(planner, effects);
         }
         is_done
     }
@@ -103,10 +110,10 @@ impl Backlog {
         &mut self,
         (level, seq): (u8, u64),
         returns: u32,
-        reader: Reader,
+        planner: FetchPlanner,
         effects: &mut Effects,
     ) -> bool {
-        let is_done = self.replay_delivery(level, seq, reader, effects);
+        let is_done = self.replay_delivery(level, seq, planner, effects);
         if let Some(entry) = self.lane(level).returned.get_mut(&seq) {
             (entry.returns, entry.redelivered) = (returns, true);
         }
@@ -117,30 +124,31 @@ impl Backlog {
     pub(crate) fn replay_purge(
         &mut self,
         kept_below: &[(u8, u64)],
-        reader: Reader,
+        planner: FetchPlanner,
         effects: &mut Effects,
     ) -> bool {
         let mut kept = Vec::new();
         for &(level, end) in kept_below {
             let lane = self.lane(level);
             if !lane.set_aside_before(end, effects) {
-                lane.read_ahead(reader, effects);
+                lane.ask_for_read(planner, effects);
                 return false;
             }
             kept.extend(lane.returned.range(..end).map(|(&seq, _)| (level, seq)));
         }
-        self.replay_purge_all_but(&kept, reader, effects)
+        self.replay_purge_all_but(&kept, planner, effects)
     }
 
     /// Drops all but `kept`, which is in order
     pub(crate) fn replay_purge_all_but(
         &mut self,
         kept: &[(u8, u64)],
-        reader: Reader,
+        planner: FetchPlanner,
         effects: &mut Effects,
     ) -> bool {
         let mut last_of_each_lane = kept.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
-        if !last_of_each_lane.all(|&(level, seq)| self.replay_delivery(level, seq, reader, effects))
+        if !last_of_each_lane
+            .all(|&(level, seq)| self.replay_delivery(level, seq, planner, effects))
         {
             return false;
         }
@@ -156,12 +164,12 @@ impl Backlog {
     pub(crate) fn replay_release(
         &mut self,
         last: (Millis, u64),
-        reader: Reader,
+        planner: FetchPlanner,
         effects: &mut Effects,
     ) -> bool {
         while let Some(pick) = self.next().filter(|pick| pick.front.time <= last.0) {
-            if !pick.front.is_loaded {
-                self.read_ahead(pick, reader, effects);
+            if !pick.front.is_read() {
+                effects.jobs.extend(self.plan_read(pick, planner).map(|fetch| fetch.job));
                 return false;
             }
             if (pick.front.time, pick.front.seq) > last {
@@ -172,23 +180,24 @@ impl Backlog {
         true
     }
 
-    /// Puts new runs of `entries` in the place of the run in `segment`, if this backlog has it
+    /// Puts new runs of `entries` in the place of the run in `spool`, if this backlog has it
     pub(crate) fn replace_run(
         &mut self,
-        segment: u64,
+        spool: u64,
         entries: &mut Vec<Entry>,
         spiller: &mut Spiller<'_>,
     ) {
         for lane in &mut self.lanes {
-            let Some(at) = lane.runs.iter().position(|run| run.segment == segment) else {
+            let Some(at) = lane.runs.iter().position(|run| run.span.spool == spool) else {
                 continue;
             };
             let mut behind = lane.runs.split_off(at);
-            self.ready -= behind.pop_front().map(|run| run.tally()).unwrap_or_default();
-            self.ready += entries.iter().map(|entry| Tally::of(&entry.message)).sum();
+            let mut damaged = behind.pop_front().expect("it was just found");
+            self.ready -= damaged.tally();
+            self.ready += entries.iter().map(Entry::tally).sum();
             let mut replacement = VecDeque::new();
             spiller.append(&mut replacement, mem::take(entries));
-            spiller.effects.jobs.push(DiskJob::Discard { segment });
+            damaged.discard_before(damaged.span.end, &mut spiller.effects.jobs);
             lane.runs.extend(replacement.into_iter().chain(behind));
         }
     }

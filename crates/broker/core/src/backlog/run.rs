@@ -1,14 +1,14 @@
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::entry::Tally;
-use crate::{DiskJob, Effects, Entry, Millis, NEVER};
+use crate::{DiskJob, Entry, Millis, NEVER, Span};
 
-/// The unread part of one segment: all that is kept in memory about the messages in it
+/// The unread entries of one spool: all that is kept in memory about them
+///
+/// It holds its frames, and each message to which they refer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
-    pub(crate) segment: u64,
-    pub(crate) offsets: Range<u64>,
+    pub(crate) span: Span,
     /// Covers the numbers of its entries, which need not be consecutive
     pub(crate) seqs: Range<u64>,
     /// Bounds on the times of its entries
@@ -17,18 +17,20 @@ pub struct Run {
     /// The entries that outlive this process
     pub(crate) durable: Tally,
     pub(crate) transient: Tally,
+    /// Covers the spools of the messages to which it refers
+    referred_spools: Range<u64>,
+    /// The size that those messages had when they were added
+    referred_bytes: u64,
     /// False once it has been through a restart: its transient entries no longer count, and it
     /// is never appended to
-    is_of_this_life: bool,
+    pub(super) is_of_this_life: bool,
 }
 
 /// What outlives the process of a [`Run`]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredRun {
-    /// The segment
-    pub segment: u64,
-    /// The offsets that are still to be read
-    pub offsets: Range<u64>,
+    /// The frames that are still to be read
+    pub span: Span,
     /// Covers the numbers of its entries
     pub seqs: Range<u64>,
     /// No entry's time is before this
@@ -39,42 +41,69 @@ pub struct StoredRun {
     pub count: u64,
     /// The size of their bodies
     pub bytes: u64,
+    /// As [`Run::referred_spools`]
+    pub referred_spools: Range<u64>,
+    /// The size of the messages to which it refers
+    pub referred_bytes: u64,
 }
 
 impl From<StoredRun> for Run {
-    fn from(
-        StoredRun { segment, offsets, seqs, earliest, latest, count, bytes }: StoredRun,
-    ) -> Self {
-        let (durable, transient) = (Tally { count, bytes }, Tally::default());
+    fn from(stored: StoredRun) -> Self {
+        let StoredRun { span, seqs, earliest, latest, count, bytes, .. } = stored;
         Self {
-            segment,
-            offsets,
+            span,
             seqs,
             earliest,
             latest,
-            durable,
-            transient,
+            durable: Tally { count, bytes },
+            transient: Tally::default(),
+            referred_spools: stored.referred_spools,
+            referred_bytes: stored.referred_bytes,
             is_of_this_life: false,
         }
     }
 }
 
 impl Run {
+    pub(super) fn new(spool: u64, first_seq: u64) -> Self {
+        Self {
+            span: Span { spool, start: 0, end: 0 },
+            seqs: first_seq..first_seq,
+            earliest: NEVER,
+            latest: 0,
+            durable: Tally::default(),
+            transient: Tally::default(),
+            referred_spools: 0..0,
+            referred_bytes: 0,
+            is_of_this_life: true,
+        }
+    }
+
     /// `None` if none of its entries is durable
     pub(super) fn stored(&self) -> Option<StoredRun> {
-        let Self { segment, offsets, seqs, earliest, latest, durable, .. } = self.clone();
-        let Tally { count, bytes } = durable;
-        (count > 0).then_some(StoredRun { segment, offsets, seqs, earliest, latest, count, bytes })
+        let Self { span, seqs, earliest, latest, referred_spools, referred_bytes, .. } =
+            self.clone();
+        let Tally { count, bytes } = self.durable;
+        (count > 0).then_some(StoredRun {
+            span,
+            seqs,
+            earliest,
+            latest,
+            count,
+            bytes,
+            referred_spools,
+            referred_bytes,
+        })
     }
 
-    /// The segment
-    pub fn segment(&self) -> u64 {
-        self.segment
+    /// The frames that are still to be read
+    pub fn span(&self) -> Span {
+        self.span
     }
 
-    /// The offsets that are still to be read
-    pub fn offsets(&self) -> Range<u64> {
-        self.offsets.clone()
+    /// Covers the spools of the messages to which it refers. Empty if each entry has its own
+    pub fn referred_spools(&self) -> Range<u64> {
+        self.referred_spools.clone()
     }
 
     /// How many messages it should hold
@@ -82,7 +111,7 @@ impl Run {
         self.tally().count
     }
 
-    /// Whether an entry that was read from its offsets is one of its messages
+    /// Whether an entry that was read from its frames is one of its messages
     pub fn holds(&self, entry: &Entry) -> bool {
         entry.durable || self.is_of_this_life
     }
@@ -91,83 +120,44 @@ impl Run {
         self.durable + self.transient
     }
 
+    /// The size of its frames and messages, whether or not others share those
     pub(super) fn disk_bytes(&self) -> u64 {
-        self.offsets.end - self.offsets.start
+        self.span.end - self.span.start + self.referred_bytes
+    }
+
+    /// The mean size of its entries' frames, which is about the least that a read brings
+    pub(super) fn frame_bytes(&self) -> u64 {
+        (self.span.end - self.span.start) / self.count().max(1)
+    }
+
+    /// How much to read of it so as to fill `memory_bytes`. A reference grows 16-fold in memory
+    pub(super) fn bytes_to_read(&self, memory_bytes: u64) -> usize {
+        let frame_bytes = self.frame_bytes();
+        (memory_bytes * frame_bytes / (frame_bytes + 2 * Entry::OVERHEAD_BYTES)) as usize
     }
 
     pub(super) fn tally_of(&mut self, entry: &Entry) -> &mut Tally {
         if entry.durable { &mut self.durable } else { &mut self.transient }
     }
 
-    fn push(&mut self, entry: &Entry) {
-        self.offsets.end += entry.disk_bytes();
+    /// Counts an entry that is being appended, with the span of its message if it refers to that
+    pub(super) fn add(&mut self, entry: &Entry, referred: Option<Span>) {
         self.seqs.end = entry.seq + 1;
         self.earliest = self.earliest.min(entry.time);
         self.latest = self.latest.max(entry.time);
-        *self.tally_of(entry) += Tally::of(&entry.message);
-    }
-}
-
-/// Turns entries into runs, and into the jobs that write them
-pub(crate) struct Spiller<'a> {
-    pub(crate) next_segment: &'a mut u64,
-    pub(crate) segment_bytes_max: u64,
-    /// A segment spans no more time than this, so that retention can drop it whole
-    pub(crate) segment_ms_max: u64,
-    pub(crate) effects: &'a mut Effects,
-}
-
-impl Spiller<'_> {
-    /// Bounds the buffer that one job is encoded in
-    const JOB_BYTES_MAX: u64 = 1 << 20;
-
-    /// Returns how many entries that was
-    pub(super) fn append(
-        &mut self,
-        runs: &mut VecDeque<Run>,
-        entries: impl IntoIterator<Item = Entry>,
-    ) -> usize {
-        let mut count = 0;
-        for entry in entries {
-            count += 1;
-            let has_room = |run: &Run| {
-                run.is_of_this_life
-                    && run.offsets.end < self.segment_bytes_max
-                    && entry.time.saturating_sub(run.earliest) <= self.segment_ms_max
-            };
-            if !runs.back().is_some_and(has_room) {
-                runs.push_back(self.new_run(entry.seq));
-            }
-            let run = runs.back_mut().expect("one was just made");
-            let end = run.offsets.end;
-            run.push(&entry);
-            match self.effects.jobs.last_mut() {
-                Some(DiskJob::Append { segment, offset, entries })
-                    if *segment == run.segment && end - *offset < Self::JOB_BYTES_MAX =>
-                {
-                    entries.push(entry);
-                }
-                _ => self.effects.jobs.push(DiskJob::Append {
-                    segment: run.segment,
-                    offset: end,
-                    entries: vec![entry],
-                }),
-            }
+        *self.tally_of(entry) += entry.tally();
+        if let Some(Span { spool, start, end }) = referred {
+            let spools = Some(self.referred_spools()).filter(|it| !it.is_empty());
+            let spools = spools.unwrap_or(spool..spool);
+            self.referred_spools = spools.start.min(spool)..spools.end.max(spool + 1);
+            self.referred_bytes += end - start;
         }
-        count
     }
 
-    fn new_run(&mut self, first_seq: u64) -> Run {
-        *self.next_segment += 1;
-        Run {
-            segment: *self.next_segment - 1,
-            offsets: 0..0,
-            seqs: first_seq..first_seq,
-            earliest: NEVER,
-            latest: 0,
-            durable: Tally::default(),
-            transient: Tally::default(),
-            is_of_this_life: true,
-        }
+    /// Lets go of its frames before `offset`
+    pub(super) fn discard_before(&mut self, offset: u64, jobs: &mut Vec<DiskJob>) {
+        let span = Span { end: offset, ..self.span };
+        jobs.push(DiskJob::Discard { span, has_references: !self.referred_spools.is_empty() });
+        self.span.start = offset;
     }
 }

@@ -6,7 +6,7 @@ use super::settle::Giver;
 use super::tasks::Task;
 use super::timers::Timer;
 use crate::channel::{Channel, Connection};
-use crate::{ChannelKey, ConnectionKey, Observation, Outcome, Output};
+use crate::{ChannelKey, ConnectionKey, Observation, Outcome, Output, Shortage, SocketLoad};
 
 /// Enough for a window of the smallest deliveries
 const SPARE_OUTPUTS_MAX: usize = 8192;
@@ -36,6 +36,7 @@ impl Vhost {
             ready!(self.poll_delete_queue(queue));
         }
         let connection = self.connections.remove(key).expect("it is removed only here");
+        self.effects.memory.output_bytes -= connection.waiting_bytes;
         self.effects.discard(connection.outputs.len(), connection.outputs);
         if connection.is_observed {
             self.effects.observations.push(Observation::Closed(connection.party));
@@ -90,7 +91,7 @@ impl Vhost {
         if has_room {
             self.connections[key].sending_bytes = 0;
             // One at a time, so that the first does not lose its place when the window fills.
-            while self.connections[key].has_room()
+            while self.connections[key].has_room(self.shortage)
                 && let Some(consumer) = self.connections[key].stalled.pop()
             {
                 self.resume_consumer(consumer);
@@ -104,6 +105,7 @@ impl Vhost {
             list.shrink_to(SPARE_OUTPUTS_MAX);
             self.spare_outputs = list;
         }
+        self.effects.memory.output_bytes -= connection.waiting_bytes;
         connection.sending_bytes += mem::take(&mut connection.waiting_bytes);
         connection.is_signalled = false;
         !connection.stalled.is_empty()
@@ -119,20 +121,42 @@ impl Vhost {
         }
     }
 
-    /// While memory is short, channels that hold much and settle nothing get no more
-    pub fn set_memory_short(&mut self, is_short: bool) {
-        if mem::replace(&mut self.memory_is_short, is_short) && !is_short {
-            for key in self.channels.keys().collect::<Vec<_>>() {
+    /// Holds deliveries back as `shortage` says, and lets go those that it no longer holds
+    #[inline]
+    pub fn set_shortage(&mut self, shortage: Shortage) {
+        if self.shortage != shortage {
+            self.change_shortage(shortage);
+        }
+    }
+
+    #[cold]
+    fn change_shortage(&mut self, shortage: Shortage) {
+        let before = mem::replace(&mut self.shortage, shortage);
+        let count_max = |it: Shortage| it.unsettled_count_max.unwrap_or(usize::MAX);
+        if count_max(shortage) > count_max(before) {
+            let stalled = self.channels.iter().filter(|(_, channel)| !channel.stalled.is_empty());
+            for key in Vec::from_iter(stalled.map(|(key, _)| key)) {
                 self.resume_channel(key);
             }
+            let holding = self.queues.iter().filter(|(_, queue)| !queue.held_letters.is_empty());
+            Vec::from_iter(holding.map(|(key, _)| key))
+                .into_iter()
+                .for_each(|it| self.schedule(it));
         }
+        if shortage.sockets < SocketLoad::Full {
+            self.readers.resume_postponed();
+            mem::take(&mut self.awaiting_sockets).into_iter().for_each(|key| self.schedule(key));
+        }
+        self.do_chores();
     }
 
     #[inline(always)]
     pub(super) fn send(&mut self, key: ConnectionKey, output: Output) {
         let connection = &mut self.connections[key];
         if let Output::Deliver(_, delivery) = &output {
-            connection.waiting_bytes += Connection::FRAMING_BYTES + delivery.message.size() as u64;
+            let bytes = Connection::FRAMING_BYTES + delivery.message.size() as u64;
+            connection.waiting_bytes += bytes;
+            self.effects.memory.output_bytes += bytes;
         }
         if connection.outputs.capacity() == 0 {
             connection.outputs = mem::take(&mut self.spare_outputs);

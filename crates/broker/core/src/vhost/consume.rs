@@ -227,8 +227,8 @@ impl Vhost {
             }
             _ => {}
         }
-        if let Some(cursor) = consumer.cursor.take() {
-            cursor.discard(&mut self.effects);
+        if let Some(mut cursor) = consumer.cursor.take() {
+            cursor.forget(&mut self.effects);
         }
         consumer
     }

@@ -3,25 +3,25 @@ use std::mem;
 
 use foldhash::HashSet;
 
-use super::work::work_of_bytes;
-use super::{Chore, Routes, Vhost};
+use super::work::{JOURNAL_WAIT_MS, work_of_bytes};
+use super::{Chore, JournalPace, Routes, Vhost};
 use crate::arguments::Overflow;
 use crate::death::{Death, Reason, would_cycle};
-use crate::entry::Tally;
-use crate::queue::QueueKey;
-use crate::{Counter, DropCause, Entry, Message, Notice, Observation};
+use crate::effects::Reader;
+use crate::entry::Presence;
+use crate::held_letters::HeldLetter;
+use crate::queue::{Queue, QueueKey};
+use crate::{Counter, DropCause, Entry, Message, Notice, Observation, Record};
 
 /// How often a dead letter that must not be dropped is offered again
 const RETRY_MS: u64 = 1000;
-/// Once so many of those are stuck, the rest wait behind them, as in RabbitMQ
-const STUCK_COUNT_MAX: usize = 32;
 /// How often the log is told of one queue's dropped dead letters
 const NOTICE_EVERY_MS: u64 = 60_000;
 /// Of the dead letters that full queues make of one message. Queues that dead-letter to each other
 /// would make one for every order in which they can be visited, all in one turn
-const REFUSED_BYTES_MAX: usize = 256 << 20;
+const REFUSED_BYTES_MAX: usize = 64 << 20;
 /// What a dead letter of a dead letter counts on top of its size, which allows 4,096 of them
-const REPEAT_BYTES: usize = 64 << 10;
+const REPEAT_BYTES: usize = 16 << 10;
 
 /// Messages, each with a full queue that is to dead-letter it
 pub(super) type Refused = VecDeque<(QueueKey, Message)>;
@@ -30,23 +30,39 @@ impl Vhost {
     /// Ends an entry that has been taken from its queue and was not acknowledged. Leaves chores
     pub(super) fn kill(&mut self, key: QueueKey, lane: u8, entry: Entry, reason: Reason) {
         self.observe_entry(key, &entry, |spot, line| Observation::Died { spot, reason, line });
-        let is_copied = self.queues[key].settings.dead_letter_exchange.is_some();
-        self.spend_work(1 + if is_copied { 1 + work_of_bytes(entry.message.size()) } else { 0 });
+        self.spend_work(1);
         self.totals.counters.add(Counter::Died, 1);
         let queue = &mut self.queues[key];
         queue.counters.add(Counter::Died, 1);
-        if queue.settings.dead_letter_at_least_once && queue.settings.dead_letter_exchange.is_some()
-        {
-            self.effects.memory.held_bytes += entry.memory_bytes();
-            queue.undelivered_bytes += entry.memory_bytes();
-            queue.undelivered_tally += Tally::of(&entry.message);
-            queue.undelivered.push_back((lane, entry, reason));
-            self.chores.push_back(Chore::Forward(key));
-        } else {
-            self.effects.settle(queue.id, lane, &entry);
-            let letter = self.letter_of(key, &entry, reason);
-            self.letters.extend(letter.map(|letter| (key, letter)));
+        if queue.settings.dead_letter_exchange.is_none() {
+            return self.effects.settle(queue.id, lane, &entry);
         }
+        // Behind those that are held already, so that the letters keep their order.
+        let must_wait = queue.settings.dead_letter_at_least_once || !queue.held_letters.is_empty();
+        if let Some(message) = entry.message().filter(|_| !must_wait) {
+            self.effects.settle(queue.id, lane, &entry);
+            self.spend_work(1 + work_of_bytes(message.size()));
+            return self.letters.extend(self.letter_of(key, &entry, reason).map(|it| (key, it)));
+        }
+        // The others would die again after a restart. A reject may be part of a transaction.
+        if entry.durable && reason == Reason::Rejected {
+            self.effects.records.push(Record::Reject { queue: queue.id, lane, seq: entry.seq });
+        }
+        self.hold_letter(key, HeldLetter { lane, entry, reason });
+    }
+
+    /// Leaves a chore
+    pub(super) fn hold_letter(&mut self, key: QueueKey, letter: HeldLetter) {
+        self.queues[key].held_letters.push(letter, &mut self.effects.memory);
+        if !matches!(self.chores.back(), Some(&Chore::Forward(last)) if last == key) {
+            self.chores.push_back(Chore::Forward(key));
+        }
+    }
+
+    /// Whether nothing may leave a queue until some of its held letters have
+    #[inline]
+    pub(super) fn is_jammed(&self, queue: &Queue) -> bool {
+        queue.held_letters.is_full(self.shortage.unsettled_count_max.is_some())
     }
 
     /// Dead-letters what full queues have refused, and then those of the letters that are refused in turn
@@ -67,7 +83,7 @@ impl Vhost {
     }
 
     fn letter_of(&self, key: QueueKey, entry: &Entry, reason: Reason) -> Option<Message> {
-        self.letter(key, &entry.message, reason, self.queues[key].predates_crash(entry))
+        self.letter(key, entry.message()?, reason, self.queues[key].predates_crash(entry))
     }
 
     fn letter(
@@ -141,43 +157,52 @@ impl Vhost {
     }
 
     /// Sends on a queue's held dead letters in order, past those that are stuck. Leaves chores
-    pub(super) fn forward_undelivered(&mut self, key: QueueKey) {
+    pub(super) fn forward_held_letters(&mut self, key: QueueKey) {
         let Some(queue) = self.queues.get_mut(key) else { return };
-        let mut stuck = mem::take(&mut queue.stuck);
-        let mut at = stuck.len();
-        if queue.retry_at <= self.now {
-            (at, queue.retry_at) = (0, self.now + RETRY_MS);
+        let (held, has_outlet) =
+            (&mut queue.held_letters, queue.settings.dead_letter_exchange.is_some());
+        if held.retry_at <= self.now {
+            (held.next_at, held.retry_at) = (0, self.now + RETRY_MS);
         }
-        while at < self.queues[key].undelivered.len().min(STUCK_COUNT_MAX) {
-            if at == stuck.len() {
-                if self.is_turn_spent() {
-                    self.wake_queue_at(key, self.now);
-                    break;
-                }
-                stuck.push(HashSet::default());
+        let mut stuck = mem::take(&mut held.stuck);
+        while let Some(letter) = self.queues[key].held_letters.next() {
+            if self.is_turn_spent() || self.journal_pace != JournalPace::KeepingUp {
+                let wait_ms = if self.is_turn_spent() { 0 } else { JOURNAL_WAIT_MS };
+                self.wake_queue_at(key, self.now + wait_ms);
+                break;
             }
-            if self.try_forward(key, at, &mut stuck[at]) {
+            if has_outlet && letter.entry.presence() == Presence::Evicted {
+                self.want_read(Reader::Queue(key));
+                break;
+            }
+            let at = self.queues[key].held_letters.next_at;
+            stuck.resize_with(stuck.len().max(at + 1), HashSet::default);
+            if self.try_forward(key, &mut stuck[at]) {
                 stuck.remove(at);
-                self.release_undelivered(key, at);
+                self.release_held_letter(key);
             } else {
-                at += 1;
+                self.queues[key].held_letters.next_at += 1;
             }
         }
         if !stuck.is_empty() {
-            self.wake_queue_at(key, self.queues[key].retry_at);
+            self.wake_queue_at(key, self.queues[key].held_letters.retry_at);
         }
-        self.queues[key].stuck = stuck;
+        self.queues[key].held_letters.stuck = stuck;
     }
 
-    /// Gives a held letter to those of its queues that lack it and have room. Says whether it is done with
-    fn try_forward(&mut self, key: QueueKey, at: usize, reached: &mut HashSet<QueueKey>) -> bool {
+    /// Gives the next held letter to those of its queues that lack it and have room. Says whether it is done with
+    fn try_forward(&mut self, key: QueueKey, reached: &mut HashSet<QueueKey>) -> bool {
         let queue = &self.queues[key];
-        let (_, entry, reason) = &queue.undelivered[at];
+        let HeldLetter { entry, reason, .. } = queue.held_letters.next().expect("it is its turn");
         // A policy may have taken away the strategy, or the exchange to wait for.
         let must_arrive = queue.settings.dead_letter_at_least_once;
         let Some(letter) = self.letter_of(key, entry, *reason) else { return true };
 
         self.spend_work(1 + work_of_bytes(letter.size()));
+        if !must_arrive && reached.is_empty() {
+            self.bury(key, &letter);
+            return true;
+        }
         let (mut routes, _) = self.route_letter(&letter);
         routes.queues.retain(|target| !reached.contains(target));
         let lacking_count = routes.queues.len();
@@ -197,13 +222,15 @@ impl Vhost {
         is_done
     }
 
-    fn release_undelivered(&mut self, key: QueueKey, at: usize) {
+    fn release_held_letter(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
-        let (lane, entry, _) = queue.undelivered.remove(at).expect("it was just forwarded");
-        queue.undelivered_bytes -= entry.memory_bytes();
-        queue.undelivered_tally -= Tally::of(&entry.message);
-        self.effects.memory.held_bytes -= entry.memory_bytes();
-        self.effects.settle(queue.id, lane, &entry);
+        let HeldLetter { lane, entry, .. } = queue.held_letters.take_next(&mut self.effects.memory);
+        self.effects.wakers.append(&mut queue.waiters);
+        match entry.presence() {
+            Presence::Lost => self.drop_lost(key, lane, &entry),
+            _ => self.effects.settle(queue.id, lane, &entry),
+        }
+        self.spend_work(1);
         self.schedule(key);
     }
 }

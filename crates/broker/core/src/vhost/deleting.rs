@@ -205,8 +205,7 @@ impl Vhost {
         self.observe_clearing(key);
         let mut queue = self.queues.remove(key).expect("the queue exists");
         queue.backlog.clear(&mut self.effects);
-        self.effects.memory.held_bytes -= queue.undelivered_bytes;
-        self.effects.discard(queue.undelivered.len(), mem::take(&mut queue.undelivered));
+        queue.held_letters.clear(&mut self.effects);
         self.effects.wakers.append(&mut queue.waiters);
         self.timers.remove(&(queue.timer_at, Timer::Queue(key)));
         self.queue_ids.remove(&queue.id);

@@ -6,6 +6,7 @@ use super::work::work_of_bytes;
 use super::{Phase, Vhost};
 use crate::backlog::Pick;
 use crate::effects::Reader;
+use crate::entry::Presence;
 use crate::queue::QueueKey;
 use crate::{ChannelKey, Counter, Delivery, QueueType, Refusal};
 
@@ -36,6 +37,12 @@ impl Vhost {
                 self.queue_resource(key),
             )));
         }
+        // To wait would hold up the acknowledgements behind it.
+        let is_reached = |&max: &usize| !no_ack && self.channels[channel].unacked.len() >= max;
+        if let Some(max) = self.shortage.unsettled_count_max.filter(is_reached) {
+            let what = "unacknowledged messages on a channel, while memory is short,";
+            return Poll::Ready(Err(Refusal::Limit { what, max }));
+        }
         let last_tag = self.channels[channel].last_tag;
         let head = ready!(self.poll_head(key, waker));
         // The answer goes out ahead of this turn's deliveries, and tags must reach a client in order.
@@ -49,7 +56,7 @@ impl Vhost {
             return Poll::Ready(Ok(Got::Empty));
         };
         let (lane, entry) = self.queues[key].backlog.take(pick, &mut self.effects);
-        self.spend_work(1 + work_of_bytes(entry.message.size()));
+        self.spend_work(1 + work_of_bytes(entry.loaded().size()));
         let delivery = self.hand_out(key, channel, None, no_ack, lane, entry);
         self.serve(key);
         let left_count = self.queues[key].backlog.ready.count;
@@ -61,13 +68,17 @@ impl Vhost {
     pub(super) fn poll_head(&mut self, key: QueueKey, waker: &Waker) -> Poll<Option<Pick>> {
         self.serve(key);
         self.do_chores();
-        let queue = &mut self.queues[key];
-        let is_open = self.phase == Phase::Running && !queue.is_jammed();
-        let Some(pick) = queue.backlog.next().filter(|_| is_open) else {
+        let (is_jammed, queue) = (self.is_jammed(&self.queues[key]), &mut self.queues[key]);
+        queue.awaited_until = 0;
+        // Letters that are stuck may stay so for ever. Others only wait for the disk.
+        let is_closed =
+            self.phase != Phase::Running || is_jammed && !queue.held_letters.stuck.is_empty();
+        let Some(pick) = queue.backlog.next().filter(|_| !is_closed) else {
             return Poll::Ready(None);
         };
-        queue.backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
-        if pick.front.is_loaded
+        let is_loaded = pick.front.presence == Presence::Loaded;
+        if is_loaded
+            && !is_jammed
             && pick.front.time > self.now
             && !queue.is_trimming
             && queue.may_deliver(pick)
@@ -75,6 +86,10 @@ impl Vhost {
             return Poll::Ready(Some(pick));
         }
         queue.add_waiter(waker);
+        if !is_loaded {
+            self.want_read(Reader::Queue(key));
+            self.do_chores();
+        }
         Poll::Pending
     }
 }

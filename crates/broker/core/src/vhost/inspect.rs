@@ -167,7 +167,7 @@ impl Vhost {
         totals
     }
 
-    /// A queue's ready messages, of which the driver reads those on disk before it runs another job
+    /// A queue's ready messages, of which the driver reads the runs before it runs another job
     pub fn peek(&self, queue: &str) -> Result<BacklogImage, Refusal> {
         self.usable_queue(None, queue).map(|key| self.queues[key].backlog.image())
     }

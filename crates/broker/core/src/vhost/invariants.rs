@@ -1,12 +1,15 @@
 //! What holds between any two requests. Simulations check it after every turn.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::Vhost;
 use super::timers::Timer;
-use super::transactions::memory_bytes;
 use crate::entry::Tally;
-use crate::{Memory, NEVER};
+use crate::memory::Holder;
+use crate::transaction::Step;
+use crate::{Entry, Memory, NEVER};
 
 impl Vhost {
     /// Counts everything anew, and panics if the vhost's own accounts differ. This takes long
@@ -18,31 +21,30 @@ impl Vhost {
     }
 
     fn count_memory(&self) -> Memory {
-        let mut memory = Memory::default();
+        let (mut memory, mut counted) = (Memory::default(), BTreeSet::new());
+        let mut count = |holder, entry: &Entry| {
+            let stub = entry.shared_stub().map(triomphe::Arc::as_ptr);
+            let is_first = stub.is_none_or(|stub| counted.insert((stub, holder as u8)));
+            memory.change(holder, entry, is_first, |sum, bytes| *sum += bytes);
+        };
         for queue in self.queues.values() {
-            let (tail_bytes, front_bytes) = queue.backlog.check_invariants();
-            let undelivered = || queue.undelivered.iter().map(|(_, entry, _)| entry);
-            assert_eq!(queue.undelivered_bytes, undelivered().map(|it| it.memory_bytes()).sum());
-            assert_eq!(
-                queue.undelivered_tally,
-                undelivered().map(|it| Tally::of(&it.message)).sum()
-            );
-            memory.tail_bytes += tail_bytes;
-            memory.front_bytes += front_bytes;
-            memory.held_bytes += queue.undelivered_bytes;
+            queue.backlog.check_invariants();
+            queue.backlog.held().for_each(|(holder, entry)| count(holder, entry));
+            let letters = || queue.held_letters.iter().map(|letter| &letter.entry);
+            assert_eq!(queue.held_letters.tally(), letters().map(Entry::tally).sum());
+            letters().for_each(|entry| count(Holder::Delivered, entry));
         }
         let cursors = self.consumers.values().filter_map(|consumer| consumer.cursor.as_ref());
-        memory.front_bytes += cursors.map(|cursor| cursor.memory_bytes()).sum::<u64>();
+        cursors.flat_map(|cursor| cursor.entries()).for_each(|entry| count(Holder::Front, entry));
         for channel in self.channels.values() {
-            let unacked = channel.unacked.iter_from(0);
-            assert_eq!(channel.unacked_bytes, unacked.map(|it| it.entry.memory_bytes()).sum());
-            memory.held_bytes += channel.unacked_bytes;
+            channel.unacked.iter_from(0).for_each(|it| count(Holder::Delivered, &it.entry));
             if let Some(transaction) = &channel.transaction {
-                assert_eq!(transaction.bytes, transaction.publishes.iter().map(memory_bytes).sum());
-                memory.held_bytes += transaction.bytes;
+                let bytes = transaction.publishes.iter().map(Step::memory_bytes).sum();
+                assert_eq!(transaction.bytes, bytes);
             }
         }
-        memory
+        let output_bytes = self.connections.values().map(|it| it.waiting_bytes).sum();
+        Memory { output_bytes, ..memory }
     }
 
     /// Each delivery counts once in its channel, its queue and its consumer
@@ -56,7 +58,7 @@ impl Vhost {
             assert!(self.connections[channel.connection].channels.contains(&key));
             for unacked in unacked() {
                 assert!(!unacked.is_claimed || channel.transaction.is_some());
-                *by_queue.entry(unacked.queue).or_default() += Tally::of(&unacked.entry.message);
+                *by_queue.entry(unacked.queue).or_default() += unacked.entry.tally();
                 *by_consumer.entry(unacked.consumer).or_insert(0) += 1;
             }
             channel.held_back.iter().for_each(|&it| *requeuer_counts.entry(it).or_insert(0) += 1);

@@ -8,7 +8,6 @@ mod connections;
 mod consume;
 mod dead_letters;
 mod deleting;
-mod disk;
 mod exchanges;
 mod get;
 mod inspect;
@@ -17,10 +16,13 @@ mod observe;
 mod policies;
 mod publish;
 mod queues;
+mod reading;
 mod replay;
 mod serve;
 mod settle;
 mod snapshot;
+mod spilling;
+mod streams;
 mod tasks;
 mod timers;
 mod transactions;
@@ -34,14 +36,15 @@ use foldhash::HashMap;
 use slotmap::SlotMap;
 
 pub use consume::DIRECT_REPLY_TO;
-pub use disk::SpillPlan;
 pub use get::Got;
 pub use inspect::{Bindings, Listing};
 pub use publish::Published;
 pub(crate) use publish::Routes;
 pub use queues::QueueStatus;
+use reading::Readers;
 pub use replay::{ReplayError, Replayed};
 pub use snapshot::Snapshot;
+pub use spilling::SpillPlan;
 use tasks::Task;
 pub use tasks::TaskId;
 use timers::Timer;
@@ -57,8 +60,8 @@ use crate::record::QueueId;
 use crate::table::Table;
 use crate::transaction::Intent;
 use crate::{
-    ChangeNumber, ChannelKey, ConnectionKey, Effects, Message, Millis, Output, QueueType, Record,
-    Refusal, Totals,
+    ChangeNumber, ChannelKey, ConnectionKey, Effects, Ledger, Message, Millis, Output, QueueType,
+    Record, Refusal, Shortage, Totals,
 };
 
 /// What a vhost's operator can choose
@@ -70,8 +73,12 @@ pub struct Config {
     pub queue_count_max: usize,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
     pub consumer_timeout_ms: Option<u64>,
-    /// The size at which a segment is followed by another
-    pub segment_bytes_max: u64,
+    /// The size at which a run is followed by another
+    pub run_bytes_max: u64,
+    /// Reads become smaller as [`Memory::front_bytes`](crate::Memory::front_bytes) nears this
+    pub front_bytes_max: u64,
+    /// For the open transactions of all vhosts that share the [`Ledger`]
+    pub transaction_bytes_max: u64,
     /// Whether others follow its records. Then they also tell of what is not durable, unless it is
     /// exclusive, since oslo.messaging would lose casts at a failover; and of streams' retention
     pub is_replicated: bool,
@@ -85,7 +92,9 @@ impl Default for Config {
             default_queue_type: QueueType::Classic,
             queue_count_max: 1_000_000,
             consumer_timeout_ms: Some(30 * 60 * 1000),
-            segment_bytes_max: 8 << 20,
+            run_bytes_max: 8 << 20,
+            front_bytes_max: 8 << 20,
+            transaction_bytes_max: 1 << 30,
             is_replicated: false,
             work_per_turn: 4096,
         }
@@ -104,7 +113,7 @@ enum Phase {
 /// Work that is put off until the current step is whole, so that nothing recurses
 enum Chore {
     Serve(QueueKey),
-    /// Try again with the dead letters that a queue must not drop
+    /// Go on with the dead letters that a queue holds
     Forward(QueueKey),
 }
 
@@ -120,7 +129,9 @@ enum Chore {
 ///    its number to [`Self::handle_journalled`], run the disk jobs in order, and call the wakers.
 /// 4. A connection that is woken calls [`Self::poll_outputs`] in a turn.
 /// 5. Take a turn for [`Self::handle_timeout`] when [`Self::poll_timeout`] says, for
-///    [`Self::handle_read`] when a read is done, and for [`Self::handle_commit`] after a commit.
+///    [`Self::handle_read`] or [`Self::handle_load`] when such a job is done, and for
+///    [`Self::handle_commit`] after a commit.
+/// 6. Watch [`Self::memory`]. To bound it, call [`Self::spill`] and [`Self::set_shortage`].
 ///
 /// # Large requests
 ///
@@ -132,13 +143,14 @@ enum Chore {
 pub struct Vhost {
     name: Arc<str>,
     config: Config,
+    ledger: Arc<Ledger>,
     phase: Phase,
     now: Millis,
     /// How far the wall clock is ahead of `now`
     wall_offset_ms: i64,
     work_left: usize,
     deliveries_left: usize,
-    memory_is_short: bool,
+    shortage: Shortage,
     journal_pace: JournalPace,
     is_observed: bool,
 
@@ -166,6 +178,9 @@ pub struct Vhost {
     chores: VecDeque<Chore>,
     /// Dead letters that have yet to be routed, with the queues that they died in
     letters: VecDeque<(QueueKey, Message)>,
+    readers: Readers,
+    /// The queues whose next message the shortage holds back
+    awaiting_sockets: BTreeSet<QueueKey>,
     tasks: BTreeMap<TaskId, Task>,
     next_task: TaskId,
     /// The commits that the journal knows to be unfinished
@@ -184,6 +199,8 @@ pub struct Vhost {
     routing_mark: u64,
     /// The queue that the default exchange last led to
     last_addressed: QueueKey,
+    /// The exchange that was last published to
+    last_exchange: ExchangeKey,
     /// Kept between calls for their capacity
     spare_routes: Option<Box<Routes>>,
     exchanges_to_visit: Vec<ExchangeKey>,
@@ -195,16 +212,17 @@ pub struct Vhost {
 
 impl Vhost {
     /// A vhost with just the built-in exchanges, ready for [`Self::replay`] and then [`Self::start`]
-    pub fn new(name: &str, config: Config) -> Self {
+    pub fn new(name: &str, config: Config, ledger: Arc<Ledger>) -> Self {
         let mut vhost = Self {
             name: name.into(),
             config,
+            ledger,
             phase: Phase::Replaying,
             now: 0,
             wall_offset_ms: 0,
             work_left: usize::MAX,
             deliveries_left: usize::MAX,
-            memory_is_short: false,
+            shortage: Shortage::default(),
             journal_pace: JournalPace::KeepingUp,
             is_observed: false,
             exchanges: Table::default(),
@@ -223,6 +241,8 @@ impl Vhost {
             reply_routes: HashMap::default(),
             chores: VecDeque::new(),
             letters: VecDeque::new(),
+            readers: Readers::default(),
+            awaiting_sockets: BTreeSet::new(),
             tasks: BTreeMap::new(),
             next_task: TaskId::default(),
             intents: BTreeMap::new(),
@@ -234,6 +254,7 @@ impl Vhost {
             effects: Effects::default(),
             routing_mark: 0,
             last_addressed: QueueKey::default(),
+            last_exchange: ExchangeKey::default(),
             spare_routes: None,
             exchanges_to_visit: Vec::new(),
             spare_outputs: Vec::new(),
@@ -313,7 +334,8 @@ impl Vhost {
                         self.serve(key);
                     }
                 }
-                Some(Chore::Forward(key)) => self.forward_undelivered(key),
+                Some(Chore::Forward(key)) => self.forward_held_letters(key),
+                None if self.serve_next_reader() => {}
                 None => return,
             }
         }

@@ -44,13 +44,12 @@ impl Vhost {
                 let oldest = channel.unacked.iter_from(0).take(HELD_PER_CHANNEL_MAX);
                 oldest.filter_map(move |unacked| {
                     let held_ms = self.now.saturating_sub(unacked.delivered_at);
-                    let (queue, message) =
-                        (self.queues.get(unacked.queue)?, &unacked.entry.message);
-                    (message.is_oslo() && held_ms >= ms_min).then(|| Held {
+                    let queue = self.queues.get(unacked.queue)?;
+                    (unacked.entry.is_oslo() && held_ms >= ms_min).then(|| Held {
                         by: self.connections[channel.connection].party.clone(),
                         queue: queue.spec.clone(),
                         held_ms,
-                        ttl_ms: message.ttl_ms(),
+                        ttl_ms: unacked.entry.outline().ttl_ms.map(u64::from),
                         unacked_count: channel.unacked.len(),
                     })
                 })
@@ -111,7 +110,8 @@ impl Vhost {
         entry: &Entry,
         describe: impl FnOnce(Spot, Line) -> Observation,
     ) {
-        if self.observes(&entry.message)
+        if entry.is_oslo()
+            && self.is_observed
             && let Some(queue) = self.queues.get(key)
         {
             self.effects.observations.push(describe(queue.spot(entry.seq), self.line(queue)));
@@ -123,13 +123,13 @@ impl Vhost {
         &mut self,
         key: QueueKey,
         channel: ChannelKey,
-        entry: &Entry,
+        seq: u64,
         no_ack: bool,
     ) {
-        if self.observes(&entry.message) {
+        if self.is_observed {
             let connection = &mut self.connections[self.channels[channel].connection];
             connection.is_observed = true;
-            let (spot, to) = (self.queues[key].spot(entry.seq), connection.party.clone());
+            let (spot, to) = (self.queues[key].spot(seq), connection.party.clone());
             self.effects.observations.push(Observation::Delivered { spot, to, no_ack });
         }
     }

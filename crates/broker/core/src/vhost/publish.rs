@@ -9,7 +9,7 @@ use super::dead_letters::Refused;
 use super::work::work_of_bytes;
 use crate::arguments::Overflow;
 use crate::channel::Fanout;
-use crate::exchange::ExchangeKey;
+use crate::exchange::{Exchange, ExchangeKey};
 use crate::queue::{QueueKey, delay_ms};
 use crate::routing::{Target, for_each_key};
 use crate::{ChannelKey, Counter, Delivery, Message, Output, QueueType, Record, Refusal, Resource};
@@ -53,7 +53,7 @@ impl Vhost {
         message: Message,
         mandatory: bool,
     ) -> Result<Poll<Published>, Refusal> {
-        let key = self.exchange(message.exchange())?;
+        let key = self.addressed_exchange(message.exchange())?;
         if self.exchanges[key].spec.internal {
             let name = &*self.exchanges[key].spec.name;
             return Err(Refusal::InternalExchange(Resource::exchange(name, &self.name)));
@@ -66,13 +66,27 @@ impl Vhost {
         let published = if self.channels[channel].transaction.is_some() {
             self.defer_publish(channel, message, Routes::clone(&routes), mandatory)?;
             Poll::Ready(Published::default())
-        } else if routes.queues.len() > self.config.work_per_turn {
+        } else if routes.queues.len() > 1 && self.is_too_wide(&message, &routes) {
             return Ok(self.begin_fanout(channel, message, *routes));
         } else {
             Poll::Ready(self.complete_publish(channel, message, &routes, mandatory))
         };
         self.spare_routes = Some(routes);
         Ok(published)
+    }
+
+    /// Whether giving a message to all its queues is more work than one turn may do
+    fn is_too_wide(&self, message: &Message, routes: &Routes) -> bool {
+        let (count, work_max) = (routes.queues.len(), self.config.work_per_turn);
+        count * (1 + work_of_bytes(message.size())) > work_max
+            && routes.queues.iter().map(|&key| self.work_to_offer(key, message)).sum::<usize>()
+                > work_max
+    }
+
+    /// A dead letter is a copy, while all other queues share the message
+    fn work_to_offer(&self, key: QueueKey, message: &Message) -> usize {
+        let is_copied = self.queues.get(key).is_some_and(|it| it.dead_letters_at_once(message));
+        1 + if is_copied { work_of_bytes(message.size()) } else { 0 }
     }
 
     #[cold]
@@ -86,8 +100,10 @@ impl Vhost {
             self.observe_publish(channel, &message, &routes, false);
         }
         self.count_on_channel(channel, Counter::Published);
-        let queues = mem::take(&mut routes.queues).into_iter();
-        let published = Published { is_routed: true, ..self.enqueue(&message, &routes) };
+        message.share(&self.ledger);
+        let queues = mem::take(&mut routes.queues).into();
+        let is_refused = !routes.replies.is_empty() && self.enqueue(&message, &routes).is_refused;
+        let published = Published { is_routed: true, is_refused, is_journalled: false };
         self.channels[channel].fanout = Some(Fanout { message, queues, published }.into());
         self.finish_publish(channel)
     }
@@ -96,14 +112,18 @@ impl Vhost {
     pub fn finish_publish(&mut self, channel: ChannelKey) -> Poll<Published> {
         ready!(self.poll_work());
         let mut fanout = self.channels[channel].fanout.take().expect("a publish is unfinished");
-        let queues = fanout.queues.by_ref().take(self.work_left).collect();
+        let (mut queues, mut work) = (Vec::new(), 0);
+        while let Some(key) = fanout.queues.pop_front_if(|_| work < self.work_left) {
+            work += self.work_to_offer(key, &fanout.message);
+            queues.push(key);
+        }
         let more = self.enqueue(&fanout.message, &Routes { queues, replies: Vec::new() });
         self.do_chores();
         if more.is_refused && !mem::replace(&mut fanout.published.is_refused, true) {
             self.count_on_channel(channel, Counter::Refused);
         }
         fanout.published.is_journalled |= more.is_journalled;
-        if fanout.queues.len() == 0 {
+        if fanout.queues.is_empty() {
             return Poll::Ready(fanout.published);
         }
         self.channels[channel].fanout = Some(fanout);
@@ -125,6 +145,7 @@ impl Vhost {
         if let ([queue], []) = (&routes.queues[..], &routes.replies[..])
             && let Some(consumer) = self.waiting_consumer(*queue, &message)
         {
+            self.spend_work(1 + work_of_bytes(message.size()));
             let is_journalled = self.pass_through(*queue, consumer, message);
             return Published { is_routed: true, is_refused: false, is_journalled };
         }
@@ -219,6 +240,16 @@ impl Vhost {
         routes
     }
 
+    /// As [`Self::addressed_queue`]
+    #[inline(always)]
+    fn addressed_exchange(&mut self, name: &[u8]) -> Result<ExchangeKey, Refusal> {
+        let is_other = |it: &Exchange| it.spec.name.as_bytes() != name;
+        if name.is_empty() || self.exchanges.get(self.last_exchange).is_none_or(is_other) {
+            self.last_exchange = self.exchange(name)?;
+        }
+        Ok(self.last_exchange)
+    }
+
     /// The queue of this name. A run of messages for one queue needs no hash lookup
     #[inline(always)]
     fn addressed_queue(&mut self, name: &[u8]) -> Option<QueueKey> {
@@ -248,18 +279,31 @@ impl Vhost {
         refused: &mut Refused,
     ) -> Published {
         let mut published = Published { is_routed: routes.len() > 0, ..Published::default() };
-        let mut places = SmallVec::new();
+        let (mut places, mut needs_serving) = (SmallVec::new(), false);
+        if routes.queues.len() > 1 {
+            message.share(&self.ledger);
+            places.reserve_exact(if message.is_persistent() { routes.queues.len() } else { 0 });
+        }
         for &key in &routes.queues {
             // One may have been deleted while a transaction was open.
             let Some(queue) = self.queues.get_mut(key) else { continue };
             if queue.refuses(message) {
-                published.is_refused = true;
+                (published.is_refused, needs_serving) = (true, true);
                 queue.counters.add(Counter::Refused, 1);
                 if queue.settings.overflow == Overflow::RejectAndDeadLetter {
                     refused.push_back((key, message.clone()));
                 }
                 continue;
             }
+            // One that is to be journalled must not be settled before the record that follows below.
+            if !queue.keeps(message)
+                && let Some(consumer) = self.waiting_consumer(key, message)
+            {
+                self.pass_through(key, consumer, message.clone());
+                continue;
+            }
+            let queue = &mut self.queues[key];
+            needs_serving = true;
             if let Some(place) = queue.accept(message.clone(), self.now, &mut self.effects) {
                 places.push(place);
             }
@@ -273,7 +317,9 @@ impl Vhost {
             self.effects.records.push(Record::Enqueue { message: message.clone(), places });
         }
         self.spend_work(routes.len().max(1) + work_of_bytes(message.size()));
-        routes.queues.iter().for_each(|&key| self.serve(key));
+        if needs_serving {
+            routes.queues.iter().for_each(|&key| self.serve(key));
+        }
         for &channel in &routes.replies {
             published.is_refused |= !self.deliver_reply(channel, message);
         }
@@ -284,7 +330,7 @@ impl Vhost {
         let Some(channel) = self.channels.get_mut(key) else { return true };
         let Some((consumer, _)) = &channel.reply_consumer else { return true };
         let connection = channel.connection;
-        if !self.connections[connection].has_room_for_reply() {
+        if !self.connections[connection].has_room_for_reply(self.shortage) {
             return false;
         }
         channel.last_tag += 1;

@@ -101,13 +101,14 @@ impl Vhost {
         // The record can only say from where on all is gone. So if some of a lane's older messages
         // are out of the queue and have to stay, the ready ones among them are settled one by one.
         let spares_some =
-            queue.is_kept && (queue.unacked.count > 0 || !queue.undelivered.is_empty());
+            queue.is_kept && (queue.unacked.count > 0 || !queue.held_letters.is_empty());
         while spares_some && let Some(pick) = self.queues[key].backlog.next_among_taken() {
             ready!(self.poll_work());
             let queue = &mut self.queues[key];
-            if !pick.front.is_loaded {
-                queue.backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
+            if !pick.front.is_read() {
                 queue.add_waiter(waker);
+                self.want_read(Reader::Queue(key));
+                self.do_chores();
                 return Poll::Pending;
             }
             let (lane, entry) = queue.backlog.take(pick, &mut self.effects);
@@ -124,6 +125,7 @@ impl Vhost {
         *purged_count += count;
         self.spend_work(1);
         self.serve(key);
+        self.do_chores();
         Poll::Ready(Ok(()))
     }
 

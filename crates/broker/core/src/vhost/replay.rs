@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use super::{Phase, Vhost};
 use crate::arguments::with_queue_type;
-use crate::backlog::Order;
+use crate::backlog::{FetchPlanner, Order};
+use crate::death::Reason;
 use crate::effects::Reader;
+use crate::entry::Content;
 use crate::exchange::Exchange;
+use crate::held_letters::HeldLetter;
 use crate::queue::{Queue, QueueKey};
 use crate::record::{Intention, Place, QueueId};
 use crate::{Effects, Entry, QueueSpec, QueueType, Record, Refusal, Resource};
@@ -17,7 +20,7 @@ use crate::{Effects, Entry, QueueSpec, QueueType, Record, Refusal, Resource};
 pub enum Replayed {
     /// On to the next record
     Done,
-    /// The record is about messages in a segment: run the jobs, and then replay it again
+    /// The record is about entries in a run: run the jobs, and then replay it again
     AfterRead(Record),
 }
 
@@ -49,23 +52,45 @@ impl Vhost {
         let adopted = record.queues().map(|id| self.adopt_orphans(id)).fold(Ok(()), Result::and);
         let is_done = match &record {
             Record::Settle { queue, lane, seqs } => {
-                self.replay_on(*queue, |queue, reader, effects| {
-                    queue.backlog.replay_settle(*lane, seqs.clone(), reader, effects)
+                self.replay_on(*queue, |queue, planner, effects| {
+                    if !queue.rejected.is_empty() {
+                        let settled = (*lane, seqs.start)..(*lane, seqs.end);
+                        queue.rejected.extract_if(settled, |_| true).for_each(drop);
+                    }
+                    queue.backlog.replay_settle(*lane, seqs.clone(), planner, effects)
                 })
             }
             &Record::Return { queue, lane, seq, returns } => {
-                self.replay_on(queue, |queue, reader, effects| {
-                    queue.backlog.replay_return((lane, seq), returns, reader, effects)
+                self.replay_on(queue, |queue, planner, effects| {
+                    queue.backlog.replay_return((lane, seq), returns, planner, effects)
+                })
+            }
+            &Record::Requeue { queue, lane, seq, returns, new_seq } => {
+                self.replay_on(queue, |queue, planner, effects| {
+                    let is_done =
+                        queue.backlog.replay_return((lane, seq), returns, planner, effects);
+                    if let Some(entry) = queue.backlog.take_returned(lane, seq, effects) {
+                        queue.next_seq = queue.next_seq.max(new_seq);
+                        queue.move_to_back(entry, effects);
+                    }
+                    is_done
+                })
+            }
+            &Record::Reject { queue, lane, seq } => {
+                self.replay_on(queue, |queue, planner, effects| {
+                    queue.rejected.insert((lane, seq));
+                    queue.backlog.replay_delivery(lane, seq, planner, effects)
                 })
             }
             Record::Purge { queue, kept_below } => self
-                .replay_on(*queue, |queue, reader, effects| {
-                    queue.backlog.replay_purge(kept_below, reader, effects)
+                .replay_on(*queue, |queue, planner, effects| {
+                    queue.backlog.replay_purge(kept_below, planner, effects)
                 }),
-            Record::PurgeAllBut { queue, kept } => self
-                .replay_on(*queue, |queue, reader, effects| {
-                    queue.backlog.replay_purge_all_but(kept, reader, effects)
-                }),
+            Record::PurgeAllBut { queue, kept } => {
+                self.replay_on(*queue, |queue, planner, effects| {
+                    queue.backlog.replay_purge_all_but(kept, planner, effects)
+                })
+            }
             Record::Intend { steps, .. } => {
                 let is_done = steps.iter().all(|step| self.load_for(step));
                 if is_done {
@@ -73,8 +98,8 @@ impl Vhost {
                 }
                 Ok(is_done)
             }
-            &Record::Release { queue, last } => self.replay_on(queue, |queue, reader, effects| {
-                queue.holds_for.is_none() || queue.backlog.replay_release(last, reader, effects)
+            &Record::Release { queue, last } => self.replay_on(queue, |queue, planner, effects| {
+                queue.holds_for.is_none() || queue.backlog.replay_release(last, planner, effects)
             }),
             _ => return self.replay_at_once(record).and(adopted).map(|()| Replayed::Done),
         };
@@ -96,6 +121,12 @@ impl Vhost {
                 Order::Stream { committed_below, .. } => *committed_below = queue.next_seq,
                 _ if !stopped_cleanly => queue.redelivered_below = queue.next_seq,
                 _ => {}
+            }
+            for (lane, seq) in std::mem::take(&mut queue.rejected) {
+                let entry = self.queues[key].backlog.take_returned(lane, seq, &mut self.effects);
+                if let Some(entry) = entry {
+                    self.hold_letter(key, HeldLetter { lane, entry, reason: Reason::Rejected });
+                }
             }
             self.schedule(key);
         }
@@ -139,17 +170,17 @@ impl Vhost {
                 }
             }
             Record::Enqueue { message, places } => {
+                if places.len() > 1 {
+                    message.share(&self.ledger);
+                }
                 for Place { queue, lane, seq, time, returns } in places {
-                    let (message, redelivered) = (message.clone(), returns > 0);
-                    let entry = Entry { seq, time, returns, redelivered, durable: true, message };
-                    self.replay_at_once(Record::Resident { queue, lane, in_tail: true, entry })?;
+                    let mut entry = Entry::new(seq, time, true, Content::Loaded(message.clone()));
+                    (entry.returns, entry.redelivered) = (returns, returns > 0);
+                    self.restore_entry(queue, lane, true, entry)?;
                 }
             }
             Record::Resident { queue, lane, in_tail, entry } => {
-                self.replay_on(queue, |queue, _, effects| {
-                    queue.next_seq = queue.next_seq.max(entry.seq + 1);
-                    queue.backlog.restore(lane, in_tail, entry, effects);
-                })?;
+                self.restore_entry(queue, lane, in_tail, Entry::restore(entry, &self.ledger))?
             }
             Record::Runs { queue, lane, runs } => self.replay_on(queue, |queue, _, _| {
                 queue.next_seq = runs.iter().map(|run| run.seqs.end).fold(queue.next_seq, u64::max);
@@ -169,6 +200,8 @@ impl Vhost {
             Record::Advance { .. } | Record::Conclude { .. } => self.apply_to_intents(&record),
             Record::Settle { .. }
             | Record::Return { .. }
+            | Record::Requeue { .. }
+            | Record::Reject { .. }
             | Record::Purge { .. }
             | Record::PurgeAllBut { .. }
             | Record::Intend { .. }
@@ -179,11 +212,24 @@ impl Vhost {
         Ok(())
     }
 
-    /// Brings into memory the message that a step settles. Returns false if that needs a read
+    fn restore_entry(
+        &mut self,
+        queue: QueueId,
+        lane: u8,
+        in_tail: bool,
+        entry: Entry,
+    ) -> Result<(), ReplayError> {
+        self.replay_on(queue, |queue, _, effects| {
+            queue.next_seq = queue.next_seq.max(entry.seq + 1);
+            queue.backlog.restore(lane, in_tail, entry, effects);
+        })
+    }
+
+    /// Brings into memory the entry that a step settles. Returns false if that needs a read
     fn load_for(&mut self, step: &Intention) -> bool {
         let &Intention::Settle { queue, lane, seq, .. } = step else { return true };
-        let load = |queue: &mut Queue, reader, effects: &mut _| {
-            queue.backlog.replay_delivery(lane, seq, reader, effects)
+        let load = |queue: &mut Queue, planner, effects: &mut _| {
+            queue.backlog.replay_delivery(lane, seq, planner, effects)
         };
         // The queue may have been deleted since, which leaves the step nothing to do.
         self.replay_on(queue, load).unwrap_or(true)
@@ -196,10 +242,11 @@ impl Vhost {
     fn replay_on<T>(
         &mut self,
         id: QueueId,
-        apply: impl FnOnce(&mut Queue, Reader, &mut Effects) -> T,
+        apply: impl FnOnce(&mut Queue, FetchPlanner, &mut Effects) -> T,
     ) -> Result<T, ReplayError> {
         let key = self.queue_by_id(id)?;
-        Ok(apply(&mut self.queues[key], Reader::Queue(key), &mut self.effects))
+        let planner = self.planner(Reader::Queue(key));
+        Ok(apply(&mut self.queues[key], planner, &mut self.effects))
     }
 
     /// Makes a queue for messages whose own is lost, which is an error to report

@@ -1,30 +1,32 @@
 //! Moves messages out of a queue: to consumers, or because their time or their room has run out.
 
-use std::mem;
-
 use arneb_amqp::Value;
 use smallvec::smallvec;
 
-use super::work::{JOURNAL_WAIT_MS, work_of_bytes};
+use super::work::JOURNAL_WAIT_MS;
 use super::{JournalPace, Phase, Vhost};
 use crate::arguments::Overflow;
 use crate::backlog::Pick;
 use crate::consumer::{ConsumerKey, Pause};
 use crate::death::Reason;
 use crate::effects::Reader;
-use crate::entry::Tally;
+use crate::entry::{Content, Presence};
 use crate::exchange::ExchangeKey;
+use crate::memory::Holder;
 use crate::message::Rewrite;
-use crate::queue::{Queue, QueueKey, delay_ms};
+use crate::queue::{QueueKey, delay_ms};
 use crate::unacked::Unacked;
 use crate::{
-    ChannelKey, Counter, Delivery, Entry, Message, Millis, NEVER, Output, QueueType, Record, Stamp,
+    ChannelKey, Counter, Delivery, Entry, Message, Millis, NEVER, Output, QueueType, Record,
+    SocketLoad, Stamp,
 };
 
 /// What is to happen to the message at a queue's head
-enum Step {
+pub(super) enum Step {
     Deliver(ConsumerKey),
     Die(Reason),
+    /// Its bytes on disk are damaged
+    Drop,
 }
 
 impl Vhost {
@@ -43,19 +45,21 @@ impl Vhost {
     }
 
     /// The consumer that would get a new message at once, if the queue holds nothing else
-    #[inline]
+    #[inline(always)]
     pub(super) fn waiting_consumer(
         &mut self,
         key: QueueKey,
         message: &Message,
     ) -> Option<ConsumerKey> {
-        let is_open = self.phase == Phase::Running && self.queues.get(key)?.lets_through(message);
+        let is_open = self.phase == Phase::Running
+            && self.queues.get(key)?.lets_through(message)
+            && !self.shortage.holds_back(message.size() as u64);
         if is_open { self.able_consumer(key) } else { None }
     }
 
     /// Enqueues and delivers in one step, which is most of what a broker that keeps up does.
     /// Says whether the message was journalled
-    #[inline]
+    #[inline(always)]
     pub(super) fn pass_through(
         &mut self,
         key: QueueKey,
@@ -63,46 +67,58 @@ impl Vhost {
         message: Message,
     ) -> bool {
         let queue = &mut self.queues[key];
-        let (lane, entry) = queue.admit(message, self.now);
-        let is_journalled = entry.durable;
-        if let Some(place) = queue.place(lane, &entry) {
-            queue.backlog.handle_passed(lane, entry.seq);
-            let message = entry.message.clone();
-            self.effects.records.push(Record::Enqueue { message, places: smallvec![place] });
+        let (place, durable) = queue.admit(&message, self.now);
+        if durable {
+            queue.backlog.handle_passed(place.lane, place.seq);
+            let (message, places) = (message.clone(), smallvec![place]);
+            self.effects.records.push(Record::Enqueue { message, places });
         }
-        self.spend_work(1 + work_of_bytes(entry.message.size()));
-        self.deliver(key, consumer, lane, entry);
-        is_journalled
+        // Made last: an entry that is copied just after it is made stalls the CPU.
+        self.deliver(key, consumer, place.lane, Entry::at(&place, durable, message));
+        durable
     }
 
-    /// Each of the three returns when it will next have something to do unprompted
+    /// Returns when it will next have something to do unprompted, as does `release_due`
     #[inline]
     fn serve_queue(&mut self, key: QueueKey) -> Millis {
-        let arrival = self.queues[key].arrival.take();
+        let (arrival, mut wants_read) = (self.queues[key].arrival.take(), false);
         let next_at = loop {
             let (pick, step) = match self.next_step(key, arrival) {
                 Ok(next) => next,
                 Err(next_at) => break next_at,
             };
-            let Queue { backlog, settings, .. } = &mut self.queues[key];
-            if self.journal_pace != JournalPace::KeepingUp
-                && matches!(step, Step::Die(Reason::Expired))
-                && settings.dead_letter_exchange.is_some()
-            {
-                break self.now + JOURNAL_WAIT_MS;
-            }
-            backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
-            if !pick.front.is_loaded {
+            let (read_bytes, queue) = (self.read_bytes(), &mut self.queues[key]);
+            let (needs_message, allowance) = match step {
+                Step::Deliver(_) => (true, self.deliveries_left),
+                Step::Die(reason) if queue.settings.dead_letter_exchange.is_some() => {
+                    // A publisher is paced for what its own message pushes out.
+                    let is_paced = reason == Reason::Overflowed && arrival.is_some();
+                    if !is_paced && self.journal_pace != JournalPace::KeepingUp {
+                        break self.now + JOURNAL_WAIT_MS;
+                    }
+                    (true, self.work_left)
+                }
+                Step::Die(_) | Step::Drop => (false, self.work_left),
+            };
+            if !pick.front.is_read() || needs_message && pick.front.presence != Presence::Loaded {
+                wants_read = true;
                 break NEVER;
             }
-            let allowance =
-                if let Step::Die(_) = step { self.work_left } else { self.deliveries_left };
             if allowance == 0 {
                 break self.now;
             }
-            let (lane, entry) = backlog.take(pick, &mut self.effects);
+            if self.shortage.sockets == SocketLoad::Full
+                && matches!(step, Step::Deliver(_))
+                && self.shortage.holds_back(queue.backlog.entry(pick).outline().size.into())
+            {
+                self.awaiting_sockets.insert(key);
+                break NEVER;
+            }
+            wants_read |= queue.backlog.is_running_low(pick, read_bytes);
+            let (lane, entry) = queue.backlog.take(pick, &mut self.effects);
             match step {
                 Step::Deliver(consumer) => self.deliver(key, consumer, lane, entry),
+                Step::Drop => self.drop_lost(key, lane, &entry),
                 Step::Die(reason) => {
                     self.kill(key, lane, entry, reason);
                     // The letter's own work counts only once it is routed, so that comes first.
@@ -114,6 +130,9 @@ impl Vhost {
                 }
             }
         };
+        if wants_read {
+            self.want_read(Reader::Queue(key));
+        }
         let queue = &mut self.queues[key];
         queue.is_trimming = queue.must_drop_head();
         if queue.kind == QueueType::Quorum && queue.settings.overflow != Overflow::DropHead {
@@ -123,9 +142,13 @@ impl Vhost {
     }
 
     #[inline(always)]
-    fn next_step(&mut self, key: QueueKey, arrival: Option<u64>) -> Result<(Pick, Step), Millis> {
+    pub(super) fn next_step(
+        &mut self,
+        key: QueueKey,
+        arrival: Option<u64>,
+    ) -> Result<(Pick, Step), Millis> {
         let queue = &self.queues[key];
-        if queue.backlog.ready.count == 0 || queue.is_jammed() {
+        if queue.backlog.ready.count == 0 || self.is_jammed(queue) {
             return Err(NEVER);
         }
         let (Some(next), Some(soonest)) = (queue.backlog.next(), queue.backlog.next_to_expire())
@@ -133,7 +156,11 @@ impl Vhost {
             return Err(NEVER);
         };
         let (is_expired, is_over) = (soonest.front.time <= self.now, queue.must_drop_head());
-        if is_expired && Some(soonest.front.seq) != arrival {
+        if next.front.presence == Presence::Lost {
+            Ok((next, Step::Drop))
+        } else if soonest.front.presence == Presence::Lost {
+            Ok((soonest, Step::Drop))
+        } else if is_expired && Some(soonest.front.seq) != arrival {
             Ok((soonest, Step::Die(Reason::Expired)))
         } else if is_over && queue.is_trimming {
             Ok((next, Step::Die(Reason::Overflowed)))
@@ -150,47 +177,12 @@ impl Vhost {
         }
     }
 
-    fn serve_stream(&mut self, key: QueueKey) -> Millis {
-        let queue = &mut self.queues[key];
-        // What has just arrived cannot be read before its commit, which serves the stream again.
-        if queue.arrival.take().is_some() {
-            return NEVER;
-        }
-        while let Some(consumer_key) = self.able_consumer(key) {
-            if self.deliveries_left == 0 {
-                return self.now;
-            }
-            let (queue, consumer) = (&mut self.queues[key], &mut self.consumers[consumer_key]);
-            let cursor = consumer.cursor.as_mut().expect("a stream's consumer has one");
-            match cursor.next(
-                &queue.backlog,
-                Reader::StreamConsumer(consumer_key),
-                &mut self.effects,
-            ) {
-                Some(entry) if cursor.wants(&entry) => self.deliver(key, consumer_key, 0, entry),
-                // To pass over a message counts as a delivery, which bounds a filter's search.
-                Some(_) => {
-                    self.deliveries_left -= 1;
-                    queue.consumers.pass();
-                }
-                None => {
-                    consumer.pause = Some(Pause::Starved);
-                    queue.consumers.pause_current();
-                }
-            }
-        }
-        let queue = &mut self.queues[key];
-        if !mem::take(&mut queue.is_trimming) {
-            return NEVER;
-        }
-        let (age_max_ms, bytes_max) = (queue.settings.age_max_ms, queue.settings.bytes_max);
-        let count_before = queue.backlog.ready.count;
-        let next_at = queue.backlog.retain(self.now, age_max_ms, bytes_max, &mut self.effects);
-        if self.config.is_replicated && queue.backlog.ready.count < count_before {
-            let below_seq = queue.backlog.next().map_or(queue.next_seq, |pick| pick.front.seq);
-            self.effects.records.push(Record::Trim { queue: queue.id, below_seq });
-        }
-        next_at
+    /// Ends an entry whose message cannot be read
+    #[cold]
+    pub(super) fn drop_lost(&mut self, key: QueueKey, lane: u8, entry: &Entry) {
+        self.effects.settle(self.queues[key].id, lane, entry);
+        self.count_damaged(key, 1);
+        self.spend_work(1);
     }
 
     /// Routes the delayed messages whose time has come
@@ -205,16 +197,19 @@ impl Vhost {
             if self.journal_pace != JournalPace::KeepingUp {
                 break self.now + JOURNAL_WAIT_MS;
             }
-            backlog.read_ahead(pick, Reader::Queue(key), &mut self.effects);
-            if !pick.front.is_loaded {
+            if matches!(pick.front.presence, Presence::Unread | Presence::Evicted) {
+                self.want_read(Reader::Queue(key));
                 break NEVER;
             }
             let (_, entry) = backlog.take(pick, &mut self.effects);
             let may_be_repeat = self.queues[key].predates_crash(&entry);
-            let Entry { time, seq, durable, message, .. } = entry;
-            last = durable.then_some((time, seq));
+            last = entry.durable.then_some((entry.time, entry.seq));
+            let Some(message) = entry.message() else {
+                self.count_damaged(key, 1);
+                continue;
+            };
             // The plugin negates the delay, which also keeps it from applying a second time.
-            let waited = Value::I64(-delay_ms(&message).unwrap_or(0).cast_signed());
+            let waited = Value::I64(-delay_ms(message).unwrap_or(0).cast_signed());
             let headers = message.headers_with(&[("x-delay", waited)]);
             let headers = Some(headers.as_table());
             let message = message.rewrite(Rewrite { headers, may_be_repeat, ..Rewrite::default() });
@@ -229,7 +224,7 @@ impl Vhost {
 
     /// Finds the next consumer, pausing those on the way that cannot take a message
     #[inline(always)]
-    fn able_consumer(&mut self, key: QueueKey) -> Option<ConsumerKey> {
+    pub(super) fn able_consumer(&mut self, key: QueueKey) -> Option<ConsumerKey> {
         loop {
             let queue = &mut self.queues[key];
             let consumer_key = queue.consumers.current()?;
@@ -246,10 +241,10 @@ impl Vhost {
                     Pause::Standby
                 } else if consumer.unacked_count >= consumer.unacked_count_max {
                     Pause::Full
-                } else if !channel.has_room(self.memory_is_short) {
+                } else if !channel.has_room(self.shortage) {
                     channel.stalled.push(consumer_key);
                     Pause::Channel
-                } else if !connection.has_room() {
+                } else if !connection.has_room(self.shortage) {
                     connection.stalled.push(consumer_key);
                     Pause::Connection
                 } else {
@@ -274,17 +269,10 @@ impl Vhost {
         }
     }
 
-    /// Lets a stream's consumer look again, if it had found nothing. Leaves a chore
-    pub(super) fn resume_if_starved(&mut self, key: ConsumerKey) {
-        if self.consumers[key].pause == Some(Pause::Starved) {
-            self.resume_consumer(key);
-        }
-    }
-
     /// Lets the consumers that wait on a channel go on in order, for as long as it has room
     #[inline]
     pub(super) fn resume_channel(&mut self, key: ChannelKey) {
-        while self.channels[key].has_room(self.memory_is_short)
+        while self.channels[key].has_room(self.shortage)
             && let Some(consumer) = self.channels[key].stalled.pop()
         {
             self.resume_consumer(consumer);
@@ -293,7 +281,7 @@ impl Vhost {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, queue: QueueKey, key: ConsumerKey, lane: u8, entry: Entry) {
+    pub(super) fn deliver(&mut self, queue: QueueKey, key: ConsumerKey, lane: u8, entry: Entry) {
         self.deliveries_left = self.deliveries_left.saturating_sub(1);
         self.queues[queue].consumers.pass();
         let consumer = &mut self.consumers[key];
@@ -302,11 +290,12 @@ impl Vhost {
             consumer.unacked_count += 1;
             self.channels[channel].shared_count += 1;
         }
+        let connection = self.channels[channel].connection;
         let delivery = self.hand_out(queue, channel, Some(key), spec.no_ack, lane, entry);
-        self.send(self.channels[channel].connection, Output::Deliver(spec, delivery));
+        self.send(connection, Output::Deliver(spec, delivery));
     }
 
-    /// Gives an entry a delivery tag, and keeps it until it is settled
+    /// Gives an entry, which must be loaded, a delivery tag, and keeps it until it is settled
     #[inline(always)]
     pub(super) fn hand_out(
         &mut self,
@@ -317,15 +306,15 @@ impl Vhost {
         lane: u8,
         mut entry: Entry,
     ) -> Delivery {
-        self.observe_delivery(queue_key, channel_key, &entry, no_ack);
+        if entry.is_oslo() {
+            self.observe_delivery(queue_key, channel_key, entry.seq, no_ack);
+        }
         let (queue, channel) = (&mut self.queues[queue_key], &mut self.channels[channel_key]);
         let (stamp, redelivered) = match queue.kind {
             QueueType::Stream => (Some(Stamp::StreamOffset(entry.seq)), false),
             _ => (
                 (entry.returns > 0).then_some(Stamp::DeliveryCount(entry.returns)),
-                mem::replace(&mut entry.redelivered, true)
-                    || queue.predates_crash(&entry)
-                    || entry.message.may_be_repeat(),
+                entry.redelivered || queue.predates_crash(&entry) || entry.loaded().may_be_repeat(),
             ),
         };
         let counter = match (consumer, no_ack) {
@@ -344,26 +333,45 @@ impl Vhost {
 
         let message = if no_ack {
             self.effects.settle(queue.id, lane, &entry);
-            entry.message
+            let Content::Loaded(message) = entry.content else {
+                unreachable!("it has been loaded")
+            };
+            message
         } else {
-            let message = entry.message.clone();
-            queue.unacked += Tally::of(&message);
-            channel.unacked_bytes += entry.memory_bytes();
-            self.effects.memory.held_bytes += entry.memory_bytes();
-            channel.unacked.push(Unacked {
-                tag,
-                queue: queue_key,
-                consumer,
-                lane,
-                is_claimed: false,
-                entry,
-                delivered_at: self.now,
-            });
-            if let Some(timeout_ms) = self.consumer_timeout_ms(queue_key, consumer) {
-                self.wake_channel_at(channel_key, self.now.saturating_add(timeout_ms));
-            }
+            entry.redelivered = true;
+            let message = entry.loaded().clone();
+            self.await_settlement(queue_key, channel_key, consumer, lane, entry);
             message
         };
         Delivery { channel: number, tag, redelivered, stamp, message }
+    }
+
+    /// Keeps an entry under its channel's last tag
+    #[inline(always)]
+    pub(super) fn await_settlement(
+        &mut self,
+        queue: QueueKey,
+        channel_key: ChannelKey,
+        consumer: Option<ConsumerKey>,
+        lane: u8,
+        entry: Entry,
+    ) {
+        self.queues[queue].unacked += entry.tally();
+        self.effects.memory.add(Holder::Delivered, &entry);
+        let channel = &mut self.channels[channel_key];
+        let (tag, delivered_at) = (channel.last_tag, self.now);
+        let is_claimed = false;
+        channel.unacked.push(Unacked {
+            tag,
+            queue,
+            consumer,
+            lane,
+            is_claimed,
+            entry,
+            delivered_at,
+        });
+        if let Some(timeout_ms) = self.consumer_timeout_ms(queue, consumer) {
+            self.wake_channel_at(channel_key, self.now.saturating_add(timeout_ms));
+        }
     }
 }

@@ -2,13 +2,10 @@
 
 use std::task::{Poll, ready};
 
-use smallvec::smallvec;
-
-use super::work::work_of_bytes;
 use super::{Phase, Vhost};
 use crate::consumer::Pause;
 use crate::death::Reason;
-use crate::entry::Tally;
+use crate::memory::Holder;
 use crate::queue::QueueKey;
 use crate::unacked::Unacked;
 use crate::{ChannelKey, Counter, Entry, Observation, Outcome, QueueType, Record, Refusal};
@@ -136,14 +133,13 @@ impl Vhost {
         self.spend_work(1);
         self.observe_entry(key, &entry, |spot, line| Observation::Settled { spot, outcome, line });
         let channel = &mut self.channels[channel_key];
-        channel.unacked_bytes -= entry.memory_bytes();
         channel.shared_count -= u64::from(consumer.is_some());
-        self.effects.memory.held_bytes -= entry.memory_bytes();
+        self.effects.memory.subtract(Holder::Delivered, &entry);
         if outcome == Outcome::Ack {
             self.count_on_channel(channel_key, Counter::Acked);
         }
         let Some(queue) = self.queues.get_mut(key) else { return };
-        queue.unacked -= Tally::of(&entry.message);
+        queue.unacked -= entry.tally();
         queue.counters.add(Counter::Acked, (outcome == Outcome::Ack).into());
         // Whoever held a message of a quorum queue was using it until now.
         if queue.kind == QueueType::Quorum {
@@ -188,15 +184,10 @@ impl Vhost {
             None if giver == Giver::Client => {
                 let to = queue.spot(queue.next_seq);
                 self.observe_entry(key, &entry, |from, _| Observation::Moved { from, to });
-                self.spend_work(work_of_bytes(entry.message.size()));
-                let queue = &mut self.queues[key];
-                self.effects.settle(queue.id, lane, &entry);
-                let message = queue.message_to_move(&entry);
-                let entry = Entry { message: message.clone(), ..entry };
-                let place = queue.append(0, entry, &mut self.effects);
-                self.effects.records.extend(
-                    place.map(|place| Record::Enqueue { message, places: smallvec![place] }),
-                );
+                let (queue, seq, returns) = (&mut self.queues[key], entry.seq, entry.returns);
+                let new_seq = queue.move_to_back(entry, &mut self.effects);
+                let queue = queue.id;
+                self.effects.records.push(Record::Requeue { queue, lane, seq, returns, new_seq });
             }
             _ => {
                 let (seq, returns) = (entry.seq, entry.returns);

@@ -1,6 +1,7 @@
 //! All that is durable in a vhost at one moment, copied over as many turns as it takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -10,13 +11,19 @@ use imbl::OrdMap;
 use super::Vhost;
 use crate::backlog::BacklogImage;
 use crate::channel::Channel;
+use crate::death::Reason;
+use crate::entry::Presence;
 use crate::exchange::{Exchange, ExchangeKey, Route};
+use crate::held_letters::HeldLetter;
 use crate::queue::{Queue, QueueKey};
 use crate::record::QueueId;
 use crate::table::Imaged;
 use crate::transaction::Intent;
-use crate::unacked::UnackedList;
-use crate::{Binding, ChannelKey, Entry, ExchangeSpec, PolicySpec, QueueSpec, QueueType, Record};
+use crate::unacked::{Unacked, UnackedList};
+use crate::{
+    Binding, ChannelKey, DiskJob, Entry, ExchangeSpec, PolicySpec, QueueSpec, QueueType, Record,
+    Spools,
+};
 
 /// All that was durable in a vhost at one moment. It shares the messages, so it takes little memory
 #[derive(Default)]
@@ -43,7 +50,9 @@ pub(crate) struct QueueImage {
     redelivered_below: u64,
     lives_for_consumers: bool,
     backlog: BacklogImage,
-    undelivered: Vec<(u8, Entry)>,
+    held_letters: Vec<HeldLetter>,
+    /// As in a queue that is being replayed
+    rejected: Vec<(u8, u64)>,
 }
 
 impl Imaged for Exchange {
@@ -70,12 +79,13 @@ impl Imaged for Queue {
             redelivered_below: self.redelivered_below,
             lives_for_consumers: self.lives_for_consumers,
             backlog: self.backlog.image(),
-            undelivered: self.undelivered.iter().map(|(lane, it, _)| (*lane, it.clone())).collect(),
+            held_letters: self.held_letters.iter().cloned().collect(),
+            rejected: self.rejected.iter().copied().collect(),
         })
     }
 
     fn image_len(&self) -> usize {
-        if self.is_kept { self.backlog.image_len() + self.undelivered.len() } else { 0 }
+        if self.is_kept { self.backlog.image_len() + self.held_letters.iter().len() } else { 0 }
     }
 }
 
@@ -112,27 +122,49 @@ impl Vhost {
 }
 
 impl Snapshot {
-    /// The segments that its records refer to, with their lengths
-    pub fn segments(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.queues.iter().flat_map(|(_, queue)| queue.backlog.segments())
+    /// Adds the jobs that write each shared message once, so that the records can refer to it
+    ///
+    /// Returns ranges that cover all spools to which they then refer. Keep this snapshot until those
+    /// are safe, since it is what holds the messages.
+    pub fn store_shared(&self, spools: &mut Spools, jobs: &mut Vec<DiskJob>) -> Vec<Range<u64>> {
+        let in_queues = self.queues.iter().flat_map(|(_, queue)| {
+            queue.backlog.entries().chain(queue.held_letters.iter().map(|letter| &letter.entry))
+        });
+        let mut referred = BTreeSet::new();
+        for entry in in_queues.chain(self.unacked().map(|(_, unacked)| &unacked.entry)) {
+            if let Some(stub) = entry.referred_stub().filter(|_| entry.durable) {
+                spools.store_shared(entry, jobs);
+                referred.extend(stub.span().map(|span| span.spool));
+            }
+        }
+        let of_runs = self.queues.iter().flat_map(|(_, queue)| queue.backlog.spools());
+        referred.into_iter().map(|spool| spool..spool + 1).chain(of_runs).collect()
+    }
+
+    fn queues_by_key(&self) -> HashMap<QueueKey, &QueueImage> {
+        self.queues.iter().map(|(key, queue)| (*key, queue)).collect()
+    }
+
+    /// The deliveries that a restart would put back
+    fn unacked(&self) -> impl Iterator<Item = (&QueueImage, &Unacked)> {
+        let queues = self.queues_by_key();
+        let unacked = self.channels.iter().flat_map(|(_, list)| list.iter_from(0));
+        let unacked = unacked.filter_map(move |it| Some((*queues.get(&it.queue)?, it)));
+        unacked.filter(|(queue, _)| queue.kind != QueueType::Stream)
     }
 
     /// The records that bring the state back, if they are replayed in order
+    ///
+    /// # Panics
+    /// Unless [`Self::store_shared`] has come first.
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        let queues: Arc<HashMap<_, _>> =
-            Arc::new(self.queues.iter().map(|(key, it)| (*key, it)).collect());
-        let holding_queues = queues.clone();
+        let holding_queues = self.queues_by_key();
         let declared = self.exchanges.iter().filter(|(_, exchange)| !exchange.spec.is_built_in());
         let exchanges = declared.map(move |(_, exchange)| Record::DeclareExchange {
             spec: exchange.spec.clone(),
             holding_queue: exchange.holding_queue.map(|key| holding_queues[&key].id),
         });
-        let unacked = self.channels.iter().flat_map(|(_, list)| list.iter_from(0));
-        let unacked = unacked.filter_map(move |unacked| {
-            let queue =
-                queues.get(&unacked.queue).filter(|queue| queue.kind != QueueType::Stream)?;
-            unacked.entry.durable.then(|| queue.taken_out(unacked.lane, &unacked.entry))
-        });
+        let unacked = self.unacked().filter_map(|(queue, it)| queue.taken_out(it.lane, &it.entry));
         let routes = self.exchanges.iter().flat_map(|(_, exchange)| &exchange.outgoing);
         let bindings =
             routes.filter(|(_, route)| route.is_kept).map(|(it, _)| Record::Bind(it.clone()));
@@ -153,13 +185,21 @@ impl QueueImage {
             (next_seq > 0).then_some(Record::Position { queue: id, next_seq, redelivered_below }),
             self.lives_for_consumers.then_some(Record::Consumed { queue: id }),
         ];
-        let undelivered = self.undelivered.iter().map(|(lane, entry)| self.taken_out(*lane, entry));
-        header.into_iter().flatten().chain(self.backlog.records(id)).chain(undelivered)
+        let held = self.held_letters.iter().filter_map(|it| self.taken_out(it.lane, &it.entry));
+        let rejected = self.held_letters.iter().filter(|it| it.reason == Reason::Rejected);
+        let rejected =
+            rejected.filter(|it| it.entry.durable && it.entry.presence() != Presence::Lost);
+        let rejected =
+            rejected.map(|it| (it.lane, it.entry.seq)).chain(self.rejected.iter().copied());
+        (header.into_iter().flatten())
+            .chain(self.backlog.records(id))
+            .chain(held)
+            .chain(rejected.map(move |(lane, seq)| Record::Reject { queue: id, lane, seq }))
     }
 
-    /// A message that is out of its queue, and goes back to its place if the broker restarts
-    fn taken_out(&self, lane: u8, entry: &Entry) -> Record {
-        Record::Resident { queue: self.id, lane, in_tail: false, entry: entry.clone() }
+    /// An entry that is out of its queue, and goes back to its place if the broker restarts
+    fn taken_out(&self, lane: u8, entry: &Entry) -> Option<Record> {
+        Some(Record::Resident { queue: self.id, lane, in_tail: false, entry: entry.stored()? })
     }
 }
 

@@ -17,12 +17,17 @@ use std::task::{Poll, Waker, ready};
 use super::settle::Giver;
 use super::work::work_of_bytes;
 use super::{Routes, Vhost};
+use crate::ledger::Reservation;
 use crate::message::Rewrite;
 use crate::record::Intention;
 use crate::transaction::{Step, Transaction};
 use crate::{ChannelKey, Message, Outcome, QueueType, Record, Refusal};
 
 impl Step {
+    pub(super) fn memory_bytes(&self) -> u64 {
+        if let Self::Publish { reservation, .. } = self { reservation.bytes } else { 0 }
+    }
+
     fn work_to_journal(&self) -> usize {
         match self {
             Self::Publish { message, routes, .. } => {
@@ -95,12 +100,22 @@ impl Vhost {
         mandatory: bool,
     ) -> Result<(), Refusal> {
         let bytes = Transaction::bytes_of(&message, &routes);
-        if self.transaction(key).bytes + bytes > Transaction::BYTES_MAX {
+        let own_bytes = self.transaction(key).bytes + bytes;
+        if own_bytes > Transaction::BYTES_MAX {
             let max = Transaction::BYTES_MAX as usize;
             return Err(Refusal::Limit { what: "bytes in a transaction", max });
         }
+        let max = self.config.transaction_bytes_max;
+        let max = if own_bytes <= Transaction::SMALL_BYTES_MAX { max } else { max / 4 * 3 };
+        if self.ledger.transaction_bytes() + bytes > max {
+            return Err(Refusal::Limit {
+                what: "bytes in all open transactions",
+                max: max as usize,
+            });
+        }
         self.spend_work(routes.queues.len().max(1));
-        self.add_step(key, Step::Publish { message, routes, mandatory });
+        let reservation = Reservation::new(&self.ledger, bytes);
+        self.add_step(key, Step::Publish { message, routes, mandatory, reservation });
         Ok(())
     }
 
@@ -116,10 +131,8 @@ impl Vhost {
     }
 
     fn add_step(&mut self, key: ChannelKey, step: Step) {
-        let bytes = memory_bytes(&step);
-        self.effects.memory.held_bytes += bytes;
         let transaction = self.transaction(key);
-        transaction.bytes += bytes;
+        transaction.bytes += step.memory_bytes();
         transaction.unjournalled_work += step.work_to_journal();
         match step {
             Step::Publish { .. } => transaction.publishes.push_back(step),
@@ -131,8 +144,7 @@ impl Vhost {
         let transaction = self.transaction(key);
         let step =
             transaction.publishes.pop_front().or_else(|| transaction.settlements.pop_front())?;
-        transaction.bytes -= memory_bytes(&step);
-        self.effects.memory.held_bytes -= memory_bytes(&step);
+        transaction.bytes -= step.memory_bytes();
         Some(step)
     }
 
@@ -155,7 +167,7 @@ impl Vhost {
             }
             transaction.done_count += 1;
             match step {
-                Step::Publish { message, routes, mandatory } => {
+                Step::Publish { message, routes, mandatory, .. } => {
                     let published = self.complete_publish(key, message, &routes, mandatory);
                     self.transaction(key).is_partial |= published.is_refused;
                 }
@@ -257,8 +269,7 @@ impl Vhost {
             self.select_transactions(key);
             for intention in intent.steps_left() {
                 let step = self.step_for(key, intention);
-                self.effects.memory.held_bytes += memory_bytes(&step);
-                self.transaction(key).bytes += memory_bytes(&step);
+                self.transaction(key).bytes += step.memory_bytes();
                 self.transaction(key).publishes.push_back(step);
             }
             let transaction = self.transaction(key);
@@ -276,13 +287,17 @@ impl Vhost {
                 routes.queues.extend(queues.iter().filter_map(|id| self.queue_ids.get(id)));
                 let message =
                     message.rewrite(Rewrite { may_be_repeat: true, ..Rewrite::default() });
-                Step::Publish { message, routes, mandatory: false }
+                let bytes = Transaction::bytes_of(&message, &routes);
+                let reservation = Reservation::new(&self.ledger, bytes);
+                Step::Publish { message, routes, mandatory: false, reservation }
             }
             Intention::Settle { queue, lane, seq, is_rejected } => {
                 let Some(&key) = self.queue_ids.get(&queue) else { return Step::Nothing };
                 let entry = self.queues[key].backlog.take_returned(lane, seq, &mut self.effects);
                 let Some(entry) = entry else { return Step::Nothing };
-                let tag = self.hand_out(key, channel, None, false, lane, entry).tag;
+                self.channels[channel].last_tag += 1;
+                self.await_settlement(key, channel, None, lane, entry);
+                let tag = self.channels[channel].last_tag;
                 self.channels[channel].unacked.get_mut(tag).expect("it is new").is_claimed = true;
                 Step::Settle {
                     tag,
@@ -291,12 +306,5 @@ impl Vhost {
             }
             Intention::Nothing => Step::Nothing,
         }
-    }
-}
-
-pub(super) fn memory_bytes(step: &Step) -> u64 {
-    match step {
-        Step::Publish { message, routes, .. } => Transaction::bytes_of(message, routes),
-        Step::Settle { .. } | Step::Nothing => 0,
     }
 }

@@ -1,6 +1,6 @@
 //! How much one turn may do.
 //!
-//! Work is counted in enqueues: one unit takes about a microsecond at most, or adds 4 KiB to the
+//! Work is counted in enqueues: one unit takes about a microsecond at most, or adds 1 KiB to the
 //! journal. A loop looks at the allowance before each item, so a turn passes it by one item at most.
 
 use std::task::Poll;
@@ -16,7 +16,7 @@ const DELIVERIES_PER_WORK: usize = 4;
 /// The work of copying or journalling so much of a message
 #[inline]
 pub(super) fn work_of_bytes(bytes: usize) -> usize {
-    bytes / (4 << 10)
+    bytes >> 10
 }
 
 /// Whether the journal keeps up with what no client can be made to wait for

@@ -96,7 +96,7 @@ fn a_full_queue_keeps_a_letter_from_no_other_and_each_gets_it_once() {
     assert_eq!(driver.drain("small"), [0]);
     driver.await_retry();
     assert_eq!([driver.drain("small"), driver.drain("roomy")], [vec![1], vec![]]);
-    assert_eq!(driver.vhost.memory().held_bytes, 0);
+    assert_eq!(driver.vhost.memory().unsettled_bytes, 0);
 }
 
 #[test]
@@ -104,11 +104,11 @@ fn a_change_to_at_most_once_lets_go_of_held_letters() {
     let mut driver = Driver::holding_dead_letters();
     driver.publish_and_reject("nowhere", 0);
     driver.await_retry();
-    assert_ne!(driver.vhost.memory().held_bytes, 0);
+    assert_ne!(driver.vhost.memory().unsettled_bytes, 0);
 
     driver.set_strategy("at-most-once");
     driver.await_retry();
-    assert_eq!(driver.vhost.memory().held_bytes, 0);
+    assert_eq!(driver.vhost.memory().unsettled_bytes, 0);
 }
 
 #[test]

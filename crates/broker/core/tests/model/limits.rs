@@ -10,7 +10,7 @@ use crate::must_end;
 
 const MIB: usize = 1 << 20;
 
-fn sized(exchange: &str, key: &str, body_bytes: usize) -> Message {
+pub(crate) fn sized(exchange: &str, key: &str, body_bytes: usize) -> Message {
     let (properties, body) = (Properties::default(), vec![0; body_bytes]);
     Message::new(exchange.as_bytes(), key.as_bytes(), &properties, &properties.to_vec(), &body)
         .unwrap()
@@ -156,7 +156,9 @@ fn dead_letters_with_nowhere_to_go_do_not_pull_a_backlog_into_memory() {
     driver.spill();
     driver.now += 1;
     driver.settle_down();
-    assert!(driver.vhost.memory().total_bytes() < 70 * MIB as u64);
+    assert!(driver.vhost.memory().delivered_bytes < 70 * MIB as u64);
+    driver.evict_deliveries();
+    assert_eq!(driver.vhost.memory().delivered_bytes, 0);
     assert_eq!(driver.get("q", true), None);
 
     driver.queue("dead", &[]);
@@ -200,23 +202,6 @@ fn only_a_quorum_queue_stops_at_2000_deliveries_and_only_without_a_prefetch() {
         driver.settle(1, false, Outcome::Ack);
         assert_eq!(driver.vhost.queue_info("q").unwrap().ready_count, 0);
     }
-}
-
-#[test]
-fn a_channel_is_given_no_more_than_a_gibibyte_until_it_settles_some() {
-    let mut driver = Driver::new();
-    driver.queue("q", &[]);
-    let large = sized("", "q", 16 * MIB);
-    (0..70).for_each(|_| _ = driver.send(large.clone()));
-    driver.start_consumer("q", "c");
-    let take_all = |driver: &mut Driver| {
-        let batches = std::iter::repeat_with(|| driver.take_deliveries().len());
-        batches.take(100).sum::<usize>()
-    };
-    assert_eq!(take_all(&mut driver), 64);
-
-    driver.settle(64, true, Outcome::Ack);
-    assert_eq!(take_all(&mut driver), 6);
 }
 
 #[test]

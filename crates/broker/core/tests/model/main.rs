@@ -2,8 +2,10 @@
 
 mod dead_letters;
 mod delays;
+mod disk;
 mod driver;
 mod limits;
+mod memory;
 mod policies;
 mod queues;
 mod routing;

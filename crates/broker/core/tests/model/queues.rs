@@ -1,8 +1,8 @@
-//! A priority queue with dead letters, against a sorted set. Spills, checkpoints, the size of a turn
+//! A priority queue with dead letters, against a sorted set. Spills, evictions, checkpoints, the size of a turn
 //! and the pace of the disk must make no difference that a client can see.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Waker;
 
 use arneb_amqp::{Properties, Value};
@@ -10,7 +10,7 @@ use arneb_core::{ConsumerSpec, Delivery, Outcome, Output};
 use proptest::prelude::*;
 use proptest::{collection, option, sample};
 
-use crate::driver::{Driver, message, number};
+use crate::driver::{Driver, body_len, message, number};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -19,6 +19,8 @@ enum Step {
         is_persistent: bool,
         /// A consumer waits for it, if the queue is empty
         is_awaited: bool,
+        /// Another queue gets it too
+        is_shared: bool,
     },
     Get,
     /// Starts a consumer, lets it have what it may, and cancels it
@@ -33,7 +35,12 @@ enum Step {
     Purge,
     CloseChannel,
     Spill,
-    SpillRequeued,
+    SpillFronts {
+        with_entries: bool,
+    },
+    EvictDeliveries,
+    /// Takes one message from that other queue
+    GetOther,
     RunJob,
     Checkpoint,
     AdvanceCheckpoint,
@@ -44,14 +51,16 @@ fn step() -> impl Strategy<Value = Step> {
     let outcome =
         sample::select(&[Outcome::Ack, Outcome::Requeue, Outcome::Requeue, Outcome::Reject]);
     prop_oneof![
-        24 => (0..3_u8, prop::bool::weighted(0.8), any::<bool>()).prop_map(|(priority, is_persistent, is_awaited)| Step::Publish { priority, is_persistent, is_awaited }),
+        24 => (0..3_u8, prop::bool::weighted(0.8), any::<[bool; 2]>()).prop_map(|(priority, is_persistent, [is_awaited, is_shared])| Step::Publish { priority, is_persistent, is_awaited, is_shared }),
         8 => Just(Step::Get),
         2 => (1..6_u16).prop_map(|prefetch| Step::Consume { prefetch }),
         8 => (any::<sample::Index>(), prop::bool::weighted(0.2), outcome).prop_map(|(which, multiple, outcome)| Step::Settle { which, multiple, outcome }),
         1 => Just(Step::Purge),
         1 => Just(Step::CloseChannel),
         5 => Just(Step::Spill),
-        3 => Just(Step::SpillRequeued),
+        4 => any::<bool>().prop_map(|with_entries| Step::SpillFronts { with_entries }),
+        4 => Just(Step::EvictDeliveries),
+        3 => Just(Step::GetOther),
         3 => Just(Step::RunJob),
         3 => Just(Step::Checkpoint),
         6 => Just(Step::AdvanceCheckpoint),
@@ -73,6 +82,7 @@ struct Model {
     ready: BTreeSet<Item>,
     unacked: BTreeMap<u64, Item>,
     dead: Vec<Item>,
+    other: VecDeque<Item>,
 }
 
 impl Model {
@@ -117,7 +127,7 @@ fn end_consumer(driver: &mut Driver, prefetch: u16, model: &mut Model) {
 fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
     let channel = driver.channel;
     match step {
-        Step::Publish { priority, is_persistent, is_awaited } => {
+        Step::Publish { priority, is_persistent, is_awaited, is_shared } => {
             let is_awaited = is_awaited && model.ready.is_empty();
             if is_awaited {
                 start_consumer(driver, 1);
@@ -127,13 +137,11 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
                 delivery_mode: Some(1 + u8::from(is_persistent)),
                 ..Default::default()
             };
-            driver.send(message("", "q", properties, count));
-            model.ready.insert(Item {
-                priority: Reverse(priority.min(1)),
-                number: count,
-                is_persistent,
-                is_redelivered: false,
-            });
+            driver.send(message(if is_shared { "amq.fanout" } else { "" }, "q", properties, count));
+            let priority = Reverse(priority.min(1));
+            let item = Item { priority, number: count, is_persistent, is_redelivered: false };
+            model.ready.insert(item);
+            model.other.extend(is_shared.then_some(item));
             if is_awaited {
                 end_consumer(driver, 1, model);
             }
@@ -171,16 +179,24 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
             model.requeue_all();
         }
         Step::Spill => driver.spill(),
-        Step::SpillRequeued => driver.spill_requeued(),
+        Step::SpillFronts { with_entries } => driver.spill_fronts(with_entries),
+        Step::EvictDeliveries => driver.evict_deliveries(),
+        Step::GetOther => assert_eq!(
+            driver.get("other", true).map(|delivery| number(&delivery.message)),
+            model.other.pop_front().map(|item| item.number)
+        ),
         Step::RunJob => _ = driver.run_job(),
         Step::Checkpoint => driver.checkpoint(),
         Step::AdvanceCheckpoint => _ = driver.advance_checkpoint(),
         Step::Crash => {
+            // Letters that a crash finds held are sent in another order.
+            driver.settle_down();
             driver.crash();
             model.requeue_all();
             let survivors = model.ready.iter().filter(|item| item.is_persistent);
             model.ready = survivors.map(|&item| Item { is_redelivered: true, ..item }).collect();
             model.dead.retain(|item| item.is_persistent);
+            model.other.retain(|item| item.is_persistent);
         }
     }
 }
@@ -201,6 +217,10 @@ proptest! {
         arguments.extend(length_max.map(|max| ("x-max-length", Value::U8(max))));
         driver.queue("q", &arguments);
         driver.queue("dead", &[]);
+        driver.queue("other", &[]);
+        for queue in ["q", "other"] {
+            driver.bind_queue(queue, "amq.fanout", "", Default::default());
+        }
 
         for (count, step) in (0..).zip(steps) {
             driver.next_turn();
@@ -212,9 +232,11 @@ proptest! {
             }
             let info = driver.vhost.queue_info("q").unwrap();
             prop_assert_eq!([info.ready_count, info.unacked_count], [model.ready.len() as u64, model.unacked.len() as u64]);
-            prop_assert_eq!(info.ready_bytes, 4 * info.ready_count);
+            prop_assert_eq!(info.ready_bytes as usize, model.ready.iter().map(|item| body_len(item.number)).sum::<usize>());
         }
         prop_assert!(driver.drain("q").into_iter().eq(model.ready.iter().map(|item| item.number)));
+        driver.settle_down();
+        prop_assert!(driver.drain("other").into_iter().eq(model.other.iter().map(|item| item.number)));
         prop_assert!(driver.drain("dead").into_iter().eq(model.dead.iter().map(|item| item.number)));
         driver.assert_nothing_leaks();
     }

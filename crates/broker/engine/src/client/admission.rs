@@ -59,6 +59,7 @@ impl Engine {
             confirming: Vec::new(),
             held: Default::default(),
             pacing: Default::default(),
+            counted: Default::default(),
             last_change: ChangeNumber::NONE,
             has_stalled_consumers: false,
         })
@@ -99,6 +100,8 @@ impl Client {
             connected_at: self.engine.shared().clock.wall_now(),
             doorbell: self.doorbell.clone(),
             channel_count: 0.into(),
+            owes_reading: false.into(),
+            owes_sending: false.into(),
             unconfirmed_counts: Default::default(),
         });
         roster.insert(self.id, self.connection.insert(connection).clone());

@@ -44,6 +44,23 @@ pub enum Event {
     Closed(Box<Failure>),
 }
 
+/// Where a client's events go
+pub trait Sink {
+    /// Passes an event on
+    fn handle_event(&mut self, event: Event);
+
+    /// The same for an [`Event::Deliver`], which is quicker to encode where it lies than to move
+    fn handle_delivery(&mut self, consumer: &Arc<ConsumerSpec>, delivery: &Delivery) {
+        self.handle_event(Event::Deliver(consumer.clone(), delivery.clone()));
+    }
+}
+
+impl<F: FnMut(Event)> Sink for F {
+    fn handle_event(&mut self, event: Event) {
+        self(event);
+    }
+}
+
 /// The answer to publishes, which each channel counts from one
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Confirm {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use arneb_core::{ChangeNumber, Got};
 
-use super::{Event, Reply};
+use super::{Event, Reply, Sink};
 
 /// With more than this held, the client's commands wait too
 const BYTES_MAX: usize = 4 << 20;
@@ -22,14 +22,23 @@ impl Held {
         self.events.is_empty()
     }
 
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.bytes > BYTES_MAX
     }
 
     /// Passes an event on at once, unless others wait ahead of it
     #[inline(always)]
-    pub(super) fn pass(&mut self, event: Event, sink: &mut impl FnMut(Event)) {
-        if self.is_empty() { sink(event) } else { self.push(ChangeNumber::NONE, event) }
+    pub(super) fn pass(&mut self, event: Event, sink: &mut impl Sink) {
+        if self.is_empty() {
+            sink.handle_event(event)
+        } else {
+            self.push(ChangeNumber::NONE, event)
+        }
     }
 
     pub(super) fn push(&mut self, awaited: ChangeNumber, event: Event) {
@@ -41,11 +50,11 @@ impl Held {
         self.events.front().map(|&(awaited, _)| awaited)
     }
 
-    pub(super) fn release(&mut self, committed: ChangeNumber, sink: &mut impl FnMut(Event)) {
+    pub(super) fn release(&mut self, committed: ChangeNumber, sink: &mut impl Sink) {
         while let Some((_, event)) = self.events.pop_front_if(|(awaited, _)| *awaited <= committed)
         {
             self.bytes -= weigh(&event);
-            sink(event);
+            sink.handle_event(event);
         }
         if self.is_empty() {
             // Most connections are idle for most of the time.

@@ -1,6 +1,7 @@
 //! The one way into a vhost, for every protocol.
 
 mod admission;
+mod buffers;
 mod command;
 mod confirms;
 mod doorbell;
@@ -10,6 +11,7 @@ mod pacing;
 mod peek;
 mod requests;
 mod rights;
+mod spent;
 mod turns;
 mod visit;
 
@@ -22,12 +24,15 @@ use arneb_auth::Grants;
 use arneb_core::{ChangeNumber, ChannelKey, ConnectionKey, Message, Outcome};
 use litemap::LiteMap;
 
+pub use buffers::Buffers;
+use buffers::Counted;
 pub use command::{Action, Command, Request};
 use confirms::Confirms;
 pub(crate) use doorbell::Doorbell;
-pub use event::{Confirm, Event, Failure, Reply};
+pub use event::{Confirm, Event, Failure, Reply, Sink};
 use held::Held;
 use pacing::Pacing;
+pub use peek::Peeked;
 use requests::Running;
 use rights::Denial;
 pub use visit::Visit;
@@ -44,7 +49,8 @@ use crate::{Connection, ConnectionState, Engine, VhostHandle};
 /// 3. Call [`Self::poll`] after that, after each wake-up, and when the socket has room again. It
 ///    takes one turn at most, and says when to call it next.
 /// 4. Submit no more until that has returned [`Progress::Idle`], or the queue has no bound.
-/// 5. End with [`Request::Close`], or drop it. Either requeues what it has not settled.
+/// 5. Tell [`Self::count_buffers`] and [`Self::poll_unfinished`] what the protocol holds in memory.
+/// 6. End with [`Request::Close`], or drop it. Either requeues what it has not settled.
 pub struct Client {
     engine: Engine,
     is_replicated: bool,
@@ -66,6 +72,7 @@ pub struct Client {
     confirming: Vec<u16>,
     held: Held,
     pacing: Pacing,
+    counted: Counted,
     /// The last change that one of its turns has made
     last_change: ChangeNumber,
     /// Whether consumers wait in the vhost for the socket to have room
@@ -137,7 +144,10 @@ impl Client {
             self.queue = SPARE_QUEUE.take();
         }
         let step = match action {
-            Action::Publish { message, mandatory } => Step::Publish { message, mandatory },
+            Action::Publish { message, mandatory } => {
+                spent::drop_one();
+                Step::Publish { message, mandatory }
+            }
             Action::Settle { tag, multiple, outcome } => Step::Settle { tag, multiple, outcome },
             Action::Request { request, wants_reply } => {
                 Step::Request(Running::new(*request, wants_reply))
@@ -152,7 +162,7 @@ impl Client {
     ///
     /// `has_room` says that nearly all earlier deliveries are on the wire, and so lets more through.
     #[inline]
-    pub fn poll(&mut self, has_room: bool, mut sink: impl FnMut(Event)) -> Progress {
+    pub fn poll(&mut self, has_room: bool, mut sink: impl Sink) -> Progress {
         let has_rung = self.doorbell.take_ring();
         if has_rung {
             self.review();
@@ -170,8 +180,15 @@ impl Client {
             false => Progress::Waiting,
         };
         self.release(&mut sink);
+        if self.is_stalled_unawares() {
+            _ = self.poll_publish();
+            self.release(&mut sink);
+        }
         if self.queue.is_empty() && self.queue.capacity() > 0 {
             SPARE_QUEUE.set(std::mem::take(&mut self.queue));
+        }
+        if self.counted.finished_bytes > 0 && self.queue.is_empty() {
+            self.release_finished();
         }
         progress
     }
@@ -182,11 +199,6 @@ impl Client {
         {
             self.vhost.turn("delivering").handle_room(key);
         }
-    }
-
-    /// Counts the memory of a message that is still arriving, which has changed from `before` to `after`
-    pub fn count_arriving(&self, before: u64, after: u64) {
-        self.engine.shared().pressure.partial_bytes.change(before, after);
     }
 
     /// Whether a confirm or a reply waits for a commit
@@ -202,7 +214,7 @@ impl Client {
 
     /// Passes on the confirms and held events whose changes are committed, and waits for the rest
     #[inline]
-    fn release(&mut self, sink: &mut impl FnMut(Event)) {
+    fn release(&mut self, sink: &mut impl Sink) {
         while self.awaits_commit() {
             let committed = self.engine.shared().log.committed();
             let was_holding = !self.held.is_empty();
@@ -221,7 +233,7 @@ impl Client {
         }
     }
 
-    fn pass_confirms(&mut self, committed: ChangeNumber, sink: &mut impl FnMut(Event)) {
+    fn pass_confirms(&mut self, committed: ChangeNumber, sink: &mut impl Sink) {
         self.confirming.retain(|&channel| {
             let confirms = self.channels.get_mut(&channel).and_then(|it| it.confirms.as_mut());
             let Some(confirms) = confirms else { return false };
@@ -251,8 +263,10 @@ impl Drop for Client {
             self.vhost.turn(Request::Close.name()).disconnect(key);
         }
         self.leave_roster();
+        self.release_buffers();
         let pressure = &self.engine.shared().pressure;
         pressure.blocked.withdraw(self.id);
         pressure.slowed.withdraw(self.id);
+        pressure.unadmitted.withdraw(self.id);
     }
 }

@@ -10,6 +10,7 @@ use crate::ConnectionState;
 use crate::vhost::Receipt;
 
 /// A client that adds no more than this is not the cause of congestion, and is spared its pauses
+/// until the broker is overrun
 const CONGESTING_BYTES_MIN: u64 = 256 << 10;
 /// Of the changes that requests have made. Each can be as large as a frame
 const UNAWAITED_COUNT_MAX: u32 = 256;
@@ -29,6 +30,11 @@ pub(super) struct Pacing {
 }
 
 impl Pacing {
+    /// Notes a large message before its turn, so that even a client's first waits out congestion
+    pub(super) fn handle_arrival(&mut self, bytes: u64) {
+        self.congesting_bytes += bytes;
+    }
+
     /// Says whether the client should now let other tasks run
     #[inline]
     pub(super) fn handle_turn(
@@ -51,15 +57,26 @@ impl Pacing {
     }
 }
 
+/// What a command does to a disk that is full
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bearing {
+    Frees,
+    /// It may copy messages, but acknowledgements may be in it or behind it
+    Mixed,
+    Adds,
+}
+
 impl Step {
-    /// Whether it may copy or add messages, and so cannot help to free a full disk
-    fn may_add_messages(&self) -> bool {
+    fn bearing(&self) -> Bearing {
         match self {
-            Self::Publish { .. } | Self::FinishPublish => true,
-            Self::Settle { outcome, .. } => *outcome != Outcome::Ack,
-            Self::Request(running) => {
-                matches!(running.request, Request::Commit | Request::Recover | Request::Move { .. })
-            }
+            Self::Publish { .. } | Self::FinishPublish => Bearing::Adds,
+            Self::Settle { outcome: Outcome::Ack, .. } => Bearing::Frees,
+            Self::Settle { .. } => Bearing::Mixed,
+            Self::Request(running) => match running.request {
+                Request::Move { .. } => Bearing::Adds,
+                Request::Commit | Request::Recover => Bearing::Mixed,
+                _ => Bearing::Frees,
+            },
         }
     }
 }
@@ -71,10 +88,26 @@ impl Client {
     /// [`Self::poll`] tells of an alarm.
     #[inline(always)]
     pub fn poll_publish(&mut self) -> Poll<()> {
+        // Once for each batch of commands, since other threads write what this reads.
+        if self.queue.is_empty() && self.engine.shared().pressure.is_overrun() {
+            self.pacing.congesting_bytes = CONGESTING_BYTES_MIN;
+        }
         let is_clear = self.pacing.congesting_bytes < CONGESTING_BYTES_MIN
             && self.state() == ConnectionState::Running
             && self.engine.shared().pressure.all_alarms().reason().is_none();
         if is_clear { Poll::Ready(()) } else { self.poll_pressure() }
+    }
+
+    /// A publisher that waits for its confirms begins no publish, and would never hear why they stay out
+    #[inline]
+    pub(super) fn is_stalled_unawares(&self) -> bool {
+        let pressure = &self.engine.shared().pressure;
+        let is_publishing = !self.confirming.is_empty()
+            || self.queue.front().is_some_and(|queued| queued.step.bearing() == Bearing::Adds);
+        is_publishing
+            && pressure.is_store_stalled()
+            && pressure.alarms().disk
+            && self.state() != ConnectionState::Blocked
     }
 
     #[inline(never)]
@@ -89,7 +122,7 @@ impl Client {
         }
         let state = match alarm {
             Some(_) => ConnectionState::Blocked,
-            None if self.poll_congestion(true).is_pending() => ConnectionState::Flow,
+            None if self.poll_congestion(Bearing::Adds).is_pending() => ConnectionState::Flow,
             None => ConnectionState::Running,
         };
         self.doorbell.set_state(state);
@@ -105,12 +138,12 @@ impl Client {
         if self.held.is_full() {
             return Poll::Pending;
         }
-        let may_add_messages = next.may_add_messages();
+        let bearing = next.bearing();
         if matches!(next, Step::Publish { .. } | Step::FinishPublish) {
             self.pacing.unawaited_bytes = 0;
         }
         // On a full disk the wait could be long, and acknowledgements behind it may be what frees room.
-        let is_far_ahead = may_add_messages
+        let is_far_ahead = bearing != Bearing::Frees
             && self.pacing.unawaited_bytes >= UNAWAITED_BYTES_MAX
             && !self.engine.shared().pressure.is_store_stalled();
         if is_far_ahead
@@ -120,18 +153,21 @@ impl Client {
             ready!(self.engine.shared().log.poll_committed(self.last_change, self.id, &self.waker));
             (self.pacing.unawaited_count, self.pacing.unawaited_bytes) = (0, 0);
         }
-        self.poll_congestion(may_add_messages)
+        self.poll_congestion(bearing)
     }
 
     /// While the disk refuses writes, congestion lasts until consumers have made room
     #[inline]
-    fn poll_congestion(&mut self, may_add_messages: bool) -> Poll<()> {
+    fn poll_congestion(&mut self, bearing: Bearing) -> Poll<()> {
         let pressure = &self.engine.shared().pressure;
         if self.pacing.congesting_bytes < CONGESTING_BYTES_MIN {
             return Poll::Ready(());
         }
-        let must_wait =
-            || pressure.is_congested() && (may_add_messages || !pressure.is_store_stalled());
+        let must_wait = || match bearing {
+            Bearing::Frees if pressure.is_store_stalled() => false,
+            Bearing::Mixed if pressure.is_store_stalled() => pressure.is_overrun(),
+            _ => pressure.is_congested(),
+        };
         if must_wait() {
             pressure.slowed.enlist(self.id, &self.waker);
             if must_wait() {

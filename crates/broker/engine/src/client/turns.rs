@@ -10,7 +10,7 @@ use litemap::LiteMap;
 use super::command::Promise;
 use super::requests::Running;
 use super::rights::Denial;
-use super::{Channel, Client, Event, Failure, Progress, Queued, Request, Step};
+use super::{Channel, Client, Event, Failure, Progress, Queued, Request, Sink, Step, spent};
 use crate::vhost::Turn;
 
 /// What a turn costs beside its commands, in the vhost's units of work
@@ -51,7 +51,7 @@ impl Client {
         &mut self,
         may_run: bool,
         has_room: bool,
-        sink: &mut impl FnMut(Event),
+        sink: &mut impl Sink,
     ) -> Progress {
         let (vhost, mut outputs) = (self.vhost.clone(), SPARE_OUTPUTS.take());
         let mut turn = vhost.turn("delivering");
@@ -68,13 +68,16 @@ impl Client {
         let (is_request, work_max) =
             (matches!(stop, Some(Stop::Complete(_))), self.engine.config().internals.work_per_turn);
         let must_yield = self.pacing.handle_turn(receipt, is_request, work, work_max);
-        let mut rest = outputs.drain(..);
+        let mut rest = outputs.iter();
         if let Some(Stop::Complete(complete)) = stop {
             rest.by_ref().take(complete.output_count).for_each(|it| self.pass_output(it, sink));
             self.pass_confirms(self.engine.shared().log.committed(), sink);
             self.answer(complete, receipt.change);
         }
         rest.for_each(|output| self.pass_output(output, sink));
+        if !outputs.is_empty() {
+            spent::keep(&mut outputs);
+        }
         SPARE_OUTPUTS.set(outputs);
         match self.queue.is_empty() {
             true if !must_yield => Progress::Idle,
@@ -90,15 +93,24 @@ impl Client {
             let denied = denial.as_deref();
             let left = match step {
                 Step::Publish { message, mandatory } => {
-                    let publish = |turn: &mut Turn<'_>, key| turn.publish(key, message, mandatory);
-                    match self.run_publish(turn, channel, denied, publish) {
-                        Ok(Poll::Ready(())) => continue,
-                        outcome => outcome.map(|_| Some(Step::FinishPublish)),
+                    let progress = match self.publishing_key(turn, channel, denied) {
+                        Ok(Some(key)) => turn.publish(key, message, mandatory).map_err(Into::into),
+                        Ok(None) => continue,
+                        Err(failure) => Err(failure),
+                    };
+                    match progress {
+                        Ok(Poll::Ready(published)) => {
+                            self.handle_published(channel, published);
+                            continue;
+                        }
+                        progress => progress.map(|_| Some(Step::FinishPublish)),
                     }
                 }
-                Step::FinishPublish => self
-                    .run_publish(turn, channel, denied, |turn, key| Ok(turn.finish_publish(key)))
-                    .map(|progress| progress.is_pending().then_some(Step::FinishPublish)),
+                Step::FinishPublish => self.publishing_key(turn, channel, denied).map(|key| {
+                    let progress = turn.finish_publish(key?);
+                    let progress = progress.map(|it| self.handle_published(channel, it));
+                    progress.is_pending().then_some(Step::FinishPublish)
+                }),
                 Step::Settle { tag, multiple, outcome } => {
                     turn.request = "a settlement";
                     let settle =
@@ -130,24 +142,26 @@ impl Client {
         None
     }
 
-    /// Begins a publish, or goes on with one, and notes the confirm of one that is complete
+    /// The channel for a publish that may begin or go on; `None` as for [`open_channel`]
     #[inline(always)]
-    fn run_publish(
+    fn publishing_key(
         &mut self,
         turn: &mut Turn<'_>,
         number: u16,
         denial: Option<&Denial>,
-        publish: impl FnOnce(&mut Turn<'_>, ChannelKey) -> Result<Poll<Published>, Refusal>,
-    ) -> Result<Poll<()>, Failure> {
-        let Some(channel) = open_channel(&mut self.channels, number)? else {
-            return Ok(Poll::Ready(()));
-        };
+    ) -> Result<Option<ChannelKey>, Failure> {
+        let Some(channel) = open_channel(&mut self.channels, number)? else { return Ok(None) };
         if let Some(denial) = denial {
             denial.apply(turn)?;
         }
         turn.request = "a publish";
-        let Poll::Ready(published) = publish(turn, channel.key)? else { return Ok(Poll::Pending) };
-        if let Some(confirms) = &mut channel.confirms {
+        Ok(Some(channel.key))
+    }
+
+    /// Notes the confirm of a publish that is complete
+    #[inline(always)]
+    fn handle_published(&mut self, number: u16, published: Published) {
+        if let Some(confirms) = self.channels.get_mut(&number).and_then(|it| it.confirms.as_mut()) {
             if confirms.is_empty() {
                 self.confirming.push(number);
             }
@@ -155,7 +169,6 @@ impl Client {
             let is_journalled = published.is_journalled || self.is_replicated;
             confirms.push(Published { is_journalled, ..published });
         }
-        Ok(Poll::Ready(()))
     }
 
     /// Continues with what is left of the request, unless that is complete
@@ -206,7 +219,17 @@ impl Client {
     }
 
     #[inline(always)]
-    fn pass_output(&mut self, output: Output, sink: &mut impl FnMut(Event)) {
+    fn pass_output(&mut self, output: &Output, sink: &mut impl Sink) {
+        match output {
+            Output::Deliver(consumer, delivery) if self.held.is_empty() => {
+                sink.handle_delivery(consumer, delivery)
+            }
+            other => self.pass_rare_output(other.clone(), sink),
+        }
+    }
+
+    #[inline(never)]
+    fn pass_rare_output(&mut self, output: Output, sink: &mut impl Sink) {
         let event = match output {
             Output::Deliver(consumer, delivery) => Event::Deliver(consumer, delivery),
             Output::Return { channel, message } => Event::Return { channel, message },

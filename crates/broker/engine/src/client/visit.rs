@@ -67,7 +67,7 @@ impl Visit {
     pub async fn admit_publish(&mut self) -> Result<(), Failure> {
         poll_fn(|_| {
             // The doorbell wakes this task only if its last ring has been taken.
-            self.client.poll(true, |_| {});
+            self.client.poll(true, drop);
             match (self.client.poll_publish(), self.client.engine.alarms().reason()) {
                 (Poll::Pending, Some(reason)) => Poll::Ready(Err(Failure::Alarm(reason))),
                 (admitted, _) => admitted.map(Ok),
@@ -131,7 +131,7 @@ impl Visit {
         loop {
             let mut failure = None;
             let progress = poll_fn(|_| {
-                let progress = self.client.poll(true, |event| match event {
+                let progress = self.client.poll(true, |event: Event| match event {
                     Event::Failed { failure: cause, .. } => failure = Some(*cause),
                     event => note(event),
                 });

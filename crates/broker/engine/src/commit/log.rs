@@ -26,7 +26,6 @@ struct Queue {
     /// With their sizes. The last has the number `last`
     changes: VecDeque<(Change, u64)>,
     last: ChangeNumber,
-    /// Since the start, counting a message once for each of its queues
     owed_bytes: u64,
 }
 
@@ -51,13 +50,13 @@ impl Log {
         pressure: &Pressure,
         admits: impl FnOnce() -> bool,
     ) -> Option<Appended> {
-        let (bytes, owed_bytes) = change.weigh();
+        let bytes = change.weigh();
         let mut queue = self.queue.lock();
         admits().then(|| {
-            pressure.unsynced_bytes.add(bytes);
+            pressure.gauges.unsynced_bytes.add(bytes);
             queue.changes.push_back((change, bytes));
             queue.last = queue.last.next();
-            queue.owed_bytes += owed_bytes;
+            queue.owed_bytes += bytes;
             Appended { number: queue.last, bytes }
         })
     }
@@ -77,7 +76,7 @@ impl Log {
         self.queue.lock().last
     }
 
-    /// What the queues would write to segments if all that was ever journalled stayed in them
+    /// About how much has been journalled since the start, which is what calls for checkpoints
     pub(crate) fn owed_bytes(&self) -> u64 {
         self.queue.lock().owed_bytes
     }
@@ -100,6 +99,11 @@ impl Log {
         }
         self.waiters.enlist(id, waker);
         if number > self.committed() { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    /// Has all who wait for a commit look again, since none may come for long
+    pub(crate) fn wake_all(&self) {
+        self.waiters.wake_all();
     }
 
     pub(super) fn handle_commit(&self, last: ChangeNumber) {

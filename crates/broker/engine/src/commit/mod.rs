@@ -89,7 +89,7 @@ impl Shared {
     /// It locks no vhost. The caller sees to [`Self::serve_streams`].
     pub(crate) fn handle_commit(&self, last: ChangeNumber, unsynced_bytes: u64) {
         self.log.handle_commit(last);
-        self.pressure.unsynced_bytes.subtract(unsynced_bytes);
+        self.pressure.gauges.unsynced_bytes.subtract(unsynced_bytes);
         self.pressure.relieve();
     }
 

@@ -155,7 +155,8 @@ impl Engine {
                     vhost.configure(config);
                     return Ok(());
                 }
-                let (mut vhost, shared) = (Vhost::new(&spec.name, config), self.0.shared.clone());
+                let shared = self.0.shared.clone();
+                let mut vhost = Vhost::new(&spec.name, config, shared.pressure.ledger.clone());
                 if starts_vhost {
                     vhost.begin_turn(shared.now(), JournalPace::KeepingUp);
                     vhost.start(true);
@@ -209,7 +210,9 @@ impl Engine {
                 .config()
                 .consumer_timeout
                 .map(|timeout| timeout.as_millis() as u64),
-            segment_bytes_max: self.0.segment_bytes,
+            run_bytes_max: self.0.segment_bytes,
+            front_bytes_max: self.shared().pressure.budget.front_bytes_max,
+            transaction_bytes_max: self.shared().pressure.budget.transaction_bytes_max,
             is_replicated: self.shared().commit.is_replicated(),
             work_per_turn: self.config().internals.work_per_turn,
         }

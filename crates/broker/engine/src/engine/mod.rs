@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use arneb_core::{ChangeNumber, Millis};
+use arneb_core::{ChangeNumber, Message, Millis, Sending};
 use arneb_net::Descriptors;
 use arneb_observer::Observer;
 use arneb_store::{LocalDisk, Sizes};
@@ -83,6 +83,11 @@ impl Engine {
     /// What follows the RPC in its vhosts, unless that is turned off
     pub fn observer(&self) -> Option<&Arc<Observer>> {
         self.0.observer.as_ref()
+    }
+
+    /// Counts a message among those that sockets hold, for a protocol that writes it without a copy
+    pub fn sending(&self, message: Message) -> Sending {
+        Sending::new(message, &self.shared().pressure.ledger)
     }
 
     /// Every open connection, in no order

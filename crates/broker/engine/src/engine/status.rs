@@ -17,7 +17,7 @@ pub struct Status {
     pub alarms: Alarms,
     /// The process's resident memory, less mapped files
     pub memory_bytes: u64,
-    /// Where the memory alarm is raised
+    /// The memory limit
     pub memory_bytes_max: u64,
     /// The memory that messages take
     pub message_bytes: u64,
@@ -54,7 +54,7 @@ impl Engine {
             started_at: self.0.started_at,
             alarms: pressure.alarms(),
             memory_bytes: machine::resident_bytes().unwrap_or(0),
-            memory_bytes_max: pressure.memory_bytes_max,
+            memory_bytes_max: pressure.budget.limit_bytes,
             message_bytes: pressure.message_bytes(),
             disk_free_bytes: pressure.disk_free_bytes.load(Relaxed),
             disk_free_bytes_min: self.config().disk_free_bytes_min,

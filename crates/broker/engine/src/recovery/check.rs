@@ -3,16 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arneb_core::{Entry, Run};
+use arneb_core::{Address, Entry, Run};
 use arneb_format::{Body, LogEntry, RaftIndex};
-use arneb_store::{Archive, Damage, Disk, LocalDisk, Segments, Sizes, StoreError};
+use arneb_store::{Archive, Damage, Disk, LocalDisk, Sizes, StoreError};
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::{Replay, Replayer, data_folder};
 use crate::commit::Replicated;
 use crate::replica::SharedLog;
 use crate::shared::Shared;
-use crate::workers::read_run;
+use crate::workers::Reader;
 use crate::{Clock, Config, Engine, Error, VhostHandle};
 
 /// No client waits for a turn here
@@ -50,7 +51,7 @@ impl DataReport {
     }
 }
 
-/// One damaged segment of a queue
+/// Some damaged messages of a queue
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct QueueDamage {
     /// The vhost
@@ -111,31 +112,16 @@ pub(crate) fn inspect(
     report.misfit_records.clone_from(&replay.runner.misfits);
 
     let mut damaged_runs = Vec::new();
+    let reader = Reader { segments: replay.recovery.segments(), loader: &mut replay.runner.loader };
+    let mut checker = Checker { reader, readable: HashSet::default() };
     for vhost in engine.vhosts() {
-        let runs: Vec<_> =
-            vhost.turn(CHECK).runs().map(|(queue, run)| (queue.to_owned(), run.clone())).collect();
         let totals = vhost.turn(CHECK).totals();
         report.queue_count += totals.queue_count as u64;
         report.message_count += totals.ready_count + totals.delayed_count;
-        for (queue, run) in runs {
-            let mut lost_count = run.count();
-            let read = read_run(replay.recovery.segments(), &run, |_| {
-                lost_count -= 1;
-                true
-            })?;
-            // Replay may have passed over the damaged bytes already, which leaves only the count.
-            if read.damage.is_some() || lost_count > 0 {
-                report.message_count -= lost_count;
-                report.damaged_queues.push(QueueDamage {
-                    vhost: vhost.name().clone(),
-                    queue,
-                    lost_count,
-                    damage: read.damage,
-                });
-                damaged_runs.push((vhost.clone(), run));
-            }
-        }
+        let runs = checker.check(&vhost, &mut report.damaged_queues)?;
+        damaged_runs.extend(runs.into_iter().map(|run| (vhost.clone(), run)));
     }
+    report.message_count -= report.damaged_queues.iter().map(|it| it.lost_count).sum::<u64>();
     let salvages = repairs.salvage && !report.is_whole();
     if salvages && report.is_of_cluster && !repairs.detach {
         return Err(Error::SalvageOfNode);
@@ -144,6 +130,83 @@ pub(crate) fn inspect(
         rewrite(replay, &engine, damaged_runs)?;
     }
     Ok(report)
+}
+
+/// Reads every message that is on disk
+struct Checker<'a> {
+    reader: Reader<'a>,
+    /// Shared messages that have been read, so that a fanout's are not read for each queue
+    readable: HashSet<Address>,
+}
+
+impl Checker<'_> {
+    /// Returns the damaged runs. An entry outside of those whose message is damaged is marked as lost
+    fn check(
+        &mut self,
+        vhost: &Arc<VhostHandle>,
+        found: &mut Vec<QueueDamage>,
+    ) -> Result<Vec<Run>, StoreError> {
+        let turn = vhost.turn(CHECK);
+        let runs = Vec::from_iter(turn.runs().map(|(queue, run)| (queue.to_owned(), run.clone())));
+        let entries = turn.evicted_entries().map(|(queue, it)| (queue.to_owned(), it.clone()));
+        let entries = Vec::from_iter(entries);
+        drop(turn);
+        let mut report = |queue, lost_count, damage| {
+            found.push(QueueDamage { vhost: vhost.name().clone(), queue, lost_count, damage })
+        };
+        for (queue, entry) in entries {
+            if let Err(damage) = is_readable(&mut self.reader, &mut self.readable, &entry)? {
+                entry.mark_lost();
+                report(queue, 1, damage);
+            }
+        }
+        let mut damaged_runs = Vec::new();
+        for (queue, run) in runs {
+            let mut lost_count = run.count();
+            let damage = self.read_run(&run, |_| lost_count -= 1)?;
+            // Replay may have passed over the damaged bytes already, which leaves only the count.
+            if damage.is_some() || lost_count > 0 {
+                report(queue, lost_count, damage);
+                damaged_runs.push(run);
+            }
+        }
+        Ok(damaged_runs)
+    }
+
+    /// Passes on the entries whose messages are whole, and returns the first damage
+    fn read_run(
+        &mut self,
+        run: &Run,
+        mut each: impl FnMut(Entry),
+    ) -> Result<Option<Damage>, StoreError> {
+        let mut first_damage = None;
+        let read = self.reader.read_run(run, |reader, entry| {
+            match is_readable(reader, &mut self.readable, &entry)? {
+                Ok(()) => each(entry),
+                Err(damage) => first_damage = first_damage.take().or(damage),
+            }
+            Ok(true)
+        })?;
+        Ok(read.damage.or(first_damage))
+    }
+}
+
+fn is_readable(
+    reader: &mut Reader<'_>,
+    readable: &mut HashSet<Address>,
+    entry: &Entry,
+) -> Result<Result<(), Option<Damage>>, StoreError> {
+    const REMEMBERED_COUNT_MAX: usize = 1 << 20;
+    let unchecked = entry.evicted_to().filter(|span| !readable.contains(&span.address()));
+    let Some(span) = unchecked else { return Ok(Ok(())) };
+    if let (None, damage) = reader.message_of(entry)? {
+        return Ok(Err(damage));
+    }
+    if readable.len() == REMEMBERED_COUNT_MAX {
+        readable.clear();
+    }
+    readable.insert(span.address());
+    Ok(Ok(()))
 }
 
 /// A node cannot know alone which of its entries are committed; the others were just not confirmed
@@ -173,18 +236,12 @@ fn rewrite(
     engine.replicated().is_detached.store(true, std::sync::atomic::Ordering::SeqCst);
     let (shared, worker) = (engine.shared(), &mut workers.segments);
     for (vhost, run) in damaged_runs {
-        let entries = readable_entries(&mut worker.segments, &run)?;
-        vhost.turn(CHECK).salvage(run.segment(), entries, &mut worker.spiller.next_segment);
+        let reader = Reader { segments: &mut worker.segments, loader: &mut worker.runner.loader };
+        let (mut checker, mut entries) =
+            (Checker { reader, readable: HashSet::default() }, Vec::new());
+        checker.read_run(&run, |entry| entries.push(entry))?;
+        vhost.turn(CHECK).salvage(&run, entries, &mut worker.spiller.spools);
         worker.runner.run_waiting(&shared.jobs, &mut worker.segments, &shared.pressure);
     }
     Ok(workers.checkpoint_now(engine)?)
-}
-
-fn readable_entries(segments: &mut Segments, run: &Run) -> Result<Vec<Entry>, StoreError> {
-    let mut entries = Vec::new();
-    read_run(segments, run, |entry| {
-        entries.push(entry);
-        true
-    })?;
-    Ok(entries)
 }

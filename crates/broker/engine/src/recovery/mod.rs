@@ -2,6 +2,7 @@
 
 mod check;
 mod first_user;
+mod holds;
 mod replay;
 
 use std::path::{Path, PathBuf};
@@ -16,14 +17,15 @@ use arneb_store::{Damage, Disk, Found, Recovery, Sizes};
 pub(crate) use check::inspect;
 pub use check::{DataReport, QueueDamage, Repairs, check_data};
 use first_user::first_edits;
+use holds::restore_holds;
 pub(crate) use replay::Replayer;
 
 use crate::commit::{Local, Replicated};
 use crate::replica::SharedLog;
 use crate::shared::Shared;
 use crate::workers::{
-    CheckpointWorker, JobRunner, JournalWorker, Monitor, Schedule, SegmentWorker, Snapshotter,
-    Spiller, Workers,
+    CheckpointWorker, Compactor, JobRunner, JournalWorker, Monitor, Schedule, SegmentWorker,
+    Snapshotter, Spiller, Workers,
 };
 use crate::{Clock, Config, Engine, Error};
 
@@ -117,7 +119,8 @@ impl Replay {
         mut handle_damage: impl FnMut(Damage) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let shared = engine.shared();
-        let (mut recovery, mut runner) = (Recovery::begin(disk.clone())?, JobRunner::default());
+        let mut recovery = Recovery::begin(disk.clone(), sizes)?;
+        let mut runner = JobRunner::new(&shared.pressure);
         let mut replayer = Replayer { engine: &engine, runner: &mut runner, spiller: None };
         recovery.read_checkpoint(|found| match found {
             Found::Record(payload) | Found::Entry { payload, .. } => {
@@ -131,7 +134,8 @@ impl Replay {
         shared.log.resume(standing.as_ref().map_or(Local::change_at(index), |it| it.last_change()));
         shared.commit.recover_checkpoint(index, standing)?;
 
-        let (mut spiller, mut dropped) = (Spiller::new(recovery.unused_segment_id()), None);
+        let spools = restore_holds(&engine, replayer.runner, recovery.segments())?;
+        let (mut spiller, mut dropped) = (Spiller::new(spools, shared.now()), None);
         replayer.spiller = Some(&mut spiller).filter(|_| may_spill);
         recovery.read_journal(|found, segments| {
             let (index, place, payload) = match found {
@@ -176,7 +180,7 @@ impl Replay {
         let is_checkpoint_due = !recovery.was_closed_cleanly() || clock.is_none();
         let schedule = Schedule::new(sizes, engine.shared().now(), is_checkpoint_due);
         let clock = clock.unwrap_or_else(|| engine.shared().clock.read());
-        let store = recovery.finish(sizes)?;
+        let store = recovery.finish()?;
         let marks = store.checkpointer.marks();
         let snapshotter = Snapshotter::new(marks.clone(), sizes, schedule, clock);
         Ok(Workers {
@@ -186,6 +190,7 @@ impl Replay {
                 runner,
                 spiller,
                 snapshotter,
+                compactor: Compactor::new(sizes, engine.shared().now()),
                 retried_at: 0,
             },
             checkpointer: CheckpointWorker::new(store.checkpointer),

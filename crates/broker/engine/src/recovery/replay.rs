@@ -8,7 +8,7 @@ use arneb_format::{Batch, Change};
 use arneb_store::{Segments, Sizes};
 
 use crate::replica::ReplicatedLog;
-use crate::workers::{JobRunner, Spiller, empty_departed};
+use crate::workers::{JobRunner, Outlet, Spiller, empty_departed};
 use crate::{Engine, Error, VhostHandle};
 
 pub(crate) struct Replayer<'a> {
@@ -36,7 +36,7 @@ impl Replayer<'_> {
             let change;
             (change, rest) = Change::decode(rest)?;
             if number > last_made {
-                owed_bytes += change.weigh().1;
+                owed_bytes += change.weigh();
                 self.apply(change, Some(segments))?;
             }
             number = number.next();
@@ -88,7 +88,10 @@ impl Replayer<'_> {
     /// Does what the changes so far have left for the segments
     pub(super) fn catch_up(&mut self, segments: &mut Segments) -> Result<(), Error> {
         if let Some(spiller) = &mut self.spiller {
-            spiller.spill_excess(self.engine);
+            spiller.spill_excess(
+                &mut Outlet { engine: self.engine, runner: self.runner, segments },
+                true,
+            );
         }
         self.run_jobs(segments)
     }
@@ -113,12 +116,13 @@ impl Replayer<'_> {
 
     /// A write that fails stays in memory for later, but replay cannot go on without a read
     fn run_jobs(&mut self, segments: &mut Segments) -> Result<(), Error> {
-        let shared = self.engine.shared();
+        let (shared, failed_count) = (self.engine.shared(), self.runner.failed_count());
         while self.runner.run_next(&shared.jobs, segments, &shared.pressure) {
-            if self.runner.has_failed_reads() {
+            if self.runner.failed_count() > failed_count {
                 return Err(self.runner.error.take().expect("a failure leaves its error").into());
             }
         }
+        self.runner.tidy(segments, &shared.pressure);
         Ok(())
     }
 }

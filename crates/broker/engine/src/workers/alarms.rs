@@ -18,16 +18,16 @@ pub(super) fn review(engine: &Engine, disk: &dyn Disk) {
 
     let free_bytes_min = engine.config().disk_free_bytes_min;
     let needed_bytes = free_bytes_min
-        .saturating_add(margin(free_bytes_min, before.disk) + pressure.backlog_bytes());
+        .saturating_add(margin(free_bytes_min, before.disk) + pressure.unstored_bytes());
     let free_bytes = pressure.disk_free_bytes.load(Relaxed);
     let disk = pressure.is_store_stalled() || free_bytes < needed_bytes;
 
-    // Blocking publishers helps only if messages are what fills the memory. Freed memory need
-    // not go back to the system, so this is also what lets the alarm clear.
-    let limit_bytes = pressure.memory_bytes_max - margin(pressure.memory_bytes_max, before.memory);
-    let message_bytes = pressure.message_bytes();
-    let memory = message_bytes >= limit_bytes / 4
-        && machine::resident_bytes().unwrap_or(message_bytes) >= limit_bytes;
+    // Only what falls while publishers are blocked counts, which is what lets the alarm clear.
+    let limit_bytes =
+        pressure.budget.limit_bytes - margin(pressure.budget.limit_bytes, before.memory);
+    let message_bytes = pressure.drainable_bytes();
+    let memory = message_bytes >= limit_bytes / 4 * 3
+        || message_bytes >= limit_bytes / 4 && machine::resident_bytes() >= Some(limit_bytes);
 
     match (before.disk, disk) {
         (false, true) => warn!(free_bytes, needed_bytes, "disk alarm: publishers are blocked"),
@@ -41,14 +41,9 @@ pub(super) fn review(engine: &Engine, disk: &dyn Disk) {
         (true, false) => info!(message_bytes, "the memory alarm has cleared"),
         _ => {}
     }
-    if memory || before.memory {
-        engine
-            .vhosts()
-            .iter()
-            .for_each(|vhost| vhost.turn("a memory alarm").set_memory_short(memory));
-    }
     if before != (Alarms { memory, disk }) {
         pressure.set_alarms(Alarms { memory, disk });
+        shared.log.wake_all();
         shared.bells.segments.ring();
     }
 }

@@ -10,6 +10,7 @@ use tracing::debug;
 
 use super::snapshots::CheckpointJob;
 use super::track;
+use super::trimmer::Trimmer;
 use crate::Engine;
 
 /// Spare journal files are given back after this long without a write
@@ -19,17 +20,19 @@ pub(crate) struct CheckpointWorker {
     checkpointer: Checkpointer,
     /// The count of syncs when last seen, and since when it has stood there
     seen: (u64, Millis),
+    trimmer: Trimmer,
 }
 
 impl CheckpointWorker {
     pub(crate) fn new(checkpointer: Checkpointer) -> Self {
-        Self { checkpointer, seen: (0, 0) }
+        Self { checkpointer, seen: (0, 0), trimmer: Trimmer::default() }
     }
 
     pub(crate) fn step(&mut self, engine: &Engine) -> Result<bool, StoreError> {
         let shared = engine.shared();
         let garbage = mem::take(&mut *shared.garbage.lock());
         drop(garbage);
+        self.trimmer.step(engine);
         let (job, needs_reserve) = {
             let mut handover = shared.handover.lock();
             let is_committed = |job: &mut CheckpointJob| {
@@ -69,6 +72,7 @@ impl CheckpointWorker {
             self.seen = (sync_count, now);
         }
         let is_journal_stalled = pressure.journal_is_stalled.load(SeqCst);
+        self.checkpointer.repay_reserve()?;
         // On a full disk the last space is the checkpoint's, which frees journal files by itself.
         if is_journal_stalled || !pressure.alarms().disk {
             self.checkpointer.replenish()?;

@@ -5,15 +5,20 @@
 
 mod alarms;
 mod checkpointer;
+mod compactor;
 mod invariants;
 mod jobs;
 mod journal;
 mod monitor;
+mod reader;
+mod runner;
 mod schedule;
 mod segments;
+mod shortage;
 mod snapshots;
 mod spiller;
 mod threads;
+mod trimmer;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -21,13 +26,16 @@ use arneb_store::StoreError;
 use tracing::{info, warn};
 
 pub(crate) use checkpointer::CheckpointWorker;
-pub(crate) use jobs::{JobRunner, Jobs, read_run};
+pub(crate) use compactor::Compactor;
+pub(crate) use jobs::Jobs;
 pub(crate) use journal::{JournalWorker, seal};
 pub(crate) use monitor::{Monitor, empty_departed};
+pub(crate) use reader::{Reader, read_references};
+pub(crate) use runner::JobRunner;
 pub(crate) use schedule::Schedule;
 pub(crate) use segments::SegmentWorker;
 pub(crate) use snapshots::{Handover, Snapshotter};
-pub(crate) use spiller::Spiller;
+pub(crate) use spiller::{Outlet, Spiller};
 pub(crate) use threads::Threads;
 
 use crate::shared::Shared;
@@ -97,6 +105,7 @@ fn track(
         _ => return Ok(succeeded),
     }
     shared.pressure.slowed.wake_all();
+    shared.log.wake_all();
     shared.bells.monitor.ring();
     Ok(succeeded)
 }

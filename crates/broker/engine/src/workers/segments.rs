@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use arneb_core::Millis;
 use arneb_store::{Segments, StoreError};
 
-use super::{JobRunner, Snapshotter, Spiller, track};
+use super::{Compactor, JobRunner, Outlet, Snapshotter, Spiller, shortage, track};
 use crate::recovery::Replayer;
 use crate::{Engine, Error};
 
@@ -16,6 +16,7 @@ pub(crate) struct SegmentWorker {
     pub(crate) runner: JobRunner,
     pub(crate) spiller: Spiller,
     pub(crate) snapshotter: Snapshotter,
+    pub(crate) compactor: Compactor,
     pub(crate) retried_at: Millis,
 }
 
@@ -23,20 +24,30 @@ impl SegmentWorker {
     pub(crate) fn step(&mut self, engine: &Engine) -> Result<bool, Error> {
         let (shared, pressure) = (engine.shared(), &engine.shared().pressure);
         let is_stalled = pressure.segments_are_stalled.load(SeqCst);
-        // While the disk refuses writes, a spill would only move messages within memory.
-        let mut spiller = Some(&mut self.spiller).filter(|_| !is_stalled);
-        if let Some(spiller) = &mut spiller {
-            spiller.spill_excess(engine);
-        }
+        self.spiller.may_write = !is_stalled;
+        let mut outlet = Outlet { engine, runner: &mut self.runner, segments: &mut self.segments };
+        self.spiller.spill_excess(&mut outlet, !shared.commit.is_serving());
+        shortage::review(engine);
         let mut has_worked = self.runner.run_next(&shared.jobs, &mut self.segments, pressure);
-        let replayer = Replayer { engine, runner: &mut self.runner, spiller };
+        let replayer =
+            Replayer { engine, runner: &mut self.runner, spiller: Some(&mut self.spiller) };
         has_worked |= shared.commit.follow(replayer, &mut self.segments)?;
-        if !is_stalled && let Some(error) = self.runner.error.take() {
-            track(Err(error), &pressure.segments_are_stalled, shared)?;
-        }
-        if shared.now().abs_diff(self.retried_at) >= RETRY_MS {
+        let is_tick = shared.now().abs_diff(self.retried_at) >= RETRY_MS;
+        if is_tick {
             self.retried_at = shared.now();
-            if is_stalled { self.retry(engine)? } else { self.spiller.spill_requeued(engine) }
+            self.runner.loader.forget_unused();
+        }
+        if !is_stalled {
+            has_worked |= self.compactor.step(shared, &mut self.segments)?;
+        }
+        if !is_stalled && shared.jobs.len() == 0 {
+            self.runner.flush(&mut self.segments, pressure);
+        }
+        self.runner.tidy(&mut self.segments, pressure);
+        if is_stalled && is_tick {
+            self.retry(engine)?;
+        } else if !is_stalled && let Some(error) = self.runner.error.take() {
+            track(Err(error), &pressure.segments_are_stalled, shared)?;
         }
         pressure.relieve();
         let Self { segments, runner, spiller, snapshotter, .. } = self;

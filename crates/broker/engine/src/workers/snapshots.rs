@@ -14,7 +14,7 @@ use arneb_format::{CheckpointNote, ClockReading, FormatLevel, Standing};
 use arneb_store::{Checkpoint, JournalMarks, Segments, Sizes, StoreError};
 
 use super::schedule::{Occasion, Schedule};
-use super::{JobRunner, Spiller, track};
+use super::{JobRunner, Outlet, Spiller, track};
 use crate::Engine;
 use crate::commit::Start;
 use crate::shared::Shared;
@@ -40,7 +40,7 @@ pub(crate) struct Handover {
     pub(crate) to_write: Option<CheckpointJob>,
     /// `Some(None)` if it could not be written
     pub(super) written: Option<Option<CheckpointJob>>,
-    /// A snapshot could not be taken for want of space
+    /// A snapshot or a compaction has failed for want of space
     pub(super) needs_reserve: bool,
 }
 
@@ -116,8 +116,8 @@ impl Snapshotter {
         spiller: &mut Spiller,
     ) -> Result<CheckpointJob, StoreError> {
         let (shared, pressure) = (engine.shared(), &engine.shared().pressure);
-        // Small tails ride in the manifest; large ones would be written again with each.
-        spiller.spill_durable(engine, self.sizes.file_bytes / 8);
+        // A few small tails ride in the manifest; more would be written again with each.
+        spiller.spill_durable(&mut Outlet { engine, runner, segments }, self.sizes.file_bytes / 8);
         let mark = self.marks.now();
         let mut gate = shared.gate.write();
         *gate += 1;
@@ -127,20 +127,25 @@ impl Snapshotter {
         drop(gate);
 
         runner.defer_discards();
-        let mut vhosts = Vec::new();
+        let (mut vhosts, mut spools) = (Vec::new(), Vec::new());
         for handle in handles {
             let snapshot = loop {
                 let polled = handle.turn("the snapshot for a checkpoint").poll_snapshot();
-                // Also after the last turn: the segments must have all that the snapshot refers to.
-                runner.run_waiting(&shared.jobs, segments, pressure);
                 if let Poll::Ready(snapshot) = polled {
                     break snapshot;
                 }
+                runner.run_waiting(&shared.jobs, segments, pressure);
             };
+            let mut jobs = Vec::new();
+            spools.extend(snapshot.store_shared(&mut spiller.spools, &mut jobs));
+            shared.jobs.submit(&handle, jobs.into_iter(), pressure);
+            // The segments must have all that the snapshot refers to.
+            runner.run_waiting(&shared.jobs, segments, pressure);
             vhosts.push((handle.name().clone(), snapshot));
         }
-        let pinned =
-            segments.begin_checkpoint(vhosts.iter().flat_map(|(_, it)| it.segments()).collect());
+        runner.tidy(segments, pressure);
+        let pinned = segments.begin_checkpoint(spools);
+        runner.note(Ok(()), segments, pressure);
         runner.resume_discards(segments, pressure);
 
         let Start { standing, index, mark } =

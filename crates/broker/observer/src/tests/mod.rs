@@ -52,7 +52,7 @@ impl Cloud {
 
     fn with_memory(bytes: usize) -> Self {
         let (now_ms, budget) = (1_800_000_000_000, Budget::new(bytes));
-        let mut vhost = Vhost::new("/", Config::default());
+        let mut vhost = Vhost::new("/", Config::default(), Default::default());
         vhost.begin_turn(now_ms, arneb_core::JournalPace::KeepingUp);
         vhost.start_observing();
         vhost.start(true);

@@ -19,7 +19,7 @@ fn a_power_cut_at_any_write_leaves_a_prefix_with_all_that_was_committed() {
                     0 => store.checkpointer.replenish().unwrap(),
                     1 => store.checkpointer.shrink().unwrap(),
                     2 if rng.bool() => store.journal.seal().unwrap(),
-                    2 => checkpoint(&mut store, staged, Vec::new()),
+                    2 => checkpoint(&mut store, staged, &[]),
                     choice => {
                         for _ in 0..rng.u8(1..4) {
                             staged += 1;
@@ -210,7 +210,7 @@ fn an_unreadable_sector_that_holds_nothing_needed_is_no_damage() {
         let (last_file, _) = place_of(&disk, 21);
         disk.alter(&last_file, |bytes| bytes.resize(3 * 4096, 0));
         if is_clean {
-            checkpoint(&mut store, 21, Vec::new());
+            checkpoint(&mut store, 21, &[]);
             store.checkpointer.close().unwrap();
         }
         (disk, last_file)

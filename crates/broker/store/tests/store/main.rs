@@ -1,5 +1,6 @@
 //! The store on a simulated disk, used to keep a list of numbered entries.
 
+mod compaction;
 mod journal;
 mod segments;
 mod transfer;
@@ -42,19 +43,20 @@ impl Recovered {
 
 fn recover(disk: &SimDisk) -> (Store, Recovered) {
     let (mut recovery, mut recovered) =
-        (Recovery::begin(Arc::new(disk.clone())).unwrap(), Recovered::default());
+        (Recovery::begin(Arc::new(disk.clone()), SIZES).unwrap(), Recovered::default());
     recovery.read_checkpoint(|found| recovered.take(found)).unwrap();
     recovery.read_journal(|found, _| recovered.take(found)).unwrap();
-    (recovery.finish(SIZES).unwrap(), recovered)
+    (recovery.finish().unwrap(), recovered)
 }
 
 fn stage(store: &mut Store, number: u64) {
     assert_eq!(store.journal.stage(|out| out.extend(payload(number))).0, number);
 }
 
-fn checkpoint(store: &mut Store, index: u64, lengths: Vec<(u64, u64)>) {
+fn checkpoint(store: &mut Store, index: u64, spools: &[u64]) {
+    let spools = spools.iter().map(|&spool| spool..spool + 1);
     let (mark, segments) =
-        (store.checkpointer.marks().now(), store.segments.begin_checkpoint(lengths).unwrap());
+        (store.checkpointer.marks().now(), store.segments.begin_checkpoint(spools).unwrap());
     let checkpoint =
         Checkpoint { index: arneb_store::JournalIndex(index), mark, note: Vec::new(), segments };
     store

@@ -14,7 +14,7 @@ fn a_power_cut_at_any_write_of_an_import_leaves_the_old_state_or_the_new() {
         let fill = |frames: &mut arneb_store::Frames| frames.push(|out| out.extend(payload(count)));
         store.segments.append(1, 0, fill).unwrap();
         let len = (payload(count).len() + arneb_store::FRAME_OVERHEAD_BYTES) as u64;
-        checkpoint(&mut store, count, vec![(1, len)]);
+        checkpoint(&mut store, count, &[1]);
         (disk, store, len)
     };
     let ((source, _, new_len), (target, store, old_len)) = (filled(9), filled(4));
@@ -34,7 +34,7 @@ fn a_power_cut_at_any_write_of_an_import_leaves_the_old_state_or_the_new() {
         let (mut store, Recovered { numbers, damage, .. }) = recover(disk);
         let (count, mut records) = (numbers.len() as u64, Vec::new());
         let len = if count == 9 { new_len } else { old_len };
-        store.segments.read(1, 0..len, 1 << 20, |record| records.push(record.to_vec())).unwrap();
+        store.segments.read(1, 0..len, 1 << 20, |_, record| records.push(record.to_vec())).unwrap();
         assert_eq!((damage, records), (vec![], vec![payload(count)]));
         assert!(disk.list().unwrap().iter().all(|name| !name.starts_with("incoming")));
         count
@@ -48,7 +48,7 @@ fn a_damaged_segment_is_not_exported() {
     let disk = disk_with(1);
     let (mut store, _) = recover(&disk);
     store.segments.append(1, 0, |frames| frames.push(|out| out.extend([7; 100]))).unwrap();
-    checkpoint(&mut store, 1, vec![(1, 100 + arneb_store::FRAME_OVERHEAD_BYTES as u64)]);
+    checkpoint(&mut store, 1, &[1]);
     disk.alter("segment-0000000001", |bytes| bytes[80] ^= 1);
 
     let mut export = Archive::new(Arc::new(disk)).export().unwrap();
@@ -59,7 +59,7 @@ fn a_damaged_segment_is_not_exported() {
 #[test]
 fn a_damaged_manifest_is_not_exported() {
     let disk = disk_with(9);
-    checkpoint(&mut recover(&disk).0, 9, Vec::new());
+    checkpoint(&mut recover(&disk).0, 9, &[]);
     alter_entry(&disk, 5, 0);
     let mut export = Archive::new(Arc::new(disk)).export().unwrap();
     assert!(matches!(export.next_piece(), Err(StoreError::Damaged(_))));

@@ -1,9 +1,10 @@
 //! Puts a message together from frames that arrive apart.
 
-use std::mem;
+use std::task::{Poll, ready};
 
 use arneb_amqp::{ContentHeader, Frame, FrameKind, Publish, ReplyCode};
 use arneb_core::Draft;
+use arneb_engine::Client;
 
 use super::Context;
 use super::fault::Fault;
@@ -15,6 +16,8 @@ const PARTIAL_BODIES_MAX: u64 = 16;
 const TRUSTED_SHARE: usize = 16;
 /// A draft needs this much of a body to tell what kind of message it is
 const TRUSTED_BYTES_MIN: usize = 1024;
+/// Less than needs the engine's admission, so that a large body is admitted once and as a whole
+const TRUSTED_BYTES_MAX: usize = Client::UNADMITTED_BYTES_MAX as usize / 2;
 
 /// The publish that is arriving on a channel
 #[derive(Default)]
@@ -59,8 +62,14 @@ impl Assembly {
 
 impl Open {
     /// Takes a frame on a channel where content is due, or a content frame where none is
-    pub(super) fn handle_content(&mut self, cx: &Context, frame: Frame<'_>) -> Result<(), Fault> {
-        let unexpected = |what| Err(Fault::new(ReplyCode::UnexpectedFrame, what));
+    ///
+    /// If this is pending, a large body waits for memory: offer the same frame again after a wake-up.
+    pub(super) fn handle_content(
+        &mut self,
+        cx: &Context,
+        frame: Frame<'_>,
+    ) -> Poll<Result<(), Fault>> {
+        let unexpected = |what| Poll::Ready(Err(Fault::new(ReplyCode::UnexpectedFrame, what)));
         let outcome = match (self.assembly(frame.channel).expected, frame.kind) {
             (Some(Expected::Header), FrameKind::Header) => self.handle_header(cx, frame),
             (Some(Expected::Body { len, missing_len }), FrameKind::Body) => {
@@ -81,7 +90,7 @@ impl Open {
         &mut self.channels.get(number).expect("it came on an open channel").assembly
     }
 
-    fn handle_header(&mut self, cx: &Context, frame: Frame<'_>) -> Result<(), Fault> {
+    fn handle_header(&mut self, cx: &Context, frame: Frame<'_>) -> Poll<Result<(), Fault>> {
         let ContentHeader { body_len, properties } = ContentHeader::decode(frame.payload)?;
         cx.engine.config().check_body(body_len)?;
         let (assembly, len) = (self.assembly(frame.channel), body_len as usize);
@@ -96,16 +105,17 @@ impl Open {
         Frame { channel: number, payload: piece, .. }: Frame<'_>,
         len: usize,
         missing_len: usize,
-    ) -> Result<(), Fault> {
+    ) -> Poll<Result<(), Fault>> {
         let Some(missing_len) = missing_len.checked_sub(piece.len()) else {
             let explanation =
                 format_args!("a body is longer than the {len} bytes that its header announced");
-            return Err(Fault::new(ReplyCode::FrameError, explanation));
+            return Poll::Ready(Err(Fault::new(ReplyCode::FrameError, explanation)));
         };
         let arrived_len = len - missing_len;
-        let is_trusted = arrived_len >= (len / TRUSTED_SHARE).max(TRUSTED_BYTES_MIN).min(len);
+        let is_trusted = arrived_len
+            >= (len / TRUSTED_SHARE).clamp(TRUSTED_BYTES_MIN, TRUSTED_BYTES_MAX).min(len);
         let held_len = if is_trusted { len } else { arrived_len };
-        self.count_partial(cx, number, if missing_len == 0 { 0 } else { held_len as u64 })?;
+        ready!(self.count_partial(cx, number, if missing_len == 0 { 0 } else { held_len as u64 }))?;
 
         let assembly = self.assembly(number);
         assembly.expected = Some(Expected::Body { len, missing_len });
@@ -117,18 +127,18 @@ impl Open {
             None if is_trusted => self.begin_draft(number, piece, missing_len)?,
             None => {
                 assembly.start.extend_from_slice(piece);
-                return Ok(());
+                return Poll::Ready(Ok(()));
             }
         };
         let assembly = self.assembly(number);
         if missing_len > 0 {
             assembly.draft = Some(draft);
-            return Ok(());
+            return Poll::Ready(Ok(()));
         }
         assembly.expected = None;
         let mandatory = assembly.mandatory;
         self.add_publish(number, draft.finish(), mandatory);
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     /// Moves what has arrived, of which `piece` is the latest, to the message's own allocation
@@ -154,17 +164,17 @@ impl Open {
     }
 
     /// Sets what a channel's unfinished message holds, unless its connection would hold too much
-    fn count_partial(&mut self, cx: &Context, number: u16, bytes: u64) -> Result<(), Fault> {
+    fn count_partial(&mut self, cx: &Context, number: u16, bytes: u64) -> Poll<Result<(), Fault>> {
         let total_bytes = self.channels.partial_bytes - self.assembly(number).partial_bytes + bytes;
         let max = cx.engine.config().body_bytes_max.saturating_mul(PARTIAL_BODIES_MAX);
         if total_bytes > max {
             let explanation =
                 format_args!("unfinished messages on this connection exceed {max} bytes");
-            return Err(Fault::new(ReplyCode::ResourceError, explanation));
+            return Poll::Ready(Err(Fault::new(ReplyCode::ResourceError, explanation)));
         }
-        let before = mem::replace(&mut self.assembly(number).partial_bytes, bytes);
-        self.channels.partial_bytes = total_bytes;
-        self.client.count_arriving(before, bytes);
-        Ok(())
+        let refused = |failure| Fault::new(ReplyCode::ResourceError, failure);
+        ready!(self.client.poll_unfinished(total_bytes)).map_err(refused)?;
+        (self.assembly(number).partial_bytes, self.channels.partial_bytes) = (bytes, total_bytes);
+        Poll::Ready(Ok(()))
     }
 }

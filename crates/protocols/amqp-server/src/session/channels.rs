@@ -1,6 +1,5 @@
 //! Opens and closes channels, and passes each frame to what handles it.
 
-use std::mem;
 use std::task::Poll;
 
 use arneb_amqp::{Frame, FrameKind, Method, ReplyCode, Table};
@@ -30,8 +29,8 @@ pub(super) struct Channels {
     pub(super) has_left: bool,
     /// The memory of the bodies that have arrived in part
     pub(super) partial_bytes: u64,
-    /// That of closed channels, until the engine is told
-    released_bytes: u64,
+    /// Whether a closed channel has lowered that since the engine was told
+    pub(super) has_released: bool,
     pub(super) takes_cancels: bool,
     pub(super) takes_blocks: bool,
 }
@@ -57,10 +56,6 @@ impl Channels {
     #[inline]
     pub(super) fn get(&mut self, number: u16) -> Option<&mut Channel> {
         self.by_number.get_mut(&number)?.as_deref_mut()
-    }
-
-    pub(super) fn take_released_bytes(&mut self) -> u64 {
-        mem::take(&mut self.released_bytes)
     }
 
     /// Tells the client why the engine has closed a channel, unless it has been told already
@@ -92,7 +87,7 @@ impl Channels {
 
     fn release(&mut self, channel: &Channel) {
         self.partial_bytes -= channel.assembly.partial_bytes;
-        self.released_bytes += channel.assembly.partial_bytes;
+        self.has_released |= channel.assembly.partial_bytes > 0;
     }
 }
 
@@ -108,7 +103,7 @@ impl Open {
             return Poll::Ready(self.handle_frame_without_channel(cx, frame));
         };
         if frame.kind != FrameKind::Method || channel.assembly.is_begun() {
-            return Poll::Ready(self.handle_content(cx, frame));
+            return self.handle_content(cx, frame);
         }
         let method = decode_method(frame.payload)?;
         let (tag, multiple, outcome) = match method {

@@ -1,8 +1,10 @@
 //! Turns the engine's events into frames.
 
+use std::sync::Arc;
+
 use arneb_amqp::{Method, MethodId, ReplyCode};
-use arneb_core::{Delivery, Got};
-use arneb_engine::{Confirm, Event, Reply};
+use arneb_core::{ConsumerSpec, Delivery, Got};
+use arneb_engine::{Confirm, Event, Reply, Sink};
 
 use super::Context;
 use super::channels::Channels;
@@ -11,35 +13,46 @@ use super::open::method_of;
 
 pub(super) const CHANNEL_CLOSE: MethodId = MethodId { class: 20, method: 40 };
 
-impl Channels {
-    #[inline(always)]
-    pub(super) fn handle_event(&mut self, cx: &mut Context, event: Event) {
-        match event {
-            Event::Deliver(consumer, Delivery { channel, tag, redelivered, stamp, message }) => {
-                let deliver = Method::BasicDeliver {
-                    consumer_tag: consumer.tag.as_bytes(),
-                    delivery_tag: tag,
-                    redelivered,
-                    exchange: message.exchange(),
-                    routing_key: message.routing_key(),
-                };
-                cx.outbox.method(channel, deliver);
-                cx.outbox.content(channel, message, stamp, cx.tuning.frame_bytes_max);
-            }
-            other => self.handle_rare_event(cx, other),
-        }
+/// Turns a client's events into frames
+pub(super) struct Encoder<'a> {
+    pub(super) channels: &'a mut Channels,
+    pub(super) cx: &'a mut Context,
+}
+
+impl Sink for Encoder<'_> {
+    fn handle_event(&mut self, event: Event) {
+        self.channels.handle_event(self.cx, event);
     }
 
-    fn handle_rare_event(&mut self, cx: &mut Context, event: Event) {
+    #[inline(always)]
+    fn handle_delivery(&mut self, consumer: &Arc<ConsumerSpec>, delivery: &Delivery) {
+        let Delivery { channel, tag, redelivered, stamp, ref message } = *delivery;
+        let cx = &mut *self.cx;
+        let deliver = Method::BasicDeliver {
+            consumer_tag: consumer.tag.as_bytes(),
+            delivery_tag: tag,
+            redelivered,
+            exchange: message.exchange(),
+            routing_key: message.routing_key(),
+        };
+        cx.outbox.method(channel, deliver);
+        cx.outbox.content(channel, message, stamp, cx.tuning.frame_bytes_max, &cx.engine);
+    }
+}
+
+impl Channels {
+    fn handle_event(&mut self, cx: &mut Context, event: Event) {
         match event {
-            Event::Deliver(..) => unreachable!("`handle_event` has it"),
+            Event::Deliver(consumer, delivery) => {
+                Encoder { channels: self, cx }.handle_delivery(&consumer, &delivery)
+            }
             Event::Return { channel, message } => {
                 let (code, text) =
                     (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name().as_bytes());
                 let (exchange, routing_key) = (message.exchange(), message.routing_key());
                 cx.outbox
                     .method(channel, Method::BasicReturn { code, text, exchange, routing_key });
-                cx.outbox.content(channel, message, None, cx.tuning.frame_bytes_max);
+                cx.outbox.content(channel, &message, None, cx.tuning.frame_bytes_max, &cx.engine);
             }
             Event::Confirm {
                 channel,
@@ -111,7 +124,7 @@ fn answer(cx: &mut Context, channel: u16, asked: MethodId, reply: Reply) {
     };
     cx.outbox.method(channel, method);
     if let Reply::Got(Got::Message(Delivery { stamp, message, .. }, _)) = reply {
-        cx.outbox.content(channel, message, stamp, cx.tuning.frame_bytes_max);
+        cx.outbox.content(channel, &message, stamp, cx.tuning.frame_bytes_max, &cx.engine);
     }
 }
 

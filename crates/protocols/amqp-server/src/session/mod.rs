@@ -23,7 +23,8 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, MethodId, Publish, ReplyCode};
-use arneb_engine::{ConnectionState, Engine, Progress, Traffic, Tuning};
+use arneb_core::SocketLoad;
+use arneb_engine::{Buffers, Engine, Progress, Traffic, Tuning};
 use arneb_net::Endpoints;
 use tracing::{debug, warn};
 
@@ -131,10 +132,11 @@ impl Session {
         self.is_paused
     }
 
-    /// Whether it is paused by an alarm, which may last
+    /// Whether it is paused during an alarm, when any pause may last
     pub(crate) fn is_blocked(&self) -> bool {
         self.is_paused
-            && self.open().is_some_and(|it| it.client.state() == ConnectionState::Blocked)
+            && self.open().is_some_and(|it| it.progress != Progress::Busy)
+            && self.cx.engine.alarms().reason().is_some()
     }
 
     /// Whether the client has so much unread that its further requests must wait
@@ -143,7 +145,28 @@ impl Session {
     #[inline]
     pub(crate) fn is_backed_up(&self) -> bool {
         const REPLY_BYTES_MAX: u64 = 4 << 20;
-        self.cx.outbox.len() as u64 > self.cx.engine.config().body_bytes_max + REPLY_BYTES_MAX
+        /// Above a window of deliveries that are copied
+        const SCARCE_BYTES_MAX: usize = 1 << 20;
+        let outbox = &self.cx.outbox;
+        let are_sockets_full = |open: &Open| open.client.socket_load() == SocketLoad::Full;
+        outbox.len() > SCARCE_BYTES_MAX
+            && (outbox.len() as u64 > self.cx.engine.config().body_bytes_max + REPLY_BYTES_MAX
+                || outbox.copied_len() > SCARCE_BYTES_MAX
+                    && self.open().is_some_and(are_sockets_full))
+    }
+
+    /// Tells the engine what memory the connection holds, as it comes to rest with so much unparsed
+    #[inline]
+    pub(crate) fn count_buffers(&mut self, unread_bytes: usize) {
+        if let State::Open(open) = &mut self.state {
+            let unwritten_bytes = self.cx.outbox.copied_len();
+            open.client.count_buffers(Buffers { unread_bytes, unwritten_bytes });
+        }
+    }
+
+    /// Whether its driver should read little at a time, since what it reads may have to wait
+    pub(crate) fn must_read_little(&self) -> bool {
+        self.open().is_some_and(|open| open.client.must_read_little())
     }
 
     pub(crate) fn outbox(&self) -> &Outbox {
@@ -151,9 +174,8 @@ impl Session {
     }
 
     pub(crate) fn handle_written(&mut self, len: usize) {
-        let was_backed_up = self.is_backed_up();
         self.cx.outbox.advance(len);
-        if was_backed_up && !self.is_backed_up() {
+        if self.is_paused && !self.is_backed_up() {
             self.cx.task.wake_by_ref();
         }
         if let State::Open(open) = &mut self.state {

@@ -1,9 +1,11 @@
 //! A connection with an open vhost: the engine's client, and when that is polled.
 
 use arneb_amqp::MethodId;
+use arneb_core::SocketLoad;
 use arneb_engine::{Action, Client, Command, Progress, Request};
 
 use super::channels::Channels;
+use super::events::Encoder;
 use super::fault::Fault;
 use super::{Context, Outbox};
 
@@ -86,13 +88,12 @@ impl Open {
             return None;
         }
         (self.has_news, self.has_request, self.unpolled_count) = (false, false, 0);
-        let has_room = cx.outbox.len() <= ROOM_BYTES;
-        self.progress = self.client.poll(
-            has_room,
-            #[inline(always)]
-            |event| self.channels.handle_event(cx, event),
-        );
-        self.client.count_arriving(self.channels.take_released_bytes(), 0);
+        let has_room = self.has_room(&cx.outbox);
+        self.progress = self.client.poll(has_room, Encoder { channels: &mut self.channels, cx });
+        if std::mem::take(&mut self.channels.has_released) {
+            _ = self.client.poll_unfinished(self.channels.partial_bytes);
+            cx.task.wake_by_ref();
+        }
         if let Some(fault) = self.channels.fault.take() {
             self.close(Farewell::Fault { fault, can_decode: true });
             self.progress = Progress::Busy;
@@ -100,17 +101,16 @@ impl Open {
         self.farewell.take_if(|_| self.channels.has_left)
     }
 
+    #[inline]
+    fn has_room(&self, outbox: &Outbox) -> bool {
+        outbox.len() == 0
+            || outbox.len() <= ROOM_BYTES && self.client.socket_load() == SocketLoad::Light
+    }
+
     /// After a large write, reopens the window that it had filled
     pub(super) fn handle_written(&mut self, len: usize, outbox: &Outbox) {
-        if len > ROOM_BYTES && outbox.len() <= ROOM_BYTES {
+        if len > ROOM_BYTES && self.has_room(outbox) {
             self.client.handle_room();
         }
-    }
-}
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        self.client
-            .count_arriving(self.channels.partial_bytes + self.channels.take_released_bytes(), 0);
     }
 }

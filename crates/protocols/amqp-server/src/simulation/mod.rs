@@ -3,10 +3,14 @@
 //! A seeded generator decides which worker takes the next step, so a seed replays a failure.
 
 #[cfg(test)]
+mod budget;
+#[cfg(test)]
 mod damage;
 #[cfg(test)]
 mod full_disk;
 pub mod fuzzing;
+#[cfg(test)]
+mod mixed_load;
 #[cfg(test)]
 mod permissions;
 #[cfg(test)]
@@ -73,6 +77,16 @@ impl Sim {
     }
 
     fn boot_with(disk: SimDisk, seed: u64, config: Config, wall_step_ms: i64) -> Self {
+        Self::boot_sized(SIZES, disk, seed, config, wall_step_ms)
+    }
+
+    fn boot_sized(
+        sizes: Sizes,
+        disk: SimDisk,
+        seed: u64,
+        config: Config,
+        wall_step_ms: i64,
+    ) -> Self {
         let (clock, wall_step_ms) =
             (Arc::new(AtomicU64::new(1_000_000)), Arc::new(AtomicI64::new(wall_step_ms)));
         let (time, step_ms) = (clock.clone(), wall_step_ms.clone());
@@ -80,7 +94,7 @@ impl Sim {
         let read_clock = Clock::new(monotonic.clone(), move || {
             monotonic().saturating_add_signed(step_ms.load(Ordering::Relaxed))
         });
-        let simulated = Simulated::open(&disk, SIZES, config, read_clock)
+        let simulated = Simulated::open(&disk, sizes, config, read_clock)
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let engine = simulated.engine().clone();
         let machinery = (simulated, fastrand::Rng::with_seed(seed));
@@ -94,7 +108,7 @@ impl Sim {
     fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
         let endpoints = Endpoints::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
         let session = Session::new(self.engine.clone(), endpoints, Waker::noop().clone());
-        Client::new(Socket { sim: self.clone(), session, unread: Vec::new() })
+        Client::new(Socket { sim: self.clone(), session, unread: Vec::new(), is_blocking: true })
             .log_in(Login::default())
     }
 
@@ -130,6 +144,8 @@ struct Socket {
     sim: Sim,
     session: Session,
     unread: Vec<u8>,
+    /// If not, a read steps no worker
+    is_blocking: bool,
 }
 
 impl Socket {
@@ -141,6 +157,7 @@ impl Socket {
             let taken = self.session.receive(&self.unread);
             self.unread.drain(..taken);
             if taken == 0 && !self.session.must_yield() {
+                self.session.count_buffers(self.unread.len());
                 return;
             }
         }
@@ -155,7 +172,7 @@ impl Socket {
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !self.has_output() {
-            if !self.sim.step() && !self.has_output() {
+            if !self.is_blocking || !self.sim.step() && !self.has_output() {
                 return Err(io::ErrorKind::WouldBlock.into());
             }
         }
