@@ -52,6 +52,27 @@ impl Vhost {
         Poll::Ready(())
     }
 
+    /// Ready once a queue has got back what its consumers on closing connections held. Resumable
+    ///
+    /// Whoever counts its messages after a consumer has gone expects them to be there.
+    pub fn finish_requeues(&mut self, name: &str) -> Poll<()> {
+        while let Some(id) = self.disconnect_that_holds(name) {
+            ready!(self.run_tasks(id..TaskId(id.0 + 1)));
+        }
+        Poll::Ready(())
+    }
+
+    fn disconnect_that_holds(&self, name: &str) -> Option<TaskId> {
+        let key = self.queue_names.get(name.as_bytes()).filter(|_| self.has_tasks())?;
+        let queue = self.queues.get(*key).filter(|queue| queue.unacked.count > 0)?;
+        let channels = queue.consumers.all().filter_map(|it| Some(self.consumers.get(it)?.channel));
+        let channels = channels.chain([queue.last_consumer.1]);
+        let mut connections = channels.filter_map(|it| Some(self.channels.get(it)?.connection));
+        let closing = connections.find(|&it| self.connections[it].is_closing)?;
+        let is_its = |task: &Task| matches!(task, Task::Disconnect(key) if *key == closing);
+        self.tasks.iter().find(|(_, task)| is_its(task)).map(|(&id, _)| id)
+    }
+
     /// Deletes every queue and delayed message, since the vhost itself is deleted. May leave a task
     pub fn clear(&mut self) {
         self.phase = Phase::Stopping;

@@ -91,6 +91,7 @@ impl Client {
             Request::Bind(ref binding) => Reply::Changed(vhost.bind(caller, binding.clone())?),
             Request::Unbind(ref binding) => Reply::Changed(vhost.unbind(caller, binding.clone())?),
             Request::CheckQueue { ref name } => {
+                ready!(vhost.finish_requeues(name));
                 Reply::Queue(name.clone(), vhost.check_queue(caller, name)?)
             }
             Request::DeclareQueue { ref spec, server_named } => {

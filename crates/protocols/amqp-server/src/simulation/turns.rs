@@ -45,6 +45,22 @@ fn another_client_is_served_between_the_turns_of_a_large_request() {
 }
 
 #[test]
+fn a_count_takes_in_what_a_consumer_that_has_just_gone_was_holding() {
+    let sim = Sim::boot_with_turns_of(10, SimDisk::new(1), 1);
+    let (mut worker, mut counter) = (sim.client(), sim.client());
+    for queue in ["first", "second"] {
+        worker.queue(queue, &[]);
+        worker.consume(queue, queue, &[]);
+        for _ in 0..100 {
+            counter.publish(Letter::to(queue, "m"));
+            worker.delivery();
+        }
+    }
+    drop(worker);
+    assert_eq!(counter.count("second"), Some(100));
+}
+
+#[test]
 fn a_client_that_settles_is_held_to_the_pace_of_the_journal() {
     let roomy = Config { backlog_memory_bytes: 1 << 30, ..config() };
     let sim = Sim::boot_with(SimDisk::new(1), 1, roomy, 0);
