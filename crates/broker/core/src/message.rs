@@ -274,8 +274,8 @@ impl Message {
     }
 
     /// Gives a message that has just been read the stub that knows where from
-    pub(crate) fn with_stub(self, stub: StubRef) -> Self {
-        self.0.header.get_or_init(|| stub);
+    pub(crate) fn with_stub(mut self, stub: StubRef) -> Self {
+        Arc::get_mut(&mut self.0).expect("nothing shares it yet").header = stub.into();
         self
     }
 

@@ -92,10 +92,14 @@ impl Stub {
     pub(crate) const MEMORY_BYTES: u64 = 96;
 
     pub(crate) fn new(ledger: &Arc<Ledger>, outline: Outline) -> StubRef {
+        Self::with_address(ledger, outline, OnceLock::new())
+    }
+
+    fn with_address(ledger: &Arc<Ledger>, outline: Outline, address: OnceLock<Address>) -> StubRef {
         StubRef::new(Self {
             ledger: ledger.clone(),
             outline,
-            address: OnceLock::new(),
+            address,
             is_lost: AtomicBool::new(false),
             entry_counts: Default::default(),
             socket_count: AtomicU32::new(0),
@@ -105,9 +109,7 @@ impl Stub {
     /// For a message that is on disk already
     pub(crate) fn at(ledger: &Arc<Ledger>, outline: Outline, address: Address) -> StubRef {
         ledger.hold(outline.span_at(address));
-        let stub = Self::new(ledger, outline);
-        stub.set_address(address);
-        stub
+        Self::with_address(ledger, outline, address.into())
     }
 
     /// Takes over the hold that appending the message makes
