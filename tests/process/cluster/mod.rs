@@ -4,6 +4,7 @@ mod failures;
 mod fixtures;
 mod members;
 mod mistakes;
+mod replication;
 mod serving;
 mod traffic;
 

@@ -27,8 +27,9 @@ impl Cluster {
         match greeting.purpose {
             Purpose::Watch => self.send_reports(link).await?,
             Purpose::Raft(_) => answer_requests(self, self.raft(), link).await?,
-            Purpose::Amqp(client) => self.serve_forwarded(link.0, client, greeting.from).await,
-            Purpose::Http(client) => _ = self.forwarded_http.0.send((link.0, client)).await,
+            Purpose::Clients(traffic) => {
+                self.answer_clients(link.0, traffic, self.member_lost(greeting.from)).await?;
+            }
         }
         Ok(())
     }
@@ -44,10 +45,7 @@ impl Cluster {
             Purpose::Raft(_) => return Ok(()),
             _ if *self.route.borrow() != Route::Here => "it does not lead",
             _ if !self.is_heard(greeting.from) => "it does not know of such a member",
-            Purpose::Amqp(_) if !self.replica.engine().has_room_for_clients() => {
-                "it has no room for more clients"
-            }
-            Purpose::Amqp(_) | Purpose::Http(_) => return Ok(()),
+            Purpose::Clients(_) => return Ok(()),
         };
         Err(refusal.into())
     }

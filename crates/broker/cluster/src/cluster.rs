@@ -4,18 +4,21 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use arneb_engine::{Engine, Replica};
-use arneb_net::Endpoints;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, watch};
 
+use crate::clients::Clients;
 use crate::failure_detector::LivenessMap;
-use crate::forwarding::FAREWELL;
 use crate::leading::{Serving, Wish};
 use crate::link::{Dial, Greeting, Link, Purpose};
 use crate::raft::{self, Local, Raft, random_id};
 use crate::reports::Route;
-use crate::{Error, MemberAddress, MemberList, Stream};
+use crate::{Error, MemberAddress, MemberList};
+
+/// For Raft to stop, which may be waiting for a disk that has failed
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// A handle on a running node. Clones are cheap, and all are the same node
 #[derive(Clone)]
@@ -23,8 +26,6 @@ pub struct Cluster(Arc<State>);
 
 #[derive(Clone)]
 pub(crate) struct WeakCluster(Weak<State>);
-
-type Forwarded = (Box<dyn Stream>, Endpoints);
 
 /// What a node's tasks share
 pub struct State {
@@ -51,7 +52,7 @@ pub struct State {
     /// Held from a checkpoint's first piece until it is installed. Another checkpoint or a rebuild
     /// would void it meanwhile, and Raft stops if an install fails
     pub(crate) receiving: Mutex<()>,
-    pub(crate) forwarded_http: (mpsc::Sender<Forwarded>, Mutex<mpsc::Receiver<Forwarded>>),
+    pub(crate) clients: Clients,
 }
 
 impl Deref for Cluster {
@@ -85,7 +86,6 @@ impl Cluster {
             }
             None => random_id(),
         };
-        let (sender, receiver) = mpsc::channel(1);
         Ok(Self(Arc::new(State {
             id,
             member_address,
@@ -102,7 +102,7 @@ impl Cluster {
             wish: watch::Sender::new(Wish::Serve),
             changing: Mutex::default(),
             receiving: Mutex::default(),
-            forwarded_http: (sender, receiver.into()),
+            clients: Clients::default(),
         })))
     }
 
@@ -128,6 +128,14 @@ impl Cluster {
     }
 
     pub(crate) async fn open_link(
+        &self,
+        member: MemberAddress,
+        purpose: Purpose,
+    ) -> io::Result<Link> {
+        self.open_link_at(member.socket, purpose).await
+    }
+
+    pub(crate) async fn open_link_at(
         &self,
         address: SocketAddr,
         purpose: Purpose,
@@ -170,8 +178,7 @@ impl Cluster {
         self.reign.send_replace(None);
         self.route.send_replace(Route::Nowhere);
         if let Some(raft) = self.raft.get() {
-            // It may be waiting for a disk that has failed.
-            _ = tokio::time::timeout(FAREWELL, raft.shutdown()).await;
+            _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, raft.shutdown()).await;
         }
         outcome
     }

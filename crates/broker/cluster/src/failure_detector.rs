@@ -85,6 +85,11 @@ impl Cluster {
         self.liveness.borrow().get(&address).is_some_and(|state| state.report().is_some())
     }
 
+    /// Completes once the node at `address` is no longer heard
+    pub(crate) async fn member_lost(&self, address: SocketAddr) {
+        _ = self.losses.subscribe().wait_for(|()| !self.is_heard(address)).await;
+    }
+
     /// Keeps `liveness` current
     pub(crate) async fn watch_others(&self) -> Infallible {
         loop {
@@ -147,7 +152,7 @@ impl Cluster {
     }
 
     async fn receive_reports(&self, address: SocketAddr) -> io::Result<Infallible> {
-        let mut link = self.open_link(address, Purpose::Watch).await?;
+        let mut link = self.open_link_at(address, Purpose::Watch).await?;
         loop {
             let report: Arc<Report> = within(SILENCE_MAX, link.receive_json()).await?;
             let number = report.member_address.number;

@@ -17,12 +17,12 @@
 mod abstention;
 mod addresses;
 mod answering;
+mod clients;
 mod cluster;
 mod election;
 mod error;
 mod failure_detector;
 mod format_level;
-mod forwarding;
 mod joining;
 mod leading;
 mod link;
@@ -36,9 +36,9 @@ mod simulation;
 mod status;
 
 pub use addresses::{MemberAddress, MemberList, MemberListError};
+pub use clients::Upstream;
 pub use cluster::Cluster;
 pub use error::{ChangeError, Error, Objection};
-pub use forwarding::Upstream;
 pub use link::{Secret, SecretError, Stream};
 pub use node::{Membership, Node};
 pub use status::{NodeStatus, Role};

@@ -6,13 +6,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use arneb_net::Endpoints;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub use tls::{Secret, SecretError};
+
+use crate::clients::Traffic;
 
 /// Nodes with different ones cannot be in one cluster. Version 1 was that of release 0.1.0
 const PROTOCOL_VERSION: u32 = 2;
@@ -46,9 +47,8 @@ pub(crate) enum Purpose {
     Watch,
     /// Raft's requests, for the data folder with this id
     Raft(u64),
-    /// The bytes of a client that has connected there
-    Amqp(Endpoints),
-    Http(Endpoints),
+    /// The clients that have connected there
+    Clients(Traffic),
 }
 
 impl Greeting {

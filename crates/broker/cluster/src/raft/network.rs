@@ -1,7 +1,6 @@
 //! Raft's requests and their answers, one at a time on each link.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use arneb_engine::{Outgoing, Piece};
@@ -58,14 +57,14 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, id: u64, member_address: &MemberAddress) -> Client {
-        Client { cluster: self.0.clone(), id, address: member_address.socket, idle: None }
+        Client { cluster: self.0.clone(), id, member_address: *member_address, idle: None }
     }
 }
 
 pub(crate) struct Client {
     cluster: WeakCluster,
     id: u64,
-    address: SocketAddr,
+    member_address: MemberAddress,
     /// With when it was last used. A call takes it, so one that is cancelled leaves none
     idle: Option<(Link, Instant)>,
 }
@@ -77,7 +76,7 @@ impl Client {
             return Ok(link);
         }
         let cluster = self.cluster.upgrade().ok_or(io::ErrorKind::NotConnected)?;
-        cluster.open_link(self.address, Purpose::Raft(self.id)).await
+        cluster.open_link(self.member_address, Purpose::Raft(self.id)).await
     }
 
     async fn call<T: DeserializeOwned>(

@@ -2,10 +2,12 @@
 //!
 //! A seed decides all that happens, so it replays a failure.
 
+mod clients;
 mod copies;
 mod faults;
 mod levels;
 mod network;
+mod replication;
 mod runtime;
 mod storage_suite;
 mod stories;

@@ -1,11 +1,13 @@
 //! Takes each client to the leader, and sends it away when that reign ends.
 
-use std::net::SocketAddr;
+use std::io;
 use std::time::Duration;
 
 use arneb_engine::Engine;
 use arneb_net::Endpoints;
+use serde::{Deserialize, Serialize};
 use tokio::io::copy_bidirectional_with_sizes;
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 
 use crate::link::Purpose;
@@ -15,9 +17,30 @@ use crate::{Cluster, Stream};
 /// How long a new client waits for a leader: longer than an election, shorter than clients wait
 const HOLD: Duration = Duration::from_secs(4);
 /// For a client to be told why it is sent away
-pub(crate) const FAREWELL: Duration = Duration::from_millis(300);
+const FAREWELL: Duration = Duration::from_millis(300);
 /// One TLS record
 const BUFFER_BYTES: usize = 16 << 10;
+
+/// What a link for clients carries
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Traffic {
+    Amqp(Endpoints),
+    Http(Endpoints),
+}
+
+type Forwarded = (Box<dyn Stream>, Endpoints);
+
+/// What a node keeps for the clients of all nodes
+pub(crate) struct Clients {
+    forwarded_http: (mpsc::Sender<Forwarded>, Mutex<mpsc::Receiver<Forwarded>>),
+}
+
+impl Default for Clients {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel(1);
+        Self { forwarded_http: (sender, receiver.into()) }
+    }
+}
 
 /// Who answers a client
 pub enum Upstream {
@@ -40,12 +63,12 @@ impl Cluster {
         if client.via.is_some() && *self.route.borrow() != Route::Here {
             return Upstream::Nobody;
         }
-        self.upstream(Purpose::Http(self.via_here(client))).await
+        self.upstream(Purpose::Clients(Traffic::Http(self.via_here(client)))).await
     }
 
     /// Waits for the next HTTP connection that another node has passed on. Cancel safe
     pub async fn accept_http(&self) -> (Box<dyn Stream>, Endpoints) {
-        self.forwarded_http.1.lock().await.recv().await.expect("the cluster keeps a sender")
+        self.clients.forwarded_http.1.lock().await.recv().await.expect("the cluster keeps a sender")
     }
 
     /// Completes once the leader of this moment has ended its reign, or cannot be heard. Cancel safe
@@ -70,7 +93,7 @@ impl Cluster {
                             self.reign.borrow().as_ref().map(|it| Upstream::Here(it.engine.clone()))
                         }
                         Route::There { leader, .. } => {
-                            let link = self.open_link(leader.socket, purpose.clone()).await;
+                            let link = self.open_link(leader, purpose.clone()).await;
                             link.ok().map(|link| Upstream::Leader(link.0))
                         }
                         Route::Nowhere => std::future::pending().await,
@@ -91,7 +114,7 @@ impl Cluster {
 
     /// Serves an AMQP client that has connected to this node
     pub(crate) async fn serve_client(&self, mut socket: impl Stream, client: Endpoints) {
-        match self.upstream(Purpose::Amqp(self.via_here(&client))).await {
+        match self.upstream(Purpose::Clients(Traffic::Amqp(self.via_here(&client)))).await {
             Upstream::Here(engine) => self.serve_here(&engine, socket, client).await,
             Upstream::Leader(mut leader) => {
                 let copying = copy_bidirectional_with_sizes(
@@ -106,19 +129,22 @@ impl Cluster {
         }
     }
 
-    /// Serves an AMQP client of the node at `from`. If that falls silent, its deliveries are requeued
-    pub(crate) async fn serve_forwarded(
+    /// Serves the clients of another node, until `is_lost` says that it is gone
+    pub(crate) async fn answer_clients(
         &self,
         stream: Box<dyn Stream>,
-        client: Endpoints,
-        from: SocketAddr,
-    ) {
+        traffic: Traffic,
+        is_lost: impl Future<Output = ()>,
+    ) -> io::Result<()> {
         let Some(engine) = self.reign.borrow().as_ref().map(|reign| reign.engine.clone()) else {
-            return;
+            return Ok(());
         };
-        let mut losses = self.losses.subscribe();
-        let is_lost = async { _ = losses.wait_for(|()| !self.is_heard(from)).await };
-        until(is_lost, self.serve_here(&engine, stream, client)).await;
+        match traffic {
+            Traffic::Http(client) => _ = self.clients.forwarded_http.0.send((stream, client)).await,
+            Traffic::Amqp(_) if !engine.has_room_for_clients() => {}
+            Traffic::Amqp(client) => until(is_lost, self.serve_here(&engine, stream, client)).await,
+        }
+        Ok(())
     }
 
     async fn serve_here(&self, engine: &Engine, socket: impl Stream, client: Endpoints) {

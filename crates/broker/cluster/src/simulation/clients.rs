@@ -1,0 +1,1 @@
+//! Clients that stay connected while the leader changes.

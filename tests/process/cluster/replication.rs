@@ -1,0 +1,1 @@
+//! Replication under load, and a leader whose disk falls behind.
