@@ -58,6 +58,16 @@ impl Cluster {
         *self.route.borrow() != Route::Nowhere
     }
 
+    /// Keeps this node's clients served for as long as it runs. Run it on the threads that serve them
+    pub async fn carry_clients(&self) -> std::convert::Infallible {
+        std::future::pending().await
+    }
+
+    /// Gives this node's clients a moment to hear that it stops
+    pub async fn dismiss_clients(&self) {
+        sleep(FAREWELL).await;
+    }
+
     /// Finds who answers an HTTP client, and waits for that during an election
     pub async fn http_upstream(&self, client: &Endpoints) -> Upstream {
         if client.via.is_some() && *self.route.borrow() != Route::Here {
