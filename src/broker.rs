@@ -1,11 +1,12 @@
 //! `arneb broker`
 
-mod cluster;
+pub(crate) mod cluster;
 mod definitions;
+pub(crate) mod service_login;
 mod settings;
 mod tls;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Result, ensure};
 use arneb_admin::{Deployment, Protocol};
@@ -19,6 +20,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::{advice, daemon};
+use cluster::Serving;
 use definitions::Definitions;
 pub(crate) use settings::Settings;
 
@@ -36,7 +38,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
     daemon::run(&args.daemon, async {
         let stop = daemon::stop_signal()?;
         if let Some(membership) = args.cluster.membership()? {
-            return cluster::run(&args.broker, membership, stop).await;
+            let serve = async |Serving { addresses, end, .. }: Serving<'_>| {
+                addresses.announce(&args.broker, None);
+                end.await;
+                Ok(())
+            };
+            return cluster::run(&args.broker, membership, stop, serve).await;
         }
         let node = Node::start(&args.broker).await?;
         node.addresses.announce(&args.broker, None);
@@ -60,21 +67,32 @@ pub(crate) struct Addresses {
     pub(crate) amqps: Vec<SocketAddr>,
     pub(crate) http: Vec<SocketAddr>,
     pub(crate) https: Vec<SocketAddr>,
+    /// Where a service in this process connects: the first of `amqp`, or else a port on loopback
+    pub(crate) for_service: Option<SocketAddr>,
 }
 
 impl Addresses {
-    /// Tells the log and the service manager that clients can connect
+    /// For a node, whose ports are open before it can serve
+    fn log_listening(&self) {
+        let [amqp, amqps, http, https] = self.fields();
+        info!(amqp, amqps, http, https, "listening");
+    }
+
+    /// Tells the log and the service manager that clients are served
     pub(crate) fn announce(&self, settings: &Settings, volume_api: Option<SocketAddr>) {
-        let Self { amqp, amqps, http, https } = self;
-        let [amqp, amqps, http, https] = [amqp, amqps, http, https].map(|it| field(it));
+        let [amqp, amqps, http, https] = self.fields();
         let volume_api = field(volume_api.as_slice());
         let (data_dir, arneb_version) = (&settings.data_dir, IMPLEMENTATION_VERSION);
         info!(amqp, amqps, http, https, volume_api, ?data_dir, arneb_version, "ready");
         daemon::notify_ready();
     }
 
+    fn fields(&self) -> [Option<impl tracing::Value + use<>>; 4] {
+        [&self.amqp, &self.amqps, &self.http, &self.https].map(|it| field(it))
+    }
+
     fn by_protocol(&self) -> Vec<(Protocol, SocketAddr)> {
-        let Self { amqp, amqps, http, https } = self;
+        let Self { amqp, amqps, http, https, .. } = self;
         let protocols = [Protocol::Amqp, Protocol::Amqps, Protocol::Http, Protocol::Https];
         let all = protocols.into_iter().zip([amqp, amqps, http, https]);
         all.flat_map(|(protocol, list)| list.iter().map(move |&it| (protocol, it))).collect()
@@ -122,8 +140,15 @@ impl Ports {
         let http = bind("--http", http, None)?;
         let https = bind("--https", https, tls)?;
         let of = |listeners: &[Listener]| listeners.iter().map(Listener::address).collect();
-        let addresses =
-            Addresses { amqp: of(&amqp), amqps: of(&amqps), http: of(&http), https: of(&https) };
+        let needs_own = settings.has_service && amqp.is_empty();
+        let own = needs_own.then(|| Listener::bind((Ipv4Addr::LOCALHOST, 0).into())).transpose()?;
+        let addresses = Addresses {
+            amqp: of(&amqp),
+            amqps: of(&amqps),
+            http: of(&http),
+            https: of(&https),
+            for_service: amqp.first().or(own.as_ref()).map(Listener::address),
+        };
         let deployment = Deployment {
             data_dir: std::path::absolute(&settings.data_dir)?,
             listeners: addresses.by_protocol(),
@@ -131,7 +156,7 @@ impl Ports {
         };
         let management = http.into_iter().chain(https).reduce(Listener::merge);
         Ok(Self {
-            clients: amqp.into_iter().chain(amqps).collect(),
+            clients: amqp.into_iter().chain(amqps).chain(own).collect(),
             management,
             addresses,
             deployment,

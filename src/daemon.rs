@@ -48,11 +48,26 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Tells systemd, if it started this process, that clients can connect
+/// Tells systemd, if it started this process, that clients are served
 pub(crate) fn notify_ready() {
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
         warn!("cannot tell the service manager that this is ready: {error}");
     }
+}
+
+/// Sets the line that `systemctl status` shows
+pub(crate) fn notify_status(status: &str) {
+    // A failure is logged by `notify_ready`.
+    _ = sd_notify::notify(&[NotifyState::Status(status)]);
+}
+
+/// Says what this process waits for, and asks systemd not to end a start meanwhile
+pub(crate) fn notify_waiting(status: &str) {
+    const EXTENSION_USEC: u32 = 30_000_000;
+    _ = sd_notify::notify(&[
+        NotifyState::Status(status),
+        NotifyState::ExtendTimeoutUsec(EXTENSION_USEC),
+    ]);
 }
 
 /// The usual soft limit of 1024 is there for programs that use `select`

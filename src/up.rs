@@ -3,16 +3,16 @@
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arneb_auth::{Edit, EditError, HashAlgorithm, PasswordHash, Permission, User, VhostSpec};
-use arneb_core::Pattern;
-use arneb_engine::Engine;
+use arneb_cluster::{Membership, ServiceLogin};
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
-use arneb_volume::{Backbone, BoundApi, DatabaseUrl, Name, Scheduler};
+use arneb_volume::{Api, Backbone, BoundApi, DatabaseUrl, Name, Node, Scheduler};
+use tokio::task::JoinSet;
 
+use crate::broker::cluster::{self, ClusterSettings, Serving};
+use crate::broker::{Addresses, service_login};
 use crate::{broker, daemon, volume};
 
 /// Of its own, so that a real Cinder on `/` never shares the service's queues
@@ -23,6 +23,8 @@ const USER: &str = "arneb-volume";
 pub(crate) struct Args {
     #[command(flatten)]
     broker: broker::Settings,
+    #[command(flatten)]
+    cluster: ClusterSettings,
     #[command(flatten)]
     volume: Volumes,
     #[command(flatten)]
@@ -37,8 +39,13 @@ struct Volumes {
     #[arg(default_value = volume::API_ADDRESS, value_parser = address)]
     api: SocketAddr,
     /// The backends' host. It is not the machine's name, which may change while volumes last
-    #[arg(id = "volume.host", long = "host", value_name = "NAME", default_value = "arneb")]
-    host: Name,
+    /// [default: arneb, and in a cluster arnebNUMBER]
+    #[arg(id = "volume.host", long = "host", value_name = "NAME")]
+    host: Option<Name>,
+    // It is parsed later, since clap would show a wrong one with its password.
+    /// postgresql://USER:PASSWORD@HOST/NAME, which a cluster needs [default: SQLite, in DIR/volume.db]
+    #[arg(id = "volume.database", long = "database", value_name = "URL")]
+    database: Option<String>,
     #[command(flatten)]
     access: volume::Access,
     #[command(flatten)]
@@ -47,7 +54,8 @@ struct Volumes {
     notifications: volume::Notifications,
 }
 
-pub(crate) fn run(args: Args) -> Result<()> {
+pub(crate) fn run(mut args: Args) -> Result<()> {
+    args.broker.has_service = true;
     daemon::run(&args.daemon, async {
         let signal = daemon::stop_signal()?;
         // What can be refused is refused before the data folder is touched.
@@ -56,91 +64,130 @@ pub(crate) fn run(args: Args) -> Result<()> {
             args.broker.default_user() != Some(USER),
             "default_user cannot be {USER}, which is the volume service's own user"
         );
-        let (api, _reloader) = args.volume.access.bind_api(args.volume.api, "--volume-api").await?;
-        let mut node = broker::Node::start(&args.broker).await?;
-        let amqp = match node.addresses.amqp.first() {
-            Some(&address) => reachable(address),
-            None => node.server.listen((Ipv4Addr::LOCALHOST, 0).into())?,
+        let membership = args.cluster.membership()?;
+        let service = Service::new(&args, membership.as_ref())?;
+        match membership {
+            Some(membership) => service.run_in_cluster(membership, signal).await,
+            None => service.run_alone(signal).await,
+        }
+    })
+}
+
+/// The volume service, before it has a broker
+struct Service<'a> {
+    args: &'a Args,
+    host: Name,
+    database: DatabaseUrl,
+    login: ServiceLogin,
+    /// Alone, it lasts as long as the process. The nodes of a cluster all have the same
+    password: String,
+}
+
+/// Its parts, once they have started
+struct Parts {
+    backbone: Backbone,
+    scheduler: Scheduler,
+    nodes: Vec<Node>,
+    api: Api,
+}
+
+impl<'a> Service<'a> {
+    fn new(args: &'a Args, membership: Option<&Membership>) -> Result<Self> {
+        let database = match &args.volume.database {
+            Some(url) => url.parse()?,
+            None => DatabaseUrl::sqlite(args.broker.data_dir.join("volume.db")),
         };
+        ensure!(
+            membership.is_none() || database.is_shared(),
+            "the nodes of a cluster cannot share SQLite: give them one PostgreSQL database, with --database"
+        );
+        let (host, password) = match membership {
+            Some(it) => (format!("arneb{}", it.number), it.secret.password_for(USER)),
+            None => ("arneb".into(), uuid::Uuid::new_v4().simple().to_string()),
+        };
+        let host = args.volume.host.clone().map_or_else(|| host.parse(), Ok)?;
+        let login = ServiceLogin { user: USER.into(), vhost: VHOST.into() };
+        Ok(Self { args, host, database, login, password })
+    }
+
+    async fn run_alone(&self, signal: impl Future<Output = ()>) -> Result<()> {
+        let (api, _reloader) = self.bind_api().await?;
+        let node = broker::Node::start(&self.args.broker).await?;
         let (engine, addresses) = (node.server.engine().clone(), node.addresses.clone());
-        let transport = own_transport(&engine, amqp).await;
-        let serve =
-            async { serve_volumes(&args, api, transport?, &engine, &addresses, signal).await };
+        let serve = async {
+            service_login::admit(&engine, &self.login, &self.password).await?;
+            let parts = self.start(api, &addresses, engine.config().disk_free_bytes_min).await?;
+            signal.await;
+            parts.stop().await;
+            Ok(())
+        };
         // The broker stops last, and cleanly even if the volume service could not start.
         let mut outcome = Ok(());
         node.run_until(async { outcome = serve.await }).await?;
         outcome
-    })
+    }
+
+    async fn run_in_cluster(
+        &self,
+        membership: Membership,
+        signal: impl Future<Output = ()>,
+    ) -> Result<()> {
+        // Only to check it: while the node waits for a leader, a request should be refused, not held.
+        drop(self.bind_api().await?);
+        let serve = async |Serving { cluster, addresses, mut end }: Serving<'_>| {
+            let starting = async {
+                service_login::apply(cluster, &self.login, &self.password).await;
+                let (api, reloader) = self.bind_api().await?;
+                let free_bytes_min = cluster.engines().borrow().config().disk_free_bytes_min;
+                anyhow::Ok((self.start(api, addresses, free_bytes_min).await?, reloader))
+            };
+            // The start waits for as long as there is no leader.
+            let (parts, _reloader) =
+                tokio::select! { () = &mut end => return Ok(()), started = starting => started? };
+            end.await;
+            parts.stop().await;
+            Ok(())
+        };
+        cluster::run(&self.args.broker, membership, signal, serve).await
+    }
+
+    async fn bind_api(&self) -> Result<(BoundApi, JoinSet<()>)> {
+        self.args.volume.access.bind_api(self.args.volume.api, "--volume-api").await
+    }
+
+    async fn start(
+        &self,
+        api: BoundApi,
+        addresses: &Addresses,
+        free_bytes_min: u64,
+    ) -> Result<Parts> {
+        let Self { args, host, database, password, .. } = self;
+        let Volumes { access, storage, notifications, .. } = &args.volume;
+        let amqp = reachable(addresses.for_service.expect("`has_service` is set"));
+        let transport = Transport::new(&format!("rabbit://{USER}:{password}@{amqp}/{VHOST}"))?;
+        let backbone = Backbone::open(database, transport.clone()).await?;
+        let backbone = notifications.apply(backbone, &transport)?;
+
+        // The API answers last, so that the very first create finds every backend.
+        backbone.reset_host(host).await?;
+        let scheduler = Scheduler::start(&backbone, host).await?;
+        let data_dir = &args.broker.data_dir;
+        let nodes = volume::start_nodes(&backbone, host, data_dir, storage, free_bytes_min).await?;
+        let (volume_api, api) = (api.address(), api.serve(&backbone));
+
+        addresses.announce(&args.broker, Some(volume_api));
+        // A closed standard output is no reason to stop serving.
+        _ = io::stdout().write_all(greeting(addresses, volume_api, access).as_bytes());
+        Ok(Parts { backbone, scheduler, nodes, api })
+    }
 }
 
-async fn serve_volumes(
-    args: &Args,
-    api: BoundApi,
-    transport: Transport,
-    engine: &Engine,
-    addresses: &broker::Addresses,
-    signal: impl Future<Output = ()>,
-) -> Result<()> {
-    let Volumes { host, access, storage, notifications, .. } = &args.volume;
-    let data_dir = &args.broker.data_dir;
-    let database = DatabaseUrl::sqlite(data_dir.join("volume.db"));
-    let backbone = Backbone::open(&database, transport.clone()).await?;
-    let backbone = notifications.apply(backbone, &transport)?;
-
-    // The API answers last, so that the very first create finds every backend.
-    backbone.reset_host(host).await?;
-    let scheduler = Scheduler::start(&backbone, host).await?;
-    let free_bytes_min = engine.config().disk_free_bytes_min;
-    let nodes = volume::start_nodes(&backbone, host, data_dir, storage, free_bytes_min).await?;
-    let (volume_api, api) = (api.address(), api.serve(&backbone));
-
-    addresses.announce(&args.broker, Some(volume_api));
-    // A closed standard output is no reason to stop serving.
-    _ = io::stdout().write_all(greeting(addresses, volume_api, access).as_bytes());
-
-    signal.await;
-    api.stop().await;
-    tokio::join!(volume::stop_nodes(nodes), scheduler.stop());
-    backbone.close().await;
-    Ok(())
-}
-
-/// Returns the service's way to the broker, with a password that lasts as long as the process
-async fn own_transport(engine: &Engine, address: SocketAddr) -> Result<Transport> {
-    let password = uuid::Uuid::new_v4().simple().to_string();
-    admit(engine, &password).await?;
-    engine.reserve_login(USER, VHOST);
-    Ok(Transport::new(&format!("rabbit://{USER}:{password}@{address}/{VHOST}"))?)
-}
-
-/// Makes the user, and at the first start the vhost, which administrators may then look into
-async fn admit(engine: &Engine, password: &str) -> Result<(), EditError> {
-    let password = Some(PasswordHash::new(HashAlgorithm::default(), password.as_bytes()));
-    let user = User { name: USER.into(), password, ..User::default() };
-    let planned = engine.edit(|directory| {
-        let mut admitted = vec![Arc::clone(&user.name)];
-        let mut edits = vec![Edit::PutUser(Arc::new(user))];
-        if directory.vhost(VHOST).is_none() {
-            let description = "Arneb's volume service".into();
-            let vhost = VhostSpec { name: VHOST.into(), description, ..VhostSpec::default() };
-            edits.push(Edit::PutVhost(Arc::new(vhost)));
-            let administrators = directory.users().filter(|it| it.has_tag("administrator"));
-            admitted.extend(administrators.map(|it| Arc::clone(&it.name)));
-        }
-        for user in admitted {
-            let all = Pattern::new(".*")?;
-            let (vhost, configure, write, read) = (VHOST.into(), all.clone(), all.clone(), all);
-            edits.push(Edit::PutPermission(Arc::new(Permission {
-                user,
-                vhost,
-                configure,
-                write,
-                read,
-            })));
-        }
-        Ok((edits, ()))
-    });
-    planned.await
+impl Parts {
+    async fn stop(self) {
+        self.api.stop().await;
+        tokio::join!(volume::stop_nodes(self.nodes), self.scheduler.stop());
+        self.backbone.close().await;
+    }
 }
 
 /// Where this machine reaches a listener
@@ -152,7 +199,7 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-fn greeting(broker: &broker::Addresses, api: SocketAddr, access: &volume::Access) -> String {
+fn greeting(broker: &Addresses, api: SocketAddr, access: &volume::Access) -> String {
     let endpoint = format!("{}://{}/v3", access.scheme(), reachable(api));
     let mut text = String::from("Arneb is up.\n\n");
     for (label, scheme, addresses) in [

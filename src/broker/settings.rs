@@ -24,6 +24,9 @@ const PASSWORD_BYTES_MAX: usize = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
+    /// Whether a service in this process needs a listener without TLS
+    #[arg(skip)]
+    pub(crate) has_service: bool,
     /// Where AMQP clients connect, or none; repeat it for several addresses
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:5672")]
     #[arg(value_delimiter = ',', value_parser = or_none(address))]

@@ -1,7 +1,9 @@
 //! Clusters of real processes, each on a loopback address of its own.
 
+mod addresses;
 mod failures;
 mod fixtures;
+mod forming;
 mod members;
 mod mistakes;
 mod replication;
@@ -92,7 +94,8 @@ impl Cluster {
     }
 
     fn start(&mut self, number: u16) {
-        let process = start(&mut self.command(number));
+        let process = Process::spawn(&mut self.command(number));
+        process.wait_for_log(" listening ");
         self.processes.insert(self.members[&number], process);
     }
 
@@ -177,6 +180,7 @@ impl Cluster {
     }
 }
 
+/// Waits until it serves
 fn start(command: &mut Command) -> Process {
     let process = Process::spawn(command);
     assert_eq!(address_in(&process.wait_for_log(" ready "), "amqp").port(), AMQP_PORT);

@@ -13,7 +13,8 @@ use arneb_format::EntryId;
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
-use crate::failure_detector::{Liveness, LivenessMap};
+use crate::founding::is_vacant;
+use crate::liveness::{LivenessMap, find};
 use crate::raft::{Vote, blocking, flush};
 use crate::reports::REPORT_EVERY;
 use crate::{Cluster, Error};
@@ -26,16 +27,9 @@ impl Cluster {
         }
         let (Some(members), asked_at) = (self.members(), Instant::now()) else { return false };
         let none_has_more = |liveness: &LivenessMap| {
-            members.voter_ids().filter(|&id| id != self.id).all(|id| {
-                match members
-                    .get_node(&id)
-                    .and_then(|member_address| liveness.get(&member_address.socket))
-                {
-                    Some(Liveness::Running { report, at }) => {
-                        report.id == id && *at >= asked_at && report.last_entry <= last_entry
-                    }
-                    _ => false,
-                }
+            members.voter_ids().filter(|&id| id != self.id && !is_vacant(id)).all(|id| {
+                let heard = members.get_node(&id).and_then(|member| find(liveness, id, member));
+                heard.is_some_and(|(report, at)| at >= asked_at && report.last_entry <= last_entry)
             })
         };
         let mut liveness = self.liveness.subscribe();

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::link::{Greeting, Link, OPEN_TIMEOUT, Purpose, within};
+use crate::callers::Caller;
+use crate::link::{Greeting, Link, OPEN_TIMEOUT, Purpose, Refusal, within};
 use crate::raft::answer_requests;
 use crate::reports::Route;
 use crate::{Cluster, Stream};
@@ -14,7 +15,7 @@ impl Cluster {
         let greeting: Greeting = within(OPEN_TIMEOUT, link.receive_json()).await?;
         let verdict = self.check_greeting(&greeting);
         within(OPEN_TIMEOUT, link.send_json(&verdict)).await?;
-        verdict.map(|()| greeting).map_err(io::Error::other)
+        verdict.map(|()| greeting).map_err(io::Error::from)
     }
 
     /// Serves a link that has been admitted, until it ends
@@ -25,7 +26,12 @@ impl Cluster {
     ) -> io::Result<()> {
         let link = Link(stream);
         match greeting.purpose {
-            Purpose::Watch => self.send_reports(link).await?,
+            Purpose::Watch => {
+                let Greeting { from: address, cluster_id, has_data, .. } = greeting;
+                let _listed = self.callers.add(Caller { address, cluster_id, has_data });
+                self.send_reports(link).await?;
+            }
+            Purpose::Join => self.answer_applicant(link, &greeting.from).await?,
             Purpose::Raft(_) => answer_requests(self, self.raft(), link).await?,
             Purpose::Clients(traffic) => {
                 self.answer_clients(link.0, traffic, self.member_lost(greeting.from)).await?;
@@ -34,12 +40,16 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_greeting(&self, greeting: &Greeting) -> Result<(), String> {
-        greeting.check_version()?;
-        let is_foreign = self.cluster_id().zip(greeting.cluster_id).is_some_and(|(a, b)| a != b);
+    fn check_greeting(&self, greeting: &Greeting) -> Result<(), Refusal> {
+        greeting.check_version().map_err(Refusal::Reason)?;
+        if greeting.to.is_some_and(|to| to != self.member_address.address) {
+            return Err(Refusal::OtherNode(self.member_address.into()));
+        }
+        let is_copy = self.address_of(greeting.id).is_some_and(|it| it != greeting.from);
         let refusal = match greeting.purpose {
-            Purpose::Watch => return Ok(()),
-            _ if is_foreign => "it is a node of another cluster",
+            Purpose::Watch | Purpose::Join => return Ok(()),
+            _ if self.is_foreign(greeting.cluster_id) => "it is a node of another cluster",
+            _ if is_copy => "it hears the caller's data folder at another address",
             Purpose::Raft(id) if id != self.id => "it has another data folder than it had",
             Purpose::Raft(_) if self.raft.get().is_none() => "it has not joined yet",
             Purpose::Raft(_) => return Ok(()),
@@ -47,6 +57,6 @@ impl Cluster {
             _ if !self.is_heard(greeting.from) => "it does not know of such a member",
             Purpose::Clients(_) => return Ok(()),
         };
-        Err(refusal.into())
+        Err(Refusal::Reason(refusal.into()))
     }
 }

@@ -1,7 +1,6 @@
 //! What a node's tasks share, and its life from start to stop.
 
 use std::io;
-use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -9,13 +8,15 @@ use std::time::Duration;
 use arneb_engine::{Engine, Replica};
 use tokio::sync::{Mutex, watch};
 
+use crate::callers::Callers;
 use crate::clients::Clients;
-use crate::failure_detector::LivenessMap;
+use crate::founding::Forming;
 use crate::leading::{Serving, Wish};
-use crate::link::{Dial, Greeting, Link, Purpose};
-use crate::raft::{self, Local, Raft, random_id};
+use crate::link::{Dial, Dialer, Greeting, Link, PROTOCOL_VERSION, Purpose};
+use crate::liveness::LivenessMap;
+use crate::raft::{self, Local, Note, Raft, random_id};
 use crate::reports::Route;
-use crate::{Error, MemberAddress, MemberList};
+use crate::{Address, Error, Invitation, MemberAddress, MemberList, ServiceLogin};
 
 /// For Raft to stop, which may be waiting for a disk that has failed
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
@@ -31,13 +32,22 @@ pub(crate) struct WeakCluster(Weak<State>);
 pub struct State {
     /// Of its data folder
     pub(crate) id: u64,
+    /// Set once it has founded a cluster or chosen one to join, which is for good
+    pub(crate) cluster_id: OnceLock<u64>,
     pub(crate) member_address: MemberAddress,
     /// As it was told; once there is a cluster, Raft's membership counts
     pub(crate) member_list: MemberList,
     pub(crate) started_at: u64,
     pub(crate) facts: OnceLock<serde_json::Value>,
     pub(crate) replica: Replica,
-    dialer: Box<dyn Dial>,
+    /// Of a service that runs beside it
+    pub(crate) service_login: OnceLock<ServiceLogin>,
+    pub(crate) dialer: Dialer,
+    pub(crate) callers: Callers,
+    /// Counts until it has joined
+    pub(crate) forming: watch::Sender<Forming>,
+    /// Set once it is to leave for another cluster
+    pub(crate) invitation: watch::Sender<Option<Invitation>>,
     /// Set once it has joined
     pub(crate) raft: OnceLock<Raft>,
     pub(crate) liveness: watch::Sender<LivenessMap>,
@@ -74,9 +84,12 @@ impl Cluster {
         replica: Replica,
         member_address: MemberAddress,
         member_list: MemberList,
-        dialer: Box<dyn Dial>,
+        network: Box<dyn Dial>,
     ) -> Result<Self, Error> {
-        let id = match Local::load(&replica) {
+        let local = Local::load(&replica);
+        let of_data = replica.committed().map(|position| Note::of(&position).cluster_id);
+        let cluster_id = of_data.or_else(|| local.as_ref()?.cluster_id);
+        let id = match local {
             Some(local) if local.number == member_address.number => local.id,
             Some(local) => {
                 return Err(Error::OtherNumber {
@@ -88,12 +101,17 @@ impl Cluster {
         };
         Ok(Self(Arc::new(State {
             id,
+            cluster_id: cluster_id.map_or_else(OnceLock::new, OnceLock::from),
             member_address,
             member_list,
             started_at: replica.engine().status().started_at,
             facts: OnceLock::new(),
             replica,
-            dialer,
+            service_login: OnceLock::new(),
+            dialer: Dialer::new(network),
+            callers: Callers::default(),
+            forming: watch::Sender::default(),
+            invitation: watch::Sender::default(),
             raft: OnceLock::new(),
             liveness: watch::Sender::default(),
             losses: watch::Sender::default(),
@@ -127,25 +145,28 @@ impl Cluster {
         self.raft.get().expect("it has joined")
     }
 
+    /// A link for Raft follows its member, if that has moved from `member`
     pub(crate) async fn open_link(
         &self,
         member: MemberAddress,
         purpose: Purpose,
     ) -> io::Result<Link> {
-        self.open_link_at(member.socket, purpose).await
+        let moved = if let Purpose::Raft(id) = purpose { self.address_of(id) } else { None };
+        self.open_link_at(&moved.unwrap_or(member.address), purpose).await
     }
 
     pub(crate) async fn open_link_at(
         &self,
-        address: SocketAddr,
+        address: &Address,
         purpose: Purpose,
     ) -> io::Result<Link> {
-        Link::open(
-            &*self.dialer,
-            address,
-            &Greeting::new(self.member_address.socket, self.cluster_id(), purpose),
-        )
-        .await
+        self.dialer.open(address, &self.greeting(Some(*address), purpose)).await
+    }
+
+    pub(crate) fn greeting(&self, to: Option<Address>, purpose: Purpose) -> Greeting {
+        let (id, from) = (self.id, self.member_address.address);
+        let (cluster_id, has_data) = (self.cluster_id(), self.replica.has_data());
+        Greeting { version: PROTOCOL_VERSION, from, id, to, cluster_id, has_data, purpose }
     }
 
     pub(crate) fn begin_stopping(&self) {
@@ -153,13 +174,15 @@ impl Cluster {
     }
 
     /// Takes part until it is to stop and has handed over, or cannot go on
-    pub(crate) async fn run(&self) -> Result<(), Error> {
+    ///
+    /// It begins once `listening` has completed, or it could come to lead with nobody hearing it.
+    pub(crate) async fn run(&self, listening: impl Future<Output = ()>) -> Result<(), Error> {
         let taking_part = async {
             let mut wish = self.wish.subscribe();
             tokio::select! {
                 biased;
                 () = async { _ = wish.wait_for(|&wish| wish == Wish::Stop).await } => return Ok(()),
-                joined = self.join() => joined?,
+                joined = async { listening.await; self.join().await } => joined?,
             }
             let raft = raft::start(self).await?;
             self.raft.get_or_init(|| raft);
@@ -174,6 +197,7 @@ impl Cluster {
             error = self.replica.failure() => Err(error.into()),
             outcome = taking_part => outcome,
             never = self.watch_others() => match never {},
+            never = self.log_hindrances() => match never {},
         };
         self.reign.send_replace(None);
         self.route.send_replace(Route::Nowhere);

@@ -9,8 +9,9 @@ use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
-use crate::failure_detector::Liveness;
-use crate::joining::Judge;
+use crate::founding::is_vacant;
+use crate::judge::Judge;
+use crate::liveness::{Liveness, find};
 use crate::raft::{Members, Vote};
 use crate::reports::{REPORT_EVERY, SILENCE_MAX};
 use crate::{Cluster, Error, Objection};
@@ -42,8 +43,8 @@ impl Cluster {
             if unlisted_since.is_some_and(|since| since.elapsed() > SILENCE_MAX) {
                 return Err(Objection::Removed.into());
             }
-            if judge.is_some() && self.has_leader() && self.cluster_id().is_some() {
-                self.check_list().await?;
+            if judge.is_some() && self.has_leader() && self.replica.committed().is_some() {
+                self.accept_list().await?;
                 judge = None;
             }
             judge.as_mut().map_or(Ok(true), |judge| judge.review(self))?;
@@ -71,7 +72,7 @@ impl Cluster {
     /// Whether this node has founded a cluster that has had no election, and is ready for one
     fn is_founder(&self, vote: Vote) -> bool {
         let all_run = |members: Members| {
-            members.nodes().all(|(&id, &member_address)| self.is_running(id, member_address))
+            members.nodes().all(|(&id, &member)| is_vacant(id) || self.is_running(id, member))
         };
         vote.leader_id.term == 0 && self.members().is_some_and(all_run)
     }
@@ -87,7 +88,7 @@ impl Cluster {
         let (leader, liveness) = (vote.leader_id.voted_for, self.liveness.borrow());
         let settled_at = match members
             .get_node(&leader)
-            .and_then(|member_address| liveness.get(&member_address.socket))
+            .and_then(|member_address| liveness.get(&member_address.address))
         {
             Some(Liveness::Gone { since, .. }) if since.elapsed() >= SETTLING => *since + SETTLING,
             _ => return false,
@@ -95,13 +96,10 @@ impl Cluster {
         let own_rank = (self.replica.log_bounds().1, Reverse(self.member_address.number));
         let mut backer_count = 0;
         for id in members.voter_ids() {
-            match members
-                .get_node(&id)
-                .and_then(|member_address| liveness.get(&member_address.socket))
-            {
+            match members.get_node(&id).and_then(|member| find(&liveness, id, member)) {
                 _ if id == self.id => backer_count += 1,
-                Some(Liveness::Running { report, at }) if report.id == id => {
-                    if *at < settled_at
+                Some((report, at)) => {
+                    if at < settled_at
                         || report.has_leader
                         || (report.last_entry, Reverse(report.member_address.number)) > own_rank
                     {

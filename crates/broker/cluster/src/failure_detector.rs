@@ -1,167 +1,117 @@
-//! Listens to the other nodes' reports, and knows which of them are running.
+//! Listens to the other nodes' reports, at every address where a member may be.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
-use arneb_format::RaftIndex;
-use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::link::{Link, Purpose, within};
+pub(crate) use crate::liveness::Liveness;
 use crate::reports::{REPORT_EVERY, Report, Route, SILENCE_MAX};
-use crate::{Cluster, MemberAddress, Objection};
+use crate::{Address, Cluster, Stranger};
 
-/// The outcome of the last try to hear from an address
-#[derive(Clone, Debug)]
-pub(crate) enum Liveness {
-    Running {
-        report: Arc<Report>,
-        at: Instant,
-    },
-    /// With the `next_index` of its last report
-    Gone {
-        since: Instant,
-        next_index: Option<RaftIndex>,
-    },
-    OtherSecret,
-    /// It speaks another `PROTOCOL_VERSION`
-    OtherRelease,
-}
-
-impl Liveness {
-    pub(crate) fn report(&self) -> Option<&Report> {
-        match self {
-            Self::Running { report, .. } => Some(report),
-            _ => None,
-        }
-    }
-
-    fn after_failure(address: SocketAddr, before: Option<Self>, error: &io::Error) -> Self {
-        let report = before.as_ref().and_then(Self::report);
-        if let Some(report) = report {
-            let how = match error.kind() {
-                io::ErrorKind::TimedOut => "it has fallen silent",
-                _ => "its link has closed",
-            };
-            warn!("node {} is gone: {how}", report.member_address.number);
-        }
-        let next_index = report.map(|report| report.next_index);
-        match before {
-            _ if error.kind() == io::ErrorKind::PermissionDenied => Self::OtherSecret,
-            // A link for reports is refused for no other cause.
-            _ if error.kind() == Link::REFUSED => {
-                if !matches!(before, Some(Self::OtherRelease)) {
-                    warn!("{}", Objection::Release { address });
-                }
-                Self::OtherRelease
-            }
-            Some(gone @ Self::Gone { .. }) => gone,
-            _ => Self::Gone { since: Instant::now(), next_index },
-        }
-    }
-}
-
-/// Lacks an address until the first try has ended
-pub(crate) type LivenessMap = BTreeMap<SocketAddr, Liveness>;
+/// Between the tries of an address that has a stranger, or whose name does not resolve
+const LONG_PAUSE: Duration = Duration::from_millis(500);
 
 impl Cluster {
-    /// The last report of the member `id`, if that is running
-    pub(crate) fn report_of(&self, id: u64, member_address: MemberAddress) -> Option<Arc<Report>> {
-        match self.liveness.borrow().get(&member_address.socket) {
-            Some(Liveness::Running { report, .. }) if report.id == id => Some(report.clone()),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn is_running(&self, id: u64, member_address: MemberAddress) -> bool {
-        id == self.id || self.report_of(id, member_address).is_some_and(|report| report.has_joined)
-    }
-
-    pub(crate) fn is_heard(&self, address: SocketAddr) -> bool {
-        self.liveness.borrow().get(&address).is_some_and(|state| state.report().is_some())
-    }
-
-    /// Completes once the node at `address` is no longer heard
-    pub(crate) async fn member_lost(&self, address: SocketAddr) {
-        _ = self.losses.subscribe().wait_for(|()| !self.is_heard(address)).await;
-    }
-
     /// Keeps `liveness` current
     pub(crate) async fn watch_others(&self) -> Infallible {
+        let mut watches = BTreeMap::new();
         loop {
-            let addresses = self.addresses_to_watch();
-            self.liveness.send_modify(|all| all.retain(|address, _| addresses.contains(address)));
-            let have_changed = async {
-                while self.addresses_to_watch() == addresses {
-                    sleep(REPORT_EVERY).await;
-                }
+            let mut addresses = self.addresses_to_watch();
+            self.dialer.forget_all_but(&addresses);
+            addresses.remove(&self.member_address.address);
+            watches.retain(|address, _| addresses.contains(address));
+            let forget = |all: &mut BTreeMap<_, _>| {
+                all.extract_if(.., |address, _| !addresses.contains(address)).count() > 0
             };
-            let watching = async {
-                join_all(addresses.iter().map(|&address| self.watch(address))).await;
-                std::future::pending().await
-            };
-            tokio::select! { biased; () = have_changed => {} () = watching => {} }
-        }
-    }
-
-    /// A node whose own list is wrong or old finds the others through those that it does reach
-    fn addresses_to_watch(&self) -> BTreeSet<SocketAddr> {
-        let mut member_list = self.known_members().to_vec();
-        if *self.route.borrow() != Route::Here {
-            member_list.extend(self.member_list.iter());
-            let liveness = self.liveness.borrow();
-            let listed = member_list
-                .iter()
-                .filter_map(|member_address| liveness.get(&member_address.socket)?.report());
-            let heard_of: Vec<_> =
-                listed.flat_map(|report| report.member_list.iter().copied()).collect();
-            member_list.extend(heard_of);
-        }
-        member_list
-            .iter()
-            .map(|member_address| member_address.socket)
-            .filter(|&address| address != self.member_address.socket)
-            .collect()
-    }
-
-    async fn watch(&self, address: SocketAddr) -> Infallible {
-        loop {
-            let Err(error) = self.receive_reports(address).await;
-            let was_heard = self.is_heard(address);
-            self.liveness.send_modify(|liveness| {
-                let before = liveness.remove(&address);
-                liveness.insert(address, Liveness::after_failure(address, before, &error));
+            if self.liveness.send_if_modified(forget) {
+                self.losses.send_replace(());
+                self.update_route();
+            }
+            for address in addresses {
+                watches.entry(address).or_insert_with(|| Box::pin(self.watch(address)));
+            }
+            let watching = poll_fn(|cx| {
+                watches.values_mut().for_each(|watch| _ = watch.as_mut().poll(cx));
+                Poll::Pending
             });
-            self.losses.send_if_modified(|()| was_heard);
+            tokio::select! { biased; never = watching => return never, () = sleep(REPORT_EVERY) => {} }
+        }
+    }
+
+    /// A node whose own list is wrong or old finds the others through those that call it or that it
+    /// does reach. Its own address is among them
+    fn addresses_to_watch(&self) -> BTreeSet<Address> {
+        let mut addresses = BTreeSet::from([self.member_address.address]);
+        addresses.extend(self.known_members().iter().map(|member| member.address));
+        let callers = self.callers.all().into_iter();
+        let callers =
+            callers.filter(|it| it.cluster_id.is_some() && !self.is_foreign(it.cluster_id));
+        addresses.extend(callers.map(|caller| caller.address));
+        if *self.route.borrow() != Route::Here {
+            addresses.extend(self.member_list.iter().map(|member| member.address));
+            let reports: Vec<_> = addresses.iter().filter_map(|it| self.report_at(it)).collect();
+            addresses.extend(reports.iter().flat_map(|it| &*it.member_list).map(|it| it.address));
+        }
+        addresses
+    }
+
+    async fn watch(&self, address: Address) -> Infallible {
+        loop {
+            let ended = self.receive_reports(&address).await;
+            let before = self.liveness.borrow().get(&address).cloned();
+            let state = match &ended {
+                Ok(stranger) => Liveness::Stranger(stranger.clone()),
+                Err(error) => Liveness::after_failure(before.as_ref(), error),
+            };
+            let (kind, lost) = (ended.err().map(|it| it.kind()), self.report_at(&address));
+            if let Some(report) = &lost {
+                let how = match kind {
+                    Some(io::ErrorKind::TimedOut) => "it has fallen silent",
+                    _ => "its link has closed",
+                };
+                warn!("node {} is gone: {how}", report.member_address.number);
+            }
+            if let Liveness::Stranger(stranger) = &state
+                && !matches!(&before, Some(Liveness::Stranger(known)) if known == stranger)
+                && *stranger != Stranger::OtherNode(self.member_address.to_string())
+            {
+                warn!("the node at {address} is refused: it {stranger}");
+            }
+            let is_futile =
+                matches!(state, Liveness::Stranger(_)) || kind == Some(Link::UNRESOLVED);
+            self.liveness.send_modify(|liveness| _ = liveness.insert(address, state));
+            self.losses.send_if_modified(|()| lost.is_some());
             self.update_route();
-            sleep(REPORT_EVERY).await;
+            sleep(if is_futile { LONG_PAUSE } else { REPORT_EVERY }).await;
         }
     }
 
-    /// Takes up the leader's time, so that no deadline moves when this node takes over
-    fn follow_time(&self, report: &Report) {
-        if let Some(reign) = &report.reign
-            && self.cluster_id().is_none_or(|id| report.cluster_id == Some(id))
-        {
-            self.replica.follow_time(reign.now);
-        }
-    }
-
-    async fn receive_reports(&self, address: SocketAddr) -> io::Result<Infallible> {
+    /// Ends with the link, or at a report that shows a stranger, whose name may yet lead elsewhere
+    async fn receive_reports(&self, address: &Address) -> io::Result<Stranger> {
         let mut link = self.open_link_at(address, Purpose::Watch).await?;
         loop {
             let report: Arc<Report> = within(SILENCE_MAX, link.receive_json()).await?;
+            if self.is_foreign(report.cluster_id) {
+                return Ok(Stranger::OtherCluster);
+            }
+            // So that no deadline moves when this node takes over.
+            if let Some(reign) = &report.reign {
+                self.replica.follow_time(reign.now);
+            }
             let number = report.member_address.number;
-            self.follow_time(&report);
             self.liveness.send_modify(|liveness| {
                 let before =
-                    liveness.insert(address, Liveness::Running { report, at: Instant::now() });
+                    liveness.insert(*address, Liveness::Running { report, at: Instant::now() });
                 if before.is_none_or(|before| before.report().is_none()) {
-                    info!("node {number} is running");
+                    info!("node {number} is running, at {address}");
                 }
             });
             self.update_route();

@@ -10,6 +10,7 @@ use arneb_format::FormatLevel;
 use tracing::info;
 
 use crate::Cluster;
+use crate::founding::is_vacant;
 use crate::raft::blocking;
 
 impl Cluster {
@@ -23,7 +24,7 @@ impl Cluster {
         for member in self.member_reports().iter().filter(|member| member.id != self.id) {
             match self.report_of(member.id, member.member_address) {
                 Some(report) => level = level.min(report.format_level_max),
-                None if member.is_voter => return,
+                None if member.is_voter && !is_vacant(member.id) => return,
                 // A reserved number may never be taken. Its node is checked when it joins.
                 None => {}
             }

@@ -93,6 +93,7 @@ impl Cluster {
         {
             if leader.last_quorum_acked().map_or_else(|| began.elapsed(), |at| at.elapsed())
                 > SILENCE_MAX
+                && !self.is_sole_voter()
             {
                 return;
             }

@@ -1,4 +1,4 @@
-//! Three or five brokers as one: openraft over each node's journal, and forwarding to the leader.
+//! One, three or five brokers as one: openraft over each node's journal, and forwarding to the leader.
 //!
 //! There is one Raft group for the whole broker. Its leader serves every client, and the others
 //! pass their clients' bytes on to it. [`Node`] runs one member, and [`Cluster`] is the handle
@@ -6,7 +6,7 @@
 //!
 //! Operators number the nodes, but Raft knows a *data folder*, by a random id. So a node that comes
 //! back with an empty disk is a stranger that has to catch up before it may vote, and cannot take
-//! back what it once promised.
+//! back what it once promised, while one that brings its disk to a new address is the same member.
 //!
 //! Beside Raft's own messages, each node sends the others a short report ten times a second.
 //! Forming, routing, the quick election after a crash and the status are all read off those.
@@ -15,30 +15,41 @@
 //! request can make a healthy node look dead.
 
 mod abstention;
-mod addresses;
+mod address;
 mod answering;
+mod callers;
 mod clients;
 mod cluster;
 mod election;
 mod error;
 mod failure_detector;
 mod format_level;
+mod founding;
+mod invitation;
 mod joining;
+mod judge;
 mod leading;
 mod link;
+mod listening;
+mod liveness;
+mod member_list;
 mod members;
 mod node;
 mod raft;
+mod readiness;
 mod reports;
 mod retention;
 #[cfg(test)]
 mod simulation;
 mod status;
 
-pub use addresses::{MemberAddress, MemberList, MemberListError};
+pub use address::{Address, AddressError};
 pub use clients::Upstream;
 pub use cluster::Cluster;
-pub use error::{ChangeError, Error, Objection};
+pub use error::{ChangeError, Error, JoinError, Objection, Stranger};
+pub use invitation::Invitation;
 pub use link::{Secret, SecretError, Stream};
+pub use member_list::{MemberAddress, MemberList, MemberListError};
 pub use node::{Membership, Node};
-pub use status::{NodeStatus, Role};
+pub use readiness::Hindrance;
+pub use status::{NodeStatus, Role, ServiceLogin};

@@ -4,6 +4,8 @@
 //! number and address, the leader makes it a learner and, once it has caught up, a voter in place
 //! of any other with its number.
 //! Adding a node, replacing one, and a node's return with an empty disk are thus all the same.
+//!
+//! A data folder that turns up at another address is still that member, and only its address changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -15,7 +17,6 @@ use openraft::{ChangeMembers, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 
-use crate::failure_detector::Liveness;
 use crate::leading::{HANDOVER_TIMEOUT, Wish};
 use crate::raft::{Members, Note, random_id};
 use crate::reports::{MemberReport, REPORT_EVERY, ReignReport, Route};
@@ -29,10 +30,10 @@ impl Cluster {
     pub async fn add_node(&self, member_address: MemberAddress) -> Result<(), ChangeError> {
         self.change_members(|members| {
             let clashes = |other: &&MemberAddress| {
-                other.number == member_address.number || other.socket == member_address.socket
+                other.number == member_address.number || other.address == member_address.address
             };
             match members.nodes().map(|(_, other)| other).find(clashes) {
-                Some(&other) => Err(ChangeError::Taken(other)),
+                Some(&other) => Err(ChangeError::Taken(other.into())),
                 None if members.nodes().count() >= MemberList::COUNT_MAX => Err(ChangeError::Full),
                 None => Ok(add_learner(members, random_id(), member_address)),
             }
@@ -44,8 +45,8 @@ impl Cluster {
     pub async fn replace_node(&self, member_address: MemberAddress) -> Result<(), ChangeError> {
         self.change_members(|members| {
             ids_of(members, member_address.number)?;
-            match members.nodes().find(|(_, other)| other.socket == member_address.socket) {
-                Some((_, &other)) => Err(ChangeError::Taken(other)),
+            match members.nodes().find(|(_, other)| other.address == member_address.address) {
+                Some((_, &other)) => Err(ChangeError::Taken(other.into())),
                 None => Ok(add_learner(members, random_id(), member_address)),
             }
         })
@@ -109,6 +110,9 @@ impl Cluster {
         plan: impl FnOnce(&Members) -> Result<Change, ChangeError>,
     ) -> Result<(), ChangeError> {
         let _changing = self.changing.lock().await;
+        if self.invitation.borrow().is_some() {
+            return Err(ChangeError::Leaving);
+        }
         let unconfirmed = |why: &dyn ToString| ChangeError::Unconfirmed(why.to_string());
         let (raft, members) = self
             .raft
@@ -130,6 +134,11 @@ impl Cluster {
             None => Note::of(&self.replica.committed()?).members.membership().clone(),
         };
         Some(members).filter(|members| members.nodes().next().is_some())
+    }
+
+    /// Such a leader is its own majority, of which openraft's `last_quorum_acked` says nothing
+    pub(crate) fn is_sole_voter(&self) -> bool {
+        self.members().is_some_and(|members| members.voter_ids().eq([self.id]))
     }
 
     /// In the order of their numbers, with lags if this node leads
@@ -188,10 +197,12 @@ impl Cluster {
         if members.get_joint_config().len() > 1 {
             return Some(no_change());
         }
+        if let Some(change) = self.next_move(members) {
+            return Some(change);
+        }
         let newcomer = members.nodes().find_map(|(_, &member_address)| {
-            let liveness = self.liveness.borrow();
-            let report = liveness.get(&member_address.socket).and_then(Liveness::report)?;
-            let is_empty = report.has_joined && report.cluster_id.is_none() && !report.has_data;
+            let report = self.report_at(&member_address.address)?;
+            let is_empty = report.has_joined && !report.has_cluster_data() && !report.has_data;
             (is_empty
                 && report.format_level_max >= level
                 && report.member_address == member_address
@@ -208,6 +219,24 @@ impl Cluster {
         let mut replaced = ids_of(members, members.get_node(&id)?.number).ok()?;
         replaced.remove(&id);
         Some(Change::Batch(vec![Change::AddVoterIds([id].into()), Change::RemoveVoters(replaced)]))
+    }
+
+    /// Records a member's new address
+    ///
+    /// openraft warns that `SetNodes` splits the cluster if another node then answers for the member.
+    /// None can, since a link for Raft names the id of the data folder that it is for.
+    fn next_move(&self, members: &Members) -> Option<Change> {
+        let (id, moved) = members.nodes().find_map(|(&id, &stored)| {
+            let now = match id == self.id {
+                true => self.member_address,
+                false => self.report_of(id, stored).filter(|it| it.has_joined)?.member_address,
+            };
+            (now != stored).then_some((id, now))
+        })?;
+        // `replace_node` may have reserved the place for an empty folder, where the old one has come.
+        let is_void = |other: &u64| members.get_node(other) == Some(&moved);
+        let void = members.non_write_voter_ids().filter(is_void).collect();
+        Some(Change::Batch(vec![Change::RemoveNodes(void), Change::SetNodes([(id, moved)].into())]))
     }
 }
 

@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tracing::info;
 
-use crate::failure_detector::Liveness;
 use crate::link::{Link, within};
-use crate::raft::Note;
-use crate::{Cluster, MemberAddress, MemberList};
+use crate::liveness::Liveness;
+use crate::{Cluster, MemberAddress, MemberList, ServiceLogin};
 
 pub(crate) const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// A node that says nothing for this long is taken to be gone
@@ -23,12 +22,14 @@ pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(2);
 pub(crate) struct Report {
     pub(crate) id: u64,
     pub(crate) member_address: MemberAddress,
-    /// `None` until it has a cluster's data
+    /// `None` until it has founded a cluster or chosen one to join
     pub(crate) cluster_id: Option<u64>,
     /// Whether it has any data, as a single broker that is to grow into a cluster has
     pub(crate) has_data: bool,
     /// Whether it has found nothing wrong, and answers Raft's requests
     pub(crate) has_joined: bool,
+    /// The id of the node that it would have found a cluster
+    pub(crate) backs: Option<u64>,
     /// The members as it knows them or, with no cluster yet, as it was told
     pub(crate) member_list: MemberList,
     pub(crate) last_entry: Option<EntryId>,
@@ -41,7 +42,14 @@ pub(crate) struct Report {
     /// Set while it serves clients
     pub(crate) reign: Option<ReignReport>,
     pub(crate) facts: serde_json::Value,
+    pub(crate) service_login: Option<ServiceLogin>,
     pub(crate) resources: Status,
+}
+
+impl Report {
+    pub(crate) fn has_cluster_data(&self) -> bool {
+        self.cluster_id.is_some() && self.next_index > RaftIndex::FIRST
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,6 +73,7 @@ pub(crate) struct MemberReport {
 
 /// Where clients go
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a node has one, and it is `Copy`")]
 pub(crate) enum Route {
     Here,
     There { leader: MemberAddress, term: u64 },
@@ -73,7 +82,12 @@ pub(crate) enum Route {
 
 impl Cluster {
     pub(crate) fn cluster_id(&self) -> Option<u64> {
-        self.replica.committed().map(|position| Note::of(&position).cluster_id)
+        self.cluster_id.get().copied()
+    }
+
+    /// Whether both this node and the one with `cluster_id` have a cluster, and not the same
+    pub(crate) fn is_foreign(&self, cluster_id: Option<u64>) -> bool {
+        self.cluster_id().zip(cluster_id).is_some_and(|(ours, theirs)| ours != theirs)
     }
 
     /// The members as this node knows them or, with no cluster yet, as it was told
@@ -91,6 +105,7 @@ impl Cluster {
             cluster_id: self.cluster_id(),
             has_data: self.replica.has_data(),
             has_joined: self.raft.get().is_some(),
+            backs: self.forming.borrow().backs,
             member_list: self.known_members(),
             last_entry: self.replica.log_bounds().1,
             next_index: RaftIndex::after(self.replica.committed().map(|position| position.id)),
@@ -98,20 +113,19 @@ impl Cluster {
             has_leader: *self.route.borrow() != Route::Nowhere,
             reign: self.reign_report(),
             facts: self.facts.get().cloned().unwrap_or_default(),
+            service_login: self.service_login.get().cloned(),
             resources: Status { started_at: self.started_at, ..self.replica.engine().status() },
         }
     }
 
     /// The last report of this cluster's leader, unless that is this node
     pub(crate) fn leaders_report(&self) -> Option<Arc<Report>> {
-        let (cluster_id, liveness) = (self.cluster_id(), self.liveness.borrow());
+        let liveness = self.liveness.borrow();
         let reports = liveness.values().filter_map(|state| match state {
             Liveness::Running { report, .. } => Some((report.reign.as_ref()?.term, report)),
             _ => None,
         });
-        let ours = reports.filter(|(_, it)| {
-            it.id != self.id && cluster_id.is_none_or(|id| it.cluster_id == Some(id))
-        });
+        let ours = reports.filter(|(_, it)| it.id != self.id && !self.is_foreign(it.cluster_id));
         ours.max_by_key(|&(term, _)| term).map(|(_, report)| report.clone())
     }
 

@@ -13,7 +13,7 @@ impl Cluster {
         let need = |member_address: &MemberAddress| match self
             .liveness
             .borrow()
-            .get(&member_address.socket)?
+            .get(&member_address.address)?
         {
             Liveness::Running { report, .. } => {
                 Some(Need { index: report.next_index, is_running: true })
@@ -21,7 +21,7 @@ impl Cluster {
             &Liveness::Gone { next_index, .. } => {
                 Some(Need { index: next_index?, is_running: false })
             }
-            Liveness::OtherSecret | Liveness::OtherRelease => None,
+            Liveness::Stranger(_) => None,
         };
         self.replica.keep_for(self.known_members().iter().filter_map(need).collect());
         let Some((position, purgeable)) = self.replica.checkpointed() else { return Ok(()) };

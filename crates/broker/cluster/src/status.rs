@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arneb_engine::Status;
+use serde::{Deserialize, Serialize};
 
-use crate::failure_detector::Liveness;
+use crate::founding::is_vacant;
 use crate::reports::{MemberReport, Report};
 use crate::{Cluster, MemberAddress};
 
@@ -43,6 +44,15 @@ impl Role {
     }
 }
 
+/// How a service that runs beside a node logs in, which whoever leads has to allow
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceLogin {
+    /// Its user, whose password is [`Secret::password_for`](crate::Secret::password_for) that name
+    pub user: String,
+    /// The vhost that it keeps to
+    pub vhost: String,
+}
+
 impl Cluster {
     /// This node
     pub fn member_address(&self) -> MemberAddress {
@@ -52,6 +62,17 @@ impl Cluster {
     /// Has the other nodes told some facts about this one, which stay as they are first given
     pub fn introduce(&self, facts: serde_json::Value) {
         self.facts.get_or_init(|| facts);
+    }
+
+    /// Has the other nodes told that a service runs beside this one
+    pub fn introduce_service(&self, login: ServiceLogin) {
+        self.service_login.get_or_init(|| login);
+    }
+
+    /// The login of a service that runs beside this node or any other
+    pub fn service_login(&self) -> Option<ServiceLogin> {
+        let of_others = || self.others_reports().iter().find_map(|it| it.service_login.clone());
+        self.service_login.get().cloned().or_else(of_others)
     }
 
     /// Whether a majority of those that vote would be running without the node of this name
@@ -74,21 +95,17 @@ impl Cluster {
         };
         let running = |report: &Report| (report.facts.clone(), report.resources);
         if members.is_empty() {
-            let liveness = self.liveness.borrow();
-            let report_at = |member_address: MemberAddress| {
-                liveness.get(&member_address.socket).and_then(Liveness::report)
-            };
             let status = |&member_address: &MemberAddress| {
                 let report = if member_address == self.member_address {
-                    Some(&*me)
+                    Some(me.clone())
                 } else {
-                    report_at(member_address)
+                    self.report_at(&member_address.address)
                 };
                 NodeStatus {
                     member_address,
                     role: Role::Joining,
                     lag: None,
-                    running: report.map(running),
+                    running: report.as_deref().map(running),
                 }
             };
             return self.member_list.iter().map(status).collect();
@@ -103,7 +120,7 @@ impl Cluster {
         let status = |member: &MemberReport| {
             let role = match &leader {
                 Some(leader) if leader.id == member.id => Role::Leader,
-                _ if member.is_voter => Role::Follower,
+                _ if member.is_voter && !is_vacant(member.id) => Role::Follower,
                 _ => Role::Joining,
             };
             let report = if member.id == self.id {

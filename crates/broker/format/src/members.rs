@@ -51,6 +51,10 @@ pub struct LocalState {
     /// Its last vote
     #[n(3)]
     pub vote: Option<Vote>,
+    /// The cluster that it has chosen, even if it has none of its data yet
+    #[n(4)]
+    #[serde(skip)]
+    pub cluster_id: Option<u64>,
 }
 
 /// A node's vote in one term
@@ -68,14 +72,18 @@ pub struct Vote {
 }
 
 /// A member's number and where it listens
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Deserialize)]
 pub struct MemberAddress {
     /// What `--node` says there
     #[n(0)]
     pub number: u16,
-    /// Where the other nodes reach it
+    /// Where the other nodes reach it. With a `name`, only its port counts
     #[n(1)]
     pub socket: SocketAddr,
+    /// Its host name, unless it has been given by an IP address
+    #[n(2)]
+    #[serde(skip)]
+    pub name: Option<String>,
 }
 
 /// A cluster's members, by the ids of their data folders

@@ -12,7 +12,7 @@ use arneb_core::{
 };
 use minicbor::{Decode, Encode};
 
-use crate::{Change, FormatLevel, MemberAddress};
+use crate::{Change, EntryId, FormatLevel, RaftIndex};
 
 /// What release 0.1.0 wrote for [`edits`] and for the first 18 of [`records`]
 const FORMAT_1: &[u8] = include_bytes!("../fixtures/format-1.bin");
@@ -187,13 +187,13 @@ fn what_is_written_is_read_back() {
 #[test]
 fn a_field_can_be_added() {
     #[derive(Debug, PartialEq, Encode, Decode)]
-    struct Later(#[n(0)] u16, #[n(1)] std::net::SocketAddr, #[n(2)] Option<String>);
+    struct Later(#[n(0)] u64, #[n(1)] RaftIndex, #[n(2)] Option<String>);
 
-    let now = MemberAddress { number: 1, socket: "192.0.2.1:2".parse().unwrap() };
+    let now = EntryId { term: 1, index: RaftIndex(2) };
     let from_now: Later = minicbor::decode(&minicbor::to_vec(now).unwrap()).unwrap();
-    assert_eq!(from_now, Later(now.number, now.socket, None));
-    let later = minicbor::to_vec(Later(now.number, now.socket, Some("zone".into()))).unwrap();
-    assert_eq!(minicbor::decode::<MemberAddress>(&later).unwrap(), now);
+    assert_eq!(from_now, Later(now.term, now.index, None));
+    let later = minicbor::to_vec(Later(now.term, now.index, Some("zone".into()))).unwrap();
+    assert_eq!(minicbor::decode::<EntryId>(&later).unwrap(), now);
 }
 
 #[test]

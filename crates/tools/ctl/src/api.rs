@@ -85,6 +85,12 @@ impl Api {
         Self { user: user.to_owned(), password: password.to_owned(), ..self.clone() }
     }
 
+    /// Whether the node says that it takes clients
+    pub(crate) fn is_healthy(&self) -> bool {
+        let answer = self.agent.get(format!("{}/health", self.address)).call();
+        answer.is_ok_and(|answer| answer.status().is_success())
+    }
+
     /// The resource with these path segments, under `/api`
     pub(crate) fn at<'a>(&'a self, path: &'a [&'a str]) -> Resource<'a> {
         Resource { api: self, path, query: Vec::new(), reason: None }
@@ -126,7 +132,11 @@ impl Resource<'_> {
     }
 
     pub(crate) fn post(&self) -> Result<(), Error> {
-        self.send(Method::POST, "{}".to_owned()).map(drop)
+        self.post_body(&Value::Object(Default::default()))
+    }
+
+    pub(crate) fn post_body(&self, body: &Value) -> Result<(), Error> {
+        self.send(Method::POST, body.to_string()).map(drop)
     }
 
     /// Arneb names what it has skipped, and otherwise answers as RabbitMQ does, with no body

@@ -26,6 +26,11 @@ impl DatabaseUrl {
         Self(Location::Sqlite(path.into()))
     }
 
+    /// Whether parts on several machines can use it together
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0, Location::Postgres(_))
+    }
+
     pub(super) fn connect(&self) -> Result<Box<dyn Connection>> {
         Ok(match &self.0 {
             Location::Sqlite(path) => Box::new(Sqlite::open(path)?),

@@ -54,8 +54,8 @@ fn verdict(failure: Option<&str>, mut details: Value) -> Response {
 
 /// For load balancers, so it needs no login and tells nothing else
 pub(crate) async fn takes_clients(State(app): State<App>) -> Response {
-    let has_leader = app.cluster.as_ref().is_none_or(Cluster::has_leader);
-    verdict((!has_leader).then_some("this node knows of no leader"), json!({}))
+    let is_hindered = app.cluster.as_ref().and_then(Cluster::hindrance).is_some();
+    verdict(is_hindered.then_some("this node knows of no leader"), json!({}))
 }
 
 async fn alarms(caller: Caller) -> Response {

@@ -58,7 +58,7 @@ pub(super) fn all(app: &App) -> Vec<Value> {
     };
     let member = |NodeStatus { member_address, role, lag, running }| {
         let running = running.as_ref().map(|(facts, status)| (facts, *status));
-        let own = json!({ "number": member_address.number, "address": member_address.socket, "role": role.name(), "lag": lag });
+        let own = json!({ "number": member_address.number, "address": member_address.address, "role": role.name(), "lag": lag });
         merged([describe(app, &member_address.name(), role == Role::Leader, running), own])
     };
     cluster.nodes().into_iter().map(member).collect()

@@ -1,23 +1,26 @@
 //! One connection between two nodes: a greeting that says what it is for, and then frames.
 
+mod dialer;
+mod resolver;
 mod tls;
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+pub(crate) use dialer::{Dial, Dialer};
+pub(crate) use resolver::{Lookup, SOCKET_COUNT_MAX};
 pub use tls::{Secret, SecretError};
 
 use crate::clients::Traffic;
+use crate::{Address, MemberAddress};
 
 /// Nodes with different ones cannot be in one cluster. Version 1 was that of release 0.1.0
-const PROTOCOL_VERSION: u32 = 2;
-/// For connecting, the TLS handshake and the greeting
+pub(crate) const PROTOCOL_VERSION: u32 = 2;
+/// For each of resolving, connecting, the TLS handshake and the greeting
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Bytes to and from a node that has the cluster's secret
@@ -25,19 +28,20 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for S {}
 
-/// The network, which a simulation replaces
-pub(crate) trait Dial: Send + Sync {
-    /// Fails with `PermissionDenied` if what answers has another secret
-    fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>>;
-}
-
 /// What the node that connects says first
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Greeting {
     pub(crate) version: u32,
     /// Its own address, as a member
-    pub(crate) from: SocketAddr,
+    pub(crate) from: Address,
+    /// Of its data folder. Version 1 lacks it, and must still be understood to be refused
+    #[serde(default)]
+    pub(crate) id: u64,
+    /// The address of the node that it means to reach, unless any will do
+    pub(crate) to: Option<Address>,
     pub(crate) cluster_id: Option<u64>,
+    #[serde(default)]
+    pub(crate) has_data: bool,
     pub(crate) purpose: Purpose,
 }
 
@@ -47,15 +51,13 @@ pub(crate) enum Purpose {
     Watch,
     /// Raft's requests, for the data folder with this id
     Raft(u64),
+    /// To be invited into the cluster
+    Join,
     /// The clients that have connected there
     Clients(Traffic),
 }
 
 impl Greeting {
-    pub(crate) fn new(from: SocketAddr, cluster_id: Option<u64>, purpose: Purpose) -> Self {
-        Self { version: PROTOCOL_VERSION, from, cluster_id, purpose }
-    }
-
     pub(crate) fn check_version(&self) -> Result<(), String> {
         match self.version {
             PROTOCOL_VERSION => Ok(()),
@@ -66,29 +68,50 @@ impl Greeting {
     }
 }
 
+/// Why a node does not accept a link
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Refusal {
+    /// In words, which every version understands
+    Reason(String),
+    /// The link has reached this node, and was meant for another
+    OtherNode(Box<MemberAddress>),
+}
+
+impl From<Refusal> for io::Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Reason(why) => Self::new(Link::REFUSED, why),
+            Refusal::OtherNode(member) => Self::new(Link::OTHER_NODE, member.to_string()),
+        }
+    }
+}
+
 /// A frame is its length in four bytes, and then that much
 ///
 /// Greetings and reports are JSON, so that a later release can add to them. The rest is `postcard`.
 /// No method is cancel safe: drop the link after a timeout.
 pub(crate) struct Link<S = Box<dyn Stream>>(pub(crate) S);
 
+/// The kinds of error with which a link fails to open, besides that nobody is there
 impl Link {
-    /// The kind of error with which [`Self::open`] passes on the other node's refusal
+    /// The other node has refused it, and the message says why
     pub(crate) const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
+    /// What answers has another secret
+    pub(crate) const OTHER_SECRET: io::ErrorKind = io::ErrorKind::PermissionDenied;
+    /// What answers has another address, and the message is its `MemberAddress`
+    pub(crate) const OTHER_NODE: io::ErrorKind = io::ErrorKind::AddrInUse;
+    /// Something has taken the connection, and says nothing
+    pub(crate) const SILENT: io::ErrorKind = io::ErrorKind::ResourceBusy;
+    /// The name has never resolved
+    pub(crate) const UNRESOLVED: io::ErrorKind = io::ErrorKind::NotFound;
 
-    /// Connects, greets, and waits to be accepted
-    pub(crate) async fn open(
-        dialer: &dyn Dial,
-        address: SocketAddr,
-        greeting: &Greeting,
-    ) -> io::Result<Self> {
-        within(OPEN_TIMEOUT, async {
-            let mut link = Self(dialer.dial(address).await?);
-            link.send_json(greeting).await?;
-            let answer: Result<(), String> = link.receive_json().await?;
-            answer.map(|()| link).map_err(|why| io::Error::new(Self::REFUSED, why))
-        })
-        .await
+    pub(crate) fn silence() -> io::Error {
+        io::Error::new(Self::SILENT, "it takes connections, and does not answer")
+    }
+
+    fn has_met_somebody(error: &io::Error) -> bool {
+        [Self::REFUSED, Self::OTHER_SECRET, Self::OTHER_NODE, Self::SILENT].contains(&error.kind())
     }
 }
 

@@ -6,9 +6,11 @@ use std::net::SocketAddr;
 
 use arneb_net::ClusterTls;
 use futures_util::future::BoxFuture;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
 
-use super::{Dial, Stream};
+use super::{Dial, Link, Lookup, OPEN_TIMEOUT, Stream, within};
+use crate::Address;
 
 /// What the nodes of one cluster share, and nobody else knows
 #[derive(Clone)]
@@ -36,6 +38,12 @@ impl Secret {
             .ok_or(SecretError)
     }
 
+    /// A password for `user` that every node can work out, and that does not give the secret away
+    pub fn password_for(&self, user: &str) -> String {
+        let key = ClusterTls::derive_key(self.0.as_bytes(), &format!("arneb password of {user}"));
+        key.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     pub(crate) fn tls(&self) -> ClusterTls {
         ClusterTls::new(self.0.as_bytes())
     }
@@ -48,12 +56,25 @@ impl fmt::Debug for Secret {
 }
 
 impl Dial for ClusterTls {
-    fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+    fn look_up(&self, address: &Address) -> Lookup {
+        let text = address.to_string();
+        // tokio asks the system on a thread for blocking work.
+        Box::pin(async move { Ok(lookup_host(text).await?.collect()) })
+    }
+
+    fn dial(&self, socket: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
         Box::pin(async move {
             // A firewall's refusal must not be taken for another secret.
-            let socket = TcpStream::connect(address).await.map_err(io::Error::other)?;
-            socket.set_nodelay(true)?;
-            Ok(Box::new(self.connect(socket, address).await?) as Box<dyn Stream>)
+            let stream =
+                within(OPEN_TIMEOUT, TcpStream::connect(socket)).await.map_err(io::Error::other)?;
+            stream.set_nodelay(true)?;
+            match timeout(OPEN_TIMEOUT, self.connect(stream, socket)).await {
+                Ok(Err(error)) if error.kind() == Link::OTHER_SECRET => {
+                    Err(io::Error::new(Link::OTHER_SECRET, "it has another cluster secret"))
+                }
+                Ok(stream) => Ok(Box::new(stream?) as Box<dyn Stream>),
+                Err(_) => Err(Link::silence()),
+            }
         })
     }
 }

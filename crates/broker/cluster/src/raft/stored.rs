@@ -1,5 +1,7 @@
 //! What a node stores for Raft, between openraft's types and those of the format.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use arneb_engine::Replica;
 use arneb_format::{self as format, EntryId, Opaque, Position};
 use bytes::Bytes;
@@ -17,6 +19,8 @@ pub(crate) struct Local {
     /// The list that it last joined with, which may go on being used after the members change
     pub(crate) member_list: MemberList,
     pub(super) vote: Option<Vote>,
+    /// The cluster that it has chosen, even if it has none of its data yet
+    pub(crate) cluster_id: Option<u64>,
 }
 
 impl Local {
@@ -41,7 +45,8 @@ impl Local {
             is_committed: vote.committed,
         });
         let member_list = self.member_list.iter().map(|&member| member.into()).collect();
-        format::LocalState { id: self.id, number: self.number, member_list, vote }.to_bytes()
+        let Self { id, number, cluster_id, .. } = *self;
+        format::LocalState { id, number, member_list, vote, cluster_id }.to_bytes()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
@@ -50,7 +55,8 @@ impl Local {
             Some(Vote { committed: vote.is_committed, ..Vote::new(vote.term, vote.voted_for?) })
         });
         let member_list = stored.member_list.into_iter().map(MemberAddress::from).collect();
-        Some(Self { id: stored.id, number: stored.number, member_list, vote })
+        let format::LocalState { id, number, cluster_id, .. } = stored;
+        Some(Self { id, number, member_list, vote, cluster_id })
     }
 }
 
@@ -106,13 +112,16 @@ fn decode<T: Opaque>(bytes: &[u8]) -> T {
 }
 
 impl From<MemberAddress> for format::MemberAddress {
-    fn from(MemberAddress { number, socket }: MemberAddress) -> Self {
-        Self { number, socket }
+    fn from(MemberAddress { number, address }: MemberAddress) -> Self {
+        let name = address.socket().is_none().then(|| address.host().into());
+        let port_alone = SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port()));
+        Self { number, socket: address.socket().unwrap_or(port_alone), name }
     }
 }
 
 impl From<format::MemberAddress> for MemberAddress {
-    fn from(format::MemberAddress { number, socket }: format::MemberAddress) -> Self {
-        Self { number, socket }
+    fn from(format::MemberAddress { number, socket, name }: format::MemberAddress) -> Self {
+        let named = |name| format!("{name}:{}", socket.port()).parse().expect("it was an address");
+        Self { number, address: name.map_or_else(|| socket.into(), named) }
     }
 }

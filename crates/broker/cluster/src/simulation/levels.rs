@@ -2,8 +2,7 @@
 
 use arneb_format::FormatLevel;
 
-use super::network::Dialer;
-use super::{World, member_address};
+use super::World;
 use crate::link::{Greeting, Link, Purpose};
 
 const OLD: FormatLevel = FormatLevel::NEWEST;
@@ -67,11 +66,10 @@ fn an_empty_node_that_cannot_read_the_level_is_refused_and_harms_nobody() {
 fn a_node_of_the_first_release_is_refused_and_harms_nobody() {
     let world = World::formed(0, 3);
     let leader = world.leader();
-    let dialer = Dialer { network: world.machines.network.clone(), from: 4 };
+    let (follower, to) = (world.machines.node(world.follower()).unwrap(), leader.member_address);
     for purpose in [Purpose::Watch, Purpose::Raft(leader.id)] {
-        let greeting = Greeting::new(member_address(4).socket, leader.cluster_id(), purpose);
-        let greeting = Greeting { version: 1, ..greeting };
-        let opening = Link::open(&dialer, leader.member_address.socket, &greeting);
+        let greeting = Greeting { version: 1, ..follower.greeting(None, purpose) };
+        let opening = follower.dialer.open(&to.address, &greeting);
         let error = world.runtime.run_until(opening).err().unwrap();
         assert_eq!(error.kind(), Link::REFUSED);
         assert_eq!(error.to_string(), "it speaks version 2 between nodes, and not 1");

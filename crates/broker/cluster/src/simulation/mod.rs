@@ -2,9 +2,11 @@
 //!
 //! A seed decides all that happens, so it replays a failure.
 
+mod addresses;
 mod clients;
 mod copies;
 mod faults;
+mod forming;
 mod levels;
 mod network;
 mod replication;
@@ -40,8 +42,13 @@ const SIZES: Sizes = Sizes { file_bytes: 4096, reserve_bytes: 32 << 10 };
 /// Of virtual time, for anything that must come about
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// Where a machine is, unless it has moved
+fn socket_of(machine: u16) -> SocketAddr {
+    ([192, 0, 2, 1], machine).into()
+}
+
 fn member_address(number: u16) -> MemberAddress {
-    MemberAddress { number, socket: SocketAddr::from(([192, 0, 2, 1], number)) }
+    MemberAddress { number, address: socket_of(number).into() }
 }
 
 /// Opens a replica, whose workers stop with the other tasks of `owner`, or when one fails
@@ -106,6 +113,11 @@ impl Machines {
     }
 
     fn start(self: &Arc<Self>, number: u16, member_list: MemberList) {
+        self.start_as(number, member_list.get(number).unwrap(), member_list);
+    }
+
+    /// Starts the machine `number` as `member`, which may have another
+    fn start_as(self: &Arc<Self>, number: u16, member: MemberAddress, member_list: MemberList) {
         let exit = |machines: Arc<Self>| {
             move |why| {
                 machines.exits.lock().unwrap().insert(number, why);
@@ -116,11 +128,13 @@ impl Machines {
             self.levels.lock().unwrap().get(&number).copied().unwrap_or(FormatLevel::NEWEST);
         let replica = replica_on(&self.disk(number), number, level, exit(self.clone()));
         let dialer = Box::new(Dialer { network: self.network.clone(), from: number });
-        let cluster = Cluster::new(replica, member_address(number), member_list, dialer).unwrap();
+        let cluster = Cluster::new(replica, member, member_list, dialer).unwrap();
         self.network.listening.lock().unwrap().insert(number, cluster.clone());
+        let carrier = cluster.clone();
+        spawn_for(number, async move { match carrier.carry_clients().await {} });
         let (machines, exit) = (self.clone(), exit(self.clone()));
         spawn_for(number, async move {
-            match cluster.run().await {
+            match cluster.run(async {}).await {
                 Ok(()) => machines.kill(number),
                 Err(error) => exit(error.to_string()),
             }

@@ -12,15 +12,21 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::runtime::{NOBODY, spawn_for};
-use crate::link::Dial;
-use crate::{Cluster, Stream};
+use crate::link::{Dial, Link, Lookup, OPEN_TIMEOUT, within};
+use crate::{Address, Cluster, Stream};
 
 const BUFFER_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Network {
-    /// By their ports, which are their numbers
+    /// By the numbers of their machines
     pub(super) listening: Mutex<BTreeMap<u16, Cluster>>,
+    /// The machine that has each socket. Any other socket's is the one whose number is its port
+    pub(super) machines: Mutex<BTreeMap<SocketAddr, u16>>,
+    /// The name service
+    pub(super) names: Mutex<BTreeMap<Address, Vec<SocketAddr>>>,
+    /// The machines that take connections and say nothing
+    pub(super) silent: Mutex<BTreeSet<u16>>,
     /// From which node nothing gets to which
     pub(super) cuts: watch::Sender<BTreeSet<(u16, u16)>>,
 }
@@ -58,11 +64,26 @@ impl Network {
 }
 
 impl Dial for Dialer {
-    fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+    fn look_up(&self, address: &Address) -> Lookup {
+        let sockets = self.network.names.lock().unwrap().get(address).cloned();
+        Box::pin(std::future::ready(sockets.ok_or_else(|| io::Error::other("no such name"))))
+    }
+
+    fn dial(&self, socket: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
         Box::pin(async move {
-            let (network, from, to) = (&self.network, self.from, address.port());
-            network.travel(from, to).await;
-            network.travel(to, from).await;
+            let (network, from) = (&self.network, self.from);
+            let to =
+                network.machines.lock().unwrap().get(&socket).copied().unwrap_or(socket.port());
+            let connect = async {
+                network.travel(from, to).await;
+                network.travel(to, from).await;
+                Ok(())
+            };
+            within(OPEN_TIMEOUT, connect).await?;
+            if network.silent.lock().unwrap().contains(&to) {
+                sleep(OPEN_TIMEOUT).await;
+                return Err(Link::silence());
+            }
             let target = network.listening.lock().unwrap().get(&to).cloned();
             let target = target.ok_or(io::ErrorKind::ConnectionRefused)?;
             let ((near, near_wire), (mut far, far_wire)) =

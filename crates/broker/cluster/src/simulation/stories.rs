@@ -9,12 +9,16 @@ use crate::ChangeError;
 
 impl World {
     /// With the queue `q`, which holds one confirmed message
-    fn with_message() -> Self {
+    pub(super) fn with_message() -> Self {
         let world = Self::formed(0, 3);
-        let mut client = world.publisher(world.follower());
+        world.keep_message(world.follower());
+        world
+    }
+
+    pub(super) fn keep_message(&self, number: u16) {
+        let mut client = self.publisher(number);
         client.queue("q", &[]);
         assert!(client.publish_confirmed(Letter::to("q", "kept")));
-        world
     }
 
     pub(super) fn publisher(&self, number: u16) -> Client<Socket> {
@@ -23,7 +27,7 @@ impl World {
         client
     }
 
-    fn wait_for_leader_but(&self, old: u16) -> Duration {
+    pub(super) fn wait_for_leader_but(&self, old: u16) -> Duration {
         self.wait_until("another node leads", || {
             self.machines.leader().is_some_and(|new| new != old)
         })
@@ -37,7 +41,7 @@ impl World {
     }
 
     #[track_caller]
-    fn assert_kept_by(&self, number: u16) {
+    pub(super) fn assert_kept_by(&self, number: u16) {
         self.runtime.run_until(self.leader().move_leader(number)).unwrap();
         assert_eq!(self.connect(number).unwrap().get("q").unwrap().text(), "kept");
     }
@@ -133,20 +137,6 @@ fn an_empty_disk_helps_no_stale_node_to_lead() {
 
     world.restore();
     (1..=3).for_each(|number| world.assert_kept_by(number));
-}
-
-#[test]
-fn empty_disks_found_no_cluster_while_a_member_is_away() {
-    let world = World::with_message();
-    world.machines.kill(3);
-    for number in [1, 2] {
-        world.machines.wipe(number);
-        world.start(number);
-    }
-    world.pass(10_000);
-    world.start(3);
-    world.pass(10_000);
-    assert_eq!(world.machines.leader(), None);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod check;
 mod first_user;
 mod holds;
 mod replay;
+mod set_aside;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -86,12 +86,6 @@ impl Listener {
         self
     }
 
-    /// For the clients of a cluster's node, each of which may need a second socket to the leader
-    pub fn for_forwarded_clients(mut self) -> Self {
-        self.socket_count_max = |descriptors| descriptors.client_count_max() / 2;
-        self
-    }
-
     /// Has an [`Acceptor`](crate::Acceptor) serve at most `count` at once. More wait in the backlog
     pub fn with_connection_count_max(mut self, count: usize) -> Self {
         self.connection_count_max = count;

@@ -41,8 +41,7 @@ pub struct ClusterTls {
 impl ClusterTls {
     /// Derives the key, which takes some milliseconds
     pub fn new(secret: &[u8]) -> Self {
-        let mut seed = [0; 32];
-        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ITERATIONS, b"arneb cluster", secret, &mut seed);
+        let seed = Self::derive_key(secret, "arneb cluster");
         let provider = provider();
         let key = rustls::pki_types::PrivateKeyDer::Pkcs8([PKCS8_PREFIX, &seed].concat().into());
         let key = provider.key_provider.load_private_key(key).expect("any seed is a key");
@@ -67,6 +66,13 @@ impl ClusterTls {
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity)));
         server.send_tls13_tickets = 0;
         Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into() }
+    }
+
+    /// A key for one `purpose`, which tells nothing of those for others
+    pub fn derive_key(secret: &[u8], purpose: &str) -> [u8; 32] {
+        let (mut key, salt) = ([0; 32], purpose.as_bytes());
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ITERATIONS, salt, secret, &mut key);
+        key
     }
 
     /// Shakes hands with a node that has connected to this one

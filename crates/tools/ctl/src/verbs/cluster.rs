@@ -1,9 +1,16 @@
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
 use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::Context;
 use crate::Error;
+use crate::api::Api;
 use crate::output::Column;
+
+/// For a node to start again in the cluster that it joins
+const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -13,18 +20,27 @@ pub(crate) enum Verb {
     /// Reserve a number for a new node, which joins when it is started on an empty folder
     AddNode {
         number: u16,
-        #[arg(value_name = "IP:PORT")]
+        #[arg(value_name = "HOST:PORT")]
         address: String,
     },
     /// Give a node's number to a new one at another address, once that has caught up
     ReplaceNode {
         number: u16,
-        #[arg(value_name = "IP:PORT")]
+        #[arg(value_name = "HOST:PORT")]
         address: String,
+    },
+    /// Have this cluster of one give itself up, and join the cluster of another node
+    JoinCluster {
+        /// Where that node listens for the other nodes
+        #[arg(value_name = "HOST:PORT")]
+        address: String,
+        /// Join even if this node has queues, messages or definitions, which are then set aside
+        #[arg(long = "discard-data")]
+        discard_data: bool,
     },
     /// Take a node out of the cluster; if it is running, it stops
     RemoveNode { number: u16 },
-    /// Have another node lead, which drops every client's connection
+    /// Have another node lead
     MoveLeader { number: u16 },
 }
 
@@ -45,6 +61,12 @@ impl Verb {
                 context.out.say(format!("Replacing node {number} with one at {address} ..."));
                 reserve(number, &address, true)
             }
+            Self::JoinCluster { address, discard_data } => {
+                context.out.say(format!("Joining the cluster of the node at {address} ..."));
+                let body = json!({"address": address, "discard_data": discard_data});
+                api.at(&["cluster", "join"]).post_body(&body)?;
+                wait_until_serving(api)
+            }
             Self::RemoveNode { number } => {
                 context.out.say(format!("Removing node {number} ..."));
                 api.at(&["cluster", "nodes", &number.to_string()]).delete()
@@ -55,6 +77,18 @@ impl Verb {
             }
         }
     }
+}
+
+/// Asks without a login, since the node now has the other cluster's users
+fn wait_until_serving(api: &Api) -> Result<(), Error> {
+    let (began, patience) = (Instant::now(), api.timeout.unwrap_or(JOIN_TIMEOUT));
+    while !api.is_healthy() {
+        if began.elapsed() > patience {
+            return Err(Error::Failed("the node has yet to serve, and its log says why".into()));
+        }
+        sleep(Duration::from_millis(100));
+    }
+    Ok(())
 }
 
 fn status(context: &mut Context<'_>) -> Result<(), Error> {

@@ -1,31 +1,32 @@
 //! The members as operators know them: a number and an address each.
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::ops::Deref;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// One member, written `NUMBER=IP:PORT`
+use crate::{Address, AddressError};
+
+/// One member, written `NUMBER=HOST:PORT`
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemberAddress {
     /// What `--node` says there
     pub number: u16,
     /// Where the other nodes reach it
-    pub socket: SocketAddr,
+    pub address: Address,
 }
 
 impl MemberAddress {
     /// What the management API calls it
     pub fn name(&self) -> String {
-        format!("arneb{}@{}", self.number, self.socket.ip())
+        format!("arneb{}@{}", self.number, self.address.host())
     }
 }
 
 impl fmt::Display for MemberAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.number, self.socket)
+        write!(f, "{}={}", self.number, self.address)
     }
 }
 
@@ -33,15 +34,13 @@ impl FromStr for MemberAddress {
     type Err = MemberListError;
 
     fn from_str(text: &str) -> Result<Self, MemberListError> {
-        let parse = |(number, address): (&str, &str)| {
-            Some(Self { number: number.trim().parse().ok()?, socket: address.trim().parse().ok()? })
-        };
-        let member_address =
-            text.split_once('=').and_then(parse).ok_or(MemberListError::Malformed)?;
-        if member_address.socket.ip().is_unspecified() || member_address.socket.port() == 0 {
-            return Err(MemberListError::Unreachable(member_address.socket));
+        let (number, address) = text.split_once('=').ok_or(MemberListError::Malformed)?;
+        let number = number.trim().parse().map_err(|_| MemberListError::Malformed)?;
+        match address.parse() {
+            Ok(address) => Ok(Self { number, address }),
+            Err(AddressError::Malformed) => Err(MemberListError::Malformed),
+            Err(error) => Err(MemberListError::Address(error)),
         }
-        Ok(member_address)
     }
 }
 
@@ -53,12 +52,12 @@ pub struct MemberList(Vec<MemberAddress>);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum MemberListError {
-    #[error("expected NUMBER=IP:PORT, such as 1=192.0.2.1:25672")]
+    #[error("expected NUMBER=HOST:PORT, such as 1=node1.example.com:25672")]
     Malformed,
-    #[error("{0} is not an address at which other nodes could reach one")]
-    Unreachable(SocketAddr),
+    #[error(transparent)]
+    Address(AddressError),
     #[error("the members {0} and {1} have the same number or address")]
-    Twice(MemberAddress, MemberAddress),
+    Twice(Box<MemberAddress>, Box<MemberAddress>),
     #[error("a cluster has at most {} nodes", MemberList::COUNT_MAX)]
     TooMany,
 }
@@ -74,10 +73,10 @@ impl MemberList {
         }
         for (at, &member_address) in member_list.iter().enumerate() {
             let clashes = |other: &&MemberAddress| {
-                other.number == member_address.number || other.socket == member_address.socket
+                other.number == member_address.number || other.address == member_address.address
             };
             if let Some(&earlier) = member_list[..at].iter().find(clashes) {
-                return Err(MemberListError::Twice(earlier, member_address));
+                return Err(MemberListError::Twice(earlier.into(), member_address.into()));
             }
         }
         Ok(member_list.iter().copied().collect())
@@ -88,10 +87,10 @@ impl MemberList {
         self.iter().find(|member_address| member_address.number == number).copied()
     }
 
-    /// Whether `members` are these, where a node that is being replaced has two addresses
-    pub(crate) fn describe(&self, members: &Self) -> bool {
-        self.iter().all(|member_address| members.contains(member_address))
-            && members.iter().all(|member| self.get(member.number).is_some())
+    /// Whether `other` has the same numbers, whatever its addresses
+    pub(crate) fn has_numbers_of(&self, other: &Self) -> bool {
+        self.iter().all(|member| other.get(member.number).is_some())
+            && other.iter().all(|member| self.get(member.number).is_some())
     }
 
     pub(crate) fn without(&self, number: u16) -> Self {
@@ -139,9 +138,11 @@ mod tests {
     #[test]
     fn a_list_that_could_not_work_is_refused() {
         for (text, cause) in [
-            ("10.0.0.1:1", "expected NUMBER=IP:PORT"),
-            ("1=10.0.0.1", "expected NUMBER=IP:PORT"),
+            ("10.0.0.1:1", "expected NUMBER=HOST:PORT"),
+            ("1=10.0.0.1", "expected NUMBER=HOST:PORT"),
             ("1=0.0.0.0:1", "0.0.0.0:1 is not an address"),
+            ("1=node:0", "node:0 is not an address"),
+            ("1=node:1,2=NODE:1", "the same number or address"),
             ("1=10.0.0.1:0", "10.0.0.1:0 is not an address"),
             ("1=10.0.0.1:1,1=10.0.0.2:1", "the same number or address"),
             ("1=10.0.0.1:1,2=10.0.0.1:1", "the same number or address"),
