@@ -4,6 +4,7 @@ from interop.celery import suite as celery
 from interop.cinder import suite as cinder
 from interop.clients import go, python, tutorial
 from interop.cluster import suite as cluster
+from interop.cluster import up as cluster_up
 from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
@@ -32,6 +33,7 @@ SUITES: list[Suite] = [
     *rpc.SUITES,
     celery.SUITE,
     cluster.SUITE,
+    cluster_up.SUITE,
     definitions.SUITE,
     go.SUITE,
     full_disk.SUITE,

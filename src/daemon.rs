@@ -1,6 +1,7 @@
 //! What the commands that serve have in common: a log, a runtime, signals and a service manager.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::Result;
 use arneb_settings::{ConfigFile, value};
@@ -10,6 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::{allocator, logging};
+
+/// How much longer systemd waits for a start after each [`notify_waiting`]
+pub(crate) const EXTENSION: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -63,10 +67,9 @@ pub(crate) fn notify_status(status: &str) {
 
 /// Says what this process waits for, and asks systemd not to end a start meanwhile
 pub(crate) fn notify_waiting(status: &str) {
-    const EXTENSION_USEC: u32 = 30_000_000;
     _ = sd_notify::notify(&[
         NotifyState::Status(status),
-        NotifyState::ExtendTimeoutUsec(EXTENSION_USEC),
+        NotifyState::ExtendTimeoutUsec(EXTENSION.as_micros() as u32),
     ]);
 }
 

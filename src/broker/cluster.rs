@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use arneb_cluster::{Cluster, Invitation, MemberAddress, MemberList, Membership, Node, Secret};
 use arneb_settings::value::{address, count};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::settings::read_password;
 use super::{Addresses, Ports, Prepared, Settings, service_login};
@@ -130,18 +130,18 @@ async fn run_once(
     outcome.map(|()| invitation)
 }
 
-/// Keeps the service manager's status line current
+/// Keeps the service manager's status line current, and has it wait for as long as this node does
 async fn report_hindrances(cluster: &Cluster) -> Infallible {
-    const PERIOD: Duration = Duration::from_secs(1);
-    let mut was_serving = false;
+    const POLL: Duration = Duration::from_millis(250);
     loop {
-        let (changed, hindrance) = (cluster.leader_changed(), cluster.hindrance());
+        let (hindrance, told_at) = (cluster.hindrance(), Instant::now());
         match &hindrance {
             Some(hindrance) => daemon::notify_waiting(&format!("Cannot serve: {hindrance}")),
-            None if was_serving => {}
             None => daemon::notify_status("Serving"),
         }
-        was_serving = hindrance.is_none();
-        _ = timeout(PERIOD, changed).await;
+        let is_due = || hindrance.is_some() && told_at.elapsed() > daemon::EXTENSION / 3;
+        while cluster.hindrance() == hindrance && !is_due() {
+            sleep(POLL).await;
+        }
     }
 }

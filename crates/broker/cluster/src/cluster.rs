@@ -46,6 +46,8 @@ pub struct State {
     pub(crate) callers: Callers,
     /// Counts until it has joined
     pub(crate) forming: watch::Sender<Forming>,
+    /// Held while it asks another cluster for an invitation
+    pub(crate) applying: Mutex<()>,
     /// Set once it is to leave for another cluster
     pub(crate) invitation: watch::Sender<Option<Invitation>>,
     /// Set once it has joined
@@ -111,6 +113,7 @@ impl Cluster {
             dialer: Dialer::new(network),
             callers: Callers::default(),
             forming: watch::Sender::default(),
+            applying: Mutex::default(),
             invitation: watch::Sender::default(),
             raft: OnceLock::new(),
             liveness: watch::Sender::default(),

@@ -53,7 +53,7 @@ impl Cluster {
             return Ok(false);
         }
         // Until the end, so that no node is added to a cluster that is being given up.
-        let _changing = self.changing.lock().await;
+        let _held = (self.applying.lock().await, self.changing.lock().await);
         if self.known_members().len() > 1 {
             return Err(JoinError::NotAlone(self.known_members()));
         }
@@ -118,8 +118,8 @@ impl Cluster {
             return Err(format!("its data has format level {level}: use a newer arneb"));
         }
         // Two nodes that were told to join each other would each wait for the other's lock.
-        if self.known_members().len() == 1 && self.changing.try_lock().is_err() {
-            return Err("its members are being changed, so try again".into());
+        if self.applying.try_lock().is_err() {
+            return Err("it is about to join another itself".into());
         }
         // A node that has lost its disk and founded a cluster of one takes its old place.
         if !self.known_members().contains(&report.member_address) {

@@ -61,10 +61,7 @@ impl Ports {
             }
             match Listener::bind(socket) {
                 Ok(listener) => self.waiting.push(listener),
-                // It is another machine's, or of a family that this one lacks.
-                Err(it) if self.fixed.is_none() && it.error.kind() != io::ErrorKind::AddrInUse => {
-                    continue;
-                }
+                Err(it) if self.fixed.is_none() && is_not_ours(&it.error) => continue,
                 Err(error) => return Err(Error::Listen { number, error }),
             }
             self.bound.insert(socket);
@@ -79,7 +76,7 @@ impl Ports {
         Ok(())
     }
 
-    /// Serves links from when it listens somewhere, and returns then
+    /// Waits until the node listens somewhere, and serves links from then on
     pub(crate) async fn open(&mut self, answerer: &Answerer) -> Result<(), Error> {
         let Answerer { cluster, .. } = answerer;
         while self.bound.is_empty() {
@@ -131,6 +128,11 @@ impl Ports {
     }
 }
 
+/// Whether a bind has failed since the address is another machine's, or of a family that this one lacks
+fn is_not_ours(error: &io::Error) -> bool {
+    !matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied)
+}
+
 /// What answers the links
 #[derive(Clone)]
 pub(crate) struct Answerer {
@@ -138,4 +140,55 @@ pub(crate) struct Answerer {
     pub(crate) tls: ClusterTls,
     /// The runtime that serves clients
     pub(crate) clients: Handle,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::sync::Mutex;
+
+    use arneb_engine::{Config, Replica};
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+    use crate::link::{Dial, Lookup};
+    use crate::{Address, Stream};
+
+    /// Gives these answers, from the last to the first
+    struct NameService(Mutex<Vec<Option<SocketAddr>>>);
+
+    impl Dial for NameService {
+        fn look_up(&self, _: &Address) -> Lookup {
+            let answer = self.0.lock().unwrap().pop().flatten().map(|socket| vec![socket]);
+            Box::pin(async { answer.ok_or_else(|| io::Error::other("no such name")) })
+        }
+
+        fn dial(&self, _: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+            unreachable!("the node is not run")
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_listens_once_its_name_leads_to_this_machine_and_then_follows_the_name() {
+        // The system refuses a name that begins with a hyphen, without asking any server.
+        let member: MemberAddress = "1=-pod.invalid:26605".parse().unwrap();
+        let network = 127 << 24 | fastrand::u32(2..0xffff) << 8;
+        let [first, second] = [1, 2].map(|host| (Ipv4Addr::from(network | host), 26605).into());
+        let last_pod = ([198, 51, 100, 1], 26605).into();
+        let names = NameService(vec![Some(second), Some(first), Some(last_pod), None].into());
+        let folder = tempfile::tempdir().unwrap();
+        let replica = Replica::open(folder.path(), Config::default()).unwrap();
+        let list = [member].into_iter().collect();
+        let cluster = Cluster::new(replica, member, list, Box::new(names)).unwrap();
+        let answerer = Answerer { cluster, tls: ClusterTls::new(b""), clients: Handle::current() };
+        let takes_links = |socket: SocketAddr| std::net::TcpStream::connect(socket).is_ok();
+
+        let mut ports = Ports::bind(member, None).unwrap();
+        ports.open(&answerer).await.unwrap();
+        assert_eq!([first, second].map(takes_links), [true, false]);
+
+        _ = tokio::time::timeout(2 * REFRESH, ports.follow_name(&answerer)).await;
+        assert_eq!([first, second].map(takes_links), [true, true]);
+        answerer.cluster.replica.close();
+    }
 }

@@ -52,7 +52,7 @@ impl Name {
             Err(_) if self.is_failing => {}
             Err(why) => {
                 self.is_failing = true;
-                warn!("cannot resolve {}, and will keep trying: {why}", address.host());
+                warn!("cannot resolve {}: {why}", address.host());
             }
         }
     }
