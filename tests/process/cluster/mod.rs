@@ -6,7 +6,6 @@ mod fixtures;
 mod forming;
 mod members;
 mod mistakes;
-mod replication;
 mod serving;
 mod traffic;
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::link::{Link, Purpose, within};
-pub(crate) use crate::liveness::Liveness;
+use crate::liveness::Liveness;
 use crate::reports::{REPORT_EVERY, Report, Route, SILENCE_MAX};
 use crate::{Address, Cluster, Stranger};
 

@@ -3,7 +3,7 @@
 use arneb_engine::Need;
 use openraft::async_runtime::WatchReceiver;
 
-use crate::failure_detector::Liveness;
+use crate::liveness::Liveness;
 use crate::raft::log_id;
 use crate::{Cluster, Error, MemberAddress};
 

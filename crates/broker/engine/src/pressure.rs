@@ -84,8 +84,10 @@ pub(crate) struct Gauges {
     pub(crate) output_bytes: Gauge,
     /// On their way into segments
     pub(crate) unspilled_bytes: Gauge,
-    /// On their way into the journal
+    /// On their way into the journal or, in a cluster, to a majority
     pub(crate) unsynced_bytes: Gauge,
+    /// Committed by other nodes, and still on their way into this one's journal
+    pub(crate) unflushed_bytes: Gauge,
     /// Messages of which some frames have yet to arrive, or whose publish waits for its turn
     pub(crate) arriving_bytes: Gauge,
     /// Read from sockets and not yet parsed
@@ -122,6 +124,8 @@ pub(crate) struct Pressure {
     pub(crate) budget: Budget,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) gauges: Gauges,
+    /// A leader's limit on `unsynced_bytes`, which keeps the queue ahead of a confirm short
+    pub(crate) window_bytes: AtomicU64,
     /// As last measured
     pub(crate) disk_free_bytes: AtomicU64,
     /// Each is set while the disk refuses what that part of the store has to write
@@ -147,6 +151,7 @@ impl Pressure {
             budget: Budget::new(config),
             ledger: Arc::default(),
             gauges: Gauges::default(),
+            window_bytes: AtomicU64::new(u64::MAX),
             disk_free_bytes: AtomicU64::new(0),
             journal_is_stalled: AtomicBool::new(false),
             segments_are_stalled: AtomicBool::new(false),
@@ -213,11 +218,11 @@ impl Pressure {
     ///
     /// The rest waits for a commit or a settlement, which may well lie behind a blocked publish.
     pub(crate) fn drainable_bytes(&self) -> u64 {
-        let Gauges { front_bytes, delivered_bytes, unsynced_bytes, index_bytes, .. } = &self.gauges;
+        let Gauges { front_bytes, delivered_bytes, index_bytes, .. } = &self.gauges;
         self.backlog_bytes()
             + front_bytes.get().min(self.budget.front_bytes_max)
             + delivered_bytes.get()
-            + unsynced_bytes.get()
+            + self.journal_bytes()
             + index_bytes.get()
             + self.socket_bytes()
     }
@@ -236,6 +241,12 @@ impl Pressure {
     /// What is in memory and may have to go to disk
     pub(crate) fn unstored_bytes(&self) -> u64 {
         self.backlog_bytes() + self.gauges.delivered_bytes.get()
+    }
+
+    /// What waits for the journal, or for a majority
+    #[inline]
+    fn journal_bytes(&self) -> u64 {
+        self.gauges.unsynced_bytes.get() + self.gauges.unflushed_bytes.get()
     }
 
     fn backlog_bytes(&self) -> u64 {
@@ -258,7 +269,7 @@ impl Pressure {
     /// `is_ahead` says that those of one vhost have added as much as they may until the next commit.
     #[inline]
     pub(crate) fn journal_pace(&self, is_ahead: bool) -> JournalPace {
-        let is_full = self.gauges.unsynced_bytes.get() > 2 * self.budget.unsynced_bytes_max;
+        let is_full = self.journal_bytes() > 2 * self.budget.unsynced_bytes_max;
         if !is_ahead && !is_full {
             return JournalPace::KeepingUp;
         }
@@ -272,7 +283,8 @@ impl Pressure {
 
     /// Whether the clients that have added much must wait
     pub(crate) fn is_congested(&self) -> bool {
-        self.gauges.unsynced_bytes.get() > self.budget.unsynced_bytes_max
+        self.journal_bytes() > self.budget.unsynced_bytes_max
+            || self.gauges.unsynced_bytes.get() > self.window_bytes.load(Relaxed)
             || self.backlog_bytes() > self.budget.tail_bytes_max / 2 * 3
             || self.gauges.delivered_bytes.get() > self.budget.delivered_bytes_max / 2 * 3
     }
@@ -281,7 +293,7 @@ impl Pressure {
     #[inline]
     pub(crate) fn is_overrun(&self) -> bool {
         let Budget { unsynced_bytes_max, tail_bytes_max, delivered_bytes_max, .. } = self.budget;
-        self.gauges.unsynced_bytes.get() > 4 * unsynced_bytes_max
+        self.journal_bytes() > 4 * unsynced_bytes_max
             || self.unstored_bytes() > 2 * (tail_bytes_max + delivered_bytes_max)
     }
 

@@ -268,8 +268,10 @@ impl Disk for SimDisk {
         self.change(|state| {
             state.check_sync()?;
             state.changes.clear();
+            let mut is_named = vec![false; state.inodes.len()];
+            state.names.values().for_each(|&inode| is_named[inode] = true);
             for inode in mem::replace(&mut state.durable_names, state.names.clone()).into_values() {
-                if !state.names.values().any(|&named| named == inode) {
+                if !is_named[inode] {
                     state.inodes[inode] = Inode::default();
                 }
             }

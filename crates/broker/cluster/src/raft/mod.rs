@@ -1,9 +1,12 @@
 //! openraft's types and traits, in terms of a [`Replica`] and of links.
 
+mod answering;
 mod log_store;
 mod network;
+mod pipeline;
 mod state_machine;
 mod stored;
+mod wire;
 
 use std::sync::Arc;
 
@@ -13,8 +16,9 @@ use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 use openraft::{AsyncRuntime, Config, SnapshotPolicy};
 
+pub(crate) use answering::answer_requests;
 pub(crate) use log_store::LogStore;
-pub(crate) use network::{Network, answer_requests};
+pub(crate) use network::Network;
 pub(crate) use state_machine::{StateMachine, Transfer};
 pub(crate) use stored::{Local, Note};
 

@@ -1,48 +1,36 @@
-//! Raft's requests and their answers, one at a time on each link.
+//! Sends Raft's requests to the other nodes.
 
 use std::io;
 use std::time::Duration;
 
-use arneb_engine::{Outgoing, Piece};
-use arneb_format::Position;
-use bytes::Bytes;
+use arneb_engine::Outgoing;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
-    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
-use openraft::{EntryPayload, RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tracing::{info, warn};
 
-use super::state_machine::meta;
-use super::{Raft, Transfer, Types, Vote, blocking, entry_id};
+use super::answering::abstention;
+use super::pipeline::send_entries;
+use super::wire::{IDLE_TIMEOUT, Part, REQUEST_TIMEOUT, Request};
+use super::{Transfer, Types, Vote, blocking, entry_id};
 use crate::cluster::WeakCluster;
 use crate::link::{Link, Purpose, within};
 use crate::{Cluster, MemberAddress};
 
-/// Longer than any sync should take. A large request gets a second more for each MiB
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// A link that carries nothing for this long is closed, so none outlives a vanished node
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a node to recover from a checkpoint that it has received
 const INSTALL_TIMEOUT: Duration = Duration::from_mins(10);
 
-#[derive(Serialize, Deserialize)]
-enum Request {
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    TransferLeader(TransferLeaderRequest<Types>),
-    /// Followed by a [`Part`] for each piece, and one that is `None`
-    Snapshot(Vote, Position),
-}
-
-type Part = Option<(Piece, Bytes)>;
+type Answer = Result<AppendResult<Types>, RPCError<Types>>;
 
 /// Raft holds this, and the cluster holds Raft
 pub(crate) struct Network(WeakCluster);
@@ -65,34 +53,39 @@ pub(crate) struct Client {
     cluster: WeakCluster,
     id: u64,
     member_address: MemberAddress,
-    /// With when it was last used. A call takes it, so one that is cancelled leaves none
+    /// The link of the last stream of entries, if that ran to its end, and when it began
     idle: Option<(Link, Instant)>,
 }
 
 impl Client {
-    async fn take_link(&mut self) -> io::Result<Link> {
-        if let Some((link, _)) = self.idle.take().filter(|(_, at)| at.elapsed() < IDLE_TIMEOUT / 2)
-        {
-            return Ok(link);
-        }
+    async fn open_link(&self) -> io::Result<Link> {
         let cluster = self.cluster.upgrade().ok_or(io::ErrorKind::NotConnected)?;
         cluster.open_link(self.member_address, Purpose::Raft(self.id)).await
     }
 
-    async fn call<T: DeserializeOwned>(
-        &mut self,
-        request: Request,
-        bytes: usize,
-    ) -> Result<T, RPCError<Types>> {
-        let timeout = REQUEST_TIMEOUT + Duration::from_secs(bytes as u64 >> 20);
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, RPCError<Types>> {
         let exchange = async {
-            let mut link = self.take_link().await?;
-            link.send(&request, bytes).await?;
-            let answer = link.receive().await?;
-            self.idle = Some((link, Instant::now()));
-            Ok(answer)
+            let mut link = self.open_link().await?;
+            link.send(&request, 0).await?;
+            link.receive().await
         };
-        within(timeout, exchange).await.map_err(|error| Unreachable::new(&error).into())
+        within(REQUEST_TIMEOUT, exchange).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn append(
+        &mut self,
+        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+        pass_on: impl FnMut(AppendResult<Types>),
+    ) -> io::Result<()> {
+        let mut link = match self.idle.take().filter(|(_, at)| at.elapsed() < IDLE_TIMEOUT / 4) {
+            Some((link, _)) => link,
+            None => self.open_link().await?,
+        };
+        let began = Instant::now();
+        if send_entries(&mut link, requests, pass_on).await? {
+            self.idle = Some((link, began));
+        }
+        Ok(())
     }
 
     /// A candidate votes for itself, so one that must abstain asks nobody else
@@ -104,11 +97,11 @@ impl Client {
     }
 
     async fn send_checkpoint(
-        &mut self,
+        &self,
         vote: Vote,
         mut outgoing: Box<Outgoing>,
     ) -> io::Result<SnapshotResponse<Types>> {
-        let mut link = self.take_link().await?;
+        let mut link = self.open_link().await?;
         within(IDLE_TIMEOUT, link.send(&Request::Snapshot(vote, outgoing.position().clone()), 0))
             .await?;
         loop {
@@ -134,15 +127,34 @@ impl RaftNetworkV2<Types> for Client {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
+        option: RPCOption,
+    ) -> Answer {
+        let mut answers = self.stream_append(stream::iter([request]), option).await?;
+        answers.next().await.expect("a request is answered, or fails")
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
         _: RPCOption,
-    ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        let sizes = request.entries.iter().map(|entry| match &entry.payload {
-            EntryPayload::Normal(batch) => batch.changes.len() + 32,
-            _ => 0,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Answer>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        // It holds no more answers than requests were out.
+        let (answers, mut answered) = mpsc::unbounded_channel();
+        let appending = async move {
+            if let Err(error) = self.append(requests, |answer| _ = answers.send(Ok(answer))).await {
+                _ = answers.send(Err(Unreachable::new(&error).into()));
+            }
+        };
+        // The stream does the work as it is polled, so dropping it closes the link.
+        let mut appending = Box::pin(appending.fuse());
+        let answers = stream::poll_fn(move |cx| {
+            _ = appending.poll_unpin(cx);
+            answered.poll_recv(cx)
         });
-        let bytes = sizes.sum();
-        let answer: StreamAppendResult<Types> = self.call(Request::Append(request), bytes).await?;
-        Ok(answer.map_err(Into::into))
+        std::future::ready(Ok(answers.boxed())).boxed()
     }
 
     async fn vote(
@@ -151,7 +163,7 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.check_candidacy(&request).await?;
-        self.call(Request::Vote(request), 0).await
+        self.call(Request::Vote(request)).await
     }
 
     async fn pre_vote(
@@ -160,7 +172,7 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.check_candidacy(&request).await?;
-        self.call(Request::PreVote(request), 0).await
+        self.call(Request::PreVote(request)).await
     }
 
     async fn transfer_leader(
@@ -168,7 +180,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call(Request::TransferLeader(request), 0).await
+        self.call(Request::TransferLeader(request)).await
     }
 
     async fn full_snapshot(
@@ -185,84 +197,6 @@ impl RaftNetworkV2<Types> for Client {
             biased;
             closed = cancel => Err(closed.into()),
             sent = self.send_checkpoint(vote, outgoing) => sent.map_err(|error| Unreachable::new(&error).into()),
-        }
-    }
-}
-
-/// Serves another node's link until that fails or falls idle
-pub(crate) async fn answer_requests(
-    cluster: &Cluster,
-    raft: &Raft,
-    mut link: Link,
-) -> io::Result<()> {
-    async fn reply(
-        link: &mut Link,
-        answer: Result<impl Serialize, impl ToString>,
-    ) -> io::Result<()> {
-        let answer = answer.map_err(|error| io::Error::other(error.to_string()))?;
-        within(IDLE_TIMEOUT, link.send(&answer, 0)).await
-    }
-    loop {
-        match within(IDLE_TIMEOUT, link.receive()).await? {
-            Request::Append(request) => {
-                // A full disk holds the answer back for as long as it lasts, and the leader tries anew.
-                let answer =
-                    tokio::time::timeout(IDLE_TIMEOUT, raft.append_entries(request)).await?;
-                let answer =
-                    answer.map(|it| -> StreamAppendResult<Types> { it.map_err(Into::into) });
-                reply(&mut link, answer).await?;
-            }
-            Request::Vote(request) | Request::PreVote(request)
-                if !cluster.may_back(request.last_log_id.map(entry_id)).await =>
-            {
-                return Err(abstention());
-            }
-            Request::Vote(request) => reply(&mut link, raft.vote(request).await).await?,
-            Request::PreVote(request) => reply(&mut link, raft.pre_vote(request).await).await?,
-            Request::TransferLeader(request) => {
-                reply(&mut link, raft.handle_transfer_leader(request).await).await?;
-            }
-            Request::Snapshot(vote, position) => {
-                let _receiving = cluster.receiving.lock().await;
-                let answer = async {
-                    let snapshot = receive_checkpoint(cluster, &mut link).await?;
-                    let snapshot = Snapshot { meta: meta(&position), snapshot };
-                    io::Result::Ok(raft.install_full_snapshot(vote, snapshot).await)
-                };
-                let (answer, replica) = (answer.await, cluster.replica.clone());
-                // It may have broken off or filled the disk, or Raft may have had no use for it.
-                if let Err(error) = blocking(move || replica.abandon_import()).await {
-                    warn!("{error}");
-                }
-                reply(&mut link, answer?).await?;
-            }
-        }
-    }
-}
-
-fn abstention() -> io::Error {
-    io::Error::other("this node abstains, since its log may lack what another voter has")
-}
-
-async fn receive_checkpoint(cluster: &Cluster, link: &mut Link) -> io::Result<Transfer> {
-    const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-    info!("receiving the leader's checkpoint");
-    let replica = cluster.replica.clone();
-    let mut incoming = blocking(move || replica.import()).await.map_err(io::Error::other)?;
-    loop {
-        let part: Part = within(STALL_TIMEOUT, link.receive()).await?;
-        let is_last = part.is_none();
-        let write = move || {
-            incoming
-                .write(part.as_ref().map(|(piece, bytes)| (*piece, &**bytes)))
-                .map(|()| incoming)
-        };
-        incoming = blocking(write).await.map_err(|error| {
-            warn!("cannot take the leader's checkpoint: {error}");
-            io::Error::other(error)
-        })?;
-        if is_last {
-            return Ok(Transfer::Incoming(incoming));
         }
     }
 }

@@ -75,6 +75,7 @@ fn replica_on(
     let stepped = replica.clone();
     spawn_for(owner, async move {
         loop {
+            replication::wait_for_sync(owner, &stepped).await;
             match stepped.step(fastrand::usize(..3)) {
                 Ok(true) if fastrand::bool() => {}
                 Ok(has_worked) => {

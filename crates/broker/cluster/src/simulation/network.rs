@@ -96,7 +96,7 @@ impl Dial for Dialer {
                     _ = target.answer(Box::new(far), greeting).await;
                 }
             });
-            Ok(Box::new(near) as Box<dyn Stream>)
+            Ok(Box::new(super::replication::lengthen(near)) as Box<dyn Stream>)
         })
     }
 }

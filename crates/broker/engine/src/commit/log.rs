@@ -19,6 +19,7 @@ pub(crate) struct Log {
     waiters: Waiters,
     pub(crate) sync_count: AtomicU64,
     pub(crate) synced_bytes: AtomicU64,
+    pub(crate) last_sync_ms: AtomicU64,
 }
 
 #[derive(Default)]

@@ -1,5 +1,9 @@
 //! A leader's side of the log: its changes become batches, and their commits confirms.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arneb_core::ChangeNumber;
 use arneb_format::{Batch, EntryId};
 
 use super::{Replica, ReplicatedLog};
@@ -14,8 +18,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Its state runs ahead of the log, so whatever ends a reign, [`Replica::rebuild`] must follow.
 pub struct Reign {
     engine: Engine,
-    /// Of the batch that is out, as it was counted among the unsynced bytes
-    proposed_bytes: u64,
+    /// The last change that is in a batch
+    proposed: ChangeNumber,
 }
 
 impl Replica {
@@ -27,7 +31,7 @@ impl Replica {
         engine.replicated().lead_after.set(barrier).expect("an engine leads once");
         engine.shared().bells.segments.ring();
         self.shared().wait_until(|| engine.replicated().is_serving()).await;
-        Reign { engine, proposed_bytes: 0 }
+        Reign { proposed: engine.shared().log.committed(), engine }
     }
 }
 
@@ -37,36 +41,62 @@ impl Reign {
         &self.engine
     }
 
-    /// Waits for changes, and takes what has gathered. Commit it before taking more. Cancel safe
-    pub async fn next_batch(&mut self) -> Batch {
+    /// Waits for changes, and takes what has gathered since the last batch. Cancel safe
+    ///
+    /// With it come the bytes that it counts for in the budget, until it is committed and flushed.
+    pub async fn next_batch(&mut self) -> (Batch, u64) {
         let (log, replicated) = (&self.engine.shared().log, self.engine.replicated());
-        let (first, mut changes) = (log.committed().next(), Vec::new());
-        let mut numbers = first..first;
+        let (first, mut changes, mut bytes) = (self.proposed.next(), Vec::new(), 0);
         while changes.len() < BATCH_BYTES {
             match log.pop() {
-                Some((change, bytes)) => {
-                    changes.reserve(bytes as usize);
+                Some((change, change_bytes)) => {
+                    changes.reserve(change_bytes as usize);
                     change.encode(&mut changes);
-                    numbers.end = numbers.end.next();
-                    self.proposed_bytes += bytes;
+                    self.proposed = self.proposed.next();
+                    bytes += change_bytes;
                 }
                 None if changes.is_empty() => replicated.proposer.notified().await,
                 None => break,
             }
         }
         log.owe(ReplicatedLog::weight(replicated.log.sizes, changes.len()) - changes.len() as u64);
-        Batch::new(numbers, changes.into_boxed_slice().into())
+        (Batch::new(first..self.proposed.next(), changes.into_boxed_slice().into()), bytes)
     }
 
-    /// Confirms what the batch holds, now that a majority has synced it. This locks no vhost
-    pub fn handle_commit(&mut self, batch: &Batch) {
+    /// Gives [`Self::next_batch`] something to return, even if no client does
+    pub fn make_empty_change(&self) {
+        self.engine.fence();
+    }
+
+    /// How long this node's last sync of its journal took, in whole milliseconds
+    pub fn sync_time(&self) -> Duration {
+        Duration::from_millis(self.engine.shared().log.last_sync_ms.load(Relaxed))
+    }
+
+    /// Has the clients that add much wait while more than `bytes` are uncommitted
+    ///
+    /// Those that wait already look again at the next [`Self::handle_commit`].
+    pub fn set_window(&self, bytes: u64) {
+        self.engine.shared().pressure.window_bytes.store(bytes, Relaxed);
+    }
+
+    /// Confirms the oldest batch, now that a majority has synced it. This locks no vhost
+    pub fn handle_commit(&self, batch: &Batch, bytes: u64) {
         let shared = self.engine.shared();
-        shared.handle_commit(batch.last_change(), std::mem::take(&mut self.proposed_bytes));
+        shared.pressure.gauges.unflushed_bytes.add(bytes);
+        shared.handle_commit(batch.last_change(), bytes);
         if !shared.awaiting_commit.lock().is_empty() {
             shared.bells.monitor.ring();
         }
         if shared.handover.lock().to_write.is_some() {
             shared.bells.checkpointer.ring();
         }
+    }
+
+    /// Takes the size of committed batches that this node's own journal now has too
+    pub fn handle_flush(&self, bytes: u64) {
+        let pressure = &self.engine.shared().pressure;
+        pressure.gauges.unflushed_bytes.subtract(bytes);
+        pressure.relieve();
     }
 }

@@ -46,11 +46,13 @@ impl JournalWorker {
             }
             return Ok(false);
         }
+        let began = shared.now();
         let synced = self.journal.commit().map(|bytes| {
             shared.log.sync_count.fetch_add(1, Relaxed);
             shared.log.synced_bytes.fetch_add(bytes, Relaxed);
         });
         self.synced_at = shared.now();
+        shared.log.last_sync_ms.store(self.synced_at.saturating_sub(began), Relaxed);
         if self.marks.is_short_of_files() {
             shared.bells.checkpointer.ring();
         }

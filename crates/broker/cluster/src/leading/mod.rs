@@ -1,19 +1,22 @@
 //! A reign: from the election that this node wins until its engine is thrown away.
 
+mod own_disk;
+mod proposer;
+mod window;
+
 use std::convert::Infallible;
 use std::time::Duration;
 
-use arneb_engine::{Alarms, Engine, Reign};
+use arneb_engine::{Alarms, Engine};
 use arneb_format::EntryId;
 use openraft::Instant as _;
-use openraft::impls::ProgressResponder;
-use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use crate::raft::{Types, blocking, entry_id};
+use crate::raft::{blocking, entry_id};
 use crate::reports::{MemberReport, REPORT_EVERY, Route, SILENCE_MAX};
 use crate::{Cluster, Error};
+use proposer::Proposer;
 
 /// How long the changes that are under way have to be committed before a handover
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -31,6 +34,8 @@ pub(crate) enum Wish {
     Serve,
     /// To the member with this id
     HandOver(u64),
+    /// To hand over to whichever member keeps up best
+    StepDown,
     Stop,
 }
 
@@ -46,7 +51,8 @@ impl Cluster {
             match wish {
                 Wish::Serve => {}
                 Wish::HandOver(id) => self.hand_over(Some(id)).await?,
-                Wish::Stop => return self.hand_over(self.best_successor()).await,
+                Wish::StepDown => self.hand_over(None).await?,
+                Wish::Stop => return self.hand_over(None).await,
             }
             self.wish.send_if_modified(|wish| {
                 *wish != Wish::Stop && std::mem::replace(wish, Wish::Serve) != Wish::Serve
@@ -80,6 +86,13 @@ impl Cluster {
             }
         };
         tokio::select! { biased; () = self.wished() => None, barrier = elected => Some(barrier) }
+    }
+
+    /// Says whether the wish is taken up, which it is not while there is another
+    fn wish_for(&self, new: Wish) -> bool {
+        self.wish.send_if_modified(|wish| {
+            *wish == Wish::Serve && std::mem::replace(wish, new) == Wish::Serve
+        })
     }
 
     async fn wished(&self) {
@@ -122,14 +135,14 @@ impl Cluster {
             engine.begin_stopping(reason);
             self.set_reign(None);
             if is_lost {
-                warn!("{reason}: its clients are sent away");
+                warn!("{reason}, so its reign ends");
             } else {
                 _ = timeout(DRAIN_TIMEOUT, engine.committed()).await;
             }
         };
         tokio::select! {
             biased;
-            Err(error) = self.propose(reign, term) => Err(error),
+            Err(error) = Proposer::new(self, reign, term).run() => Err(error),
             () = governing => Ok(()),
         }
     }
@@ -169,29 +182,6 @@ impl Cluster {
         self.update_route();
     }
 
-    /// Proposes the engine's changes, one batch at a time
-    ///
-    /// With two out, Raft could refuse the first and commit the second, and leave a gap. The
-    /// changes that gather while one is out make the next batch.
-    async fn propose(&self, mut reign: Reign, term: u64) -> Result<Infallible, Error> {
-        loop {
-            let batch = reign.next_batch().await;
-            loop {
-                let (responder, committed, _applied) = ProgressResponder::new();
-                let write =
-                    self.raft()
-                        .write(batch.clone())
-                        .with_leader(CommittedLeaderIdOf::<Types>::new(term));
-                write.responder(responder).await.map_err(Error::consensus)?;
-                match committed.await {
-                    Ok(_) => break reign.handle_commit(&batch),
-                    // Raft refuses writes during a short silence, which need not end the reign.
-                    Err(_) => sleep(RETRY).await,
-                }
-            }
-        }
-    }
-
     /// The running voter that has the most of the log
     fn best_successor(&self) -> Option<u64> {
         let members = self.member_reports().into_iter();
@@ -201,13 +191,16 @@ impl Cluster {
         able.min_by_key(|member| member.lag.unwrap_or(u64::MAX)).map(|member| member.id)
     }
 
-    async fn hand_over(&self, successor: Option<u64>) -> Result<(), Error> {
-        let Some(successor) = successor.filter(|_| self.raft().as_leader().is_ok()) else {
+    async fn hand_over(&self, chosen: Option<u64>) -> Result<(), Error> {
+        let successor = || chosen.or_else(|| self.best_successor());
+        if successor().is_none() || self.raft().as_leader().is_err() {
             return Ok(());
-        };
+        }
         info!("handing the leadership over");
         // openraft has a successor wait until it has flushed the last entry in its present run.
         _ = timeout(DRAIN_TIMEOUT, self.raft().write_blank()).await;
+        // At this moment only the members with the quickest disks have that entry.
+        let Some(successor) = successor() else { return Ok(()) };
         self.raft().trigger().transfer_leader(successor).await.map_err(Error::consensus)?;
         let mut route = self.route.subscribe();
         _ = timeout(HANDOVER_TIMEOUT, route.wait_for(|&route| route != Route::Nowhere)).await;

@@ -1,1 +1,0 @@
-//! Batches on their way to the followers, and a leader whose disk falls behind.

@@ -1,1 +1,0 @@
-//! Replication under load, and a leader whose disk falls behind.
