@@ -13,7 +13,6 @@ use tokio::sync::Semaphore;
 use crate::bulk::Bulk;
 use crate::metrics::Scrapes;
 use crate::rates::Rates;
-use crate::sessions::Sessions;
 
 /// So many slow jobs run at once, which bounds the threads and the memory that requests can take
 const WORKERS_MAX: usize = 2;
@@ -65,7 +64,6 @@ pub(crate) struct Shared {
     pub(crate) deployment: Deployment,
     pub(crate) rates: Rates,
     pub(crate) scrapes: Scrapes,
-    pub(crate) sessions: Sessions,
     pub(crate) bulk: Bulk,
     workers: Arc<Semaphore>,
 }
@@ -78,7 +76,6 @@ impl App {
             cluster,
             deployment,
             scrapes: Scrapes::default(),
-            sessions: Sessions::default(),
             bulk: Bulk::default(),
             workers: Arc::new(Semaphore::new(WORKERS_MAX)),
         }))

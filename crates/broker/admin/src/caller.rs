@@ -15,7 +15,7 @@ use tracing::warn;
 
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::sessions::is_from_console;
+use crate::sessions::{find_user, is_from_console};
 
 pub(crate) const NO_ACCESS: &str = "User not authorised to access virtual host";
 pub(crate) const NO_LOGIN: &str = "Not_Authorized";
@@ -35,7 +35,7 @@ impl FromRequestParts<App> for Caller {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         // A password that the browser remembers must not outlast the console's logout.
         if is_from_console(&parts.headers) {
-            let user = app.sessions.find(parts, &app.engine);
+            let user = find_user(parts, &app.engine);
             return Self::admit(app, parts, user.ok_or(Error::LoginFailed(NO_LOGIN))?);
         }
         let (name, password) =

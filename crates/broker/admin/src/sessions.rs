@@ -1,10 +1,9 @@
-//! The console's logins, which spare the browser from keeping a password.
+//! The console's logins. They are in the directory, so they outlive a restart and a failover.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use arneb_auth::User;
+use arneb_auth::{Directory, Edit, Session, SessionKey, User};
 use arneb_engine::Engine;
 use axum::extract::State;
 use axum::http::request::Parts;
@@ -14,7 +13,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use crate::app::{App, lock};
+use crate::app::{App, now};
 use crate::caller::{Caller, NO_LOGIN, endpoints};
 use crate::error::{Error, Result};
 use crate::forms::{Name, Secret};
@@ -23,47 +22,36 @@ use crate::request::Json;
 const LIFETIME: Duration = Duration::from_hours(8);
 /// Another login ends the user's oldest
 const SESSIONS_PER_USER_MAX: usize = 100;
+/// An operator must be able to log in while a full disk lets nothing be committed
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// By the hash of their tokens, so that the time of a lookup tells nothing of any token
-#[derive(Default)]
-pub(crate) struct Sessions(Mutex<BTreeMap<[u8; 32], Session>>);
-
-#[derive(Clone)]
-struct Session {
-    /// As it was at the login
-    user: Arc<User>,
-    /// Ends the session for good when the password changes, even if the old hash comes back
-    password_serial: u64,
-    began: Instant,
+fn is_current(session: &Session) -> bool {
+    u128::from(now().abs_diff(session.began_at)) < LIFETIME.as_millis()
 }
 
-impl Sessions {
-    /// The user of a request's session as it is now, unless its password has changed
-    pub(crate) fn find(&self, parts: &Parts, engine: &Engine) -> Option<Arc<User>> {
-        let key = key(parts)?;
-        let session = lock(&self.0).get(&key).filter(|it| it.began.elapsed() < LIFETIME)?.clone();
-        let directory = engine.directory();
-        let is_valid = directory.password_serial(&session.user) == Some(session.password_serial);
-        directory.user(&session.user.name).filter(|_| is_valid).cloned()
-    }
+/// The user of a request's session, as it is now
+pub(crate) fn find_user(parts: &Parts, engine: &Engine) -> Option<Arc<User>> {
+    let directory = engine.directory();
+    let session = directory.session(&key(parts)?).filter(|session| is_current(session))?;
+    directory.user(&session.user).cloned()
+}
 
-    /// Returns the token
-    fn begin(&self, user: Arc<User>, password_serial: u64) -> String {
-        let mut random = [0; 32];
-        getrandom::fill(&mut random).expect("the system has a source of randomness");
-        let token = BASE64_URL_SAFE_NO_PAD.encode(random);
-        let mut sessions = lock(&self.0);
-        sessions.retain(|_, session| session.began.elapsed() < LIFETIME);
-        let own = sessions.iter().filter(|(_, session)| session.user.name == user.name);
-        if own.clone().count() >= SESSIONS_PER_USER_MAX
-            && let Some((&oldest, _)) = own.min_by_key(|(_, session)| session.began)
-        {
-            sessions.remove(&oldest);
-        }
-        let session = Session { user, password_serial, began: Instant::now() };
-        sessions.insert(Sha256::digest(&token).into(), session);
-        token
-    }
+/// Adds a session, unless the password has changed since `user` logged in, and ends those that are due
+fn plan_login(directory: &Directory, user: &User, key: SessionKey) -> Result<Vec<Edit>> {
+    let known = directory.user(&user.name).filter(|known| known.password == user.password);
+    known.ok_or(Error::LoginFailed(NO_LOGIN))?;
+    let own = directory.sessions().filter(|session| session.user == user.name);
+    let is_full = own.clone().count() >= SESSIONS_PER_USER_MAX;
+    let oldest = own.min_by_key(|session| session.began_at).filter(|_| is_full);
+    let ended = directory.sessions().filter(|session| !is_current(session)).chain(oldest);
+    let session = Session { key, user: user.name.clone(), began_at: now() };
+    Ok(ended.map(|it| Edit::DeleteSession(it.key)).chain([Edit::PutSession(session)]).collect())
+}
+
+async fn edit(engine: &Engine, plan: impl FnOnce(&Directory) -> Result<Vec<Edit>>) -> Result<()> {
+    engine.edit_now(|directory| plan(directory).map(|edits| (edits, ())))?;
+    _ = tokio::time::timeout(COMMIT_TIMEOUT, engine.committed()).await;
+    Ok(())
 }
 
 /// A page of another origin cannot add this header, so the cookie is of no use to it
@@ -76,7 +64,7 @@ fn cookie_name(parts: &Parts) -> String {
     format!("arneb-{}", endpoints(parts).local.port())
 }
 
-fn key(parts: &Parts) -> Option<[u8; 32]> {
+fn key(parts: &Parts) -> Option<SessionKey> {
     let name = cookie_name(parts);
     let lines = parts.headers.get_all(header::COOKIE).iter();
     let mut cookies = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
@@ -104,13 +92,17 @@ pub(crate) async fn log_in(
     Json(login): Json<Login>,
 ) -> Result {
     let caller = Caller::log_in(&app, &parts, &login.username, login.password.0.as_bytes())?;
-    let password_serial = app.engine.directory().password_serial(&caller.user);
-    let token =
-        app.sessions.begin(caller.user, password_serial.ok_or(Error::LoginFailed(NO_LOGIN))?);
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).expect("the system has a source of randomness");
+    let token = BASE64_URL_SAFE_NO_PAD.encode(random);
+    let key = Sha256::digest(&token).into();
+    edit(&app.engine, |directory| plan_login(directory, &caller.user, key)).await?;
     Ok(set_cookie(&parts, &token, LIFETIME).into_response())
 }
 
-pub(crate) async fn log_out(State(app): State<App>, parts: Parts) -> impl IntoResponse {
-    key(&parts).and_then(|key| lock(&app.sessions.0).remove(&key));
-    set_cookie(&parts, "", Duration::ZERO)
+pub(crate) async fn log_out(State(app): State<App>, parts: Parts) -> Result {
+    if let Some(key) = key(&parts).filter(|key| app.engine.directory().session(key).is_some()) {
+        edit(&app.engine, |_| Ok(vec![Edit::DeleteSession(key)])).await?;
+    }
+    Ok(set_cookie(&parts, "", Duration::ZERO).into_response())
 }

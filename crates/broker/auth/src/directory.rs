@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arneb_core::PatternError;
 
-use super::{Edit, Grants, Permission, TopicPermission, User, VhostSpec};
+use super::{Edit, Grants, Permission, Session, SessionKey, TopicPermission, User, VhostSpec};
 
 /// As long as a name on the wire
 const NAME_BYTES_MAX: usize = 255;
@@ -40,7 +40,7 @@ pub enum EditError {
 
 type UserAndVhost = (Arc<str>, Arc<str>);
 
-/// Users, vhosts, permissions and global parameters. Listings are in the order of their names
+/// Users with their sessions, vhosts, permissions and global parameters. Listings are in the order of their names
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     users: BTreeMap<Arc<str>, Arc<User>>,
@@ -49,10 +49,7 @@ pub struct Directory {
     /// By exchange, and never empty
     topic_permissions: BTreeMap<UserAndVhost, BTreeMap<Arc<str>, Arc<TopicPermission>>>,
     global_parameters: BTreeMap<Arc<str>, Arc<str>>,
-    /// Of each user, the value of `password_count` when it got its password. Neither is stored
-    password_serials: BTreeMap<Arc<str>, u64>,
-    /// How many users have been made or given another password
-    password_count: u64,
+    sessions: BTreeMap<SessionKey, Session>,
     /// The login that no edit may affect. It is not stored
     reserved: Option<UserAndVhost>,
 }
@@ -68,12 +65,14 @@ impl Directory {
         self.users.get(name)
     }
 
-    /// A number that changes whenever the user's password does, even to one that it had before
-    ///
-    /// `None` if the user has been deleted, or no longer has the password that `user` holds.
-    pub fn password_serial(&self, user: &User) -> Option<u64> {
-        self.user(&user.name).filter(|now| now.password == user.password)?;
-        self.password_serials.get(&user.name).copied()
+    /// Every session, also those that are too old to be used
+    pub fn sessions(&self) -> impl Iterator<Item = &Session> + Clone {
+        self.sessions.values()
+    }
+
+    /// One session
+    pub fn session(&self, key: &SessionKey) -> Option<&Session> {
+        self.sessions.get(key)
     }
 
     /// Every vhost
@@ -137,7 +136,7 @@ impl Directory {
             Edit::PutUser(user) => self.put_user(user)?,
             Edit::DeleteUser(name) => {
                 self.users.remove(&name);
-                self.password_serials.remove(&name);
+                self.sessions.retain(|_, session| session.user != name);
                 self.forget_permissions(|(user, _)| *user == name);
             }
             Edit::PutVhost(vhost) => put(&mut self.vhosts, vhost.name.clone(), vhost, "vhost")?,
@@ -167,6 +166,12 @@ impl Directory {
                 put(&mut self.global_parameters, name, value, "global parameter")?
             }
             Edit::DeleteGlobalParameter(name) => _ = self.global_parameters.remove(&name),
+            Edit::PutSession(session) => {
+                self.user(&session.user)
+                    .ok_or_else(|| EditError::NoSuchUser(session.user.clone()))?;
+                self.sessions.insert(session.key, session);
+            }
+            Edit::DeleteSession(key) => _ = self.sessions.remove(&key),
         }
         Ok(())
     }
@@ -182,17 +187,15 @@ impl Directory {
             .chain(self.permissions().cloned().map(Edit::PutPermission))
             .chain(self.topic_permissions().cloned().map(Edit::PutTopicPermission))
             .chain(self.global_parameters().map(parameter))
+            .chain(self.sessions().cloned().map(Edit::PutSession))
             .collect()
     }
 
     fn put_user(&mut self, user: Arc<User>) -> Result<(), EditError> {
-        let (name, has_new_password) = (user.name.clone(), self.password_serial(&user).is_none());
-        put(&mut self.users, name.clone(), user, "user")?;
-        if has_new_password {
-            self.password_count += 1;
-            self.password_serials.insert(name, self.password_count);
+        if self.user(&user.name).is_some_and(|before| before.password != user.password) {
+            self.sessions.retain(|_, session| session.user != user.name);
         }
-        Ok(())
+        put(&mut self.users, user.name.clone(), user, "user")
     }
 
     fn pair(&self, user: &Arc<str>, vhost: &Arc<str>) -> Result<UserAndVhost, EditError> {

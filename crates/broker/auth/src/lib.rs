@@ -13,7 +13,10 @@ use std::sync::Arc;
 pub use directory::{Directory, EditError};
 pub use grants::{Denied, Grants, Right};
 pub use password::{HashAlgorithm, LoginError, PasswordHash};
-pub use records::{Edit, Permission, TopicPermission, User, UserLimits, VhostLimits, VhostSpec};
+pub use records::{
+    Edit, Permission, Session, SessionKey, TopicPermission, User, UserLimits, VhostLimits,
+    VhostSpec,
+};
 
 /// On whose behalf a client acts
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 const SALT_BYTES: usize = 4;
 
 /// Why a login is refused. This is for the log: a client is told no more than that it was
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum LoginError {
     /// No such user, or not its password
     #[error("invalid credentials")]

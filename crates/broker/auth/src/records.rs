@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arneb_core::{Pattern, QueueType};
+use arneb_core::{Millis, Pattern, QueueType};
 
 use super::PasswordHash;
 
@@ -93,6 +93,20 @@ pub struct TopicPermission {
     pub read: String,
 }
 
+/// The SHA-256 of a session's token. Neither the disk nor the time of a lookup gives a token away
+pub type SessionKey = [u8; 32];
+
+/// A login to the console, which spares the browser from keeping a password
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Session {
+    /// What finds it
+    pub key: SessionKey,
+    /// Who has logged in. It ends for good when that user's password changes
+    pub user: Arc<str>,
+    /// By the wall clock
+    pub began_at: Millis,
+}
+
 /// One change to a [`Directory`](super::Directory). A put replaces, and deleting what is missing does nothing
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each names what it puts or deletes")]
@@ -121,6 +135,8 @@ pub enum Edit {
         value: Arc<str>,
     },
     DeleteGlobalParameter(Arc<str>),
+    PutSession(Session),
+    DeleteSession(SessionKey),
 }
 
 impl Edit {
@@ -136,7 +152,9 @@ impl Edit {
             | Self::DeleteTopicPermission { user, vhost, .. } => (Some(user), Some(vhost)),
             Self::PutVhost(_)
             | Self::PutGlobalParameter { .. }
-            | Self::DeleteGlobalParameter(_) => return false,
+            | Self::DeleteGlobalParameter(_)
+            | Self::PutSession(_)
+            | Self::DeleteSession(_) => return false,
         };
         of_user.is_none_or(|name| **name == *user) && of_vhost.is_none_or(|name| **name == *vhost)
     }

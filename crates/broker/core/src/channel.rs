@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use arneb_amqp::{Properties, Value};
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use slotmap::new_key_type;
 
 use crate::consumer::{ConsumerKey, Waitlist};
@@ -52,7 +53,7 @@ pub enum Output {
 }
 
 /// A message on its way to a client
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delivery {
     /// The channel's number
     pub channel: u16,
@@ -67,7 +68,7 @@ pub struct Delivery {
 }
 
 /// A header that differs between deliveries, and so is added as one is sent
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stamp {
     /// `x-delivery-count`
     DeliveryCount(u32),
@@ -88,7 +89,7 @@ impl Stamp {
 }
 
 /// How a client settles a delivery
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// It is done with
     Ack,

@@ -3,6 +3,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use arneb_amqp::TableBuf;
+use serde::{Deserialize, Serialize};
 use slotmap::{SlotMap, new_key_type};
 
 use crate::ChannelKey;
@@ -14,7 +15,7 @@ new_key_type! { pub(crate) struct ConsumerKey; }
 pub(crate) type Consumers = SlotMap<ConsumerKey, Consumer>;
 
 /// A consumer as it was asked for
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerSpec {
     /// The queue
     pub queue: Box<str>,

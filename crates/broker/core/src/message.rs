@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use triomphe::{Arc, HeaderSlice, UniqueArc};
 
 use crate::arguments::{TTL_MS_MAX, type_name};
@@ -39,7 +40,7 @@ const ROUTES_BY_CC: u8 = 4;
 /// The broker wrote the `x-death` header, and not a client
 const HAS_DIED: u8 = 8;
 const IS_OSLO: u8 = 16;
-/// The broker made it of a message from before a crash, and may have made and delivered it then too
+/// It may have been delivered before a crash or a failover, though no queue had it afterwards
 const MAY_BE_REPEAT: u8 = 32;
 const HAS_USER_ID: u8 = 64;
 
@@ -245,6 +246,14 @@ impl Message {
         Draft::assemble(flags, priority, ttl_ms, parts, 0).finish()
     }
 
+    /// A copy to publish again, whose every delivery is marked as redelivered
+    #[must_use]
+    pub fn to_repeat(&self) -> Self {
+        let mut copy = Arc::from_header_and_slice(OnceLock::new(), self.as_bytes());
+        Arc::get_mut(&mut copy).expect("nothing shares it yet").slice[0] |= MAY_BE_REPEAT;
+        Self(copy)
+    }
+
     /// The inverse of [`Self::as_bytes`]
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let [.., body] = Head::decode(bytes.first_chunk()?).offsets();
@@ -254,7 +263,7 @@ impl Message {
     /// Whether nothing else refers to it, and it holds nothing on disk
     #[inline]
     pub fn is_last_copy(&self) -> bool {
-        self.0.is_unique() && self.stub().is_none()
+        self.is_unique() && self.stub().is_none()
     }
 
     /// Its form on disk
@@ -280,6 +289,7 @@ impl Message {
     }
 
     /// Whether nothing else has this copy
+    #[inline]
     pub(crate) fn is_unique(&self) -> bool {
         self.0.is_unique()
     }
@@ -351,8 +361,9 @@ impl Message {
         self.head().flags & HAS_DIED != 0
     }
 
+    /// Whether it was made again after a crash or a failover, and may have been delivered before that
     #[inline]
-    pub(crate) fn may_be_repeat(&self) -> bool {
+    pub fn may_be_repeat(&self) -> bool {
         self.as_bytes()[0] & MAY_BE_REPEAT != 0
     }
 
@@ -429,6 +440,19 @@ impl PartialEq for Message {
 }
 
 impl Eq for Message {}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.as_bytes())
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_bytes(Deserialize::deserialize(deserializer)?)
+            .ok_or_else(|| serde::de::Error::custom("a message is cut short"))
+    }
+}
 
 /// Leaves out the content, which may hold tokens
 impl fmt::Debug for Message {

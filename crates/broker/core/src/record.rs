@@ -7,8 +7,8 @@ use arneb_amqp::TableBuf;
 use smallvec::SmallVec;
 
 use crate::{
-    Binding, ExchangeSpec, Message, Millis, PolicyKind, PolicySpec, QueueSpec, StoredEntry,
-    StoredRun,
+    Binding, Bookmark, ExchangeSpec, Message, Millis, PolicyKind, PolicySpec, ProxyId, QueueSpec,
+    StoredEntry, StoredRun,
 };
 
 /// Names a queue on disk, so that a new queue of the same name is another
@@ -147,6 +147,11 @@ pub enum Record {
     Conclude {
         intent: u64,
     },
+    /// How far a client of a cluster has come
+    Bookmark {
+        proxy: ProxyId,
+        bookmark: Bookmark,
+    },
 }
 
 /// One step of a commit, as a restart would carry it out
@@ -200,6 +205,7 @@ impl Record {
                 | Self::Intend { .. }
                 | Self::Advance { .. }
                 | Self::Conclude { .. }
+                | Self::Bookmark { .. }
         )
     }
 

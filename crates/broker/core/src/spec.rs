@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::arguments::{queue_type, with_queue_type};
 
 /// An exchange as it was declared
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeSpec {
     /// Empty for the default exchange
     pub name: Box<str>,
@@ -25,7 +25,7 @@ pub struct ExchangeSpec {
 }
 
 /// A queue as it was declared
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSpec {
     /// Never empty
     pub name: Box<str>,
@@ -84,7 +84,7 @@ impl fmt::Display for QueueType {
 }
 
 /// Where a binding leads
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Destination {
     /// To the queue of this name
     Queue(Box<str>),
@@ -93,7 +93,7 @@ pub enum Destination {
 }
 
 /// A route out of an exchange. All four fields make its identity
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Binding {
     /// The exchange
     pub source: Box<str>,

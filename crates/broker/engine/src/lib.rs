@@ -56,8 +56,8 @@ mod workers;
 
 pub use arneb_store::Piece;
 pub use client::{
-    Action, Buffers, Client, Command, Confirm, Event, Failure, Peeked, Progress, Reply, Request,
-    Sink, Visit,
+    Account, Action, Buffers, Client, Command, Confirm, Event, Failure, Peeked, Progress, Proxied,
+    Reply, Request, Sink, Standing, Visit,
 };
 pub use clock::Clock;
 pub use config::{Config, FirstUser, Internals};

@@ -1,5 +1,6 @@
 //! The open connections, as a management layer sees them and as limits count them.
 
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
@@ -9,13 +10,14 @@ use arneb_core::{ConnectionKey, Millis};
 use arneb_net::Endpoints;
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::VhostHandle;
 use crate::client::Doorbell;
 use crate::signal::WaiterId;
 
 /// What the client chose of what was offered
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     /// The most channels
     pub channel_count_max: u16,
@@ -37,11 +39,12 @@ pub enum ConnectionState {
 }
 
 /// What a protocol knows of a connection
+#[derive(Serialize, Deserialize)]
 pub struct Profile {
     /// The two ends of its socket
     pub endpoints: Endpoints,
     /// How its user logged in
-    pub mechanism: &'static str,
+    pub mechanism: Cow<'static, str>,
     /// What the client says of itself
     pub client_properties: TableBuf,
     /// What it chose
@@ -51,7 +54,7 @@ pub struct Profile {
 }
 
 /// The bytes that have passed through a socket
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
     /// From the client
     pub received_bytes: AtomicU64,
@@ -62,7 +65,7 @@ pub struct Traffic {
 /// A connection that has logged in and opened its vhost
 pub struct Connection {
     /// What its protocol knows of it
-    pub profile: Profile,
+    pub profile: Arc<Profile>,
     /// Who logged in
     pub user: Arc<str>,
     /// Its vhost
@@ -71,12 +74,13 @@ pub struct Connection {
     pub key: ConnectionKey,
     /// When it opened its vhost
     pub connected_at: Millis,
+    /// Whether a proxy takes it to the next leader when this engine stops
+    pub(crate) is_proxied: bool,
     pub(crate) doorbell: Arc<Doorbell>,
     /// Written by the roster alone
     pub(crate) channel_count: AtomicU64,
-    /// Whether memory is held for bytes that its client has yet to read, and to send
+    /// Whether memory is held for bytes that its client has yet to read
     pub(crate) owes_reading: AtomicBool,
-    pub(crate) owes_sending: AtomicBool,
     /// By channel, for as long as that is open
     pub(crate) unconfirmed_counts: Mutex<HashMap<u16, Weak<AtomicU64>>>,
 }
@@ -119,10 +123,17 @@ impl Connection {
     }
 }
 
+/// A connection of this node that holds memory for a large message, of which it has yet to send the rest
+pub(crate) struct Sender {
+    pub(crate) profile: Arc<Profile>,
+    pub(crate) doorbell: Arc<Doorbell>,
+}
+
 /// The open connections, with the sums that limits apply to
 #[derive(Default)]
 pub(crate) struct Roster {
     connections: HashMap<WaiterId, Arc<Connection>>,
+    pub(crate) senders: HashMap<WaiterId, Sender>,
     by_vhost: Sums,
     by_user: Sums,
     channels_by_user: Sums,

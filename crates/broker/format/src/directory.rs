@@ -56,6 +56,12 @@ pub(crate) enum Edit<'a> {
     },
     #[n(8)] PutGlobalParameter { #[b(0)] name: &'a str, #[b(1)] value: &'a str },
     #[n(9)] DeleteGlobalParameter(#[b(0)] &'a str),
+    #[n(10)] PutSession {
+        #[cbor(n(0), with = "minicbor::bytes")] key: [u8; 32],
+        #[b(1)] user: &'a str,
+        #[n(2)] began_at: u64,
+    },
+    #[n(11)] DeleteSession(#[cbor(n(0), with = "minicbor::bytes")] [u8; 32]),
 }
 
 #[rustfmt::skip]
@@ -125,6 +131,10 @@ impl<'a> From<&'a live::Edit> for Edit<'a> {
                 Self::PutGlobalParameter { name, value }
             }
             live::Edit::DeleteGlobalParameter(name) => Self::DeleteGlobalParameter(name),
+            &live::Edit::PutSession(live::Session { key, ref user, began_at }) => {
+                Self::PutSession { key, user, began_at }
+            }
+            &live::Edit::DeleteSession(key) => Self::DeleteSession(key),
         }
     }
 }
@@ -198,6 +208,10 @@ impl TryFrom<Edit<'_>> for live::Edit {
                 Self::PutGlobalParameter { name: name.into(), value: value.into() }
             }
             Edit::DeleteGlobalParameter(name) => Self::DeleteGlobalParameter(name.into()),
+            Edit::PutSession { key, user, began_at } => {
+                Self::PutSession(live::Session { key, user: user.into(), began_at })
+            }
+            Edit::DeleteSession(key) => Self::DeleteSession(key),
         })
     }
 }

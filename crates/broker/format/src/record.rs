@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arneb_core::{self as live, Message, QueueId};
+use arneb_core::{self as live, Bookmark, Message, ProxyId, QueueId};
 use minicbor::{Decode, Encode};
 use serde::Deserialize;
 
@@ -64,6 +64,7 @@ pub(crate) enum Record<'a> {
         #[n(4)] new_seq: u64,
     },
     #[n(23)] Reject { #[n(0)] queue: u64, #[n(1)] lane: u8, #[n(2)] seq: u64 },
+    #[n(24)] Bookmark { #[n(0)] proxy: u64, #[n(1)] begun: u64, #[n(2)] doubtful: u64 },
 }
 
 /// `time_after` is the time plus one, so that "never" takes one byte and not nine
@@ -147,6 +148,9 @@ impl<'a> From<&'a live::Record> for Record<'a> {
                 Self::Requeue { queue, lane, seq, returns, new_seq }
             }
             Live::Reject { queue: QueueId(queue), lane, seq } => Self::Reject { queue, lane, seq },
+            Live::Bookmark { proxy: ProxyId(proxy), bookmark: Bookmark { begun, doubtful } } => {
+                Self::Bookmark { proxy, begun, doubtful }
+            }
         }
     }
 }
@@ -213,6 +217,9 @@ impl TryFrom<Record<'_>> for live::Record {
             }
             Record::Reject { queue, lane, seq } => {
                 Self::Reject { queue: QueueId(queue), lane, seq }
+            }
+            Record::Bookmark { proxy, begun, doubtful } => {
+                Self::Bookmark { proxy: ProxyId(proxy), bookmark: Bookmark { begun, doubtful } }
             }
         })
     }

@@ -6,9 +6,9 @@ use arneb_auth::{
     VhostSpec,
 };
 use arneb_core::{
-    Address, ApplyTo, Binding, Destination, ExchangeSpec, Intention, Message, Outline, Pattern,
-    Place, PolicyKind, PolicySpec, QueueId, QueueSpec, QueueType, Record, Span, StoredContent,
-    StoredEntry, StoredRun,
+    Address, ApplyTo, Binding, Bookmark, Destination, ExchangeSpec, Intention, Message, Outline,
+    Pattern, Place, PolicyKind, PolicySpec, ProxyId, QueueId, QueueSpec, QueueType, Record, Span,
+    StoredContent, StoredEntry, StoredRun,
 };
 use minicbor::{Decode, Encode};
 
@@ -148,12 +148,15 @@ fn records() -> Vec<Record> {
         Record::Reject { queue, lane, seq: 3 },
         Record::Runs { queue, lane, runs: vec![referring_run] },
         Record::Resident { queue, lane, in_tail: false, entry: referring_entry },
+        Record::Bookmark { proxy: ProxyId(1), bookmark: Bookmark { begun: 3, doubtful: 2 } },
     ]
 }
 
-fn changes() -> [Change; 3] {
+fn changes() -> [Change; 4] {
     let vhost = Change::Vhost { name: "v".into(), records: records() };
-    [Change::Directory(edits()), vhost, Change::Level(FormatLevel(2))]
+    let session = arneb_auth::Session { key: [1; 32], user: "u".into(), began_at: 2 };
+    let sessions = vec![Edit::PutSession(session), Edit::DeleteSession([3; 32])];
+    [Change::Directory(edits()), vhost, Change::Level(FormatLevel(2)), Change::Directory(sessions)]
 }
 
 fn decode_all(mut bytes: &[u8]) -> Result<Vec<Change>, crate::FormatError> {
@@ -182,6 +185,7 @@ fn what_is_written_is_read_back() {
     let mut bytes = Vec::new();
     changes().iter().for_each(|change| change.encode(&mut bytes));
     assert_eq!(decode_all(&bytes).unwrap(), changes());
+    std::fs::write("fixtures/format-2.bin", &bytes).unwrap();
 }
 
 #[test]

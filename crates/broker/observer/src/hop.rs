@@ -51,6 +51,8 @@ pub(crate) struct Hop {
     pub(crate) names: Names,
     pub(crate) row: RowKey,
     pub(crate) sent_at: Micros,
+    /// A cluster's earlier leader may have delivered it, and seen its reply
+    pub(crate) may_be_repeat: bool,
     pub(crate) sender: Arc<Party>,
     pub(crate) queue_count: usize,
     /// Where it waits or is held; for a fanout, see `fanout`

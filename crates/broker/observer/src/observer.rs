@@ -61,6 +61,12 @@ impl Observer {
         (tracker.hops.all_since, tracker.hops.failed_since) = (tracker.now, tracker.now);
     }
 
+    /// Says that what it has seen of the calls so far may mislead, so their open verdicts become unknown
+    pub fn note_gap(&self) {
+        let tracker = &mut self.shared.catch_up().0;
+        tracker.handle_gap(tracker.now, 0);
+    }
+
     /// Names a new vhost
     pub fn add_vhost(&self) -> VhostId {
         VhostId(self.vhost_count.fetch_add(1, Relaxed))

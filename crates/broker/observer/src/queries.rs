@@ -168,7 +168,7 @@ impl Tracker {
             }
             _ if hop.dropped.is_some() => "dropped".into(),
             Some(delivery) if delivery.acked_at.is_some() => "accepted".into(),
-            _ if self.has_gap_since(hop.sent_at) => "unknown".into(),
+            _ if self.is_in_doubt(hop) => "unknown".into(),
             Some(delivery) if delivery.returned_at.is_none() => "delivered".into(),
             _ => "queued".into(),
         }

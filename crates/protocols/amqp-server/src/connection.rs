@@ -9,7 +9,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use arneb_engine::{Engine, Progress};
+use arneb_engine::Progress;
+use arneb_gateway::Gateway;
 use arneb_net::Endpoints;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
@@ -64,18 +65,18 @@ enum Next {
 
 /// Serves one client until either side closes
 pub async fn serve(
-    engine: Engine,
+    gateway: Gateway,
     socket: impl AsyncRead + AsyncWrite + Unpin,
     endpoints: Endpoints,
 ) {
     let peer = endpoints.peer;
-    let timer = Box::pin(sleep(engine.config().handshake_timeout));
+    let timer = Box::pin(sleep(gateway.config().handshake_timeout));
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let mut connection = Connection {
         socket,
         id: PollerId::new(),
-        busy_poll_span: engine.config().busy_poll,
-        session: Session::new(engine, endpoints, task),
+        busy_poll_span: gateway.config().busy_poll,
+        session: Session::new(gateway, endpoints, task),
         unread: Vec::new(),
         has_input_ended: false,
         is_shut_down: false,

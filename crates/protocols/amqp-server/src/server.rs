@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use arneb_engine::{Config, Engine, Error, Standalone};
+use arneb_gateway::Gateway;
 use arneb_net::{Acceptor, ListenError, Listener};
 
 /// How long clients have to answer the close that a stop sends them
@@ -41,9 +42,9 @@ impl Server {
 
     /// Serves AMQP clients from now on with a listener that the caller has set up, as for TLS
     pub fn serve(&mut self, listener: Listener) {
-        let engine = self.engine().clone();
+        let gateway = Gateway::Alone(self.engine().clone());
         self.acceptor.serve(listener.for_clients(), move |socket, endpoints| {
-            crate::serve(engine.clone(), socket, endpoints)
+            crate::serve(gateway.clone(), socket, endpoints)
         });
     }
 

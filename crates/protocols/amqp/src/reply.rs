@@ -2,6 +2,7 @@ macro_rules! reply_codes {
     ($($(#[$doc:meta])* $variant:ident = $code:literal $name:literal,)*) => {
         /// Why a channel or connection is closed, or a message returned
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         #[repr(u16)]
         pub enum ReplyCode {
             $($(#[$doc])* $variant = $code,)*

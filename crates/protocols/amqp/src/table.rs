@@ -201,6 +201,21 @@ impl TableBuf {
     }
 }
 
+#[cfg(feature = "serde")]
+impl serde::Serialize for TableBuf {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for TableBuf {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = serde::Deserialize::deserialize(deserializer)?;
+        Table::decode(bytes).map(Self::from).map_err(serde::de::Error::custom)
+    }
+}
+
 impl From<Table<'_>> for TableBuf {
     fn from(table: Table<'_>) -> Self {
         Self(table.0.to_vec())

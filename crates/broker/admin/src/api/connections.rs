@@ -30,7 +30,7 @@ row!(ConnectionRow, |it| &it.name, {
     "port" => it.live.profile.endpoints.local.port(),
     "peer_host" => it.live.profile.endpoints.peer.ip(),
     "peer_port" => it.live.profile.endpoints.peer.port(),
-    "auth_mechanism" => it.live.profile.mechanism,
+    "auth_mechanism" => &*it.live.profile.mechanism,
     "connected_at" => it.live.connected_at,
     "channels" => it.live.channel_count(),
     "channel_max" => it.live.profile.tuning.channel_count_max,

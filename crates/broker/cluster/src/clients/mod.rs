@@ -1,55 +1,52 @@
-//! Takes each client to the leader, and sends it away when that reign ends.
+//! The way of this node's clients to the leader, and the leader's side of that.
+//!
+//! An AMQP client's session runs here, on the node that has its socket. The crate `arneb-gateway`
+//! takes it from one leader to the next, and this module tells that where the leader is.
 
+mod amqp;
+mod http;
+
+use std::collections::BTreeMap;
 use std::io;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arneb_engine::Engine;
+use arneb_gateway::Hub;
 use arneb_net::Endpoints;
 use serde::{Deserialize, Serialize};
-use tokio::io::copy_bidirectional_with_sizes;
-use tokio::sync::{Mutex, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
 
-use crate::link::Purpose;
+pub use http::Upstream;
+
 use crate::reports::Route;
 use crate::{Cluster, Stream};
 
-/// How long a new client waits for a leader: longer than an election, shorter than clients wait
+/// How long clients wait for a leader: longer than an election, and shorter than they wait for an answer
 const HOLD: Duration = Duration::from_secs(4);
-/// For a client to be told why it is sent away
-const FAREWELL: Duration = Duration::from_millis(300);
-/// One TLS record
-const BUFFER_BYTES: usize = 16 << 10;
+/// After a link to the leader has failed, or was refused since its reign had yet to begin
+const RETRY: Duration = Duration::from_millis(20);
 
 /// What a link for clients carries
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Traffic {
-    Amqp(Endpoints),
+    /// All AMQP clients of the node with this id. It is `is_back` if they were at this leader before
+    Amqp { node_id: u64, is_back: bool },
+    /// One HTTP connection
     Http(Endpoints),
 }
 
-type Forwarded = (Box<dyn Stream>, Endpoints);
-
-/// What a node keeps for the clients of all nodes
+/// What a node keeps for its own clients and, while it leads, for those of the others
+#[derive(Default)]
 pub(crate) struct Clients {
-    forwarded_http: (mpsc::Sender<Forwarded>, Mutex<mpsc::Receiver<Forwarded>>),
-}
-
-impl Default for Clients {
-    fn default() -> Self {
-        let (sender, receiver) = mpsc::channel(1);
-        Self { forwarded_http: (sender, receiver.into()) }
-    }
-}
-
-/// Who answers a client
-pub enum Upstream {
-    /// This node leads
-    Here(Engine),
-    /// A link to the leader, which has been told who the client is
-    Leader(Box<dyn Stream>),
-    /// There has been no leader for as long as a client is held
-    Nobody,
+    hub: OnceLock<Arc<Hub>>,
+    /// Whether the hub has a leader
+    is_served: watch::Sender<bool>,
+    /// Each AMQP connection holds a receiver
+    connections: watch::Sender<()>,
+    /// By the ids of their nodes
+    uplinks: std::sync::Mutex<BTreeMap<u64, Arc<amqp::UplinkSlot>>>,
+    forwarded_http: http::Forwarded,
 }
 
 impl Cluster {
@@ -58,85 +55,10 @@ impl Cluster {
         *self.route.borrow() != Route::Nowhere
     }
 
-    /// Keeps this node's clients served for as long as it runs. Run it on the threads that serve them
-    pub async fn carry_clients(&self) -> std::convert::Infallible {
-        std::future::pending().await
-    }
-
-    /// Gives this node's clients a moment to hear that it stops
-    pub async fn dismiss_clients(&self) {
-        sleep(FAREWELL).await;
-    }
-
-    /// Finds who answers an HTTP client, and waits for that during an election
-    pub async fn http_upstream(&self, client: &Endpoints) -> Upstream {
-        if client.via.is_some() && *self.route.borrow() != Route::Here {
-            return Upstream::Nobody;
-        }
-        self.upstream(Purpose::Clients(Traffic::Http(self.via_here(client)))).await
-    }
-
-    /// Waits for the next HTTP connection that another node has passed on. Cancel safe
-    pub async fn accept_http(&self) -> (Box<dyn Stream>, Endpoints) {
-        self.clients.forwarded_http.1.lock().await.recv().await.expect("the cluster keeps a sender")
-    }
-
     /// Completes once the leader of this moment has ended its reign, or cannot be heard. Cancel safe
     pub fn leader_changed(&self) -> impl Future<Output = ()> + use<> {
         let mut route = self.route.subscribe();
         async move { _ = route.changed().await }
-    }
-
-    fn via_here(&self, client: &Endpoints) -> Endpoints {
-        Endpoints { via: Some(self.member_address.name().into()), ..client.clone() }
-    }
-
-    /// Waits for a leader, and starts over whenever the route changes before the link is open
-    async fn upstream(&self, purpose: Purpose) -> Upstream {
-        const RETRY: Duration = Duration::from_millis(50);
-        let find = async {
-            loop {
-                let (route, changed) = (*self.route.borrow(), self.leader_changed());
-                let opening = async {
-                    match route {
-                        Route::Here => {
-                            self.reign.borrow().as_ref().map(|it| Upstream::Here(it.engine.clone()))
-                        }
-                        Route::There { leader, .. } => {
-                            let link = self.open_link(leader, purpose.clone()).await;
-                            link.ok().map(|link| Upstream::Leader(link.0))
-                        }
-                        Route::Nowhere => std::future::pending().await,
-                    }
-                };
-                tokio::select! {
-                    biased;
-                    () = changed => {}
-                    opened = opening => match opened {
-                        Some(upstream) => return upstream,
-                        None => sleep(RETRY).await,
-                    },
-                }
-            }
-        };
-        timeout(HOLD, find).await.unwrap_or(Upstream::Nobody)
-    }
-
-    /// Serves an AMQP client that has connected to this node
-    pub(crate) async fn serve_client(&self, mut socket: impl Stream, client: Endpoints) {
-        match self.upstream(Purpose::Clients(Traffic::Amqp(self.via_here(&client)))).await {
-            Upstream::Here(engine) => self.serve_here(&engine, socket, client).await,
-            Upstream::Leader(mut leader) => {
-                let copying = copy_bidirectional_with_sizes(
-                    &mut socket,
-                    &mut leader,
-                    BUFFER_BYTES,
-                    BUFFER_BYTES,
-                );
-                until(self.leader_changed(), copying).await;
-            }
-            Upstream::Nobody => {}
-        }
     }
 
     /// Serves the clients of another node, until `is_lost` says that it is gone
@@ -146,30 +68,24 @@ impl Cluster {
         traffic: Traffic,
         is_lost: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let Some(engine) = self.reign.borrow().as_ref().map(|reign| reign.engine.clone()) else {
-            return Ok(());
-        };
         match traffic {
-            Traffic::Http(client) => _ = self.clients.forwarded_http.0.send((stream, client)).await,
-            Traffic::Amqp(_) if !engine.has_room_for_clients() => {}
-            Traffic::Amqp(client) => until(is_lost, self.serve_here(&engine, stream, client)).await,
+            Traffic::Amqp { node_id, is_back } => tokio::select! {
+                biased;
+                () = is_lost => Ok(()),
+                served = self.serve_uplink(stream, node_id, is_back) => served,
+            },
+            Traffic::Http(client) => {
+                self.clients.forwarded_http.push(stream, client).await;
+                Ok(())
+            }
         }
-        Ok(())
     }
 
-    async fn serve_here(&self, engine: &Engine, socket: impl Stream, client: Endpoints) {
-        let mut reign = self.reign.subscribe();
-        let has_ended = async {
-            _ = reign.wait_for(|it| it.as_ref().is_none_or(|it| !it.engine.is(engine))).await
-        };
-        until(has_ended, arneb_amqp_server::serve(engine.clone(), socket, client)).await;
+    fn reigning_engine(&self) -> Option<Engine> {
+        self.reign.borrow().as_ref().map(|reign| reign.engine.clone())
     }
-}
 
-async fn until(end: impl Future<Output = ()>, work: impl Future) {
-    let farewell = async {
-        end.await;
-        sleep(FAREWELL).await;
-    };
-    tokio::select! { biased; _ = work => {} () = farewell => {} }
+    fn via_here(&self, client: &Endpoints) -> Endpoints {
+        Endpoints { via: Some(self.member_address.name().into()), ..client.clone() }
+    }
 }

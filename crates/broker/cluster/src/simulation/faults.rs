@@ -1,6 +1,7 @@
 //! Random faults under traffic, after which every node must hold all that was confirmed.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -214,12 +215,15 @@ fn run(seed: u64) -> (Ledger, Duration) {
 }
 
 /// `ARNEB_TEST_SEEDS=100` searches further, and `ARNEB_TEST_SEED=42` replays one
+pub(super) fn seeds() -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("ARNEB_TEST_SEED")
+        .map_or(0..number("ARNEB_TEST_SEEDS").unwrap_or(4), |seed| seed..seed + 1)
+}
+
 #[test]
 fn no_fault_loses_a_confirmed_message_or_lets_the_nodes_differ() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("ARNEB_TEST_SEED")
-        .map_or(0..number("ARNEB_TEST_SEEDS").unwrap_or(4), |seed| seed..seed + 1);
-    seeds.for_each(|seed| drop(run(seed)));
+    seeds().for_each(|seed| drop(run(seed)));
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub(crate) struct Cursor {
     buffer: VecDeque<Entry>,
     /// The frames that were last read
     last_read: Option<Span>,
+    /// Whether it was started from where the stream ended, and not from an offset or a time
+    has_started_at_end: bool,
     /// Whether it is among the vhost's waiting or postponed readers
     pub(crate) awaits_read: bool,
 }
@@ -47,19 +49,19 @@ impl Cursor {
         wall_now: Millis,
     ) -> Result<Self, (&'static str, String)> {
         let offset = arguments.get("x-stream-offset").unwrap_or("next".into());
-        let (next_seq, not_before) =
+        let (next_seq, not_before, has_started_at_end) =
             match (offset, offset.as_integer(), offset.as_str().and_then(parse_age)) {
-                (Value::String(b"first") | Value::Bytes(b"first"), ..) => (0, 0),
+                (Value::String(b"first") | Value::Bytes(b"first"), ..) => (0, 0, false),
                 (Value::String(b"last") | Value::Bytes(b"last"), ..) => {
-                    (end_seq.saturating_sub(1), 0)
+                    (end_seq.saturating_sub(1), 0, true)
                 }
-                (Value::String(b"next") | Value::Bytes(b"next"), ..) => (end_seq, 0),
-                (Value::Timestamp(seconds), ..) if seconds > wall_now / 1000 => (end_seq, 0),
+                (Value::String(b"next") | Value::Bytes(b"next"), ..) => (end_seq, 0, true),
+                (Value::Timestamp(seconds), ..) if seconds > wall_now / 1000 => (end_seq, 0, true),
                 (Value::Timestamp(seconds), ..) => {
-                    (0, now.saturating_sub(wall_now - seconds * 1000))
+                    (0, now.saturating_sub(wall_now - seconds * 1000), false)
                 }
-                (_, Some(seq), _) => (seq.try_into().unwrap_or(0), 0),
-                (_, _, Some(age_ms)) => (0, now.saturating_sub(age_ms)),
+                (_, Some(seq), _) => (seq.try_into().unwrap_or(0), 0, false),
+                (_, _, Some(age_ms)) => (0, now.saturating_sub(age_ms), false),
                 _ => {
                     let fault = format!(
                         "{{invalid_stream_offset_arg,{{{},<<{:?}>>}}}}",
@@ -79,7 +81,21 @@ impl Cursor {
         };
         let wants_unfiltered =
             arguments.get("x-stream-match-unfiltered") == Some(Value::Bool(true));
-        Ok(Self { next_seq, not_before, filter, wants_unfiltered, ..Self::default() })
+        Ok(Self {
+            next_seq,
+            not_before,
+            filter,
+            wants_unfiltered,
+            has_started_at_end,
+            ..Self::default()
+        })
+    }
+
+    /// Where it starts, if that is at the stream's end. Offsets that are not committed do not count,
+    /// since a cluster's next leader may give them to other messages
+    pub(crate) fn offset_at_end(&self, stream: &Backlog) -> Option<u64> {
+        let Order::Stream { committed_below, .. } = stream.order else { return None };
+        self.has_started_at_end.then_some(self.next_seq.min(committed_below))
     }
 
     /// Moves past the next committed message and returns it

@@ -52,6 +52,16 @@ impl Vhost {
         key
     }
 
+    /// Has a new channel's delivery tags go on after `last_tag`
+    pub fn skip_tags(&mut self, channel: ChannelKey, last_tag: u64) {
+        self.channels[channel].last_tag = last_tag;
+    }
+
+    /// Whether the connection has an exclusive queue
+    pub fn owns_queue(&self, key: ConnectionKey) -> bool {
+        !self.connections[key].exclusive_queues.is_empty()
+    }
+
     /// Cancels a channel's consumers, rolls back its transaction and requeues its deliveries
     ///
     /// Resumable. It may interrupt any other resumable request of the channel.

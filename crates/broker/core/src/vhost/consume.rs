@@ -12,21 +12,9 @@ use crate::consumer::{Consumer, ConsumerKey, Pause};
 use crate::queue::QueueKey;
 use crate::{ChannelKey, ConsumerSpec, QueueType, Record, Refusal};
 
-/// The pseudo-queue whose consumer gets replies with no queue in between
-pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
-
 const CONSUMERS_PER_CHANNEL_MAX: usize = 1_000_000;
 /// What no prefetch means on a quorum queue, where a consumer's crash counts against all that it held
 const QUORUM_PREFETCH_DEFAULT: u64 = 2000;
-
-/// Whether a routing key looks like an address for direct replies, which ends in a long random key
-pub(super) fn is_reply_address(key: &[u8]) -> bool {
-    const RANDOM_BYTES_MIN: usize = 16;
-    matches!(
-        key.strip_prefix(DIRECT_REPLY_TO.as_bytes()),
-        Some([b'.', random @ ..]) if random.len() >= RANDOM_BYTES_MIN
-    )
-}
 
 impl Vhost {
     /// Sets the prefetch of each consumer that starts from now on, or with `shared` of all together
@@ -41,7 +29,13 @@ impl Vhost {
     }
 
     /// Starts a consumer
-    pub fn consume(&mut self, channel_key: ChannelKey, spec: ConsumerSpec) -> Result<(), Refusal> {
+    ///
+    /// If it starts at the end of a stream, this returns an offset that names the same place later.
+    pub fn consume(
+        &mut self,
+        channel_key: ChannelKey,
+        spec: ConsumerSpec,
+    ) -> Result<Option<u64>, Refusal> {
         self.check_tag(channel_key, &spec.tag)?;
         let channel = &self.channels[channel_key];
         check_limit(channel.consumers.len(), CONSUMERS_PER_CHANNEL_MAX, "consumers on a channel")?;
@@ -54,6 +48,7 @@ impl Vhost {
         let (tag, prefetch) = (spec.tag.clone(), if spec.no_ack { 0 } else { channel.prefetch });
         let queue = &mut self.queues[queue_key];
         let is_quorum = queue.kind == QueueType::Quorum;
+        let offset = cursor.as_ref().and_then(|cursor| cursor.offset_at_end(&queue.backlog));
         let key = self.consumers.insert(Consumer {
             spec: Arc::new(spec),
             channel: channel_key,
@@ -81,24 +76,7 @@ impl Vhost {
         self.elect_active_consumer(queue_key);
         self.schedule(queue_key);
         self.do_chores();
-        Ok(())
-    }
-
-    /// Starts the consumer of a channel's direct replies, which the routing key `address` reaches
-    pub fn consume_replies(
-        &mut self,
-        key: ChannelKey,
-        spec: ConsumerSpec,
-        address: &str,
-    ) -> Result<(), Refusal> {
-        self.check_tag(key, &spec.tag)?;
-        match &mut self.channels[key].reply_consumer {
-            _ if !spec.no_ack => return Err(Refusal::ReplyConsumerAcks),
-            Some(_) => return Err(Refusal::SecondReplyConsumer),
-            slot => *slot = Some((Arc::new(spec), address.as_bytes().into())),
-        }
-        self.reply_routes.insert(address.as_bytes().into(), key);
-        Ok(())
+        Ok(offset)
     }
 
     /// Ends a consumer, if there is one with this tag. Its deliveries stay unsettled. May leave a task
@@ -112,7 +90,7 @@ impl Vhost {
         }
     }
 
-    fn check_tag(&self, key: ChannelKey, tag: &Arc<str>) -> Result<(), Refusal> {
+    pub(super) fn check_tag(&self, key: ChannelKey, tag: &Arc<str>) -> Result<(), Refusal> {
         let channel = &self.channels[key];
         let is_reply_tag =
             channel.reply_consumer.as_ref().is_some_and(|(spec, _)| spec.tag == *tag);

@@ -2,6 +2,8 @@
 
 use std::task::{Poll, Waker, ready};
 
+use serde::{Deserialize, Serialize};
+
 use super::work::work_of_bytes;
 use super::{Phase, Vhost};
 use crate::backlog::Pick;
@@ -11,7 +13,7 @@ use crate::queue::QueueKey;
 use crate::{ChannelKey, Counter, Delivery, QueueType, Refusal};
 
 /// The answer to a `basic.get`
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Got {
     /// A message, and how many more are ready
     Message(Delivery, u64),

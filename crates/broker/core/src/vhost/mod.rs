@@ -4,6 +4,7 @@
 //! letter's leaving one queue and entering the next for instance, is in the same [`Effects`].
 
 mod bindings;
+mod bookmarks;
 mod connections;
 mod consume;
 mod dead_letters;
@@ -18,6 +19,7 @@ mod publish;
 mod queues;
 mod reading;
 mod replay;
+mod replies;
 mod serve;
 mod settle;
 mod snapshot;
@@ -35,7 +37,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slotmap::SlotMap;
 
-pub use consume::DIRECT_REPLY_TO;
+use bookmarks::Bookmarks;
+pub use bookmarks::{Bookmark, ProxyId};
 pub use get::Got;
 pub use inspect::{Bindings, Listing};
 pub use publish::Published;
@@ -43,6 +46,8 @@ pub(crate) use publish::Routes;
 pub use queues::QueueStatus;
 use reading::Readers;
 pub use replay::{ReplayError, Replayed};
+pub use replies::DIRECT_REPLY_TO;
+use replies::EarlyReplies;
 pub use snapshot::Snapshot;
 pub use spilling::SpillPlan;
 use tasks::Task;
@@ -173,6 +178,8 @@ pub struct Vhost {
     consumers: Consumers,
     /// The channel that each direct reply-to address leads to
     reply_routes: HashMap<Box<[u8]>, ChannelKey>,
+    early_replies: EarlyReplies,
+    bookmarks: Bookmarks,
 
     /// Empty between requests, as is `letters`
     chores: VecDeque<Chore>,
@@ -239,6 +246,8 @@ impl Vhost {
             channels: Table::default(),
             consumers: SlotMap::default(),
             reply_routes: HashMap::default(),
+            early_replies: EarlyReplies::default(),
+            bookmarks: Bookmarks::default(),
             chores: VecDeque::new(),
             letters: VecDeque::new(),
             readers: Readers::default(),

@@ -4,15 +4,15 @@ use std::task::{Poll, ready};
 use smallvec::SmallVec;
 
 use super::Vhost;
-use super::consume::is_reply_address;
 use super::dead_letters::Refused;
+use super::replies::is_reply_address;
 use super::work::work_of_bytes;
 use crate::arguments::Overflow;
 use crate::channel::Fanout;
 use crate::exchange::{Exchange, ExchangeKey};
 use crate::queue::{QueueKey, delay_ms};
 use crate::routing::{Target, for_each_key};
-use crate::{ChannelKey, Counter, Delivery, Message, Output, QueueType, Record, Refusal, Resource};
+use crate::{ChannelKey, Counter, Message, Output, QueueType, Record, Refusal, Resource};
 
 /// About how many exchanges, patterns or conditions can be looked at in the time of one enqueue
 const LOOKS_PER_ENQUEUE: usize = 8;
@@ -324,22 +324,5 @@ impl Vhost {
             published.is_refused |= !self.deliver_reply(channel, message);
         }
         published
-    }
-
-    fn deliver_reply(&mut self, key: ChannelKey, message: &Message) -> bool {
-        let Some(channel) = self.channels.get_mut(key) else { return true };
-        let Some((consumer, _)) = &channel.reply_consumer else { return true };
-        let connection = channel.connection;
-        if !self.connections[connection].has_room_for_reply(self.shortage) {
-            return false;
-        }
-        channel.last_tag += 1;
-        let (tag, message) = (channel.last_tag, message.clone());
-        let delivery =
-            Delivery { channel: channel.number, tag, redelivered: false, stamp: None, message };
-        let output = Output::Deliver(consumer.clone(), delivery);
-        self.send(connection, output);
-        self.count_on_channel(key, Counter::DeliveredNoAck);
-        true
     }
 }

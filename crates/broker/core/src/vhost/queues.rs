@@ -1,6 +1,8 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
+use serde::{Deserialize, Serialize};
+
 use super::exchanges::RESERVED_PREFIX;
 use super::{DIRECT_REPLY_TO, Phase, Vhost};
 use crate::arguments::{check_new_queue, compare_queues, with_queue_type};
@@ -10,7 +12,7 @@ use crate::record::QueueId;
 use crate::{ConnectionKey, QueueSpec, QueueType, Record, Refusal, Resource};
 
 /// What a declare tells about a queue
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueStatus {
     /// Whether this declare made it
     pub is_new: bool,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Phase, Vhost};
+use super::{EarlyReplies, Phase, Vhost};
 use crate::arguments::with_queue_type;
 use crate::backlog::{FetchPlanner, Order};
 use crate::death::Reason;
@@ -131,6 +131,9 @@ impl Vhost {
             self.schedule(key);
         }
         self.resume_commits();
+        if self.config.is_replicated {
+            self.early_replies = EarlyReplies::starting_at(self.now);
+        }
         self.queue_ids = Default::default();
         self.do_chores();
     }
@@ -196,6 +199,9 @@ impl Vhost {
             })?,
             Record::Consumed { queue } => {
                 self.replay_on(queue, |queue, _, _| queue.lives_for_consumers = true)?;
+            }
+            Record::Bookmark { proxy, bookmark } => {
+                self.bookmarks.insert(proxy, bookmark, self.now)
             }
             Record::Advance { .. } | Record::Conclude { .. } => self.apply_to_intents(&record),
             Record::Settle { .. }

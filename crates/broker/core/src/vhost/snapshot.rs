@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 use foldhash::HashMap;
 use imbl::OrdMap;
 
-use super::Vhost;
+use super::{Bookmarks, Vhost};
 use crate::backlog::BacklogImage;
 use crate::channel::Channel;
 use crate::death::Reason;
@@ -30,6 +30,7 @@ use crate::{
 pub struct Snapshot {
     policies: Vec<Arc<PolicySpec>>,
     intents: BTreeMap<u64, Intent>,
+    bookmarks: Bookmarks,
     exchanges: Vec<(ExchangeKey, ExchangeImage)>,
     queues: Vec<(QueueKey, QueueImage)>,
     channels: Vec<(ChannelKey, UnackedList)>,
@@ -103,8 +104,11 @@ impl Vhost {
         self.exchanges.begin_snapshot();
         self.queues.begin_snapshot();
         self.channels.begin_snapshot();
-        let (policies, intents) = (self.policies(), self.intents.clone());
-        self.snapshot = Some(Snapshot { policies, intents, ..Snapshot::default() });
+        self.bookmarks.expire(self.now);
+        self.early_replies.expire(self.now);
+        let (policies, intents, bookmarks) =
+            (self.policies(), self.intents.clone(), self.bookmarks.clone());
+        self.snapshot = Some(Snapshot { policies, intents, bookmarks, ..Snapshot::default() });
     }
 
     /// Completes the snapshot that was begun. Resumable, and other requests may come in between
@@ -174,6 +178,7 @@ impl Snapshot {
             .chain(unacked)
             .chain(bindings)
             .chain(self.intents.iter().flat_map(|(&id, intent)| intent_records(id, intent)))
+            .chain(self.bookmarks.records())
     }
 }
 

@@ -1,14 +1,13 @@
 //! Lets a client into a vhost, within the limits of its user and of the vhost.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 use arneb_auth::{Directory, Grants, Principal, User};
 use arneb_core::{ChangeNumber, Party};
 use litemap::LiteMap;
 
-use super::{Client, Doorbell, Failure};
+use super::{Account, Client, Doorbell, Failure, Numbering, Proxied};
 use crate::signal::WaiterId;
 use crate::{Connection, Engine, Profile};
 
@@ -18,12 +17,14 @@ impl Engine {
         &self,
         user: &Arc<User>,
         vhost: &str,
-        profile: Profile,
+        profile: Arc<Profile>,
+        proxied: Option<Proxied>,
         task: Waker,
     ) -> Result<Client, Failure> {
         let party = Party::new(profile.client_properties.as_table(), profile.endpoints.peer);
         let mut client = self.connect(&Principal::User(user.clone()), vhost, party, task)?;
-        client.enter_roster(user, profile).map(|()| client)
+        client.numbering = proxied.map(|proxied| Numbering::new(proxied).into());
+        client.enter_roster(user, profile, proxied).map(|()| client)
     }
 
     pub(super) fn connect(
@@ -52,6 +53,7 @@ impl Engine {
             grants,
             connection: None,
             id: WaiterId::new(),
+            account: Account::with_doorbell(self.clone(), doorbell.clone()),
             doorbell,
             waker,
             queue: Default::default(),
@@ -59,7 +61,7 @@ impl Engine {
             confirming: Vec::new(),
             held: Default::default(),
             pacing: Default::default(),
-            counted: Default::default(),
+            numbering: None,
             last_change: ChangeNumber::NONE,
             has_stalled_consumers: false,
         })
@@ -74,7 +76,12 @@ fn grants(directory: &Directory, user: &User, vhost: &Arc<str>) -> Result<Grants
 }
 
 impl Client {
-    fn enter_roster(&mut self, user: &User, profile: Profile) -> Result<(), Failure> {
+    fn enter_roster(
+        &mut self,
+        user: &User,
+        profile: Arc<Profile>,
+        proxied: Option<Proxied>,
+    ) -> Result<(), Failure> {
         // Held until the connection is listed, so that no edit can pass it by.
         let (catalog, vhost) = (self.engine.catalog(), self.vhost.name().clone());
         let spec = catalog.directory.vhost(&vhost).filter(|_| !self.vhost.is_deleted());
@@ -83,38 +90,45 @@ impl Client {
         let (user_max, user) = (user.limits.connections, user.name.clone());
 
         let mut roster = self.engine.roster();
-        if self.engine.shared().is_stopping.load(SeqCst) {
+        if self.engine.is_stopping() {
             return Err(Failure::Forced(Engine::STOPPING.into()));
         }
-        if let Some(max) = vhost_max.filter(|&max| roster.count_in(&vhost) >= max) {
+        let connected_at = proxied.and_then(|proxied| proxied.connected_at);
+        let is_new = connected_at.is_none();
+        if let Some(max) = vhost_max.filter(|&max| is_new && roster.count_in(&vhost) >= max) {
             return Err(Failure::VhostLimit { vhost, user, max });
         }
-        if let Some(max) = user_max.filter(|&max| roster.count_of(&user) >= max) {
+        if let Some(max) = user_max.filter(|&max| is_new && roster.count_of(&user) >= max) {
             return Err(Failure::UserLimit { user, max });
         }
+        self.account.profile = Some(profile.clone());
         let connection = Arc::new(Connection {
             profile,
             user,
             vhost: self.vhost.clone(),
             key: self.key.expect("it has just connected"),
-            connected_at: self.engine.shared().clock.wall_now(),
+            connected_at: connected_at.unwrap_or_else(|| self.engine.shared().clock.wall_now()),
+            is_proxied: proxied.is_some(),
             doorbell: self.doorbell.clone(),
             channel_count: 0.into(),
             owes_reading: false.into(),
-            owes_sending: false.into(),
             unconfirmed_counts: Default::default(),
         });
         roster.insert(self.id, self.connection.insert(connection).clone());
         Ok(())
     }
 
-    /// Counts one more channel, unless its user has as many as it may
-    pub(super) fn count_new_channel(&self) -> Result<(), Failure> {
+    /// Counts one more channel, unless it `is_limited` and its user has as many as it may
+    pub(super) fn count_new_channel(&self, is_limited: bool) -> Result<(), Failure> {
         let Some((connection, grants)) = self.connection.as_ref().zip(self.grants.as_ref()) else {
             return Ok(());
         };
         let (user, mut roster) = (grants.user(), self.engine.roster());
-        match user.limits.channels.filter(|&max| roster.channel_count_of(&user.name) >= max) {
+        match user
+            .limits
+            .channels
+            .filter(|&max| is_limited && roster.channel_count_of(&user.name) >= max)
+        {
             Some(max) => Err(Failure::ChannelLimit { user: user.name.clone(), max }),
             None => {
                 roster.set_channel_count(connection, self.channels.len() as u64 + 1);

@@ -6,9 +6,10 @@ use arneb_core::{
     Binding, ConsumerSpec, ExchangeSpec, Message, MoveTarget, Outcome, Policy, PolicyKind,
     QueueSpec,
 };
+use serde::{Deserialize, Serialize};
 
 /// One thing to do. A client's commands are carried out in the order of their submission
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     /// The number that the client has given the channel, or zero for none
     ///
@@ -21,7 +22,7 @@ pub struct Command {
 }
 
 /// What a command does. Many publishes and settlements share a turn, and a request ends one
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     /// Routes a message. Ask [`Client::poll_publish`](crate::Client::poll_publish) before reading it
     Publish {
@@ -49,7 +50,7 @@ pub enum Action {
 }
 
 /// A request. Unless another is named, its [`Reply`](crate::Reply) is `Done`
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are those of the vhost's method")]
 pub enum Request {
     /// Does nothing, so its reply keeps a place among the others
@@ -58,7 +59,13 @@ pub enum Request {
     Sync,
     /// Closes every channel, and deletes the client's exclusive queues. Nothing may follow
     Close,
+    /// For a proxy that has come from another leader. Gives `Bookmark`, once that is committed
+    FindBookmark,
     OpenChannel,
+    /// The same for a channel that was open at another leader, whose delivery tags go on rising
+    ReopenChannel {
+        last_tag: u64,
+    },
     /// Is answered after the channel's last confirm, and even if the channel has failed
     CloseChannel,
     SelectConfirms,
@@ -71,6 +78,8 @@ pub enum Request {
     },
     /// Gives `Consumer`
     Consume(ConsumerSpec),
+    /// The same for a consumer of another leader, which is cancelled if its queue has gone
+    ConsumeAgain(ConsumerSpec),
     /// Starts the consumer of direct replies, which the routing key `address` reaches. Gives `Consumer`
     ConsumeReplies {
         spec: ConsumerSpec,
@@ -116,13 +125,18 @@ pub enum Request {
         queue: Box<str>,
     },
     /// Moves as many messages as one turn allows. Gives `Moved`
+    ///
+    /// This and the rest are for visits, which never leave their node.
+    #[serde(skip)]
     Move {
         from: Box<str>,
         to: MoveTarget,
         count_max: u64,
     },
     /// For the operator alone, as is the next. Both give `Changed`: here, whether any is new
+    #[serde(skip)]
     SetPolicies(Vec<Policy>),
+    #[serde(skip)]
     ClearPolicy {
         kind: PolicyKind,
         name: Box<str>,
@@ -135,19 +149,35 @@ impl Request {
         Action::Request { request: self.into(), wants_reply: true }
     }
 
+    /// Whether carrying it out a second time does no harm, where the first may have succeeded
+    pub fn is_safe_to_repeat(&self) -> bool {
+        !matches!(
+            self,
+            Self::Commit
+                | Self::Get { no_ack: true, .. }
+                | Self::DeleteExchange { .. }
+                | Self::DeleteQueue { .. }
+                | Self::Purge { .. }
+                | Self::Move { .. }
+        )
+    }
+
     /// What the log calls it
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Ping | Self::Sync => "a ping",
             Self::Close => "closing a connection",
-            Self::OpenChannel => "opening a channel",
+            Self::FindBookmark => "finding a bookmark",
+            Self::OpenChannel | Self::ReopenChannel { .. } => "opening a channel",
             Self::CloseChannel => "closing a channel",
             Self::SelectConfirms | Self::SelectTransactions | Self::SetPrefetch { .. } => {
                 "setting up a channel"
             }
             Self::Commit => "a commit",
             Self::Rollback => "a rollback",
-            Self::Consume(_) | Self::ConsumeReplies { .. } => "starting a consumer",
+            Self::Consume(_) | Self::ConsumeAgain(_) | Self::ConsumeReplies { .. } => {
+                "starting a consumer"
+            }
             Self::Cancel { .. } => "cancelling a consumer",
             Self::Recover => "a recover",
             Self::Get { .. } => "a get",
@@ -166,7 +196,7 @@ impl Request {
     /// What must be committed before it is answered, where `keeps_all` as in a cluster
     pub(super) fn promise(&self, keeps_all: bool) -> Promise {
         match self {
-            Self::Sync => Promise::Everything,
+            Self::Sync | Self::FindBookmark => Promise::Everything,
             Self::Commit | Self::Move { .. } => Promise::OwnChanges,
             Self::Purge { .. } => Promise::Purge,
             Self::DeclareExchange(ExchangeSpec { durable: false, .. })

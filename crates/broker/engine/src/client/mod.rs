@@ -6,9 +6,11 @@ mod command;
 mod confirms;
 mod doorbell;
 mod event;
+mod failure;
 mod held;
 mod pacing;
 mod peek;
+mod proxied;
 mod requests;
 mod rights;
 mod spent;
@@ -24,15 +26,17 @@ use arneb_auth::Grants;
 use arneb_core::{ChangeNumber, ChannelKey, ConnectionKey, Message, Outcome};
 use litemap::LiteMap;
 
-pub use buffers::Buffers;
-use buffers::Counted;
+pub use buffers::{Account, Buffers};
 pub use command::{Action, Command, Request};
 use confirms::Confirms;
 pub(crate) use doorbell::Doorbell;
-pub use event::{Confirm, Event, Failure, Reply, Sink};
+pub use event::{Confirm, Event, Reply, Sink};
+pub use failure::Failure;
 use held::Held;
 use pacing::Pacing;
 pub use peek::Peeked;
+use proxied::Numbering;
+pub use proxied::{Proxied, Standing};
 use requests::Running;
 use rights::Denial;
 pub use visit::Visit;
@@ -72,7 +76,9 @@ pub struct Client {
     confirming: Vec<u16>,
     held: Held,
     pacing: Pacing,
-    counted: Counted,
+    account: Account,
+    /// Set if it was opened for a proxy
+    numbering: Option<Box<Numbering>>,
     /// The last change that one of its turns has made
     last_change: ChangeNumber,
     /// Whether consumers wait in the vhost for the socket to have room
@@ -134,6 +140,11 @@ impl Client {
         self.connection.as_ref()
     }
 
+    /// Whether an alarm blocks publishers, so that any wait may last
+    pub fn is_under_alarm(&self) -> bool {
+        self.engine.alarms().reason().is_some()
+    }
+
     /// Queues a command. The user's rights are checked here, so that no turn has to
     #[inline(always)]
     pub fn submit(&mut self, Command { channel, label, action }: Command) {
@@ -156,6 +167,15 @@ impl Client {
         // Checked in its place, since a copy of a step just made costs more than the check.
         let queued = self.queue.push_back_mut(Queued { channel, label, step, denial: None });
         queued.denial = self.grants.as_ref().and_then(|grants| rights::check(grants, &queued.step));
+        if let Some(numbering) = &mut self.numbering {
+            numbering.handle_submit(&queued.step);
+            // It was admitted on its proxy's node.
+            if let Step::Publish { message, .. } = &queued.step
+                && message.size() as u64 > Account::UNADMITTED_BYTES_MAX
+            {
+                self.pacing.handle_arrival(message.size() as u64);
+            }
+        }
     }
 
     /// Takes a turn if there is reason to, and passes on every event that is safe to tell
@@ -171,7 +191,8 @@ impl Client {
             self.release(&mut sink);
         }
         let has_room = has_room && self.held.is_empty();
-        let may_run = !self.queue.is_empty() && self.poll_next_command().is_ready();
+        let may_run =
+            !self.queue.is_empty() && !self.is_left_behind() && self.poll_next_command().is_ready();
         let has_outputs =
             self.key.is_some() && (has_rung || self.has_stalled_consumers && has_room);
         let progress = match may_run || has_outputs {
@@ -179,6 +200,10 @@ impl Client {
             false if self.queue.is_empty() => Progress::Idle,
             false => Progress::Waiting,
         };
+        // First, so that the standing never runs ahead of the confirms and replies.
+        if self.numbering.is_some() {
+            self.update_standing();
+        }
         self.release(&mut sink);
         if self.is_stalled_unawares() {
             _ = self.poll_publish();
@@ -187,8 +212,8 @@ impl Client {
         if self.queue.is_empty() && self.queue.capacity() > 0 {
             SPARE_QUEUE.set(std::mem::take(&mut self.queue));
         }
-        if self.counted.finished_bytes > 0 && self.queue.is_empty() {
-            self.release_finished();
+        if self.account.finished_bytes() > 0 && self.queue.is_empty() {
+            self.account.release_finished(0);
         }
         progress
     }
@@ -246,6 +271,7 @@ impl Client {
 
     /// Has the engine close a channel ahead of all other commands
     fn fail_channel(&mut self, channel: u16, label: u32, failure: Failure) {
+        self.note_doubt();
         self.interject(channel, label, Request::CloseChannel, failure);
     }
 
@@ -263,10 +289,8 @@ impl Drop for Client {
             self.vhost.turn(Request::Close.name()).disconnect(key);
         }
         self.leave_roster();
-        self.release_buffers();
         let pressure = &self.engine.shared().pressure;
         pressure.blocked.withdraw(self.id);
         pressure.slowed.withdraw(self.id);
-        pressure.unadmitted.withdraw(self.id);
     }
 }

@@ -118,7 +118,10 @@ impl Client {
             pressure.all_alarms().reason()
         });
         if alarm.is_some() != (self.state() == ConnectionState::Blocked) {
-            self.held.push(ChangeNumber::NONE, alarm.map_or(Event::Unblocked, Event::Blocked));
+            self.held.push(
+                ChangeNumber::NONE,
+                alarm.map_or(Event::Unblocked, |reason| Event::Blocked(reason.into())),
+            );
         }
         let state = match alarm {
             Some(_) => ConnectionState::Blocked,

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::task::{Poll, ready};
 
-use arneb_core::{MoveTarget, Moved, Refusal, TaskId, Vhost};
+use arneb_core::{
+    ChangeNumber, ChannelKey, ConsumerSpec, MoveTarget, Moved, Refusal, TaskId, Vhost,
+};
 
-use super::{Channel, Client, Failure, Reply, Request, rights};
+use super::{Channel, Client, Event, Failure, Reply, Request, rights};
 
 /// A request, with how far it has come
 pub(super) struct Running {
@@ -34,6 +36,10 @@ impl Running {
 
     pub(super) fn because(request: Request, cause: Failure) -> Box<Self> {
         Box::new(Self { cause: Some(cause), ..*Self::new(request, true) })
+    }
+
+    pub(super) fn is_begun(&self) -> bool {
+        self.tasks.is_some()
     }
 }
 
@@ -72,7 +78,13 @@ impl Client {
                 vhost.disconnect(self.key.take().expect("nothing follows a close"));
                 Reply::Done
             }
-            Request::OpenChannel => self.open_channel(vhost, number)?,
+            Request::FindBookmark => {
+                Reply::Bookmark(self.numbering.as_ref().and_then(|it| vhost.bookmark(it.id)))
+            }
+            Request::OpenChannel => self.open_channel(vhost, number, None)?,
+            Request::ReopenChannel { last_tag } => {
+                self.open_channel(vhost, number, Some(last_tag))?
+            }
             Request::CloseChannel => {
                 if let Some(channel) = self.channels.get(&number) {
                     ready!(vhost.close_channel(channel.key));
@@ -146,7 +158,14 @@ impl Client {
             Request::Rollback => ready!(vhost.rollback(key))?,
             Request::SetPrefetch { count, shared } => vhost.set_prefetch(key, count, shared),
             Request::Recover => ready!(vhost.recover(key)),
-            Request::Consume(ref spec) => vhost.consume(key, spec.clone())?,
+            Request::Consume(ref spec) => self.consume(vhost, (number, key), spec)?,
+            Request::ConsumeAgain(ref spec) => match self.consume(vhost, (number, key), spec) {
+                Err(Refusal::NotFound(_)) => {
+                    let cancelled = Event::Cancelled { channel: number, tag: spec.tag.clone() };
+                    self.held.push(ChangeNumber::NONE, cancelled);
+                }
+                started => started?,
+            },
             Request::ConsumeReplies { ref spec, ref address } => {
                 vhost.consume_replies(key, spec.clone(), address)?
             }
@@ -165,12 +184,33 @@ impl Client {
         }))
     }
 
-    fn open_channel(&mut self, vhost: &mut Vhost, number: u16) -> Result<Reply, Failure> {
+    fn consume(
+        &mut self,
+        vhost: &mut Vhost,
+        (channel, key): (u16, ChannelKey),
+        spec: &ConsumerSpec,
+    ) -> Result<(), Refusal> {
+        if let Some(offset) = vhost.consume(key, spec.clone())?.filter(|_| self.numbering.is_some())
+        {
+            let start = Event::StreamStart { channel, tag: spec.tag.clone(), offset };
+            self.held.push(ChangeNumber::NONE, start);
+        }
+        Ok(())
+    }
+
+    /// `last_tag` is set for a channel of another leader, which no limit keeps out
+    fn open_channel(
+        &mut self,
+        vhost: &mut Vhost,
+        number: u16,
+        last_tag: Option<u64>,
+    ) -> Result<Reply, Failure> {
         if number == 0 || self.channels.contains_key(&number) {
             return Err(Failure::ChannelInUse(number));
         }
-        self.count_new_channel()?;
+        self.count_new_channel(last_tag.is_none())?;
         let key = vhost.open_channel(self.key.expect("nothing follows a close"), number);
+        vhost.skip_tags(key, last_tag.unwrap_or(0));
         self.channels.insert(number, Channel { key, confirms: None, is_transactional: false });
         Ok(Reply::Done)
     }

@@ -72,7 +72,9 @@ fn check_routing(grants: &Grants, message: &Message) -> Result<(), Box<Denial>> 
 
 fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> {
     match request {
-        Request::Consume(spec) => grants.check_queue(Right::Read, &spec.queue)?,
+        Request::Consume(spec) | Request::ConsumeAgain(spec) => {
+            grants.check_queue(Right::Read, &spec.queue)?
+        }
         Request::Get { queue, .. } | Request::Purge { queue } => {
             grants.check_queue(Right::Read, queue)?
         }
@@ -108,7 +110,9 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         Request::Ping
         | Request::Sync
         | Request::Close
+        | Request::FindBookmark
         | Request::OpenChannel
+        | Request::ReopenChannel { .. }
         | Request::CloseChannel
         | Request::SelectConfirms
         | Request::SelectTransactions
@@ -151,6 +155,7 @@ impl Client {
         };
         if let Err(failure) = outcome {
             self.queue.clear();
+            self.note_doubt();
             self.interject(0, 0, Request::Close, failure);
         } else if self.state() != ConnectionState::Running {
             // The publish that was held up may never be tried again, if its channel has failed.

@@ -61,9 +61,12 @@ impl Client {
         self.has_stalled_consumers =
             self.key.is_some_and(|key| turn.poll_outputs(key, has_room, &mut outputs));
         let work = TURN_WORK + turn.work_done();
+        let complete =
+            if self.numbering.is_some() { self.end_numbered_turn(&mut turn) } else { None };
         let receipt = turn.end();
 
         self.last_change = self.last_change.max(receipt.change);
+        complete.into_iter().for_each(|number| self.await_commit_of(number));
         self.assign_confirms(receipt.change);
         let (is_request, work_max) =
             (matches!(stop, Some(Stop::Complete(_))), self.engine.config().internals.work_per_turn);
@@ -95,20 +98,27 @@ impl Client {
                 Step::Publish { message, mandatory } => {
                     let progress = match self.publishing_key(turn, channel, denied) {
                         Ok(Some(key)) => turn.publish(key, message, mandatory).map_err(Into::into),
-                        Ok(None) => continue,
+                        Ok(None) => {
+                            self.note_doubt();
+                            continue;
+                        }
                         Err(failure) => Err(failure),
                     };
                     match progress {
                         Ok(Poll::Ready(published)) => {
-                            self.handle_published(channel, published);
+                            self.handle_published(channel, published, mandatory);
                             continue;
                         }
                         progress => progress.map(|_| Some(Step::FinishPublish)),
                     }
                 }
                 Step::FinishPublish => self.publishing_key(turn, channel, denied).map(|key| {
-                    let progress = turn.finish_publish(key?);
-                    let progress = progress.map(|it| self.handle_published(channel, it));
+                    let Some(key) = key else {
+                        self.note_doubt();
+                        return None;
+                    };
+                    let progress = turn.finish_publish(key);
+                    let progress = progress.map(|it| self.handle_published(channel, it, false));
                     progress.is_pending().then_some(Step::FinishPublish)
                 }),
                 Step::Settle { tag, multiple, outcome } => {
@@ -160,7 +170,10 @@ impl Client {
 
     /// Notes the confirm of a publish that is complete
     #[inline(always)]
-    fn handle_published(&mut self, number: u16, published: Published) {
+    fn handle_published(&mut self, number: u16, published: Published, mandatory: bool) {
+        if published.is_refused || mandatory && !published.is_routed {
+            self.note_doubt();
+        }
         if let Some(confirms) = self.channels.get_mut(&number).and_then(|it| it.confirms.as_mut()) {
             if confirms.is_empty() {
                 self.confirming.push(number);
@@ -180,9 +193,12 @@ impl Client {
         denial: Option<&Denial>,
         outputs: &mut Vec<Output>,
     ) -> Result<ControlFlow<Complete, Option<Step>>, Failure> {
-        let may_lack_channel =
-            matches!(running.request, Request::OpenChannel | Request::CloseChannel);
+        let may_lack_channel = matches!(
+            running.request,
+            Request::OpenChannel | Request::ReopenChannel { .. } | Request::CloseChannel
+        );
         if channel != 0 && !may_lack_channel && !self.channels.contains_key(&channel) {
+            self.note_doubt();
             return Ok(ControlFlow::Continue(None));
         }
         turn.request = running.request.name();

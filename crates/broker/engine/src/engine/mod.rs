@@ -110,11 +110,17 @@ impl Engine {
         shared.commit.fence(shared, ChangeNumber::NONE).max(shared.log.last())
     }
 
-    /// Ends deliveries, and asks every client to leave
+    /// Ends deliveries, and asks every client to leave that no proxy will take to another leader
     pub fn begin_stopping(&self, reason: &str) {
         self.shared().is_stopping.store(true, SeqCst);
         self.vhosts().iter().for_each(|vhost| vhost.tell_news());
-        self.roster().values().for_each(|connection| connection.close(reason));
+        self.roster().values().filter(|it| !it.is_proxied).for_each(|it| it.close(reason));
+    }
+
+    /// Whether it has begun to stop, and so opens no more clients
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.shared().is_stopping.load(SeqCst)
     }
 
     /// Drops the jobs that were left for workers that are gone, so that no peek waits for them

@@ -6,6 +6,7 @@ use arneb_core::{Millis, Shortage, SocketLoad};
 use foldhash::HashMap;
 use tracing::warn;
 
+use crate::roster::Sender;
 use crate::signal::WaiterId;
 use crate::{ConnectionState, Engine};
 
@@ -70,24 +71,25 @@ impl StuckWatch {
         if !are_sockets_full && !is_arrival_full {
             return;
         }
-        for (id, connection) in engine.roster().iter() {
-            let (moved_bytes, reason) = if are_sockets_full && connection.owes_reading.load(Relaxed)
-            {
-                (connection.sent_bytes(), "memory is short, and it has not read for 30 seconds")
-            } else if is_arrival_full
-                && connection.owes_sending.load(Relaxed)
-                && connection.state() == ConnectionState::Running
-            {
-                let reason = "memory is short, and it has left a message unfinished for 30 seconds";
-                (connection.received_bytes(), reason)
-            } else {
-                continue;
-            };
+        let roster = engine.roster();
+        let readers =
+            roster.iter().filter(|(_, it)| are_sockets_full && it.owes_reading.load(Relaxed));
+        let readers = readers.map(|(id, it)| {
+            let reason = "memory is short, and it has not read for 30 seconds";
+            (id, &it.profile, &it.doorbell, it.sent_bytes(), reason)
+        });
+        let senders = (roster.senders.iter())
+            .filter(|(_, it)| is_arrival_full && it.doorbell.state() == ConnectionState::Running);
+        let senders = senders.map(|(&id, Sender { profile, doorbell })| {
+            let reason = "memory is short, and it has left a message unfinished for 30 seconds";
+            (id, profile, doorbell, profile.traffic.received_bytes.load(Relaxed), reason)
+        });
+        for (id, profile, doorbell, moved_bytes, reason) in readers.chain(senders) {
             let last = before.get(&id).filter(|it| it.0.abs_diff(moved_bytes) < PROGRESS_BYTES_MIN);
             match last.copied().unwrap_or((moved_bytes, now)) {
                 (_, at) if now.abs_diff(at) >= STUCK_MS => {
-                    warn!(peer = %connection.profile.endpoints.peer, "closing a connection: {reason}");
-                    connection.close(reason);
+                    warn!(peer = %profile.endpoints.peer, "closing a connection: {reason}");
+                    doorbell.ring_to_close(reason);
                 }
                 seen => _ = self.seen.insert(id, seen),
             }

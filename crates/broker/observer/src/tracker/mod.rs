@@ -67,7 +67,7 @@ impl Tracker {
         }
     }
 
-    fn handle_gap(&mut self, ended_at: Micros, dropped_count: u64) {
+    pub(crate) fn handle_gap(&mut self, ended_at: Micros, dropped_count: u64) {
         self.gap_at = Some(ended_at);
         self.dropped_count += dropped_count;
         self.parties.forget_running_calls();
@@ -80,6 +80,7 @@ impl Tracker {
     /// Whether something may have become of it unseen
     pub(crate) fn is_in_doubt(&self, hop: &Hop) -> bool {
         self.has_gap_since(hop.sent_at)
+            || hop.may_be_repeat
             || hop.call.as_ref().is_some_and(|call| call.may_be_answered && call.reply.is_none())
     }
 

@@ -120,6 +120,7 @@ impl Tracker {
             ]),
             row: Default::default(),
             sent_at: self.now,
+            may_be_repeat: message.may_be_repeat(),
             sender: sent.from.clone(),
             queue_count: sent.queue_count,
             spot: first.and_then(|arrival| arrival.spot).filter(|_| kind != Kind::Fanout),

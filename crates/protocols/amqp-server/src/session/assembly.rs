@@ -4,7 +4,7 @@ use std::task::{Poll, ready};
 
 use arneb_amqp::{ContentHeader, Frame, FrameKind, Publish, ReplyCode};
 use arneb_core::Draft;
-use arneb_engine::Client;
+use arneb_engine::Account;
 
 use super::Context;
 use super::fault::Fault;
@@ -17,7 +17,7 @@ const TRUSTED_SHARE: usize = 16;
 /// A draft needs this much of a body to tell what kind of message it is
 const TRUSTED_BYTES_MIN: usize = 1024;
 /// Less than needs the engine's admission, so that a large body is admitted once and as a whole
-const TRUSTED_BYTES_MAX: usize = Client::UNADMITTED_BYTES_MAX as usize / 2;
+const TRUSTED_BYTES_MAX: usize = Account::UNADMITTED_BYTES_MAX as usize / 2;
 
 /// The publish that is arriving on a channel
 #[derive(Default)]
@@ -92,7 +92,7 @@ impl Open {
 
     fn handle_header(&mut self, cx: &Context, frame: Frame<'_>) -> Poll<Result<(), Fault>> {
         let ContentHeader { body_len, properties } = ContentHeader::decode(frame.payload)?;
-        cx.engine.config().check_body(body_len)?;
+        cx.gateway.config().check_body(body_len)?;
         let (assembly, len) = (self.assembly(frame.channel), body_len as usize);
         assembly.start.extend_from_slice(properties);
         assembly.lens[2] = properties.len();
@@ -166,7 +166,7 @@ impl Open {
     /// Sets what a channel's unfinished message holds, unless its connection would hold too much
     fn count_partial(&mut self, cx: &Context, number: u16, bytes: u64) -> Poll<Result<(), Fault>> {
         let total_bytes = self.channels.partial_bytes - self.assembly(number).partial_bytes + bytes;
-        let max = cx.engine.config().body_bytes_max.saturating_mul(PARTIAL_BODIES_MAX);
+        let max = cx.gateway.config().body_bytes_max.saturating_mul(PARTIAL_BODIES_MAX);
         if total_bytes > max {
             let explanation =
                 format_args!("unfinished messages on this connection exceed {max} bytes");

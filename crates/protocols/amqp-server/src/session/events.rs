@@ -36,7 +36,7 @@ impl Sink for Encoder<'_> {
             routing_key: message.routing_key(),
         };
         cx.outbox.method(channel, deliver);
-        cx.outbox.content(channel, message, stamp, cx.tuning.frame_bytes_max, &cx.engine);
+        cx.outbox.content(channel, message, stamp, cx.tuning.frame_bytes_max, &cx.gateway);
     }
 }
 
@@ -52,7 +52,7 @@ impl Channels {
                 let (exchange, routing_key) = (message.exchange(), message.routing_key());
                 cx.outbox
                     .method(channel, Method::BasicReturn { code, text, exchange, routing_key });
-                cx.outbox.content(channel, &message, None, cx.tuning.frame_bytes_max, &cx.engine);
+                cx.outbox.content(channel, &message, None, cx.tuning.frame_bytes_max, &cx.gateway);
             }
             Event::Confirm {
                 channel,
@@ -69,12 +69,15 @@ impl Channels {
                     .method(channel, Method::BasicCancel { consumer_tag: &tag, no_wait: true });
             }
             Event::Blocked(reason) if self.takes_blocks => {
-                cx.outbox.method(0, Method::ConnectionBlocked { reason })
+                cx.outbox.method(0, Method::ConnectionBlocked { reason: &reason })
             }
             Event::Unblocked if self.takes_blocks => {
                 cx.outbox.method(0, Method::ConnectionUnblocked)
             }
-            Event::Cancelled { .. } | Event::Blocked(_) | Event::Unblocked => {}
+            Event::Cancelled { .. }
+            | Event::StreamStart { .. }
+            | Event::Blocked(_)
+            | Event::Unblocked => {}
             Event::Reply { channel: 0, .. } => self.has_left = true,
             Event::Reply { channel, label, .. } if method_of(label) == CHANNEL_CLOSE => {
                 self.handle_closed(cx, channel)
@@ -124,7 +127,7 @@ fn answer(cx: &mut Context, channel: u16, asked: MethodId, reply: Reply) {
     };
     cx.outbox.method(channel, method);
     if let Reply::Got(Got::Message(Delivery { stamp, message, .. }, _)) = reply {
-        cx.outbox.content(channel, &message, stamp, cx.tuning.frame_bytes_max, &cx.engine);
+        cx.outbox.content(channel, &message, stamp, cx.tuning.frame_bytes_max, &cx.gateway);
     }
 }
 

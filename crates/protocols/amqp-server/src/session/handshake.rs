@@ -1,11 +1,11 @@
 //! From the protocol header to an open vhost.
 
-use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use arneb_amqp::{Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
-use arneb_auth::{LoginError, User};
 use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
 use arneb_engine::{Profile, Tuning};
+use arneb_gateway::{Credentials, Login, LoginFailure, Proof};
 use arneb_net::Endpoints;
 use tracing::{debug, warn};
 
@@ -32,9 +32,9 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-/// What is known of a client that has logged in
-pub(super) struct Login {
-    user: Arc<User>,
+/// What is known of a client from its `connection.start-ok` on
+pub(super) struct Applicant {
+    login: Login,
     mechanism: &'static str,
     client_properties: TableBuf,
 }
@@ -44,38 +44,33 @@ pub(super) fn has_capability(client_properties: Table<'_>, name: &str) -> bool {
     matches!(client_properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
 }
 
-/// What shows that a client is who it says
-enum Proof<'a> {
-    Password(&'a [u8]),
-    Certificate,
-}
-
-/// The mechanism's name, the user's and the proof
-fn credentials<'a>(
+/// The mechanism's name, and what its response says
+fn credentials(
     mechanism: &str,
-    response: &'a [u8],
-    endpoints: &'a Endpoints,
-) -> Option<(&'static str, &'a [u8], Proof<'a>)> {
-    match mechanism {
+    response: &[u8],
+    endpoints: &Endpoints,
+) -> Option<(&'static str, Credentials)> {
+    let password = |bytes: &[u8]| Proof::Password(bytes.into());
+    let (mechanism, user, proof): (_, &[u8], _) = match mechanism {
         "PLAIN" => {
             let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
-            Some(("PLAIN", fields.next()?, Proof::Password(fields.next()?)))
+            ("PLAIN", fields.next()?, password(fields.next()?))
         }
         "AMQPLAIN" => match Table::decode(response)
             .ok()
             .map(|table| (table.get("LOGIN"), table.get("PASSWORD")))?
         {
-            (Some(Value::String(name)), Some(Value::String(password))) => {
-                Some(("AMQPLAIN", name, Proof::Password(password)))
+            (Some(Value::String(user)), Some(Value::String(secret))) => {
+                ("AMQPLAIN", user, password(secret))
             }
-            _ => None,
+            _ => return None,
         },
-        "ANONYMOUS" => Some(("ANONYMOUS", b"guest", Proof::Password(b"guest"))),
-        "EXTERNAL" => {
-            Some(("EXTERNAL", endpoints.certified_user()?.as_bytes(), Proof::Certificate))
-        }
-        _ => None,
-    }
+        "ANONYMOUS" => ("ANONYMOUS", b"guest", password(b"guest")),
+        "EXTERNAL" => ("EXTERNAL", endpoints.certified_user()?.as_bytes(), Proof::Certificate),
+        _ => return None,
+    };
+    let user = String::from_utf8_lossy(user).into();
+    Some((mechanism, Credentials { user, proof, from: endpoints.peer.ip() }))
 }
 
 impl Session {
@@ -90,7 +85,7 @@ impl Session {
         }
         let capabilities: TableBuf =
             CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
-        let cluster_name = self.cx.engine.cluster_name();
+        let cluster_name = self.cx.gateway.cluster_name();
         let properties = TableBuf::from_iter([
             ("capabilities", Value::Table(capabilities.as_table())),
             ("cluster_name", cluster_name.as_str().into()),
@@ -117,92 +112,87 @@ impl Session {
         self.state = State::Starting;
     }
 
-    pub(super) fn handle_handshake(&mut self, method: Method<'_>) -> Result<(), Fault> {
-        match (std::mem::replace(&mut self.state, State::Closed), method) {
+    /// If this is pending, a cluster's leader is being asked: offer the same method again after a wake-up
+    pub(super) fn handle_handshake(&mut self, method: Method<'_>) -> Poll<Result<(), Fault>> {
+        match (&mut self.state, method) {
             (
                 State::Starting,
                 Method::ConnectionStartOk { client_properties, mechanism, response, .. },
             ) => {
-                self.log_in(client_properties, mechanism, response)?;
+                let Some((mechanism, credentials)) =
+                    credentials(mechanism, response, &self.cx.endpoints)
+                else {
+                    self.hang_up(format_args!(
+                        "its login by {mechanism:?} is malformed, or that mechanism is not offered"
+                    ));
+                    return Poll::Ready(Ok(()));
+                };
+                let login = self.cx.gateway.log_in(credentials, self.cx.task.clone());
+                let client_properties = client_properties.into();
+                self.state =
+                    State::LoggingIn(Applicant { login, mechanism, client_properties }.into());
+                self.handle_handshake(method)
             }
-            (
-                State::Tuning(login),
-                Method::ConnectionTuneOk { channel_max, frame_max, heartbeat },
-            ) => {
-                self.tune(
-                    login,
-                    Tuning {
-                        channel_count_max: channel_max,
-                        frame_bytes_max: frame_max,
-                        heartbeat_seconds: heartbeat,
-                    },
-                )?;
+            (State::LoggingIn(applicant), Method::ConnectionStartOk { .. }) => {
+                let verdict = ready!(applicant.login.poll_verdict());
+                let applicant = self.take_applicant();
+                Poll::Ready(self.handle_verdict(applicant, verdict))
             }
-            (State::Opening(login), Method::ConnectionOpen { vhost }) => {
-                let open = open_vhost(&self.cx, *login, vhost)
-                    .map_err(|fault| fault.caused_by(method.id()))?;
+            (State::Tuning(_), Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
+                self.tune(Tuning {
+                    channel_count_max: channel_max,
+                    frame_bytes_max: frame_max,
+                    heartbeat_seconds: heartbeat,
+                });
+                Poll::Ready(Ok(()))
+            }
+            (State::Opening(applicant), Method::ConnectionOpen { vhost }) => {
+                let opened = ready!(applicant.poll_open(&self.cx, vhost));
+                let open = opened.map_err(|fault| fault.caused_by(method.id()))?;
                 self.cx.outbox.method(0, Method::ConnectionOpenOk);
                 self.state = State::Open(Box::new(open));
+                Poll::Ready(Ok(()))
             }
             _ => {
-                let fault = Fault::new(
-                    ReplyCode::CommandInvalid,
-                    format_args!("unexpected {} in the handshake", method.name()),
-                );
-                return Err(fault.caused_by(method.id()));
+                let explanation = format_args!("unexpected {} in the handshake", method.name());
+                Poll::Ready(Err(
+                    Fault::new(ReplyCode::CommandInvalid, explanation).caused_by(method.id())
+                ))
             }
         }
-        Ok(())
     }
 
-    fn log_in(
+    /// Leaves the session closed, unless the caller goes on to the next state
+    fn take_applicant(&mut self) -> Box<Applicant> {
+        match std::mem::replace(&mut self.state, State::Closed) {
+            State::LoggingIn(applicant) | State::Tuning(applicant) => applicant,
+            _ => unreachable!("it is called only in these states"),
+        }
+    }
+
+    fn handle_verdict(
         &mut self,
-        client_properties: Table<'_>,
-        mechanism: &str,
-        response: &[u8],
+        applicant: Box<Applicant>,
+        verdict: Result<(), LoginFailure>,
     ) -> Result<(), Fault> {
-        let Some((mechanism, name, proof)) = credentials(mechanism, response, &self.cx.endpoints)
-        else {
-            self.hang_up(format_args!(
-                "its login by {mechanism:?} is malformed, or that mechanism is not offered"
-            ));
-            return Ok(());
-        };
-        let name = String::from_utf8_lossy(name);
-        let (engine, peer) = (&self.cx.engine, self.cx.endpoints.peer);
-        let user = match proof {
-            Proof::Password(password) => engine.log_in(&name, password, peer.ip()),
-            Proof::Certificate => {
-                let user = engine.directory().user(&name).cloned();
-                let user = user.ok_or(LoginError::BadCredentials);
-                user.and_then(|user| engine.check_origin(&name, peer.ip()).map(|()| user))
-            }
-        };
-        match user {
-            Ok(user) => {
-                let config = engine.config();
+        match verdict {
+            Ok(()) => {
+                let config = self.cx.gateway.config();
                 let (channel_max, frame_max) = (config.channel_count_max, config.frame_bytes_max);
-                self.cx.outbox.method(
-                    0,
-                    Method::ConnectionTune {
-                        channel_max,
-                        frame_max,
-                        heartbeat: config.heartbeat_seconds,
-                    },
-                );
-                self.state = State::Tuning(Box::new(Login {
-                    user,
-                    mechanism,
-                    client_properties: client_properties.into(),
-                }));
+                let heartbeat = config.heartbeat_seconds;
+                self.cx
+                    .outbox
+                    .method(0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
+                self.state = State::Tuning(applicant);
             }
-            Err(error) => {
-                // A name that is no user's may be a password in the wrong field.
-                let is_name =
-                    matches!(proof, Proof::Certificate) || engine.directory().user(&name).is_some();
-                let user = if is_name { &name } else { "(unknown)" };
-                warn!(%peer, user, "login refused: {error}");
-                if has_capability(client_properties, "authentication_failure_close") {
+            Err(LoginFailure::Unserved(reason)) => {
+                return Err(Fault::new(ReplyCode::ConnectionForced, reason));
+            }
+            Err(LoginFailure::Refused { error, is_name }) => {
+                let Applicant { login, mechanism, client_properties } = *applicant;
+                let user = if is_name { &login.credentials().user } else { "(unknown)" };
+                warn!(peer = %self.cx.endpoints.peer, user, "login refused: {error}");
+                if has_capability(client_properties.as_table(), "authentication_failure_close") {
                     let text = format_args!(
                         "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
                     );
@@ -213,8 +203,8 @@ impl Session {
         Ok(())
     }
 
-    fn tune(&mut self, login: Box<Login>, tuning: Tuning) -> Result<(), Fault> {
-        let config = self.cx.engine.config();
+    fn tune(&mut self, tuning: Tuning) {
+        let config = self.cx.gateway.config();
         let bounds = [
             ("frame_max", tuning.frame_bytes_max, FRAME_BYTES_MIN, config.frame_bytes_max),
             ("channel_max", tuning.channel_count_max.into(), 1, config.channel_count_max.into()),
@@ -222,22 +212,26 @@ impl Session {
         if let Some((name, value, min, max)) =
             bounds.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value))
         {
-            self.hang_up(format_args!(
+            return self.hang_up(format_args!(
                 "negotiated {name} = {value} is not between {min} and {max}"
             ));
-            return Ok(());
         }
-        (self.cx.tuning, self.state) = (tuning, State::Opening(login));
-        Ok(())
+        (self.cx.tuning, self.state) = (tuning, State::Opening(self.take_applicant()));
     }
 }
 
-fn open_vhost(cx: &Context, login: Login, vhost: &str) -> Result<Open, Fault> {
-    let Login { user, mechanism, client_properties } = login;
-    let channels = Channels::new(client_properties.as_table());
-    let (endpoints, traffic) = (cx.endpoints.clone(), cx.traffic.clone());
-    let profile = Profile { endpoints, mechanism, client_properties, tuning: cx.tuning, traffic };
-    let client = cx.engine.open(&user, vhost, profile, cx.task.clone())?;
-    debug!(peer = %cx.endpoints.peer, user = ?user.name, ?vhost, "a connection is open");
-    Ok(Open::new(client, channels))
+impl Applicant {
+    fn poll_open(&mut self, cx: &Context, vhost: &str) -> Poll<Result<Open, Fault>> {
+        let profile = || Profile {
+            endpoints: cx.endpoints.clone(),
+            mechanism: self.mechanism.into(),
+            client_properties: self.client_properties.clone(),
+            tuning: cx.tuning,
+            traffic: cx.traffic.clone(),
+        };
+        let client = ready!(self.login.poll_open(vhost, profile))?;
+        let user = &self.login.credentials().user;
+        debug!(peer = %cx.endpoints.peer, ?user, ?vhost, "a connection is open");
+        Poll::Ready(Ok(Open::new(client, Channels::new(self.client_properties.as_table()))))
+    }
 }

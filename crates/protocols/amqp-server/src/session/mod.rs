@@ -24,12 +24,13 @@ use std::time::Duration;
 
 use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, MethodId, Publish, ReplyCode};
 use arneb_core::SocketLoad;
-use arneb_engine::{Buffers, Engine, Progress, Traffic, Tuning};
+use arneb_engine::{Buffers, Progress, Traffic, Tuning};
+use arneb_gateway::Gateway;
 use arneb_net::Endpoints;
 use tracing::{debug, warn};
 
 use fault::Fault;
-use handshake::{FRAME_BYTES_MIN, Login};
+use handshake::{Applicant, FRAME_BYTES_MIN};
 use open::{Farewell, Open};
 pub(crate) use outbox::Outbox;
 
@@ -42,7 +43,7 @@ pub(crate) struct Session {
 
 /// What a session has in every state
 struct Context {
-    engine: Engine,
+    gateway: Gateway,
     endpoints: Endpoints,
     task: Waker,
     traffic: Arc<Traffic>,
@@ -53,8 +54,9 @@ struct Context {
 enum State {
     Greeting,
     Starting,
-    Tuning(Box<Login>),
-    Opening(Box<Login>),
+    LoggingIn(Box<Applicant>),
+    Tuning(Box<Applicant>),
+    Opening(Box<Applicant>),
     Open(Box<Open>),
     /// One side has sent `connection.close`. Frames may be past decoding if one was the cause
     Closing {
@@ -83,10 +85,10 @@ thread_local! {
 
 impl Session {
     /// `task` is woken whenever there is reason to [`Self::poll`]
-    pub(crate) fn new(engine: Engine, endpoints: Endpoints, task: Waker) -> Self {
+    pub(crate) fn new(gateway: Gateway, endpoints: Endpoints, task: Waker) -> Self {
         let tuning = Tuning { frame_bytes_max: FRAME_BYTES_MIN, ..Tuning::default() };
         let (traffic, outbox) = Default::default();
-        let cx = Context { engine, endpoints, task, traffic, tuning, outbox };
+        let cx = Context { gateway, endpoints, task, traffic, tuning, outbox };
         Self { cx, state: State::Greeting, is_paused: false }
     }
 
@@ -117,9 +119,11 @@ impl Session {
     pub(crate) fn stage(&self) -> Stage {
         let seconds = self.cx.tuning.heartbeat_seconds;
         match self.state {
-            State::Greeting | State::Starting | State::Tuning(_) | State::Opening(_) => {
-                Stage::Handshake
-            }
+            State::Greeting
+            | State::Starting
+            | State::LoggingIn(_)
+            | State::Tuning(_)
+            | State::Opening(_) => Stage::Handshake,
             State::Open(_) => Stage::Open {
                 heartbeat: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
             },
@@ -135,8 +139,9 @@ impl Session {
     /// Whether it is paused during an alarm, when any pause may last
     pub(crate) fn is_blocked(&self) -> bool {
         self.is_paused
-            && self.open().is_some_and(|it| it.progress != Progress::Busy)
-            && self.cx.engine.alarms().reason().is_some()
+            && self
+                .open()
+                .is_some_and(|it| it.progress != Progress::Busy && it.client.is_under_alarm())
     }
 
     /// Whether the client has so much unread that its further requests must wait
@@ -148,9 +153,10 @@ impl Session {
         /// Above a window of deliveries that are copied
         const SCARCE_BYTES_MAX: usize = 1 << 20;
         let outbox = &self.cx.outbox;
-        let are_sockets_full = |open: &Open| open.client.socket_load() == SocketLoad::Full;
+        let are_sockets_full =
+            |open: &Open| open.client.account().socket_load() == SocketLoad::Full;
         outbox.len() > SCARCE_BYTES_MAX
-            && (outbox.len() as u64 > self.cx.engine.config().body_bytes_max + REPLY_BYTES_MAX
+            && (outbox.len() as u64 > self.cx.gateway.config().body_bytes_max + REPLY_BYTES_MAX
                 || outbox.copied_len() > SCARCE_BYTES_MAX
                     && self.open().is_some_and(are_sockets_full))
     }
@@ -166,7 +172,7 @@ impl Session {
 
     /// Whether its driver should read little at a time, since what it reads may have to wait
     pub(crate) fn must_read_little(&self) -> bool {
-        self.open().is_some_and(|open| open.client.must_read_little())
+        self.open().is_some_and(|open| open.client.account().must_read_little())
     }
 
     pub(crate) fn outbox(&self) -> &Outbox {
@@ -226,7 +232,7 @@ impl Session {
     pub(crate) fn poll_rest(&mut self) -> Poll<Progress> {
         let State::Open(open) = &mut self.state else { return Poll::Ready(Progress::Idle) };
         match open.client.poll(false, drop) {
-            Progress::Waiting if self.cx.engine.alarms().reason().is_none() => Poll::Pending,
+            Progress::Waiting if !open.client.is_under_alarm() => Poll::Pending,
             progress => Poll::Ready(progress),
         }
     }
@@ -295,7 +301,7 @@ impl Session {
         let unexpected = |what| Err(Fault::new(ReplyCode::UnexpectedFrame, what));
         Poll::Ready(match (frame.kind, frame.channel, &mut self.state) {
             (FrameKind::Heartbeat, 0, _) => Ok(()),
-            (FrameKind::Method, 0, _) => self.handle_connection_method(frame.payload),
+            (FrameKind::Method, 0, _) => return self.handle_connection_method(frame.payload),
             (_, _, State::Closing { .. }) => Ok(()),
             (FrameKind::Heartbeat, ..) => unexpected("a heartbeat on a channel"),
             (_, 0, _) => unexpected("content on channel 0"),
@@ -304,7 +310,7 @@ impl Session {
         })
     }
 
-    fn handle_connection_method(&mut self, payload: &[u8]) -> Result<(), Fault> {
+    fn handle_connection_method(&mut self, payload: &[u8]) -> Poll<Result<(), Fault>> {
         let method = decode_method(payload)?;
         match (&mut self.state, method) {
             (State::Open(open), Method::ConnectionClose { .. }) => open.close(Farewell::CloseOk),
@@ -320,11 +326,11 @@ impl Session {
                     ReplyCode::ChannelError,
                     "unexpected method in connection state running",
                 );
-                return Err(fault.caused_by(method.id()));
+                return Poll::Ready(Err(fault.caused_by(method.id())));
             }
-            _ => self.handle_handshake(method)?,
+            _ => return self.handle_handshake(method),
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     /// The client hangs up first, or it might see the socket's end before this reply

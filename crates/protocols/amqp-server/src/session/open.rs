@@ -2,7 +2,8 @@
 
 use arneb_amqp::MethodId;
 use arneb_core::SocketLoad;
-use arneb_engine::{Action, Client, Command, Progress, Request};
+use arneb_engine::{Action, Command, Progress, Request};
+use arneb_gateway::Client;
 
 use super::channels::Channels;
 use super::events::Encoder;
@@ -104,7 +105,8 @@ impl Open {
     #[inline]
     fn has_room(&self, outbox: &Outbox) -> bool {
         outbox.len() == 0
-            || outbox.len() <= ROOM_BYTES && self.client.socket_load() == SocketLoad::Light
+            || outbox.len() <= ROOM_BYTES
+                && self.client.account().socket_load() == SocketLoad::Light
     }
 
     /// After a large write, reopens the window that it had filled

@@ -7,7 +7,7 @@ use arneb_amqp::{
     FRAME_END, FRAME_OVERHEAD_BYTES, FrameKind, Method, encode_body_frames, encode_header_frame,
 };
 use arneb_core::{Message, Stamp};
-use arneb_engine::Engine;
+use arneb_gateway::Gateway;
 use bytes::{Buf, Bytes};
 
 /// A body this large is written from its message, where a fanout shares it, and not copied
@@ -58,7 +58,7 @@ impl Outbox {
         message: &Message,
         stamp: Option<Stamp>,
         frame_bytes_max: u32,
-        engine: &Engine,
+        gateway: &Gateway,
     ) {
         let body = message.body();
         match stamp {
@@ -76,7 +76,7 @@ impl Outbox {
             return encode_body_frames(channel, body, frame_bytes_max, &mut self.open);
         }
         self.shared_len += body.len();
-        let mut body = Bytes::from_owner(engine.sending(message.clone()));
+        let mut body = Bytes::from_owner(gateway.sending(message.clone()));
         while !body.is_empty() {
             let piece =
                 body.split_to(body.len().min(frame_bytes_max as usize - FRAME_OVERHEAD_BYTES));

@@ -22,7 +22,7 @@ impl Open {
     ) -> Option<Result<(), Fault>> {
         let channel = self.channels.get(publish.channel)?;
         let is_plain = !channel.assembly.is_begun()
-            && cx.engine.config().check_body(publish.body.len() as u64).is_ok()
+            && cx.gateway.config().check_body(publish.body.len() as u64).is_ok()
             && self.client.poll_publish().is_ready();
         let draft = is_plain.then(|| channel.draft(publish, 0))?;
         Some(

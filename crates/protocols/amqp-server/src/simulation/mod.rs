@@ -107,7 +107,11 @@ impl Sim {
 
     fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
         let endpoints = Endpoints::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
-        let session = Session::new(self.engine.clone(), endpoints, Waker::noop().clone());
+        let session = Session::new(
+            arneb_gateway::Gateway::Alone(self.engine.clone()),
+            endpoints,
+            Waker::noop().clone(),
+        );
         Client::new(Socket { sim: self.clone(), session, unread: Vec::new(), is_blocking: true })
             .log_in(Login::default())
     }

@@ -1,0 +1,54 @@
+//! What a protocol holds of the broker before a client has opened its vhost.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use arneb_core::{Message, Sending};
+use arneb_engine::{Config, Engine};
+
+use crate::{Credentials, Hub, Login};
+
+/// Where a protocol takes its clients. Clones are cheap
+#[derive(Clone)]
+pub enum Gateway {
+    /// To an engine that runs alone
+    Alone(Engine),
+    /// To the leader of this node's cluster
+    Node(Arc<Hub>),
+}
+
+impl Gateway {
+    /// What this process was started with
+    #[inline]
+    pub fn config(&self) -> &Config {
+        match self {
+            Self::Alone(engine) => engine.config(),
+            Self::Node(hub) => &hub.config,
+        }
+    }
+
+    /// As [`Engine::cluster_name`]
+    pub fn cluster_name(&self) -> String {
+        self.with_own_engine(Engine::cluster_name)
+    }
+
+    /// As [`Engine::sending`]
+    pub fn sending(&self, message: Message) -> Sending {
+        self.with_own_engine(|engine| engine.sending(message))
+    }
+
+    /// Begins a login. `task` is woken whenever there is reason to poll that, and later its client
+    pub fn log_in(&self, credentials: Credentials, task: Waker) -> Login {
+        match self {
+            Self::Alone(engine) => Login::alone(engine.clone(), credentials, task),
+            Self::Node(hub) => Login::on_node(hub.enter(task), credentials),
+        }
+    }
+
+    fn with_own_engine<T>(&self, ask: impl FnOnce(&Engine) -> T) -> T {
+        match self {
+            Self::Alone(engine) => ask(engine),
+            Self::Node(hub) => ask(&hub.own_engine()),
+        }
+    }
+}
