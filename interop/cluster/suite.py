@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from interop.cluster import failovers
 from interop.console.suite import browser_venv
 from interop.harness import process
 from interop.harness.cluster import Cluster
@@ -81,6 +82,10 @@ def _run(context: Context) -> Iterator[Result]:
         )
         for mode in MODES
     }
+    for mode in MODES:
+        name = f"{mode} calls on the followers never fail or reconnect across kills and a freeze"
+        tests[name] = partial(failovers.calls_ride_out_failovers, context, cluster, mode)
+    tests["a nack fails a call"] = partial(failovers.a_nack_fails_the_call, context, cluster)
     tests["the console shows roles through a follower"] = partial(_console_shows_roles, cluster)
     yield from (check(name, test) for name, test in tests.items() if context.selects(name))
 

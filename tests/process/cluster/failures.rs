@@ -1,4 +1,4 @@
-use arneb_testing::{Declare, Letter};
+use arneb_testing::{Client, Declare, Letter};
 use rustix::process::Signal;
 
 use super::traffic::Traffic;
@@ -40,7 +40,7 @@ fn a_leader_that_stops_hands_over_and_all_but_exclusive_queues_goes_on() {
     process.wait_for_log("handing the leadership over");
     assert!(process.wait().success());
     assert_eq!(cluster.get(follower, "/api/overview").0, 200);
-    assert!(client.event().is_err());
+    assert!(client.closing().2.contains("exclusive queues are gone"));
 
     let mut client = cluster.client(follower);
     assert_eq!(client.count("own"), None);
@@ -65,4 +65,61 @@ fn a_leader_without_a_majority_acknowledges_no_publish_over_http() {
     let followers = cluster.processes.iter().filter(|(host, _)| **host != cluster.members[&leader]);
     followers.for_each(|(_, process)| process.signal(Signal::STOP));
     assert!(matches!(publish(), Err(ureq::Error::StatusCode(503))));
+}
+
+#[test]
+fn a_followers_client_outlives_a_kill_a_freeze_and_a_handover() {
+    let mut cluster = Cluster::formed();
+    let home = cluster.follower();
+    let mut client = cluster.client(home);
+    client.queue("q", &[]);
+    client.select_confirms();
+    client.consume("q", "c", &[]);
+    let round_trip = |client: &mut Client, body: &str| {
+        assert!(client.publish_confirmed(Letter::to("q", body)));
+        let is_due = |delivery: &arneb_testing::Reply| delivery.text() == body;
+        let delivery = std::iter::repeat_with(|| client.delivery()).find(is_due).unwrap();
+        client.ack(delivery.tag());
+    };
+    let lead_elsewhere = |cluster: &mut Cluster| {
+        let other = home % 3 + 1;
+        drop(cluster.client_of_leader(other));
+        other
+    };
+
+    let leader = lead_elsewhere(&mut cluster);
+    cluster.kill(leader);
+    round_trip(&mut client, "after a kill");
+    cluster.restore();
+
+    let leader = lead_elsewhere(&mut cluster);
+    cluster.processes[&cluster.members[&leader]].signal(Signal::STOP);
+    round_trip(&mut client, "during a freeze");
+    cluster.processes[&cluster.members[&leader]].signal(Signal::CONT);
+    cluster.restore();
+
+    drop(cluster.client_of_leader(home));
+    round_trip(&mut client, "on the leader");
+    lead_elsewhere(&mut cluster);
+    round_trip(&mut client, "after a handover");
+
+    cluster.stop(home);
+    let farewell = "CONNECTION_FORCED - broker forced connection closure with reason 'shutdown'";
+    assert_eq!(client.closing(), (0, 320, farewell.into()));
+}
+
+#[test]
+fn a_console_login_outlives_the_leader() {
+    let mut cluster = Cluster::formed();
+    let api =
+        format!("http://{}/api", cluster.address(cluster.members[&cluster.follower()], HTTP_PORT));
+    let login = r#"{"username": "guest", "password": "guest"}"#;
+    let answer =
+        ureq::post(format!("{api}/login")).content_type("application/json").send(login).unwrap();
+    let cookie = answer.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+
+    cluster.kill(cluster.leader());
+    cluster.leader();
+    let whoami = ureq::get(format!("{api}/whoami")).header("x-requested-with", "arneb-console");
+    assert_eq!(whoami.header("cookie", cookie).call().unwrap().status(), 200);
 }

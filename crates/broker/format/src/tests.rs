@@ -185,7 +185,6 @@ fn what_is_written_is_read_back() {
     let mut bytes = Vec::new();
     changes().iter().for_each(|change| change.encode(&mut bytes));
     assert_eq!(decode_all(&bytes).unwrap(), changes());
-    std::fs::write("fixtures/format-2.bin", &bytes).unwrap();
 }
 
 #[test]

@@ -79,7 +79,7 @@ struct Ledger {
     /// For each queue
     delivered: [BTreeSet<u64>; 2],
     acked: [BTreeSet<u64>; 2],
-    /// Acknowledged, and a later publish on that connection was confirmed
+    /// Acknowledged, and the same leader has confirmed a later publish on that connection
     settled: [BTreeSet<u64>; 2],
 }
 
@@ -88,7 +88,11 @@ fn body(number: u64) -> Vec<u8> {
 }
 
 impl Ledger {
-    fn work(&mut self, mut client: Client<Socket>) -> Result<(), Failure> {
+    fn work(&mut self, world: &World, number: u16) -> Result<(), Failure> {
+        let routes = world.machines.node(number).map(|node| node.route.subscribe());
+        let has_same_leader =
+            || routes.as_ref().is_some_and(|it| it.has_changed().is_ok_and(|it| !it));
+        let mut client = world.connect(number)?;
         client.call(Method::ConfirmSelect { no_wait: false })?;
         let (first, mut acked) = (self.published_count, Vec::new());
         for _ in 0..fastrand::u8(1..6) {
@@ -103,9 +107,9 @@ impl Ledger {
                 assert!(is_ack);
                 self.confirmed.extend(first..first + confirmed_count);
             }
-            acked
-                .drain(..)
-                .for_each(|(queue, number): (usize, u64)| _ = self.settled[queue].insert(number));
+            for (queue, number) in acked.drain(..).filter(|_: &(usize, u64)| has_same_leader()) {
+                self.settled[queue].insert(number);
+            }
 
             let queue = fastrand::usize(..QUEUES.len());
             for _ in 0..fastrand::u8(..16) {
@@ -192,7 +196,7 @@ fn run(seed: u64) -> (Ledger, Duration) {
         let mut rounds_left = fastrand::u8(..8);
         while world.now() < struck_by || rounds_left > 0 {
             rounds_left -= u8::from(world.now() >= struck_by).min(rounds_left);
-            _ = world.connect(fastrand::u16(1..=node_count)).and_then(|client| ledger.work(client));
+            _ = ledger.work(&world, fastrand::u16(1..=node_count));
             world.pass(10);
         }
         if matches!(fault, Fault::Stop) {

@@ -81,6 +81,7 @@ fn a_leader_in_a_minority_confirms_nothing_and_sends_its_clients_away() {
         world.machines.isolate(leader);
 
         client.publish(letter);
+        world.pass(2000);
         assert!(matches!(client.try_confirm(), Err(Failure::Closed { channel: 0, code: 320, .. })));
         assert!(world.connect(leader).is_err());
 
@@ -115,7 +116,7 @@ fn what_a_silent_nodes_client_held_goes_to_another() {
 }
 
 #[test]
-fn forwarding_makes_no_remote_client_a_local_one() {
+fn a_follower_makes_no_remote_client_a_local_one() {
     let world = World::formed(0, 3);
     let refusal = world.connect_from(world.follower(), "198.51.100.7:40000").err().unwrap();
     assert!(matches!(refusal, Failure::Closed { code: 403, .. }), "{refusal}");

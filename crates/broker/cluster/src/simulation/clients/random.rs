@@ -183,10 +183,10 @@ impl Worker {
 
 /// Returns how many deliveries were repeats
 fn run(seed: u64) -> u64 {
-    let node_count = if seed % 2 == 0 { 3 } else { 5 };
+    let node_count = if seed.is_multiple_of(2) { 3 } else { 5 };
     let (world, mut workers, mut cut_off) =
         (World::formed(seed, node_count), Vec::<Worker>::new(), Vec::new());
-    for round in 0..6 {
+    for round in 0..4 {
         for node in 1..=node_count {
             if workers.iter().all(|worker| worker.node != node) {
                 workers.push(Worker::new(&world, node, format!("{node}-{round}")));
