@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arneb_rpc::BoxError;
 
-use crate::DatabaseError;
+use crate::{DatabaseError, driver};
 
 /// Why a part of the service could not start
 #[derive(Debug, thiserror::Error)]
@@ -17,7 +17,7 @@ pub enum Error {
     Rpc(BoxError),
     /// A [`Name`](crate::Name) is empty, too long, or has other characters
     #[error(
-        "{0:?} is no name: use up to 64 letters, digits, '.', '_' and '-', starting with a letter \
+        "{0:?} is no name: use up to 100 letters, digits, '.', '_', ':' and '-', starting with a letter \
          or a digit"
     )]
     Name(String),
@@ -41,7 +41,7 @@ pub enum Error {
     FolderInUse(PathBuf),
     /// The driver failed at its first task
     #[error("backend {0}: {1}")]
-    Driver(String, io::Error),
+    Driver(String, driver::Error),
     /// A node was started with the wrong folder, or under another node's name
     #[error(
         "{0} has volumes or is running on other storage than this: start it with the data \

@@ -52,7 +52,7 @@ pub use crate::backbone::Backbone;
 pub use crate::db::{DatabaseError, DatabaseUrl};
 pub use crate::error::Error;
 pub use crate::name::Name;
-pub use crate::node::Node;
+pub use crate::node::{Node, NodeOptions};
 pub use crate::scheduler::Scheduler;
 
 /// How long a part that stops waits for the requests that it has taken

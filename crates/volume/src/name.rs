@@ -3,7 +3,8 @@ use std::str::FromStr;
 
 use crate::Error;
 
-const BYTES_MAX: usize = 64;
+/// A host and a backend together must fit in the 255 bytes of a queue's name
+const BYTES_MAX: usize = 100;
 
 /// The name of a host, a backend or a zone, which is safe in a path and in a queue's name
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self, Error> {
         let is_plain = text.len() <= BYTES_MAX
             && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte));
         if is_plain { Ok(Self(text.into())) } else { Err(Error::Name(text.into())) }
     }
 }
@@ -39,9 +40,9 @@ mod tests {
 
     #[test]
     fn name_cannot_leave_its_folder_or_split_a_host() {
-        for bad in ["", "..", "../a", "a/b", "-a", "a@b", "a#b", "a b", "ä", &"a".repeat(65)] {
+        for bad in ["", "..", "../a", "a/b", "-a", "a@b", "a#b", "a b", "ä", &"a".repeat(101)] {
             assert!(bad.parse::<Name>().is_err(), "{bad}");
         }
-        assert!("node-1.example_2".parse::<Name>().is_ok());
+        assert!("rbd:node-1.example_2".parse::<Name>().is_ok());
     }
 }

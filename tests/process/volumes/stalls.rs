@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::io::{self, ErrorKind};
 use std::sync::{Arc, Condvar, Mutex};
 
 use arneb_rpc::Transport;
-use arneb_volume::driver::{ConnectionInfo, Disk, Driver, Export, FileDriver, FileSettings, Stats};
+use arneb_volume::driver::{
+    Access, Blocks, ConnectionInfo, Disk, Driver, Error, Export, Exporter, FileDriver,
+    FileSettings, Progress, Result, Stats,
+};
 use arneb_volume::{Backbone, Node};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::Signal;
@@ -59,59 +61,86 @@ impl Faults {
         eventually(&format!("{call} has begun {count} times"), || begun() >= count);
     }
 
-    fn enter(&self, call: &str) -> io::Result<()> {
+    fn enter(&self, call: &str) -> Result<()> {
         let mut state = self.state.lock().unwrap();
         state.begun.push(call.into());
         let state = self.changed.wait_while(state, |it| it.hanging.contains(call)).unwrap();
-        if state.timing_out.contains(call) { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
+        if state.timing_out.contains(call) { Err(Error::transient("timed out")) } else { Ok(()) }
     }
 }
 
 struct FaultyDriver(FileDriver, Arc<Faults>);
 
 impl Driver for FaultyDriver {
-    fn stats(&self) -> io::Result<Stats> {
-        Ok(Stats { total_gib: 100, can_copy_attached: true, ..self.0.stats()? })
+    fn stats(&self) -> Result<Stats> {
+        Ok(Stats {
+            total_gib: 100,
+            can_copy_attached: true,
+            has_instant_copies: false,
+            ..self.0.stats()?
+        })
     }
 
-    fn check(&self) -> io::Result<()> {
+    fn check(&self) -> Result<()> {
         self.1.enter("check")
     }
 
-    fn exists(&self, disk: Disk<'_>) -> io::Result<bool> {
+    fn exists(&self, disk: Disk<'_>) -> Result<bool> {
         self.0.exists(disk)
     }
 
-    fn create(&self, disk: Disk<'_>, size_gib: u64, source: Option<Disk<'_>>) -> io::Result<()> {
+    fn create(
+        &self,
+        disk: Disk<'_>,
+        size_gib: u64,
+        source: Option<Disk<'_>>,
+        progress: &Progress,
+    ) -> Result<()> {
         source.map_or(Ok(()), |_| self.1.enter("copy"))?;
-        self.0.create(disk, size_gib, source)
+        self.0.create(disk, size_gib, source, progress)
     }
 
-    fn delete(&self, disk: Disk<'_>) -> io::Result<()> {
+    fn delete(&self, disk: Disk<'_>, progress: &Progress) -> Result<()> {
         self.1.enter(&format!("delete {disk}"))?;
-        self.0.delete(disk)
+        self.0.delete(disk, progress)
     }
 
-    fn extend(&self, volume_id: &str, size_gib: u64) -> io::Result<()> {
-        self.0.extend(volume_id, size_gib)
+    fn extend(&self, volume_id: &str, size_gib: u64, progress: &Progress) -> Result<()> {
+        self.0.extend(volume_id, size_gib, progress)
     }
 
-    fn revert(&self, volume_id: &str, size_gib: u64, snapshot_id: &str) -> io::Result<()> {
-        self.0.revert(volume_id, size_gib, snapshot_id)
+    fn revert(
+        &self,
+        volume_id: &str,
+        size_gib: u64,
+        snapshot_id: &str,
+        progress: &Progress,
+    ) -> Result<()> {
+        self.0.revert(volume_id, size_gib, snapshot_id, progress)
     }
 
-    fn connect(&self, export: &Export) -> io::Result<ConnectionInfo> {
-        self.0.connect(export)
+    fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {
+        self.0.open(disk, access)
     }
 
-    fn disconnect(&self, export: &Export) -> io::Result<()> {
+    fn exporter(&self) -> &dyn Exporter {
+        self
+    }
+}
+
+impl Exporter for FaultyDriver {
+    fn connect(&self, export: &Export, others: &[Export]) -> Result<ConnectionInfo> {
+        self.0.exporter().connect(export, others)
+    }
+
+    fn disconnect(&self, export: &Export, others: &[Export]) -> Result<()> {
         self.1.enter("disconnect")?;
-        self.0.disconnect(export)
+        self.0.exporter().disconnect(export, others)
     }
 
-    fn restore(&self, exports: &[Export]) -> io::Result<()> {
+    fn restore(&self, exports: &[Export]) -> Result<()> {
         self.1.enter("restore")?;
-        self.0.restore(exports)
+        self.0.exporter().restore(exports)
     }
 }
 

@@ -1,7 +1,8 @@
 use super::{DatabaseError, Result, Tx};
 
 /// In order. A released migration never changes, and each runs as it is on both databases.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_first.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/0001_first.sql"), include_str!("migrations/0002_leases.sql")];
 
 /// Runs the migrations that the database lacks
 pub(super) fn migrate(tx: &Tx) -> Result<()> {

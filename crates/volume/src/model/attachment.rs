@@ -1,7 +1,8 @@
 use arneb_rpc::Timestamp;
 
+use super::Volume;
 use crate::db::{Result, Tx, json_column, record, text_enum};
-use crate::driver::{ConnectionInfo, Export};
+use crate::driver::{ConnectionInfo, Connector, Export};
 
 text_enum! {
     enum AttachmentStatus {
@@ -50,6 +51,7 @@ record! {
         attachment_id: Option<String>,
         /// The connector's initiator, or else its host
         initiator: Option<String>,
+        connector: Connector,
         secret: String,
         is_read_only: bool,
         state: ConnectionState,
@@ -58,7 +60,7 @@ record! {
     }
 }
 
-json_column!(ConnectionInfo);
+json_column!(ConnectionInfo, Connector);
 
 impl Attachment {
     pub(crate) fn connection(&self, tx: &Tx) -> Result<Option<Connection>> {
@@ -68,13 +70,15 @@ impl Attachment {
 }
 
 impl Connection {
-    pub(crate) fn export(&self) -> Export {
+    pub(crate) fn export(&self, volume: &Volume) -> Export {
         Export {
             id: self.id.clone(),
             volume_id: self.volume_id.clone(),
             secret: self.secret.clone(),
             is_read_only: self.is_read_only,
-            opened_as: self.info.as_ref().map(|info| info.driver_volume_type.clone()),
+            is_multiattach: volume.is_multiattach,
+            connector: self.connector.clone(),
+            opened: self.info.clone(),
         }
     }
 

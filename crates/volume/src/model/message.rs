@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use arneb_rpc::Timestamp;
 
-use super::{Operation, Task, new_id};
+use super::{Operation, Task, Volume, new_id};
 use crate::db::{Result, Tx, record};
+use crate::driver;
 
 record! {
     /// Tells a user why something failed in the background
@@ -33,10 +34,21 @@ impl Message {
         Self::new(operation, project_id, action, ("003", &detail))
     }
 
-    /// The driver failed. Its own words are for the log, since they may name the node's files.
-    pub(crate) fn driver_failed(operation: &Operation, project_id: &str) -> Self {
+    /// The driver failed. Unless it refused, its words are for the log, since they may name the
+    /// node's files.
+    pub(crate) fn driver_failed(
+        operation: &Operation,
+        project_id: &str,
+        error: &driver::Error,
+    ) -> Self {
         let backend = operation.backend.as_deref().unwrap_or_default();
-        let detail = format!("The driver of {backend} failed; that node's log says why.");
+        let detail = match error {
+            driver::Error::Refused(reason) => reason.clone(),
+            driver::Error::Transient(_) => format!(
+                "What {backend} needs for this stayed busy or out of reach; that node's log says more."
+            ),
+            _ => format!("The driver of {backend} failed; that node's log says why."),
+        };
         let number = match operation.task {
             Task::CreateVolume { .. } => "012",
             Task::ExtendVolume { .. } => "010",
@@ -46,6 +58,21 @@ impl Message {
             Task::DeleteVolume | Task::RevertVolume { .. } => "001",
         };
         Self::new(operation, project_id, action(&operation.task), (number, &detail))
+    }
+
+    /// An exporter turned a connector away. The message has the connection's id, by which the API
+    /// finds it.
+    pub(crate) fn connection_refused(connection_id: &str, volume: &Volume, reason: &str) -> Self {
+        Self {
+            id: connection_id.into(),
+            project_id: volume.project_id.clone(),
+            resource_type: "VOLUME".into(),
+            resource_id: volume.id.clone(),
+            event_id: "VOLUME_VOLUME_002_001".into(),
+            text: format!("attach volume:{reason}"),
+            request_id: String::new(),
+            created_at: Timestamp::now(),
+        }
     }
 
     pub(crate) fn delete_expired(tx: &Tx) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What the database holds, and the rules that keep its rows in step.
 
 mod attachment;
+mod lease;
 mod ledger;
 mod message;
 mod operation;
@@ -10,6 +11,7 @@ mod volume;
 mod volume_type;
 
 pub(crate) use self::attachment::{Attachment, AttachmentStatus, Connection, ConnectionState};
+pub(crate) use self::lease::{Lease, Standing};
 pub(crate) use self::ledger::Usage;
 pub(crate) use self::message::Message;
 pub(crate) use self::operation::{Operation, Task};

@@ -1,8 +1,9 @@
 //! Work that has been promised and is not finished.
 //!
 //! An operation is written in the transaction that changes the status, and deleted in the one that
-//! records the outcome. Whoever it is handed to has a lease on it. If a message is lost or a process
-//! dies, the lease lapses and a sweep takes the operation up. Every step is safe to repeat.
+//! records the outcome. Whoever it is handed to is told by a message. If that is lost or a process
+//! dies, a sweep takes the operation up once it is due. A node works on it only under a
+//! [`Lease`](super::Lease), and resumes from its step and checkpoint. Every step is safe to repeat.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{Snapshot, SnapshotStatus, Volume, new_id};
 use crate::db::{Result, Tx, json_column, record};
 
-const LEASE: Duration = Duration::from_secs(4);
+/// How long sweeps leave an operation to the message that announces it
+const NUDGE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "snake_case")]
@@ -51,12 +53,22 @@ record! {
         /// Who asked; it holds no token
         context: Context,
         begun_at: Timestamp,
-        lease_until: Timestamp,
+        /// Sweeps leave it alone until then
+        due_at: Timestamp,
+        /// How many leases have been granted on it
+        epoch: i64,
+        /// Where to resume: the first step that is not done, and how far that has come
+        step: i64,
+        checkpoint: i64,
+        /// How much of the whole is done
+        percent: i64,
+        /// When the transient errors began, if it has made no progress since
+        failing_since: Option<Timestamp>,
     }
 }
 
 impl Operation {
-    /// How often schedulers and nodes look for lapsed leases
+    /// How often schedulers and nodes look for operations that are due
     pub(crate) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
     /// Returns an operation on a volume. A task that needs space goes to a scheduler first.
@@ -82,7 +94,12 @@ impl Operation {
             backend,
             context: context.clone(),
             begun_at: now,
-            lease_until: Timestamp(now.0 + LEASE),
+            due_at: Timestamp(now.0 + NUDGE_TIMEOUT),
+            epoch: 0,
+            step: 0,
+            checkpoint: 0,
+            percent: 0,
+            failing_since: None,
         }
     }
 
@@ -108,10 +125,11 @@ impl Operation {
         self.resource_id != self.volume_id
     }
 
-    /// Hands it to a node, or to the schedulers, with a fresh lease
+    /// Hands it to a node, or to the schedulers, to be done from its start
     pub(crate) fn hand_to(&mut self, tx: &Tx, backend: Option<&str>) -> Result<()> {
         self.backend = backend.map(Into::into);
-        self.lease_until = Timestamp(Timestamp::now().0 + LEASE);
+        self.due_at = Timestamp(Timestamp::now().0 + NUDGE_TIMEOUT);
+        (self.step, self.checkpoint, self.percent, self.failing_since) = (0, 0, 0, None);
         tx.update(self)
     }
 

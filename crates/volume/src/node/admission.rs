@@ -5,7 +5,7 @@
 use super::{Backend, PROGRAM};
 use crate::db::{Result, Tx};
 use crate::driver::{Disk, Stats};
-use crate::model::{Pool, Service};
+use crate::model::{Lease, Pool, Service};
 use crate::{Error, Name};
 
 /// What the storage has of the pool's finished volumes
@@ -22,6 +22,10 @@ impl Backend {
         let (name, zone, evidence) = (self.name.clone(), zone.clone(), self.evidence().await?);
         let admit = move |tx: &Tx| {
             check_storage(tx, &name, &stats, evidence)?;
+            if !stats.is_shared {
+                // The driver keeps out any other node, so their holder is dead.
+                Lease::revoke_all(tx, &name)?;
+            }
             Ok(register(tx, &name, &zone, stats)?)
         };
         self.backbone.database.write(admit).await
@@ -57,7 +61,7 @@ fn check_storage(tx: &Tx, backend: &str, stats: &Stats, evidence: Evidence) -> R
         return Err(Error::Unmounted(backend.into(), before.mount_point));
     }
     let has_claims = known.service.claimed_gib > 0;
-    // Two nodes under one name would share a queue, and each make some of the volumes.
+    // On different storage, two nodes under one name would share a queue, and each make some of the volumes.
     if (has_claims || known.service.is_up()) && known.stats.storage_id != stats.storage_id {
         return Err(Error::OtherStorage(backend.into()));
     }

@@ -8,28 +8,40 @@ use serde_json::json;
 use super::Backend;
 use super::locks::Key;
 use crate::db::{Result, Tx};
-use crate::driver::ConnectionInfo;
-use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Volume};
+use crate::driver::{ConnectionInfo, Error, Export};
+use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Message, Volume};
 
 impl Backend {
     /// Opens and closes those of a volume's connections that wait for it
     pub(super) async fn update_connections(&self, volume_id: String) -> Result<(), BoxError> {
         let _held = self.locks.take(&[Key::Exports(volume_id.clone())], &self.export_lane).await;
         let database = &self.backbone.database;
-        let clauses = "WHERE volume_id = ?1 AND state <> 'open'";
-        let waiting = database.read(move |tx| tx.select::<Connection>(clauses, &[&volume_id]));
+        let (clauses, id) = ("WHERE volume_id = ?1 AND state <> 'open'", volume_id.clone());
+        let waiting = database.read(move |tx| tx.select::<Connection>(clauses, &[&id]));
         let mut failure = None;
         for connection in waiting.await? {
-            let export = connection.export();
+            let id = volume_id.clone();
+            let Some((volume, others)) =
+                database.read(move |tx| with_open_exports(tx, &id)).await?
+            else {
+                break;
+            };
+            let export = connection.export(&volume);
             if connection.state == ConnectionState::Closing {
-                match self.drive(move |driver| driver.disconnect(&export)).await {
+                match self.drive(move |it| it.exporter().disconnect(&export, &others)).await {
                     Ok(()) => database.write(move |tx| record_closed(tx, &connection)).await?,
                     Err(error) => failure = Some(error),
                 }
             } else {
-                let opened = self.drive(move |driver| driver.connect(&export)).await;
+                let opened = self.drive(move |it| it.exporter().connect(&export, &others)).await;
+                let refusal = match &opened {
+                    Err(Error::Refused(reason)) => {
+                        Some(Message::connection_refused(&connection.id, &volume, reason))
+                    }
+                    _ => None,
+                };
                 let info = opened.map_err(|error| failure = Some(error)).ok();
-                database.write(move |tx| record_opened(tx, &connection.id, info)).await?;
+                database.write(move |tx| record_opened(tx, &connection.id, info, refusal)).await?;
             }
         }
         failure.map_or(Ok(()), |error| Err(error.into()))
@@ -38,7 +50,7 @@ impl Backend {
     /// Leaves a volume whose exports are busy for the next time
     pub(super) async fn restore_exports(&self) -> Result<(), BoxError> {
         let mut held = HashMap::new();
-        for Connection { volume_id, .. } in self.open_connections().await? {
+        for Export { volume_id, .. } in self.open_exports().await? {
             if let Some(lock) = self.locks.try_take(&[Key::Exports(volume_id.clone())]) {
                 held.insert(volume_id, lock);
             }
@@ -47,25 +59,43 @@ impl Backend {
             return Ok(());
         }
         // Read again under the locks, so that none returns which has been closed meanwhile.
-        let open = self.open_connections().await?;
-        let open = open.iter().filter(|it| held.contains_key(&it.volume_id));
-        let exports: Vec<_> = open.map(Connection::export).collect();
-        Ok(self.drive(move |driver| driver.restore(&exports)).await?)
+        let mut exports = self.open_exports().await?;
+        exports.retain(|it| held.contains_key(&it.volume_id));
+        Ok(self.drive(move |driver| driver.exporter().restore(&exports)).await?)
     }
 
-    async fn open_connections(&self) -> Result<Vec<Connection>> {
+    async fn open_exports(&self) -> Result<Vec<Export>> {
         let (clauses, backend) = ("WHERE backend = ?1 AND state = 'open'", self.name.clone());
-        self.backbone.database.read(move |tx| tx.select(clauses, &[&backend])).await
+        let exports = move |tx: &Tx| {
+            let open = tx.select::<Connection>(clauses, &[&backend])?;
+            open.iter().map(|it| Ok(it.export(&tx.get(&it.volume_id)?))).collect()
+        };
+        self.backbone.database.read(exports).await
     }
 }
 
+fn with_open_exports(tx: &Tx, volume_id: &str) -> Result<Option<(Volume, Vec<Export>)>> {
+    let Some(volume) = tx.find::<Volume>(volume_id)? else { return Ok(None) };
+    let open = volume.connections(tx)?.into_iter().filter(|it| it.state == ConnectionState::Open);
+    let exports = open.map(|it| it.export(&volume)).collect();
+    Ok(Some((volume, exports)))
+}
+
 /// `info` is `None` if the driver failed, and then the connection is closed again
-fn record_opened(tx: &Tx, id: &str, info: Option<ConnectionInfo>) -> Result<()> {
+fn record_opened(
+    tx: &Tx,
+    id: &str,
+    info: Option<ConnectionInfo>,
+    refusal: Option<Message>,
+) -> Result<()> {
     let connection = tx.find::<Connection>(id)?;
     let Some(connection) = connection.filter(|it| it.state == ConnectionState::Opening) else {
         return Ok(());
     };
-    let Some(mut info) = info else { return connection.close(tx) };
+    let Some(mut info) = info else {
+        refusal.iter().try_for_each(|message| tx.insert(message))?;
+        return connection.close(tx);
+    };
     if let Some(data) = info.data.as_object_mut() {
         let access_mode = if connection.is_read_only { "ro" } else { "rw" };
         data.insert("volume_id".into(), json!(connection.volume_id));

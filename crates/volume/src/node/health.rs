@@ -1,6 +1,5 @@
 //! Whether the driver can do its job. While it cannot, the backend is down and gets no new volumes.
 
-use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use tracing::{error, info};
 
 use super::{Backend, PROGRAM};
 use crate::db::Result;
+use crate::driver;
 use crate::model::Service;
 
 /// Longer than the file driver's own deadlines, whose errors say more
@@ -24,13 +24,13 @@ impl Backend {
         if let Ok(outcome) = tokio::time::timeout(CHECK_TIMEOUT, &mut check).await {
             return self.set_health(outcome).await;
         }
-        let recorded = self.set_health(Err(ErrorKind::TimedOut.into())).await;
+        let recorded = self.set_health(Err(driver::Error::transient("timed out"))).await;
         // The call cannot be cancelled, and another would only hang beside it.
         _ = check.await;
         recorded
     }
 
-    async fn set_health(&self, outcome: io::Result<()>) -> Result<()> {
+    async fn set_health(&self, outcome: driver::Result<()>) -> Result<()> {
         if self.is_healthy.swap(outcome.is_ok(), Relaxed) == outcome.is_ok() {
             return Ok(());
         }
@@ -39,6 +39,17 @@ impl Backend {
             Err(error) => error!(backend = self.name, %error, "the backend is down"),
         }
         self.report().await
+    }
+
+    /// Nodes that share storage share one service too. When one of them marks it as down, a healthy
+    /// one marks it as up again.
+    pub(super) async fn speak_for_the_pool(&self) -> Result<()> {
+        if !self.stats.is_shared || !self.is_healthy() {
+            return Ok(());
+        }
+        let name = self.name.clone();
+        let service = self.backbone.database.read(move |tx| Service::find(tx, PROGRAM, &name));
+        if service.await?.is_some_and(|it| it.is_stopped) { self.report().await } else { Ok(()) }
     }
 
     /// Records a sign of life, and whether the backend is down

@@ -1,14 +1,13 @@
 //! A node's step of an operation: what it asks of the driver, and what it then writes down.
 
-use std::io;
-
 use tracing::{debug, error};
 
+use super::holder::Holder;
 use super::locks::Key;
 use crate::db::{Result, Tx};
-use crate::driver::{Disk, Driver, Export};
+use crate::driver::{self, Disk, Driver, Export, Progress};
 use crate::model::{
-    Connection, Message, Operation, Pool, Snapshot, SnapshotStatus, Task, Volume, VolumeStatus,
+    Message, Operation, Pool, Snapshot, SnapshotStatus, Task, Volume, VolumeStatus,
 };
 use crate::outbox::Outbox;
 
@@ -19,7 +18,9 @@ pub(super) struct Job {
     volume: Volume,
     /// The one that the operation is on, or those that go with a deleted volume
     snapshots: Vec<Snapshot>,
-    /// Those that a forced delete cuts off
+    /// The snapshot that a new volume is made from, unless that has been deleted by force
+    origin: Option<Snapshot>,
+    /// Those that a forced delete cuts off, or that must learn of an extension
     exports: Vec<Export>,
 }
 
@@ -33,11 +34,16 @@ impl Job {
         let volume: Volume = tx.get(&operation.volume_id)?;
         let (snapshots, connections) = match operation.task {
             Task::DeleteVolume => (volume.snapshots(tx)?, volume.connections(tx)?),
+            Task::ExtendVolume { .. } => (Vec::new(), volume.connections(tx)?),
             _ if operation.is_on_snapshot() => (vec![tx.get(&operation.resource_id)?], Vec::new()),
             _ => (Vec::new(), Vec::new()),
         };
-        let exports = connections.iter().map(Connection::export).collect();
-        Ok(Some(Self { operation, volume, snapshots, exports }))
+        let origin = match (&operation.task, &volume.snapshot_id) {
+            (Task::CreateVolume { .. }, Some(id)) => tx.find(id)?,
+            _ => None,
+        };
+        let exports = connections.iter().map(|it| it.export(&volume)).collect();
+        Ok(Some(Self { operation, volume, snapshots, origin, exports }))
     }
 
     /// Returns the locks of what an operation reads or changes
@@ -55,7 +61,7 @@ impl Job {
     }
 
     pub(super) fn closes_exports(&self) -> bool {
-        !self.exports.is_empty()
+        matches!(self.operation.task, Task::DeleteVolume) && !self.exports.is_empty()
     }
 
     pub(super) fn announce_start(&self, outbox: &Outbox) {
@@ -69,30 +75,59 @@ impl Job {
     }
 
     /// Blocks
-    pub(super) fn run(&self, driver: &dyn Driver) -> io::Result<()> {
+    pub(super) fn run(
+        &self,
+        driver: &dyn Driver,
+        progress: &Progress,
+        _holder: &Holder,
+    ) -> driver::Result<()> {
         let Self { operation, volume, .. } = self;
         let (disk, size_gib) = (Disk::Volume(&volume.id), volume.size.cast_unsigned());
+        let snapshot = |id| Disk::Snapshot { volume_id: &volume.id, id };
         match &operation.task {
-            Task::CreateVolume { .. } => {
-                let snapshot = volume.snapshot_id.as_deref().map(Disk::Snapshot);
-                let source = snapshot.or(volume.source_volume_id.as_deref().map(Disk::Volume));
-                driver.create(disk, size_gib, source)
-            }
+            Task::CreateVolume { .. } => driver.create(disk, size_gib, self.source()?, progress),
             Task::DeleteVolume => {
-                self.exports.iter().try_for_each(|export| driver.disconnect(export))?;
-                self.snapshots.iter().try_for_each(|it| driver.delete(Disk::Snapshot(&it.id)))?;
-                driver.delete(disk)
+                self.exports.iter().try_for_each(|it| driver.exporter().disconnect(it, &[]))?;
+                self.snapshots
+                    .iter()
+                    .try_for_each(|it| driver.delete(snapshot(&it.id), progress))?;
+                driver.delete(disk, progress)
             }
-            Task::ExtendVolume { new_size } => driver.extend(&volume.id, new_size.cast_unsigned()),
-            Task::RevertVolume { snapshot_id } => driver.revert(&volume.id, size_gib, snapshot_id),
+            Task::ExtendVolume { new_size } => {
+                driver.extend(&volume.id, new_size.cast_unsigned(), progress)?;
+                if self.exports.is_empty() {
+                    Ok(())
+                } else {
+                    driver.exporter().resize(&self.exports)
+                }
+            }
+            Task::RevertVolume { snapshot_id } => {
+                driver.revert(&volume.id, size_gib, snapshot_id, progress)
+            }
             Task::CreateSnapshot => {
-                driver.create(Disk::Snapshot(&operation.resource_id), size_gib, Some(disk))
+                driver.create(snapshot(&operation.resource_id), size_gib, Some(disk), progress)
             }
-            Task::DeleteSnapshot => driver.delete(Disk::Snapshot(&operation.resource_id)),
+            Task::DeleteSnapshot => driver.delete(snapshot(&operation.resource_id), progress),
         }
     }
 
-    pub(super) fn record(&self, tx: &Tx, outbox: &Outbox, outcome: io::Result<()>) -> Result<()> {
+    /// What a new volume is a copy of
+    fn source(&self) -> driver::Result<Option<Disk<'_>>> {
+        match (&self.origin, &self.volume.snapshot_id) {
+            (Some(Snapshot { volume_id, id, .. }), _) => Ok(Some(Disk::Snapshot { volume_id, id })),
+            (None, Some(id)) => {
+                Err(driver::Error::Refused(format!("Snapshot {id} has been deleted.")))
+            }
+            (None, None) => Ok(self.volume.source_volume_id.as_deref().map(Disk::Volume)),
+        }
+    }
+
+    pub(super) fn record(
+        &self,
+        tx: &Tx,
+        outbox: &Outbox,
+        outcome: driver::Result<()>,
+    ) -> Result<()> {
         let Operation { id, resource_id, context, .. } = &self.operation;
         let is_current = tx.find::<Operation>(id)?.is_some();
         let (verb, request_id) = (self.verb(), context.request_id());
@@ -104,7 +139,7 @@ impl Job {
             }
             Err(error) => {
                 error!(verb, id = resource_id, request_id, %error, "the driver failed");
-                if is_current { self.record_failure(tx, outbox) } else { Ok(()) }
+                if is_current { self.record_failure(tx, outbox, &error) } else { Ok(()) }
             }
         }
     }
@@ -161,11 +196,15 @@ impl Job {
         Ok(())
     }
 
-    fn record_failure(&self, tx: &Tx, outbox: &Outbox) -> Result<()> {
-        let operation = &self.operation;
+    fn record_failure(&self, tx: &Tx, outbox: &Outbox, error: &driver::Error) -> Result<()> {
+        let operation: &Operation = &tx.get(&self.operation.id)?;
         let mut volume: Volume = tx.get(&operation.volume_id)?;
         operation.abandon_snapshots(tx, &volume)?;
         match &operation.task {
+            // The storage may hold some of it, so it keeps its backend, and a delete goes there.
+            Task::CreateVolume { .. } if error.is_transient() => {
+                volume.save_as(tx, VolumeStatus::Error)?
+            }
             Task::CreateVolume { tried } => {
                 let tried: Vec<_> = tried.iter().cloned().chain(volume.backend.take()).collect();
                 volume.claimed_gib = 0;
@@ -191,7 +230,7 @@ impl Job {
                     .save_as(tx, SnapshotStatus::ErrorDeleting)?;
             }
         }
-        tx.insert(&Message::driver_failed(operation, &volume.project_id))?;
+        tx.insert(&Message::driver_failed(operation, &volume.project_id, error))?;
         tx.delete::<Operation>(&operation.id)
     }
 

@@ -16,6 +16,15 @@ pub(super) enum Key {
     Task(String),
 }
 
+impl Key {
+    pub(super) fn disk_id(&self) -> Option<String> {
+        match self {
+            Self::Disk(id) => Some(id.clone()),
+            _ => None,
+        }
+    }
+}
+
 /// A lock for each key. Several are taken in one step, so no two holders can wait for each other.
 #[derive(Default)]
 pub(super) struct Locks {

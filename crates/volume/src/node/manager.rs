@@ -27,11 +27,12 @@ impl NodeManager {
     }
 
     async fn sweep(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
-        let clauses =
-            "WHERE backend = ?1 AND (lease_until < ?2 OR begun_at < ?3) ORDER BY begun_at";
+        let clauses = "WHERE backend = ?1 AND (due_at < ?2 OR begun_at < ?3 AND failing_since IS NULL) \
+                       AND id NOT IN (SELECT id FROM leases WHERE expires_at > ?2) ORDER BY begun_at";
         let (name, started_at) = (self.0.name.clone(), self.0.started_at);
-        let lapsed = move |tx: &Tx| tx.select(clauses, &[&name, &Timestamp::now(), &started_at]);
-        Ok(self.0.take_up(lapsed).await?)
+        let due = move |tx: &Tx| tx.select(clauses, &[&name, &Timestamp::now(), &started_at]);
+        self.0.take_up(due).await?;
+        Ok(self.0.speak_for_the_pool().await?)
     }
 
     async fn check_health(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
@@ -57,7 +58,10 @@ impl NodeManager {
     async fn measure(self: Arc<Self>, context: Context) -> Result<(), BoxError> {
         let sql =
             "UPDATE services SET stats = ?1, measured_at = ?2 WHERE host = ?3 AND program = ?4";
-        let (stats, name) = (self.0.drive(|driver| driver.stats()).await?, self.0.name.clone());
+        let (stats, name) = (
+            self.0.options.adjust(self.0.drive(|driver| driver.stats()).await?),
+            self.0.name.clone(),
+        );
         let record = move |tx: &Tx| tx.execute(sql, &[&stats, &Timestamp::now(), &name, &PROGRAM]);
         self.0.backbone.database.write(record).await?;
         Ok(self.0.publish_capabilities(&context).await?)

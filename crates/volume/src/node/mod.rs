@@ -1,23 +1,26 @@
 //! The part that owns one backend's storage.
 //!
-//! Only one node serves a backend, so a lock in memory is enough to keep two steps off one disk.
+//! A lock in memory keeps two steps off one disk, and a lease does so among the nodes that share a pool.
 //! A volume's exports have a lock apart from its bytes, and no lock covers the whole backend, so slow
 //! work on one volume never holds up the attach of another.
 
 mod admission;
 mod connections;
 mod health;
+mod holder;
 mod job;
 mod locks;
 mod manager;
+mod performing;
 
-use std::io::{self, ErrorKind};
+use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use arneb_rpc::service::{self, Identity};
 use arneb_rpc::{BoxError, Context, Timestamp};
+use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -26,8 +29,8 @@ use self::job::Job;
 use self::locks::{Key, Locks};
 use self::manager::NodeManager;
 use crate::db::{Result, Tx};
-use crate::driver::Driver;
-use crate::model::{Operation, Pool, Program, Task};
+use crate::driver::{self, Driver, Stats, Throttle};
+use crate::model::{Operation, Pool, Program, new_id};
 use crate::{Backbone, Error, Name, STOP_TIMEOUT, lock, rpc};
 
 const PROGRAM: Program = Program::Node;
@@ -36,6 +39,24 @@ const COPIES_AT_ONCE: usize = 2;
 const OTHER_JOBS_AT_ONCE: usize = 8;
 /// Volumes whose connections are being opened or closed
 const EXPORTS_AT_ONCE: usize = 16;
+
+/// What an operator may set for a backend, whatever its driver
+#[derive(Clone, Debug, Default)]
+pub struct NodeOptions {
+    /// The most that all of its copies together may move
+    pub copy_bytes_per_second_max: Option<u64>,
+    /// So much of its room is not offered
+    pub reserved_percent: u8,
+    /// Added to what extra specs are matched against, such as `volume_backend_name`
+    pub capabilities: Map<String, Value>,
+}
+
+impl NodeOptions {
+    fn adjust(&self, mut stats: Stats) -> Stats {
+        stats.extra.extend(self.capabilities.clone());
+        Stats { reserved_percent: self.reserved_percent, ..stats }
+    }
+}
 
 /// A running node with one backend. Dropping it stops it as a crash would.
 #[must_use = "a node stops when it is dropped"]
@@ -50,10 +71,26 @@ impl Node {
         zone: &Name,
         driver: impl Driver,
     ) -> Result<Self, Error> {
+        let options = NodeOptions::default();
+        Self::start_with(backbone, host, backend, zone, Arc::new(driver), options).await
+    }
+
+    /// Starts it as [`Node::start`] does, with options
+    ///
+    /// Nodes that are given the same host and backend serve one pool together, if their driver says
+    /// that its storage [is shared](Stats::is_shared).
+    pub async fn start_with(
+        backbone: &Backbone,
+        host: &Name,
+        backend: &Name,
+        zone: &Name,
+        driver: Arc<dyn Driver>,
+        options: NodeOptions,
+    ) -> Result<Self, Error> {
         let name = format!("{host}@{backend}");
-        let backend = Backend::new(backbone, &name, Arc::new(driver));
         let failed = |error| Error::Driver(name.clone(), error);
-        let stats = backend.drive(|driver| driver.stats()).await.map_err(failed)?;
+        let stats = options.adjust(drive(&driver, |driver| driver.stats()).await.map_err(failed)?);
+        let backend = Backend::new(backbone, &name, driver, stats.clone(), options);
         // A fault of the driver as a whole stops the start, and that of one export does not.
         backend.drive(|driver| driver.check()).await.map_err(failed)?;
         backend.admit(zone, stats).await?;
@@ -68,7 +105,7 @@ impl Node {
     }
 
     /// Marks itself as down, and does not wait for its driver. Operations that are unfinished are
-    /// taken up at its next start.
+    /// taken up at its next start, or by another node of its pool.
     pub async fn stop(self) {
         self.0.stop().await;
     }
@@ -78,7 +115,13 @@ struct Backend {
     backbone: Backbone,
     /// `HOST@BACKEND`
     name: String,
+    /// Tells this run of the node from every other, as the owner of leases
+    id: String,
     driver: Arc<dyn Driver>,
+    /// What the driver said at the start
+    stats: Stats,
+    options: NodeOptions,
+    throttle: Option<Arc<Throttle>>,
     started_at: Timestamp,
     /// Whether the driver passed its last check
     is_healthy: AtomicBool,
@@ -90,11 +133,22 @@ struct Backend {
 }
 
 impl Backend {
-    fn new(backbone: &Backbone, name: &str, driver: Arc<dyn Driver>) -> Self {
+    fn new(
+        backbone: &Backbone,
+        name: &str,
+        driver: Arc<dyn Driver>,
+        stats: Stats,
+        options: NodeOptions,
+    ) -> Self {
+        let rate = options.copy_bytes_per_second_max.and_then(NonZeroU64::new);
         Self {
             backbone: backbone.clone(),
             name: name.into(),
+            id: new_id(),
             driver,
+            stats,
+            options,
+            throttle: rate.map(|rate| Arc::new(Throttle::new(rate))),
             started_at: Timestamp::now(),
             is_healthy: AtomicBool::new(true),
             locks: Arc::default(),
@@ -105,20 +159,16 @@ impl Backend {
         }
     }
 
-    /// Calls the driver on a thread of its own. A runtime would wait for one of its blocking threads
-    /// at the process's end, however long the call hung.
     async fn drive<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&dyn Driver) -> io::Result<T> + Send + 'static,
-    ) -> io::Result<T> {
-        let (driver, (caller, outcome)) = (Arc::clone(&self.driver), oneshot::channel());
-        thread::Builder::new().name("driver".into()).spawn(move || {
-            let outcome = call(&*driver);
-            // The caller may go on to stop the node, and expect its storage to be released.
-            drop(driver);
-            _ = caller.send(outcome);
-        })?;
-        outcome.await.map_err(|_| io::Error::other("the driver panicked"))?
+        call: impl FnOnce(&dyn Driver) -> driver::Result<T> + Send + 'static,
+    ) -> driver::Result<T> {
+        drive(&self.driver, call).await
+    }
+
+    fn lane(&self, operation: &Operation) -> &Semaphore {
+        let is_long_copy = operation.source_id.is_some() && !self.stats.has_instant_copies;
+        if is_long_copy { &self.copy_lane } else { &self.other_lane }
     }
 
     /// Runs `work` in the background, unless work under this key is running already
@@ -153,46 +203,6 @@ impl Backend {
         Ok(())
     }
 
-    async fn perform(
-        self: Arc<Self>,
-        operation: Operation,
-        keys: Vec<Key>,
-    ) -> Result<(), BoxError> {
-        let lane = if operation.source_id.is_some() { &self.copy_lane } else { &self.other_lane };
-        let (held, place) = self.locks.take(&keys, lane).await;
-        // Only now that nothing else runs on the volume is it sure what remains to be done.
-        let (id, backend) = (operation.id.clone(), self.name.clone());
-        let job = self.backbone.database.read(move |tx| Job::load(tx, &id, &backend)).await?;
-        let Some(job) = job.map(Arc::new) else { return Ok(()) };
-        if job.closes_exports() && !self.is_healthy() {
-            // It would keep a place in the lane from deletes that need no exporter. A sweep returns.
-            return Ok(());
-        }
-
-        let publisher_id = format!("volume.{}", self.name);
-        let outbox = self.backbone.outbox(&publisher_id);
-        job.announce_start(&outbox);
-        self.backbone.send(outbox);
-        let running = Arc::clone(&job);
-        let is_delete = matches!(operation.task, Task::DeleteVolume | Task::DeleteSnapshot);
-        let outcome = match self.drive(move |driver| running.run(driver)).await {
-            Err(error) if is_delete && error.kind() == ErrorKind::TimedOut => {
-                return Err(error.into());
-            }
-            outcome => outcome,
-        };
-        drop(place);
-        self.backbone
-            .write(&publisher_id, move |tx, outbox| job.record(tx, outbox, outcome))
-            .await?;
-        drop(held);
-
-        if is_delete {
-            self.publish_capabilities(&operation.context).await?;
-        }
-        Ok(())
-    }
-
     async fn publish_capabilities(&self, context: &Context) -> Result<()> {
         let name = self.name.clone();
         if let Some(pool) = self.backbone.database.read(move |tx| Pool::find(tx, &name)).await?
@@ -203,4 +213,20 @@ impl Backend {
         }
         Ok(())
     }
+}
+
+/// Calls the driver on a thread of its own. A runtime would wait for one of its blocking threads
+/// at the process's end, however long the call hung.
+async fn drive<T: Send + 'static>(
+    driver: &Arc<dyn Driver>,
+    call: impl FnOnce(&dyn Driver) -> driver::Result<T> + Send + 'static,
+) -> driver::Result<T> {
+    let (driver, (caller, outcome)) = (Arc::clone(driver), oneshot::channel());
+    thread::Builder::new().name("driver".into()).spawn(move || {
+        let outcome = call(&*driver);
+        // The caller may go on to stop the node, and expect its storage to be released.
+        drop(driver);
+        _ = caller.send(outcome);
+    })?;
+    outcome.await.map_err(|_| driver::Error::failed("the driver panicked"))?
 }

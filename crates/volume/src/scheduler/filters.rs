@@ -1,6 +1,7 @@
 //! Which pools can take a request, and which of them is best.
 
 use super::specs;
+use crate::driver::Stats;
 use crate::model::{Pool, VolumeType};
 
 /// What a request needs of a pool
@@ -62,11 +63,12 @@ impl Demand<'_> {
 
     fn room(&self, pool: &Pool) -> i64 {
         let must_be_thick = self.volume_type.spec("provisioning:type") == Some("thick");
-        let capacity = match pool.stats.thin_ratio {
-            Some(ratio) if !must_be_thick => (pool.stats.total_gib as f64 * ratio) as i64,
-            _ => pool.stats.total_gib,
-        };
-        (capacity - pool.service.claimed_gib).max(0)
+        let Stats { total_gib, free_gib, reserved_percent, thin_ratio, .. } = pool.stats;
+        let ratio = thin_ratio.filter(|_| !must_be_thick).unwrap_or(1.0);
+        let reserved_gib = total_gib * i64::from(reserved_percent) / 100;
+        let offered = |gib: i64| ((gib - reserved_gib) as f64 * ratio) as i64;
+        let unclaimed = offered(total_gib) - pool.service.claimed_gib;
+        free_gib.map_or(unclaimed, |free_gib| unclaimed.min(offered(free_gib))).max(0)
     }
 }
 

@@ -15,7 +15,7 @@ use tracing::debug;
 pub(crate) use self::filters::mismatch;
 use self::placing::Placing;
 use crate::db::{Result, Tx};
-use crate::model::{Message, Operation, Program, Service};
+use crate::model::{Lease, Message, Operation, Program, Service};
 use crate::rpc::SchedulerRpc;
 use crate::{Backbone, Error, Name, STOP_TIMEOUT};
 
@@ -77,20 +77,21 @@ impl Placer {
         Ok(self.take_up(self.started_at).await?)
     }
 
-    /// Places the operations whose lease has lapsed, and those that were begun before `cutoff`
+    /// Places the operations that are due, and those that were begun before `cutoff`
     async fn take_up(&self, cutoff: Timestamp) -> Result<()> {
         let sql = "SELECT resource_id FROM operations \
-                   WHERE backend IS NULL AND (lease_until < ?1 OR begun_at < ?2) ORDER BY begun_at";
-        let lapsed =
+                   WHERE backend IS NULL AND (due_at < ?1 OR begun_at < ?2) ORDER BY begun_at";
+        let due =
             self.backbone.database.read(move |tx| tx.column(sql, &[&Timestamp::now(), &cutoff]));
-        for batch in lapsed.await?.chunks(SWEEP_BATCH_MAX) {
+        for batch in due.await?.chunks(SWEEP_BATCH_MAX) {
             self.place(batch.to_vec()).await?;
         }
         Ok(())
     }
 
-    async fn expire_messages(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
-        Ok(self.backbone.database.write(Message::delete_expired).await?)
+    async fn tidy(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        let tidy = |tx: &Tx| Message::delete_expired(tx).and_then(|()| Lease::delete_abandoned(tx));
+        Ok(self.backbone.database.write(tidy).await?)
     }
 }
 
@@ -103,7 +104,7 @@ impl Manager for Placer {
         let hour = Duration::from_secs(3600);
         vec![
             Periodic::new("sweep", Operation::SWEEP_INTERVAL, Self::sweep).run_immediately(),
-            Periodic::new("expire_messages", hour, Self::expire_messages).run_immediately(),
+            Periodic::new("tidy", hour, Self::tidy).run_immediately(),
         ]
     }
 

@@ -9,8 +9,10 @@ use super::guards::{self, invalid_volume};
 use crate::api::call::{Call, Errand, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, invalid};
-use crate::driver::ConnectionInfo;
-use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Volume, new_id};
+use crate::driver::{ConnectionInfo, Connector};
+use crate::model::{
+    Attachment, AttachmentStatus, Connection, ConnectionState, Message, Volume, new_id,
+};
 
 /// For each volume, of attachments and of connections
 const COUNT_MAX: usize = 256;
@@ -110,6 +112,11 @@ pub(super) fn connect(
         backend: guards::pool(call, volume)?.service.host,
         attachment_id: attachment.map(|it| it.id.clone()),
         initiator: initiator(connector)?,
+        connector: Connector {
+            host: connector.name("host")?,
+            ip: connector.name("ip")?,
+            initiator: connector.name("initiator")?,
+        },
         secret: uuid::Uuid::new_v4().simple().to_string(),
         is_read_only: match attachment {
             Some(attachment) => attachment.is_read_only,
@@ -143,7 +150,10 @@ pub(super) fn connect(
             Some(connection) => connection.close(call.tx)?,
             None => {}
         }
-        let fault = Fault::unavailable("The volume's node did not export it; the logs say why.");
+        let fault = match call.tx.find::<Message>(&id)? {
+            Some(refusal) => Fault::bad_request(refusal.text),
+            None => Fault::unavailable("The volume's node did not export it; the logs say why."),
+        };
         then(call, Err(fault))
     });
     Ok(Reply::after(Errand { backend, volume_id, connection_ids, pending }, then))

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::REPLY_TIMEOUT;
+use super::tgt::REPLY_TIMEOUT;
 
 /// `tgtd` and `tgtadm` read the same variable, and both append the control port
 const SOCKET_VARIABLE: &str = "TGT_IPC_SOCKET";

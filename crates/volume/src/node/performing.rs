@@ -1,0 +1,186 @@
+//! One attempt at an operation: lock, lease, run, record.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arneb_rpc::{BoxError, Timestamp};
+use tracing::{info, warn};
+
+use super::Backend;
+use super::holder::Holder;
+use super::job::Job;
+use super::locks::Key;
+use crate::db::{Result, Tx};
+use crate::driver::{self, Disk, Driver, Error, Progress};
+use crate::model::{Lease, Operation, Snapshot, Standing, Task, Volume};
+use crate::outbox::Outbox;
+
+/// Also how soon a job learns that it has been cancelled
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// The wait after a transient error
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// An operation fails once it has met only transient errors for so long. A delete never does.
+const RETRY_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Stops a job's thread when the node stops, which drops the future that waits for it
+struct StopOnDrop(Arc<Holder>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop(Standing::Lost);
+    }
+}
+
+impl Backend {
+    pub(super) async fn perform(
+        self: Arc<Self>,
+        operation: Operation,
+        keys: Vec<Key>,
+    ) -> Result<(), BoxError> {
+        let (held, place) = self.locks.take(&keys, self.lane(&operation)).await;
+        let (publisher_id, claimed_at) = (format!("volume.{}", self.name), Instant::now());
+        let Some((job, lease)) = self.claim(&publisher_id, &operation, &keys).await? else {
+            return Ok(());
+        };
+        let holder = Holder::new(&self.backbone, &publisher_id, lease.clone(), claimed_at);
+        let outcome = self.run(Arc::clone(&job), Arc::new(holder)).await;
+        drop(place);
+        let conclude = move |tx: &Tx, outbox: &Outbox| {
+            lease.release(tx, || conclude(tx, outbox, &job, outcome))
+        };
+        if !self.backbone.write(&publisher_id, conclude).await? {
+            warn!(id = operation.resource_id, "another node has taken an operation over");
+            self.remove_orphan(operation.clone()).await?;
+        }
+        drop(held);
+
+        if is_delete(&operation) {
+            self.publish_capabilities(&operation.context).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns `None` if there is nothing to do now. A sweep returns to whatever is left.
+    async fn claim(
+        &self,
+        publisher_id: &str,
+        operation: &Operation,
+        keys: &[Key],
+    ) -> Result<Option<(Arc<Job>, Lease)>> {
+        let (id, backend, owner) = (operation.id.clone(), self.name.clone(), self.id.clone());
+        let (disk_ids, is_healthy) =
+            (keys.iter().filter_map(Key::disk_id).collect(), self.is_healthy());
+        let claim = move |tx: &Tx, outbox: &Outbox| {
+            // Only now that nothing else runs on the volume is it sure what remains to be done.
+            let Some(job) = Job::load(tx, &id, &backend)? else { return Ok(None) };
+            if job.closes_exports() && !is_healthy {
+                // It would keep a place in the lane from deletes that need no exporter.
+                return Ok(None);
+            }
+            let lease = Lease::claim(tx, &job.operation, disk_ids, &owner, Timestamp::now())?;
+            if lease.is_some() && job.operation.failing_since.is_none() {
+                job.announce_start(outbox);
+            }
+            Ok(lease.map(|lease| (Arc::new(job), lease)))
+        };
+        self.backbone.write(publisher_id, claim).await
+    }
+
+    /// Runs the job on its own thread, and renews its lease until that returns
+    async fn run(&self, job: Arc<Job>, holder: Arc<Holder>) -> driver::Result<()> {
+        let _stop = StopOnDrop(Arc::clone(&holder));
+        let progress =
+            Progress::resume(holder.clone(), self.throttle.clone(), job.operation.mark());
+        let progress = Arc::new(progress);
+        let running = self.drive({
+            let (progress, holder) = (Arc::clone(&progress), Arc::clone(&holder));
+            move |driver| {
+                progress.check()?;
+                let outcome = job.run(driver, &progress, &holder);
+                clear_failed_create(driver, &job.operation, &progress, outcome)
+            }
+        });
+        let renewing = async {
+            loop {
+                tokio::time::sleep(RENEWAL_INTERVAL).await;
+                holder.renew(progress.percent()).await;
+            }
+        };
+        tokio::select! {
+            outcome = running => outcome,
+            never = renewing => never,
+        }
+    }
+
+    /// A node that was frozen in a create may have made its disk after another node had deleted it
+    async fn remove_orphan(&self, operation: Operation) -> Result<(), BoxError> {
+        let Operation { resource_id: id, volume_id, .. } = operation;
+        let key = id.clone();
+        let is_known = self.backbone.database.read(move |tx| {
+            Result::<_>::Ok(
+                tx.find::<Volume>(&key)?.is_some() || tx.find::<Snapshot>(&key)?.is_some(),
+            )
+        });
+        if is_known.await? {
+            return Ok(());
+        }
+        let delete = self.drive(move |driver| {
+            let snapshot = Disk::Snapshot { volume_id: &volume_id, id: &id };
+            let disk = if id == volume_id { Disk::Volume(&id) } else { snapshot };
+            driver.delete(disk, &Progress::default())
+        });
+        Ok(delete.await?)
+    }
+}
+
+/// A volume whose create fails loses its backend, so nothing of it may stay there
+fn clear_failed_create(
+    driver: &dyn Driver,
+    operation: &Operation,
+    progress: &Progress,
+    outcome: driver::Result<()>,
+) -> driver::Result<()> {
+    if matches!(operation.task, Task::CreateVolume { .. })
+        && matches!(outcome, Err(Error::Failed(_) | Error::Refused(_)))
+    {
+        progress.rewind()?;
+        match driver.delete(Disk::Volume(&operation.volume_id), progress) {
+            Err(error @ (Error::Transient(_) | Error::Stopped)) => return Err(error),
+            Err(error) => {
+                warn!(id = operation.volume_id, %error, "a failed create was not cleared")
+            }
+            Ok(()) => {}
+        }
+    }
+    outcome
+}
+
+/// Records the outcome, or leaves the operation for another attempt
+fn conclude(tx: &Tx, outbox: &Outbox, job: &Job, outcome: driver::Result<()>) -> Result<()> {
+    let id = &job.operation.resource_id;
+    match (outcome, tx.find::<Operation>(&job.operation.id)?) {
+        (Err(Error::Stopped), _) => {
+            info!(id, "an operation was stopped");
+            Ok(())
+        }
+        (Err(Error::Transient(error)), Some(mut operation))
+            if may_retry(&operation, Timestamp::now()) =>
+        {
+            warn!(id, %error, "a step failed, and will be tried again");
+            let now = Timestamp::now();
+            operation.failing_since.get_or_insert(now);
+            operation.due_at = Timestamp(now.0 + RETRY_DELAY);
+            tx.update(&operation)
+        }
+        (outcome, _) => job.record(tx, outbox, outcome),
+    }
+}
+
+fn may_retry(operation: &Operation, now: Timestamp) -> bool {
+    is_delete(operation)
+        || operation.failing_since.is_none_or(|since| now.0 < since.0 + RETRY_PATIENCE)
+}
+
+fn is_delete(operation: &Operation) -> bool {
+    matches!(operation.task, Task::DeleteVolume | Task::DeleteSnapshot)
+}
