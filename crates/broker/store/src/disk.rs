@@ -5,7 +5,10 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
+
 use crate::StoreError;
+use crate::direct::DirectFile;
 
 /// A flat folder of files
 pub trait Disk: Send + Sync {
@@ -17,6 +20,12 @@ pub trait Disk: Send + Sync {
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     /// Opens an existing file to read and write
     fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
+    /// Opens an existing file to be written from front to back, and seldom read
+    ///
+    /// A write may fill the rest of its last 4 KiB with zeros, and need not stay in the cache.
+    fn open_to_append(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.open(name)
+    }
     /// Renames a file atomically, over any other of that name
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file
@@ -88,8 +97,8 @@ impl LocalDisk {
         (limit.unwrap_or(u64::MAX) / 16).clamp(8, 16_384)
     }
 
-    fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(options.read(true).write(true).mode(0o600).open(self.path.join(name))?))
+    fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<fs::File> {
+        options.read(true).write(true).mode(0o600).open(self.path.join(name))
     }
 }
 
@@ -113,11 +122,21 @@ impl Disk for LocalDisk {
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
-        self.open_with(name, OpenOptions::new().create(true).truncate(true))
+        Ok(Box::new(self.open_with(name, OpenOptions::new().create(true).truncate(true))?))
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        self.open_with(name, &mut OpenOptions::new())
+        Ok(Box::new(self.open_with(name, &mut OpenOptions::new())?))
+    }
+
+    fn open_to_append(&self, name: &str) -> io::Result<Box<dyn File>> {
+        let cached = self.open_with(name, &mut OpenOptions::new())?;
+        let flags = OFlags::DIRECT.bits().cast_signed();
+        Ok(match self.open_with(name, OpenOptions::new().custom_flags(flags)) {
+            Ok(direct) => Box::new(DirectFile::new(cached, direct)),
+            // Some file systems lack direct I/O.
+            Err(_) => Box::new(cached),
+        })
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

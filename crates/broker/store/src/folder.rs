@@ -155,6 +155,11 @@ impl Folder {
         Ok(Handle::new(self.clone(), name, file))
     }
 
+    pub(crate) fn open_to_append(&self, name: Name) -> Result<Handle, StoreError> {
+        let file = self.0.open_to_append(&name.to_string());
+        Ok(Handle::new(self.clone(), name, file.map_err(self.failed("open", Some(name)))?))
+    }
+
     pub(crate) fn open_if_present(&self, name: Name) -> Result<Option<Handle>, StoreError> {
         match self.open(name) {
             Err(error) if error.is_not_found() => Ok(None),

@@ -131,9 +131,11 @@ impl Handle {
 
     /// Writes `len` zeros, after which an overwrite has no metadata to sync
     pub(crate) fn fill(&self, len: u64) -> Result<(), StoreError> {
-        // Small writes leave small pages in the cache, and a sync writes whole dirty pages.
-        const ZEROS: &[u8] = &[0; PAGE_BYTES as usize];
-        (0..len).step_by(ZEROS.len()).try_for_each(|offset| self.write(offset, ZEROS))
+        const PIECE_BYTES: u64 = 256 << 10;
+        let len = len.next_multiple_of(PAGE_BYTES);
+        let zeros = vec![0; len.min(PIECE_BYTES) as usize];
+        let write = |offset| self.write(offset, &zeros[..PIECE_BYTES.min(len - offset) as usize]);
+        (0..len).step_by(PIECE_BYTES as usize).try_for_each(write)
     }
 
     /// Makes durable what was written through this handle. Once it has failed, it always does

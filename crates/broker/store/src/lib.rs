@@ -15,6 +15,7 @@
 //! a 512-byte sector is written whole or not at all.
 
 mod checkpointer;
+mod direct;
 mod disk;
 mod error;
 mod folder;

@@ -55,7 +55,7 @@ impl JournalMarks {
     pub(super) fn advance(&self, folder: &Folder) -> Result<(Handle, Spare), StoreError> {
         let mut pool = self.pool();
         let spare = *pool.spares.front().ok_or(StoreError::NoJournalFile)?;
-        let file = folder.open(Name::Journal(spare.number))?;
+        let file = folder.open_to_append(Name::Journal(spare.number))?;
         pool.spares.pop_front();
         pool.current = Some(spare.number);
         Ok((file, spare))
@@ -101,7 +101,9 @@ impl JournalFiles {
         let sized = if quick {
             file.allocate(self.sizes.file_bytes)
         } else {
-            file.fill(self.sizes.file_bytes)
+            self.folder
+                .open_to_append(Name::NextJournal)
+                .and_then(|it| it.fill(self.sizes.file_bytes))
         };
         let added = sized.and_then(|()| self.enlist(&file, Name::NextJournal));
         if added.as_ref().is_err_and(|error| !error.is_fatal()) {
