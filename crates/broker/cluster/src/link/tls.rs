@@ -12,6 +12,9 @@ use tokio::time::timeout;
 use super::{Dial, Link, Lookup, OPEN_TIMEOUT, Stream, within};
 use crate::Address;
 
+/// How much is encrypted for one system call. With rustls's 64 KiB, a batch would take many
+const WRITE_BYTES_MAX: usize = 256 << 10;
+
 /// What the nodes of one cluster share, and nobody else knows
 #[derive(Clone)]
 pub struct Secret(String);
@@ -72,7 +75,11 @@ impl Dial for ClusterTls {
                 Ok(Err(error)) if error.kind() == Link::OTHER_SECRET => {
                     Err(io::Error::new(Link::OTHER_SECRET, "it has another cluster secret"))
                 }
-                Ok(stream) => Ok(Box::new(stream?) as Box<dyn Stream>),
+                Ok(stream) => {
+                    let mut stream = stream?;
+                    stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES_MAX));
+                    Ok(Box::new(stream) as Box<dyn Stream>)
+                }
                 Err(_) => Err(Link::silence()),
             }
         })
