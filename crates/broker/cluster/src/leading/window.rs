@@ -4,8 +4,8 @@
 //! leaves the links idle, and too large a one only adds delay. So it is kept at what a majority
 //! commits within a *target* latency, which follows from how long a commit takes with no queue.
 //!
-//! Say an unloaded commit takes 8 ms, so the target is 14 ms. While 1 MB commits in those 8 ms, the
-//! window grows towards 1.75 MB. If the links carry no more than 200 MB/s, it settles at 2.8 MB.
+//! Say an unloaded commit takes 8 ms, so the target is 16 ms. While 1 MB commits in those 8 ms, the
+//! window grows towards 2 MB. If the links carry no more than 200 MB/s, it settles at 3.2 MB.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -71,7 +71,7 @@ impl Window {
             // Under load a batch waits for the sync that is under way, and then for its own. So where
             // the disks make up the latency, even twice the unloaded one shows no queue.
             self.targets.truncate(UNLOADED_SAMPLE_COUNT - 1);
-            self.targets.push_front((now - flight.proposed_at) * 7 / 4 + sync_time / 2);
+            self.targets.push_front((now - flight.proposed_at) * 2 + sync_time / 4);
         }
         if self.round.committed_bytes == 0 {
             // The time in which nothing was out does not count.

@@ -137,7 +137,7 @@ fn a_follower_with_a_hung_disk_holds_little_and_nobody_up() {
     world.restore();
     let (mut bulk, from) = (world.connect(reign.0).unwrap(), world.log_end(follower));
     set_sync_time(follower, HUNG);
-    publish_mib(&mut bulk, 14);
+    (0..14 * 8).for_each(|_| bulk.publish(Letter::to("bulk", &[0; 128 << 10])));
     let held_mib = world.mib_held_from(follower, from);
     assert!((1..=8).contains(&held_mib), "it holds {held_mib} MiB");
 
