@@ -1,7 +1,7 @@
-//! One, three or five brokers as one: openraft over each node's journal, and forwarding to the leader.
+//! One, three or five brokers as one: openraft over each node's journal.
 //!
-//! There is one Raft group for the whole broker. Its leader serves every client, and the others
-//! pass their clients' bytes on to it. [`Node`] runs one member, and [`Cluster`] is the handle
+//! There is one Raft group for the whole broker. Its leader routes every message, and the others
+//! pass their clients' commands on to it. [`Node`] runs one member, and [`Cluster`] is the handle
 //! through which a management layer sees and changes the membership.
 //!
 //! Operators number the nodes, but Raft knows a *data folder*, by a random id. So a node that comes

@@ -72,7 +72,7 @@ impl Cluster {
         .await
     }
 
-    /// Hands the leadership over, which drops every client, and waits until that node serves
+    /// Hands the leadership over, and waits until that node serves
     pub async fn move_leader(&self, number: u16) -> Result<(), ChangeError> {
         let mut members = self.member_reports();
         members.retain(|member| member.member_address.number == number);
@@ -84,7 +84,7 @@ impl Cluster {
             Some(successor) if successor.id == self.id => return Ok(()),
             Some(successor) => successor.id,
         };
-        // Before any client is dropped for it.
+        // Before any client has to wait for it.
         let (_, end) = self.progress();
         let catching_up = async {
             while self.progress().0.get(&successor).is_none_or(|&next| next < end) {

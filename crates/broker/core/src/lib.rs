@@ -54,7 +54,7 @@ pub use entry::{Entry, StoredContent, StoredEntry};
 pub use frame::Frame;
 pub use info::{AppliedPolicy, ChannelInfo, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
 pub use ledger::{HoldChanges, Ledger, Sending};
-pub use loader::Loader;
+pub use loader::{Loader, Stubs};
 pub use memory::{Memory, Shortage, SocketLoad};
 pub use message::{Draft, Message};
 pub use notice::{DropCause, Notice};

@@ -14,6 +14,18 @@ const REMEMBERED_BYTES_MIN: usize = 16 << 10;
 /// After reading this much, it forgets what no reader has kept
 const UNUSED_BYTES_MAX: usize = 4 << 20;
 
+/// Which of a run's messages are given a stub as they are read
+///
+/// One that has none must be written again if it is to leave memory. But a stub costs a small
+/// message a fifth of its way from disk to socket, and most are settled long before that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stubs {
+    /// All that are worth evicting
+    All,
+    /// Only the large ones
+    Large,
+}
+
 /// Decodes frames. All who read a large message while another has it get that same copy
 pub struct Loader {
     ledger: Arc<Ledger>,
@@ -29,7 +41,13 @@ impl Loader {
     }
 
     /// Passes on the entries of the frame of a run that is at `address`
-    pub fn decode_entries(&mut self, address: Address, frame: &[u8], mut each: impl FnMut(Entry)) {
+    pub fn decode_entries(
+        &mut self,
+        address: Address,
+        frame: &[u8],
+        stubs: Stubs,
+        mut each: impl FnMut(Entry),
+    ) {
         let Some((head, rest)) = Head::decode(frame) else { return };
         if head.has_references() {
             for (head, address, outline) in head.references(rest) {
@@ -37,7 +55,11 @@ impl Loader {
             }
             return;
         }
-        let message = match rest.len() < Entry::EVICTED_BYTES_MIN {
+        let stub_bytes_min = match stubs {
+            Stubs::All => Entry::EVICTED_BYTES_MIN,
+            Stubs::Large => REMEMBERED_BYTES_MIN,
+        };
+        let message = match rest.len() < stub_bytes_min {
             true => Message::from_bytes(rest),
             false => self.decode_message(address, frame),
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use arneb_core::{Address, Entry, Frame, HoldChanges, Loader, Message, Span};
+use arneb_core::{Address, Entry, Frame, HoldChanges, Loader, Message, Span, Stubs};
 
 #[derive(Clone, Default)]
 pub(crate) struct Disk {
@@ -65,8 +65,9 @@ impl Disk {
                 break;
             };
             if !frame.is_damaged {
-                loader
-                    .decode_entries(Address { spool, offset }, &frame.bytes, |it| entries.push(it));
+                loader.decode_entries(Address { spool, offset }, &frame.bytes, Stubs::All, |it| {
+                    entries.push(it)
+                });
             }
             offset += frame.len();
         }

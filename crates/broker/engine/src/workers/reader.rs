@@ -1,6 +1,6 @@
 //! Reads entries and messages from the store.
 
-use arneb_core::{Address, Entry, Frame, Loader, Message, Run, Span};
+use arneb_core::{Address, Entry, Frame, Loader, Message, Run, Span, Stubs};
 use arneb_store::{Damage, SegmentRead, Segments, StoreError};
 use foldhash::HashMap;
 
@@ -25,10 +25,12 @@ impl Reader<'_> {
         &mut self,
         Span { spool, start, end }: Span,
         bytes_max: usize,
+        stubs: Stubs,
     ) -> Result<(Vec<Entry>, SegmentRead), StoreError> {
         let mut entries = Vec::new();
         let done = self.segments.read(spool, start..end, bytes_max, |offset, frame| {
-            self.loader.decode_entries(Address { spool, offset }, frame, |it| entries.push(it));
+            self.loader
+                .decode_entries(Address { spool, offset }, frame, stubs, |it| entries.push(it));
         })?;
         Ok((entries, done))
     }
@@ -76,7 +78,7 @@ impl Reader<'_> {
     ) -> Result<RunRead, StoreError> {
         let (mut span, mut damage) = (run.span(), None);
         while span.start < span.end {
-            let (entries, done) = self.read(span, STRETCH_BYTES)?;
+            let (entries, done) = self.read(span, STRETCH_BYTES, Stubs::All)?;
             (span.start, damage) = (done.next_offset, damage.or(done.damage));
             for entry in entries.into_iter().filter(|entry| run.holds(entry)) {
                 if !each(self, entry)? {

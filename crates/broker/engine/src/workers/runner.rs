@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::{Arc, Weak};
 
-use arneb_core::{DiskJob, Frame, Load, Loader, Read, Span};
+use arneb_core::{DiskJob, Frame, Load, Loader, Read, Span, Stubs};
 use arneb_store::{Damage, FRAME_OVERHEAD_BYTES, Segments, StoreError};
 
 use super::jobs::{Job, memory_bytes};
@@ -89,7 +89,7 @@ impl JobRunner {
             }
             Job::Disk(vhost, job) => {
                 let fetched = vhost.upgrade().map_or(Ok(()), |vhost| match &job {
-                    DiskJob::Read(read) => self.read(&vhost, read, segments),
+                    DiskJob::Read(read) => self.read(&vhost, read, stubs_for(pressure), segments),
                     DiskJob::Load(load) => self.load(&vhost, load, segments),
                     _ => unreachable!("the other jobs bring nothing back"),
                 });
@@ -128,13 +128,14 @@ impl JobRunner {
         &mut self,
         vhost: &Arc<VhostHandle>,
         read: &Read,
+        stubs: Stubs,
         segments: &mut Segments,
     ) -> Result<(), StoreError> {
         let Span { spool, start, end } = read.span;
         // A read that is tried again can come after the discard of its run.
         let (entries, next_offset) = if segments.is_held(spool, start..end) {
             let mut reader = Reader { segments, loader: &mut self.loader };
-            let (entries, done) = reader.read(read.span, read.bytes_max)?;
+            let (entries, done) = reader.read(read.span, read.bytes_max, stubs)?;
             self.report(vhost, done.damage)?;
             (entries, done.next_offset)
         } else {
@@ -225,6 +226,14 @@ impl JobRunner {
         pressure.gauges.index_bytes.change(before.1, after.1);
         self.error = self.error.take_if(|it| it.is_fatal()).or(outcome.err()).or(self.error.take());
     }
+}
+
+/// While consumers keep up and the disk has room, what is read is not about to be evicted
+fn stubs_for(pressure: &Pressure) -> Stubs {
+    let held_bytes = pressure.gauges.front_bytes.get() + pressure.gauges.delivered_bytes.get();
+    let is_keeping_up = held_bytes < pressure.budget.front_bytes_max / 2;
+    let has_room = !pressure.alarms().disk && !pressure.is_store_stalled();
+    if is_keeping_up && has_room { Stubs::Large } else { Stubs::All }
 }
 
 fn pass_on_holds(segments: &mut Segments, pressure: &Pressure) -> Result<(), StoreError> {
