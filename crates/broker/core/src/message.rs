@@ -353,7 +353,9 @@ impl Message {
         kept.chain(changes.iter().map(|&(key, value)| (key.as_bytes(), value))).collect()
     }
 
-    pub(crate) fn is_persistent(&self) -> bool {
+    /// Whether its `delivery_mode` asks that it outlive a restart
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
         self.head().flags & PERSISTENT != 0
     }
 

@@ -52,6 +52,14 @@ impl Client {
         either!(&mut self.0, client => client.poll(has_room, sink))
     }
 
+    /// In place of [`Self::poll`] once the socket is gone. Drop the client when this is idle
+    pub fn poll_rest(&mut self) -> Progress {
+        match &mut self.0 {
+            Way::Direct(client) => client.poll(false, drop),
+            Way::Proxied(proxy) => proxy.poll_rest(),
+        }
+    }
+
     /// As [`arneb_engine::Client::poll_publish`]
     #[inline(always)]
     pub fn poll_publish(&mut self) -> Poll<()> {

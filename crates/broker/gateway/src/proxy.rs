@@ -110,11 +110,31 @@ impl Proxy {
         }
     }
 
+    /// It keeps its account until the leader has taken its commands, or they would pile up there
+    pub(crate) fn poll_rest(&mut self) -> Progress {
+        // First, since a new path must hear of it too.
+        if let Some(news) = self.ticket.take_news() {
+            self.handle_news(news, &mut drop);
+        }
+        match &mut self.path {
+            Path::Here(feeder) => feeder.handle_hangup(),
+            Path::There(remote) => remote.handle_hangup(),
+            Path::None => {}
+        }
+        match (self.poll(false, drop), &self.path) {
+            (Progress::Idle, Path::There(remote)) if remote.untaken_bytes() > 0 => {
+                Progress::Waiting
+            }
+            (progress, _) => progress,
+        }
+    }
+
     fn poll_path(&mut self, has_room: bool, sink: &mut impl Sink) -> Progress {
         match &mut self.path {
             Path::None => Progress::Idle,
             Path::Here(feeder) => {
-                feeder.feed(&mut self.transcript, has_room);
+                let got_bytes = self.transcript.unread_got_bytes(has_room);
+                feeder.feed(&mut self.transcript, got_bytes);
                 let progress = feeder.poll(has_room, Tap(&mut self.transcript, sink));
                 self.transcript.handle_standing(feeder.client.standing());
                 feeder.overall(progress, self.transcript.has_next())
@@ -168,6 +188,7 @@ impl Proxy {
             _ if had_path => self.transcript.interrupt(sink),
             _ => {}
         }
+        self.transcript.set_local(matches!(leader, Leader::Here(_)));
         self.application.proxied.last_number = self.transcript.last_number();
         match leader {
             _ if self.transcript.is_closed() => {}
@@ -200,17 +221,16 @@ impl Proxy {
 
     #[inline]
     pub(crate) fn poll_publish(&mut self) -> Poll<()> {
+        let is_blocked = match &mut self.path {
+            Path::Here(feeder) => feeder.client.poll_publish().is_pending(),
+            _ => self.transcript.is_blocked(),
+        };
         let bytes = self.transcript.bytes();
-        if bytes >= UNCOMMITTED_BYTES_MAX
-            || bytes >= SMALL_WINDOW_BYTES && self.account.must_read_little()
-        {
-            return Poll::Pending;
-        }
-        match &mut self.path {
-            Path::Here(feeder) => feeder.client.poll_publish(),
-            _ if self.transcript.is_blocked() => Poll::Pending,
-            _ => Poll::Ready(()),
-        }
+        let must_wait = is_blocked
+            || bytes >= UNCOMMITTED_BYTES_MAX
+            || bytes >= SMALL_WINDOW_BYTES && self.account.must_read_little();
+        self.account.set_paused(must_wait);
+        if must_wait { Poll::Pending } else { Poll::Ready(()) }
     }
 
     pub(crate) fn poll_unfinished(&mut self, bytes: u64) -> Poll<Result<(), Failure>> {

@@ -172,6 +172,58 @@ fn an_open_transaction_closes_its_channel_and_no_other() {
 }
 
 #[test]
+fn a_transaction_does_not_commit_without_its_ack_of_a_delivery_from_before() {
+    let story = Story::new();
+    assert!(story.client().publish_confirmed(Letter::to("q", "input")));
+    let mut client = story.world.connect(story.follower).unwrap();
+    client.must(Method::TxSelect);
+    let input = client.get("q").unwrap();
+    story.kill_leader();
+    story.world.pass(1000);
+
+    client.publish(Letter::to("q", "output"));
+    client.ack(input.tag());
+    assert!(client.refusal(Method::TxCommit).contains("unknown delivery tag"));
+    assert_eq!(client.drain_texts("q"), ["input"]);
+}
+
+#[test]
+fn a_consumer_that_was_cancelled_just_before_gets_nothing_more() {
+    let story = Story::new();
+    let (mut client, other) =
+        (story.world.connect(story.follower).unwrap(), 6 - story.leader - story.follower);
+    client.queue("elsewhere", &[]);
+    assert!(story.client().publish_confirmed(Letter::to("q", "m")));
+    client.consume("q", "c", &[]);
+    client.delivery();
+    // No commit comes, so the publish keeps the cancel in the transcript.
+    [story.follower, other].iter().for_each(|&it| story.world.machines.disk(it).set_free_bytes(0));
+    client.publish(Letter::to("elsewhere", &[0; 20_000]));
+    client.must(Method::BasicCancel { consumer_tag: "c", no_wait: false });
+    story.kill_leader();
+    [story.follower, other]
+        .iter()
+        .for_each(|&it| story.world.machines.disk(it).set_free_bytes(1 << 30));
+
+    assert_eq!([client.count("elsewhere"), client.count("q")], [Some(1); 2]);
+    assert!(client.events_so_far().iter().all(|it| it.body.is_empty()));
+}
+
+#[test]
+fn a_publish_without_a_confirm_is_committed_once_its_channel_is_closed() {
+    let story = Story::new();
+    let mut client = story.world.connect(story.leader).unwrap();
+    story.world.machines.isolate(story.leader);
+    client.publish(Letter::to("q", "m"));
+    client.send(Method::ChannelClose { code: 200, text: b"", class: 0, method: 0 }).unwrap();
+    story.world.pass(3000);
+    story.world.machines.heal();
+
+    assert_eq!(client.event().unwrap().method(), Method::ChannelCloseOk);
+    assert_eq!(story.client().drain_texts("q"), ["m"]);
+}
+
+#[test]
 fn only_a_connection_that_still_owns_an_exclusive_queue_is_closed() {
     let story = Story::new();
     let (mut owner, mut former) = (story.client(), story.client());

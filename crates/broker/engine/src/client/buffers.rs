@@ -10,7 +10,7 @@ use arneb_core::{Refusal, SocketLoad};
 use super::{Client, Doorbell, Failure};
 use crate::roster::Sender;
 use crate::signal::WaiterId;
-use crate::{Engine, Profile};
+use crate::{ConnectionState, Engine, Profile};
 
 /// What a protocol holds for one connection
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,6 +107,29 @@ impl Account {
     #[inline]
     pub fn socket_load(&self) -> SocketLoad {
         self.engine.shared().pressure.shortage().sockets
+    }
+
+    /// Whether a client has so much unread, of which `copied_bytes` are its own, that its requests must wait
+    ///
+    /// Deliveries alone never come to this, so a client that reads only between writes is safe.
+    #[inline]
+    pub fn is_backed_up(&self, bytes: u64, copied_bytes: u64) -> bool {
+        const REPLY_BYTES_MAX: u64 = 4 << 20;
+        /// Above a window of deliveries that are copied
+        const SCARCE_BYTES_MAX: u64 = 1 << 20;
+        bytes > SCARCE_BYTES_MAX
+            && (bytes > self.engine.config().body_bytes_max + REPLY_BYTES_MAX
+                || copied_bytes > SCARCE_BYTES_MAX && self.socket_load() == SocketLoad::Full)
+    }
+
+    /// Notes whether it is the broker that keeps the connection from finishing its messages
+    #[inline]
+    pub fn set_paused(&self, is_paused: bool) {
+        self.doorbell.set_state(if is_paused {
+            ConnectionState::Flow
+        } else {
+            ConnectionState::Running
+        });
     }
 
     /// Whether so many connections are paused with much unread that each should read only a little

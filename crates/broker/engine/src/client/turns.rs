@@ -286,6 +286,14 @@ impl Client {
                 (Event::Failed { channel, label, failure }, Promise::OwnChanges)
             }
             Some(failure) => (Event::Failed { channel, label, failure }, Promise::Nothing),
+            // A proxy then forgets the publishes, and could not send them again.
+            None if matches!(request, Request::Close | Request::CloseChannel)
+                && wants_reply
+                && self.numbering.is_some()
+                && !self.is_under_alarm() =>
+            {
+                return self.held.push(self.last_change, Event::Reply { channel, label, reply });
+            }
             None if wants_reply => {
                 (Event::Reply { channel, label, reply }, request.promise(self.is_replicated))
             }

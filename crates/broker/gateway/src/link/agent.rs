@@ -11,7 +11,7 @@ use arneb_engine::{Buffers, Client, Command, Event, Progress, Sink};
 use super::bodies::{Bodies, BodyKey, SHARED_BYTES_MIN};
 use super::wire::Frame;
 use super::{Mail, SocketProgress, Status, ToProxy, UNTOLD_BYTES_MAX};
-use crate::feeder::{Feeder, Source, weigh};
+use crate::feeder::{Feeder, Source, shrink, weigh};
 
 /// The vhost may send a further window once no more than this is unread
 const ROOM_BYTES: u64 = 256 << 10;
@@ -33,13 +33,15 @@ struct Queue {
     /// The weight of all that have come, and of all that have been taken
     received_bytes: u64,
     taken_bytes: u64,
+    /// Since the last poll
+    has_taken: bool,
 }
 
 impl Source for Queue {
     #[inline]
     fn take_if(&mut self, admits: impl FnOnce(&Command) -> bool) -> Option<Command> {
         let command = self.commands.pop_front_if(|command| admits(command))?;
-        self.taken_bytes += weigh(&command);
+        (self.taken_bytes, self.has_taken) = (self.taken_bytes + weigh(&command), true);
         Some(command)
     }
 }
@@ -80,7 +82,12 @@ impl Agent {
         }
     }
 
+    pub(super) fn handle_hangup(&mut self) {
+        self.feeder.handle_hangup();
+    }
+
     pub(super) fn handle_leave(&mut self) {
+        self.handle_hangup();
         (self.has_proxy, self.read_bytes) = (false, self.sent_bytes);
     }
 
@@ -99,7 +106,7 @@ impl Agent {
         let has_room = unread_bytes < UNTOLD_BYTES_MAX
             || unread_bytes <= ROOM_BYTES
                 && self.feeder.client.account().socket_load() == SocketLoad::Light;
-        self.feeder.feed(&mut self.queue, has_room);
+        self.feeder.feed(&mut self.queue, unread_bytes);
         let (len_before, at) = (frame.len(), self.sent_bytes);
         let mut encoder =
             Encoder { frame, bodies, lent: &mut self.lent, at, consumer: None, unsent_bytes: 0 };
@@ -111,8 +118,9 @@ impl Agent {
     }
 
     fn poll_rest(&mut self) -> Option<Progress> {
-        self.feeder.feed(&mut self.queue, true);
+        self.feeder.feed(&mut self.queue, 0);
         let progress = self.feeder.poll(false, drop);
+        self.count_buffers();
         match self.feeder.overall(progress, !self.queue.commands.is_empty()) {
             Progress::Idle => None,
             Progress::Waiting if self.feeder.client.is_under_alarm() => None,
@@ -132,10 +140,8 @@ impl Agent {
 
     /// What the other node holds for the client counts here too, so that one budget paces all deliveries
     fn count_buffers(&mut self) {
-        let Queue { commands, received_bytes, taken_bytes } = &mut self.queue;
-        if commands.is_empty() {
-            commands.shrink_to(4);
-        }
+        let Queue { commands, received_bytes, taken_bytes, has_taken } = &mut self.queue;
+        shrink(commands, !std::mem::take(has_taken));
         let unwritten_bytes = match self.sent_bytes - self.read_bytes {
             ..UNTOLD_BYTES_MAX => 0,
             bytes => bytes.saturating_sub(self.lent.bytes) as usize,

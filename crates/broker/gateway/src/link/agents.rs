@@ -144,6 +144,7 @@ impl Agents {
             match (item, &mut known) {
                 (ToLeader::Command(command), Some((agent, _))) => agent.handle_command(command),
                 (ToLeader::Progress(progress), Some((agent, _))) => agent.handle_progress(progress),
+                (ToLeader::HangUp, Some((agent, _))) => agent.handle_hangup(),
                 (ToLeader::Leave, Some((agent, _))) => agent.handle_leave(),
                 (ToLeader::LogIn(credentials), _) => {
                     answer(Mail::Verdict(credentials.check(&self.engine).map(drop)))

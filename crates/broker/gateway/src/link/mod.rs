@@ -36,6 +36,8 @@ pub(crate) enum ToLeader {
     Open(Box<Application>),
     Command(Command),
     Progress(SocketProgress),
+    /// The socket has gone
+    HangUp,
     /// The proxy has gone. What it has sent is still carried out, unless an alarm holds that up
     Leave,
 }

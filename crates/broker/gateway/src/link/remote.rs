@@ -24,6 +24,7 @@ pub(crate) struct Remote {
     status: Status,
     read_bytes: u64,
     told: SocketProgress,
+    has_socket: bool,
 }
 
 impl Remote {
@@ -36,6 +37,7 @@ impl Remote {
             status: Status::default(),
             read_bytes: 0,
             told: SocketProgress::default(),
+            has_socket: true,
         }
     }
 
@@ -45,6 +47,12 @@ impl Remote {
 
     pub(crate) fn handle_status(&mut self, status: Status) {
         self.status = status;
+    }
+
+    pub(crate) fn handle_hangup(&mut self) {
+        if std::mem::take(&mut self.has_socket) {
+            self.line.send(&ToLeader::HangUp);
+        }
     }
 
     /// Notes that nearly all events so far are on the wire to the client

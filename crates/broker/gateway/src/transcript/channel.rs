@@ -12,6 +12,8 @@ use foldhash::HashMap;
 pub(super) struct Channel {
     /// As the commands that were sent have made it
     pub(super) mode: Mode,
+    /// As the commands that were submitted have made it
+    pub(super) is_transactional: bool,
     /// The last delivery that the client was given
     pub(super) last_tag: u64,
     /// The deliveries up to this one came from earlier leaders, and cannot be settled any more
@@ -70,6 +72,12 @@ impl Mode {
 }
 
 impl Channel {
+    /// Whether a settlement is dropped. In a transaction it is left to fail, or the rest would be committed without it
+    #[inline]
+    pub(super) fn passes_over(&self, tag: u64) -> bool {
+        (1..=self.void_tag).contains(&tag) && !self.is_transactional
+    }
+
     /// Notes a request as it is sent
     pub(super) fn handle_request(&mut self, request: &Request) {
         self.mode = Mode::selected_by(request).unwrap_or(self.mode);
@@ -92,11 +100,15 @@ impl Channel {
         }
     }
 
+    pub(super) fn forget_stream_offset(&mut self, tag: &str) {
+        self.stream_offsets.remove(tag);
+    }
+
     /// Keeps what a request has set up, as that leaves the transcript
-    pub(super) fn apply(&mut self, number: u64, request: Request) {
+    pub(super) fn apply(&mut self, number: u64, request: Box<Request>) {
         let setup = &mut self.setup;
         setup.mode = Mode::selected_by(&request).unwrap_or(setup.mode);
-        match &request {
+        match &*request {
             Request::OpenChannel | Request::ReopenChannel { .. } => setup.is_open = true,
             &Request::SetPrefetch { count, shared: true } => setup.prefetch.shared = count,
             &Request::SetPrefetch { count, .. } => {
@@ -106,7 +118,7 @@ impl Channel {
             | Request::ConsumeAgain(spec)
             | Request::ConsumeReplies { spec, .. } => {
                 let (tag, prefetch) = (spec.tag.clone(), setup.prefetch);
-                setup.consumers.insert(tag, Consumer { number, prefetch, request: request.into() });
+                setup.consumers.insert(tag, Consumer { number, prefetch, request });
             }
             Request::Cancel { tag } => _ = self.cancel(tag),
             _ => {}
@@ -115,7 +127,6 @@ impl Channel {
 
     /// Says whether the setup had that consumer
     pub(super) fn cancel(&mut self, tag: &str) -> bool {
-        self.stream_offsets.remove(tag);
         self.setup.consumers.remove(tag).is_some()
     }
 

@@ -10,10 +10,12 @@
 //! | an open transaction | closes its channel |
 //! | an exclusive queue | closes the client |
 
+use std::collections::BTreeSet;
 use std::mem;
 
 use arneb_core::{Bookmark, QueueSpec};
 use arneb_engine::{Action, Command, Confirm, Event, Failure, Request, Sink};
+use foldhash::HashSet;
 
 use super::{Phase, Sent, Transcript, is_close_channel};
 use crate::feeder::weigh;
@@ -35,15 +37,20 @@ impl Transcript {
         if self.is_blocked {
             self.handle_event(Event::Unblocked, sink);
         }
-        let mut in_transaction = Vec::new();
+        let mut in_transaction = BTreeSet::new();
         for (&number, channel) in self.channels.iter_mut() {
             channel.void_tag = channel.last_tag;
             in_transaction.extend(channel.uncommitted_number.map(|_| number));
         }
+        let is_settlement = |command: &Command| matches!(command.action, Action::Settle { .. });
+        let settling = self.unsent.iter().filter(|it| is_settlement(it)).map(|it| it.channel);
+        in_transaction.extend(
+            settling.filter(|it| self.channels.get(it).is_some_and(|it| it.is_transactional)),
+        );
         for number in in_transaction {
             self.fail_channel(number, 0, "during a transaction", sink);
         }
-        self.unsent.retain(|command| !matches!(command.action, Action::Settle { .. }));
+        self.unsent.retain(|command| !is_settlement(command));
         self.phase = Phase::Interrupted;
         if self.sent.is_empty() {
             self.resume(Bookmark::default(), sink);
@@ -75,6 +82,7 @@ impl Transcript {
                 (Fate::Done | Fate::Answer { .. }, _) => {}
             }
         }
+        self.drop_cancelled(&mut repeated);
         let setups = self.channels.iter_mut().flat_map(|(&number, channel)| {
             channel.restart().into_iter().map(move |request| {
                 let action = Action::Request { request: request.into(), wants_reply: false };
@@ -100,6 +108,31 @@ impl Transcript {
             self.unsent.push_back(command);
         }
         (self.phase, self.bytes) = (Phase::Sending, self.unsent.iter().map(weigh).sum());
+    }
+
+    /// A consumer that its client takes for cancelled must get nothing more, so it is not started again
+    fn drop_cancelled(&mut self, repeated: &mut Vec<Command>) {
+        let mut cancelled = HashSet::default();
+        repeated.reverse();
+        repeated.retain(|command| {
+            let Action::Request { request, wants_reply: false } = &command.action else {
+                return true;
+            };
+            match &**request {
+                Request::Cancel { tag } => _ = cancelled.insert((command.channel, tag.clone())),
+                Request::Consume(spec)
+                | Request::ConsumeAgain(spec)
+                | Request::ConsumeReplies { spec, .. } => {
+                    return !cancelled.remove(&(command.channel, spec.tag.clone()));
+                }
+                _ => {}
+            }
+            true
+        });
+        repeated.reverse();
+        for (number, tag) in cancelled {
+            self.channels.get_mut(&number).into_iter().for_each(|channel| _ = channel.cancel(&tag));
+        }
     }
 
     fn fate(

@@ -8,23 +8,21 @@ mod channel;
 mod failover;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use arneb_core::{ConsumerSpec, Delivery, Got, Stamp};
 use arneb_engine::{Action, Command, Event, Reply, Request, Sink, Standing};
 use litemap::LiteMap;
 
-use crate::feeder::{Source, weigh};
+use crate::feeder::{Source, shrink, weigh};
 use channel::{Channel, Mode};
-
-/// What an idle client keeps of the capacity that a burst gave its lists
-const SPARE_COUNT_MAX: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Transcript {
     phase: Phase,
     unsent: VecDeque<Command>,
-    /// By ascending number. It lacks what is never sent again: settlements, and a transaction's publishes
+    /// By ascending number. It lacks what is never sent again, such as settlements
     sent: VecDeque<Sent>,
     /// The weight of both lists
     bytes: u64,
@@ -35,6 +33,12 @@ pub(crate) struct Transcript {
     /// From their open until their close is answered or they fail
     channels: LiteMap<u16, Channel>,
     standing: Standing,
+    /// Whether the leader is this node
+    is_local: bool,
+    /// The size of the messages that gets have brought since the socket last had room
+    got_bytes: u64,
+    /// The `last_number` at the last [`Self::shrink`]
+    shrunk_number: u64,
     is_blocked: bool,
     is_closed: bool,
 }
@@ -71,6 +75,16 @@ impl Transcript {
         self.is_blocked
     }
 
+    pub(crate) fn set_local(&mut self, is_local: bool) {
+        self.is_local = is_local;
+    }
+
+    /// How much of the replies to gets the client may have left unread
+    pub(crate) fn unread_got_bytes(&mut self, has_room: bool) -> u64 {
+        self.got_bytes = if has_room { 0 } else { self.got_bytes };
+        self.got_bytes
+    }
+
     /// Whether the client has been told that it is closed
     pub(crate) fn is_closed(&self) -> bool {
         self.is_closed
@@ -88,10 +102,14 @@ impl Transcript {
 
     #[inline]
     pub(crate) fn submit(&mut self, command: Command) {
-        let is_void = match (&command.action, self.channels.get(&command.channel)) {
+        let is_void = match (&command.action, self.channels.get_mut(&command.channel)) {
             _ if self.is_closed => true,
-            (&Action::Settle { tag, .. }, Some(channel)) => (1..=channel.void_tag).contains(&tag),
-            (_, Some(_)) => false,
+            (&Action::Settle { tag, .. }, Some(channel)) => channel.passes_over(tag),
+            (Action::Request { request, .. }, Some(channel)) => {
+                channel.is_transactional |= matches!(**request, Request::SelectTransactions);
+                false
+            }
+            (Action::Publish { .. }, Some(_)) => false,
             (Action::Request { request, .. }, None)
                 if matches!(**request, Request::OpenChannel) =>
             {
@@ -174,8 +192,10 @@ impl Transcript {
             (Request::Commit | Request::Rollback, _, Some(channel)) => {
                 channel.uncommitted_number.take_if(|work_number| *work_number < asked_number);
             }
+            (Request::Cancel { tag }, _, Some(channel)) => channel.forget_stream_offset(tag),
             (_, Reply::Got(Got::Message(delivery, _)), Some(channel)) => {
-                channel.last_tag = delivery.tag
+                channel.last_tag = delivery.tag;
+                self.got_bytes += delivery.message.size() as u64;
             }
             _ => {}
         }
@@ -190,32 +210,37 @@ impl Transcript {
         self.standing = standing;
         while let Some(Sent { number, confirm_tag, command, .. }) = self.sent.front() {
             let channel = self.channels.get_mut(&command.channel);
-            let is_answered = match command.action {
+            let awaits_nothing = match command.action {
                 Action::Request { wants_reply, .. } => !wants_reply,
                 _ => channel.as_ref().is_none_or(|it| *confirm_tag <= it.confirmed_tag),
             };
-            if *number > standing.committed || !is_answered {
+            if *number > standing.committed || !awaits_nothing {
                 return;
             }
             self.bytes -= weigh(command);
-            let Sent { number, command, .. } =
+            let Sent { number, command, is_answered, .. } =
                 self.sent.pop_front().expect("it was just looked at");
             if let (Action::Request { request, .. }, Some(channel)) = (command.action, channel) {
-                channel.apply(number, *request);
+                // An answered one has done that, and its tag may be another consumer's by now.
+                if let (Request::Cancel { tag }, false) = (&*request, is_answered) {
+                    channel.forget_stream_offset(tag);
+                }
+                channel.apply(number, request);
             }
         }
     }
 
-    /// Gives back the memory of a burst. Call it when the client has gone quiet
+    /// Gives back the memory of a burst. Call it whenever the connection comes to rest
     pub(crate) fn shrink(&mut self) {
-        if self.bytes == 0 {
-            self.sent.shrink_to(SPARE_COUNT_MAX);
-            self.unsent.shrink_to(SPARE_COUNT_MAX);
-        }
+        let is_quiet = mem::replace(&mut self.shrunk_number, self.last_number) == self.last_number;
+        shrink(&mut self.sent, is_quiet);
+        shrink(&mut self.unsent, is_quiet);
     }
 
     fn forget_consumer(&mut self, number: u16, tag: &str) {
-        if self.channels.get_mut(&number).is_none_or(|channel| channel.cancel(tag)) {
+        let Some(channel) = self.channels.get_mut(&number) else { return };
+        channel.forget_stream_offset(tag);
+        if channel.cancel(tag) {
             return;
         }
         let starts_it = |sent: &&mut Sent| match &sent.command.action {
@@ -278,7 +303,12 @@ impl Source for Transcript {
                 None
             }
             (Action::Settle { .. }, _) => None,
-            (Action::Publish { .. }, channel) => Some(channel.map_or(0, Channel::next_confirm_tag)),
+            (Action::Publish { message, .. }, channel) => {
+                let tag = channel.map_or(0, Channel::next_confirm_tag);
+                // This node's own engine takes it at once, and would lose it at a failover anyway.
+                let is_fleeting = self.is_local && tag == 0 && !message.is_persistent();
+                (!is_fleeting).then_some(tag)
+            }
         };
         match confirm_tag {
             Some(confirm_tag) => self.sent.push_back(Sent {

@@ -23,7 +23,6 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, MethodId, Publish, ReplyCode};
-use arneb_core::SocketLoad;
 use arneb_engine::{Buffers, Progress, Traffic, Tuning};
 use arneb_gateway::Gateway;
 use arneb_net::Endpoints;
@@ -145,20 +144,11 @@ impl Session {
     }
 
     /// Whether the client has so much unread that its further requests must wait
-    ///
-    /// Deliveries alone never come to this, so a client that reads only between writes is safe.
     #[inline]
     pub(crate) fn is_backed_up(&self) -> bool {
-        const REPLY_BYTES_MAX: u64 = 4 << 20;
-        /// Above a window of deliveries that are copied
-        const SCARCE_BYTES_MAX: usize = 1 << 20;
-        let outbox = &self.cx.outbox;
-        let are_sockets_full =
-            |open: &Open| open.client.account().socket_load() == SocketLoad::Full;
-        outbox.len() > SCARCE_BYTES_MAX
-            && (outbox.len() as u64 > self.cx.gateway.config().body_bytes_max + REPLY_BYTES_MAX
-                || outbox.copied_len() > SCARCE_BYTES_MAX
-                    && self.open().is_some_and(are_sockets_full))
+        let (bytes, copied_bytes) =
+            (self.cx.outbox.len() as u64, self.cx.outbox.copied_len() as u64);
+        self.open().is_some_and(|open| open.client.account().is_backed_up(bytes, copied_bytes))
     }
 
     /// Tells the engine what memory the connection holds, as it comes to rest with so much unparsed
@@ -231,7 +221,7 @@ impl Session {
     /// Poll again after a yield, for as long as this is `Busy`.
     pub(crate) fn poll_rest(&mut self) -> Poll<Progress> {
         let State::Open(open) = &mut self.state else { return Poll::Ready(Progress::Idle) };
-        match open.client.poll(false, drop) {
+        match open.client.poll_rest() {
             Progress::Waiting if !open.client.is_under_alarm() => Poll::Pending,
             progress => Poll::Ready(progress),
         }

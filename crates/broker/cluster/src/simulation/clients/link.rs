@@ -100,3 +100,24 @@ fn what_a_client_sent_before_it_hung_up_is_carried_out_and_an_operator_can_close
     engine.connections()[0].close("by hand");
     assert_eq!(other.closing(), (0, 320, "CONNECTION_FORCED - by hand".into()));
 }
+
+#[test]
+fn a_client_that_dies_with_gets_queued_and_replies_unread_gives_everything_back() {
+    for is_on_leader in [false, true] {
+        let story = Story::new();
+        let mut other = story.client();
+        let mut greedy =
+            story.world.connect(if is_on_leader { story.leader } else { story.follower }).unwrap();
+        (0..4).for_each(|_| {
+            assert!(other.publish_confirmed(Letter::to("q", &[7; 400 * KIB]).transient()))
+        });
+        (0..5000)
+            .for_each(|_| greedy.send(Method::BasicGet { queue: "q", no_ack: false }).unwrap());
+        story.world.pass(500);
+        drop(greedy);
+
+        let engine = story.world.leader().replica.engine();
+        story.world.wait_until("it has left", || engine.connections().len() == 1);
+        assert_eq!(other.count("q"), Some(4));
+    }
+}
