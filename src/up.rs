@@ -34,10 +34,10 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Volumes")]
 struct Volumes {
-    /// Where Cinder's Block Storage API is served
+    /// Where Cinder's Block Storage API is served [default: 127.0.0.1:8776]
     #[arg(id = "volume.api", long = "volume-api", value_name = "ADDRESS")]
-    #[arg(default_value = volume::API_ADDRESS, value_parser = address)]
-    api: SocketAddr,
+    #[arg(value_parser = address)]
+    api: Option<SocketAddr>,
     /// The backends' host. It is not the machine's name, which may change while volumes last
     /// [default: arneb, and in a cluster arnebNUMBER]
     #[arg(id = "volume.host", long = "host", value_name = "NAME")]
@@ -46,6 +46,10 @@ struct Volumes {
     /// postgresql://USER:PASSWORD@HOST/NAME, which a cluster needs [default: SQLite, in DIR/volume.db]
     #[arg(id = "volume.database", long = "database", value_name = "URL")]
     database: Option<String>,
+    #[command(flatten)]
+    cinder_conf: volume::cinder_conf::Args,
+    #[command(flatten)]
+    cloud: volume::Cloud,
     #[command(flatten)]
     access: volume::Access,
     #[command(flatten)]
@@ -59,7 +63,6 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
     daemon::run(&args.daemon, async {
         let signal = daemon::stop_signal()?;
         // What can be refused is refused before the data folder is touched.
-        args.volume.storage.backends()?;
         ensure!(
             args.broker.default_user() != Some(USER),
             "default_user cannot be {USER}, which is the volume service's own user"
@@ -76,6 +79,7 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
 /// The volume service, before it has a broker
 struct Service<'a> {
     args: &'a Args,
+    setup: volume::Setup,
     host: Name,
     database: DatabaseUrl,
     login: ServiceLogin,
@@ -93,6 +97,14 @@ struct Parts {
 
 impl<'a> Service<'a> {
     fn new(args: &'a Args, membership: Option<&Membership>) -> Result<Self> {
+        let Volumes { api, host, cinder_conf, cloud, access, storage, .. } = &args.volume;
+        let setup = volume::Setup::new(volume::Given {
+            cinder_conf,
+            host: host.as_ref(),
+            cloud: Some(cloud),
+            api: Some((*api, access)),
+            storage: Some(storage),
+        })?;
         let database = match &args.volume.database {
             Some(url) => url.parse()?,
             None => DatabaseUrl::sqlite(args.broker.data_dir.join("volume.db")),
@@ -105,9 +117,9 @@ impl<'a> Service<'a> {
             Some(it) => (format!("arneb{}", it.number), it.secret.password_for(USER)),
             None => ("arneb".into(), uuid::Uuid::new_v4().simple().to_string()),
         };
-        let host = args.volume.host.clone().map_or_else(|| host.parse(), Ok)?;
+        let host = setup.host.clone().map_or_else(|| host.parse(), Ok)?;
         let login = ServiceLogin { user: USER.into(), vhost: VHOST.into() };
-        Ok(Self { args, host, database, login, password })
+        Ok(Self { args, setup, host, database, login, password })
     }
 
     async fn run_alone(&self, signal: impl Future<Output = ()>) -> Result<()> {
@@ -152,7 +164,7 @@ impl<'a> Service<'a> {
     }
 
     async fn bind_api(&self) -> Result<(BoundApi, JoinSet<()>)> {
-        self.args.volume.access.bind_api(self.args.volume.api, "--volume-api").await
+        self.args.volume.access.bind_api(&self.setup, "--volume-api").await
     }
 
     async fn start(
@@ -161,8 +173,8 @@ impl<'a> Service<'a> {
         addresses: &Addresses,
         free_bytes_min: u64,
     ) -> Result<Parts> {
-        let Self { args, host, database, password, .. } = self;
-        let Volumes { access, storage, notifications, .. } = &args.volume;
+        let Self { args, setup, host, database, password, .. } = self;
+        let Volumes { access, notifications, .. } = &args.volume;
         let amqp = reachable(addresses.for_service.expect("`has_service` is set"));
         let transport = Transport::new(&format!("rabbit://{USER}:{password}@{amqp}/{VHOST}"))?;
         let backbone = Backbone::open(database, transport.clone()).await?;
@@ -172,12 +184,12 @@ impl<'a> Service<'a> {
         backbone.reset_host(host).await?;
         let scheduler = Scheduler::start(&backbone, host).await?;
         let data_dir = &args.broker.data_dir;
-        let nodes = volume::start_nodes(&backbone, host, data_dir, storage, free_bytes_min).await?;
+        let nodes = setup.start_nodes(&backbone, host, data_dir, free_bytes_min).await?;
         let (volume_api, api) = (api.address(), api.serve(&backbone));
 
         addresses.announce(&args.broker, Some(volume_api));
         // A closed standard output is no reason to stop serving.
-        _ = io::stdout().write_all(greeting(addresses, volume_api, access).as_bytes());
+        _ = io::stdout().write_all(greeting(addresses, volume_api, access, setup).as_bytes());
         Ok(Parts { backbone, scheduler, nodes, api })
     }
 }
@@ -199,7 +211,12 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-fn greeting(broker: &Addresses, api: SocketAddr, access: &volume::Access) -> String {
+fn greeting(
+    broker: &Addresses,
+    api: SocketAddr,
+    access: &volume::Access,
+    setup: &volume::Setup,
+) -> String {
     let endpoint = format!("{}://{}/v3", access.scheme(), reachable(api));
     let mut text = String::from("Arneb is up.\n\n");
     for (label, scheme, addresses) in [
@@ -213,11 +230,11 @@ fn greeting(broker: &Addresses, api: SocketAddr, access: &volume::Access) -> Str
         }
     }
     _ = writeln!(text, "  Volume API  {endpoint}");
-    let login = match access.keystone {
-        Some(_) => {
+    let login = match setup.has_keystone() {
+        true => {
             format!("With your OS_* variables, and {endpoint} as block-storage in the catalog:\n")
         }
-        None => format!(
+        false => format!(
             "Next, in another terminal:\n\n  \
              export OS_AUTH_TYPE=admin_token OS_TOKEN=me:demo OS_ENDPOINT={endpoint}"
         ),

@@ -1,31 +1,40 @@
 //! `arneb volume`
 
+mod backend;
+pub(crate) mod cinder_conf;
+mod cloud;
+mod options;
 mod settings;
+mod setup;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
-use arneb_volume::driver::FileDriver;
 use arneb_volume::{Api, Backbone, Name, Node, Scheduler};
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::{advice, daemon};
-pub(crate) use settings::{API_ADDRESS, Access, Notifications, Storage};
+use crate::daemon;
+pub(crate) use backend::Storage;
+pub(crate) use cloud::Cloud;
+pub(crate) use settings::{Access, Notifications};
+pub(crate) use setup::{Given, Setup};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
     /// Serve Cinder's Block Storage API
     Api {
-        /// Where the API is served
+        /// Where the API is served [default: 127.0.0.1:8776]
         #[arg(id = "volume.api", long = "listen", visible_alias = "volume-api")]
-        #[arg(value_name = "ADDRESS", default_value = API_ADDRESS, value_parser = address)]
-        listen: SocketAddr,
+        #[arg(value_name = "ADDRESS", value_parser = address)]
+        listen: Option<SocketAddr>,
         #[command(flatten)]
         access: Access,
+        #[command(flatten)]
+        cloud: Cloud,
         #[command(flatten)]
         part: Part,
     },
@@ -46,6 +55,8 @@ pub(crate) enum Args {
         #[command(flatten)]
         storage: Storage,
         #[command(flatten)]
+        cloud: Cloud,
+        #[command(flatten)]
         part: Part,
     },
 }
@@ -60,6 +71,8 @@ pub(crate) struct Part {
     /// postgresql://USER:PASSWORD@HOST/NAME, or on one machine sqlite:PATH
     #[arg(id = "volume.database", long = "database", value_name = "URL")]
     database: String,
+    #[command(flatten)]
+    cinder_conf: cinder_conf::Args,
     #[command(flatten)]
     notifications: Notifications,
     #[command(flatten)]
@@ -82,11 +95,12 @@ enum Running {
 pub(crate) fn run(args: Args) -> Result<()> {
     let (Args::Api { part, .. } | Args::Scheduler { part, .. } | Args::Node { part, .. }) = &args;
     daemon::run(&part.daemon, async {
+        let setup = Setup::new(args.given(part))?;
         let (transport, database) = (Transport::new(&part.url)?, part.database.parse()?);
         let backbone = Backbone::open(&database, transport.clone()).await?;
         let backbone = part.notifications.apply(backbone, &transport)?;
         // Until the start is over, which may be waiting for the broker, a signal simply kills.
-        let (running, address) = start(&args, &backbone).await?;
+        let (running, address) = start(&args, &setup, &backbone).await?;
         let signal = daemon::stop_signal()?;
         info!(volume_api = address.map(tracing::field::display), "ready");
         daemon::notify_ready();
@@ -103,50 +117,46 @@ pub(crate) fn run(args: Args) -> Result<()> {
 }
 
 /// Also returns where the part listens, if it does
-async fn start(args: &Args, backbone: &Backbone) -> Result<(Running, Option<SocketAddr>)> {
+async fn start(
+    args: &Args,
+    setup: &Setup,
+    backbone: &Backbone,
+) -> Result<(Running, Option<SocketAddr>)> {
+    let host = || match &setup.host {
+        Some(name) => Ok(name.clone()),
+        None => cinder_conf::machine_name().parse::<Name>().context("give --host"),
+    };
     Ok(match args {
-        Args::Api { listen, access, .. } => {
-            let (bound, _reloader) = access.bind_api(*listen, "--listen").await?;
+        Args::Api { access, .. } => {
+            let (bound, _reloader) = access.bind_api(setup, "--listen").await?;
             let address = bound.address();
             (Running::Api { api: bound.serve(backbone), _reloader }, Some(address))
         }
-        Args::Scheduler { host, .. } => {
-            (Running::Scheduler(Scheduler::start(backbone, &host.name()?).await?), None)
+        Args::Scheduler { .. } => {
+            (Running::Scheduler(Scheduler::start(backbone, &host()?).await?), None)
         }
-        Args::Node { host, data_dir, storage, .. } => {
-            let nodes = start_nodes(backbone, &host.name()?, data_dir, storage, 0).await?;
-            (Running::Nodes(nodes), None)
+        Args::Node { data_dir, .. } => {
+            (Running::Nodes(setup.start_nodes(backbone, &host()?, data_dir, 0).await?), None)
         }
     })
 }
 
-impl Host {
-    fn name(&self) -> Result<Name> {
-        match &self.name {
-            Some(name) => Ok(name.clone()),
-            None => {
-                rustix::system::uname().nodename().to_string_lossy().parse().context("give --host")
+impl Args {
+    fn given<'a>(&'a self, Part { cinder_conf, .. }: &'a Part) -> Given<'a> {
+        let none = Given { cinder_conf, host: None, cloud: None, api: None, storage: None };
+        match self {
+            Self::Api { listen, access, cloud, .. } => {
+                Given { cloud: Some(cloud), api: Some((*listen, access)), ..none }
             }
+            Self::Scheduler { host, .. } => Given { host: host.name.as_ref(), ..none },
+            Self::Node { host, storage, cloud, .. } => Given {
+                host: host.name.as_ref(),
+                cloud: Some(cloud),
+                storage: Some(storage),
+                ..none
+            },
         }
     }
-}
-
-/// Starts a node for each backend. A broker on their disk needs `free_bytes_min` of it free.
-pub(crate) async fn start_nodes(
-    backbone: &Backbone,
-    host: &Name,
-    data_dir: &Path,
-    storage: &Storage,
-    free_bytes_min: u64,
-) -> Result<Vec<Node>> {
-    let mut nodes = Vec::new();
-    for (backend, settings) in storage.backends()? {
-        let driver = FileDriver::open(data_dir, &backend, settings)
-            .map_err(advice::for_data_dir(data_dir))?
-            .leaving_free(free_bytes_min);
-        nodes.push(Node::start(backbone, host, &backend, &storage.zone, driver).await?);
-    }
-    Ok(nodes)
 }
 
 pub(crate) async fn stop_nodes(nodes: Vec<Node>) {

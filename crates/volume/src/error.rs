@@ -33,6 +33,15 @@ pub enum Error {
     /// Keystone's URL is not an HTTP one
     #[error("Keystone's URL must look like https://HOST:5000/v3")]
     KeystoneUrl,
+    /// The URL of Glance or Nova is not an HTTP one
+    #[error("{0}'s URL must look like https://HOST:PORT/PATH")]
+    PeerUrl(&'static str),
+    /// The API's public URL is not an HTTP one
+    #[error("expected a URL like https://HOST/PREFIX")]
+    PublicUrl,
+    /// A file of authorities is of no use
+    #[error(transparent)]
+    Authorities(#[from] arneb_net::TlsError),
     /// A backend's folder cannot be made or written
     #[error("cannot use {path}: {1}", path = .0.display())]
     Folder(PathBuf, io::Error),

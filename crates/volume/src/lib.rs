@@ -39,6 +39,7 @@ mod model;
 mod name;
 mod node;
 mod outbox;
+mod peers;
 mod rpc;
 mod scheduler;
 
@@ -47,12 +48,13 @@ use std::time::Duration;
 
 pub use arneb_net::{ServerTls, ServerTlsConfig};
 
-pub use crate::api::{Api, Auth, BoundApi};
+pub use crate::api::{Api, ApiSettings, Auth, BoundApi, PublicUrl};
 pub use crate::backbone::Backbone;
 pub use crate::db::{DatabaseError, DatabaseUrl};
 pub use crate::error::Error;
 pub use crate::name::Name;
-pub use crate::node::{Node, NodeOptions};
+pub use crate::node::{ImageSettings, Node, NodeOptions};
+pub use crate::peers::{Account, Endpoint, Login, Named, PeerSettings, Peers};
 pub use crate::scheduler::Scheduler;
 
 /// How long a part that stops waits for the requests that it has taken

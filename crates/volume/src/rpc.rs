@@ -36,7 +36,7 @@ arneb_rpc::interface! {
 }
 
 arneb_rpc::interface! {
-    #[rpc(client = NodeClient, version = "1.16")]
+    #[rpc(client = NodeClient, version = "1.17")]
     pub(crate) trait NodeRpc {
         #[since = "1.4"]
         cast fn create_volume(
@@ -58,6 +58,10 @@ arneb_rpc::interface! {
         cast fn delete_snapshot(snapshot_id: String);
         #[since = "1.16"]
         cast fn revert_to_snapshot(volume_id: String, snapshot_id: String);
+        #[since = "1.3"]
+        cast fn copy_volume_to_image(volume_id: String, image_meta: Value);
+        #[since = "1.17"]
+        cast fn reimage(volume_id: String, image_meta: Value);
         /// Opens and closes a volume's connections, as their rows ask
         #[since = "1.16"]
         call fn update_connections(volume_id: String);
@@ -93,8 +97,10 @@ pub(crate) struct Nudge {
 
 impl Nudge {
     pub(crate) fn new(tx: &Tx, operation: Operation, volume: &Volume) -> Result<Self> {
-        let request_spec = match operation.task {
-            Task::CreateVolume { .. } => request_spec(volume, &tx.get(&volume.type_id)?),
+        let request_spec = match &operation.task {
+            Task::CreateVolume { image, .. } => {
+                request_spec(volume, &tx.get(&volume.type_id)?, image.as_ref().map(|it| &*it.id))
+            }
             _ => Value::Null,
         };
         Ok(Self { operation, request_spec })
@@ -109,18 +115,35 @@ impl Nudge {
         let text = |key: &str| spec[key].as_str().map(String::from);
         let (snapshot, source) = (text("snapshot_id"), text("source_volid"));
         match (task, backend) {
-            (Task::CreateVolume { tried }, None) => {
+            (Task::CreateVolume { tried, image }, None) => {
                 let (topic, filters) = (Program::Node.to_string(), filter_properties(&tried));
                 scheduler
-                    .create_volume(context, topic, volume_id, snapshot, None, spec, filters)
+                    .create_volume(
+                        context,
+                        topic,
+                        volume_id,
+                        snapshot,
+                        image.map(|it| it.id),
+                        spec,
+                        filters,
+                    )
                     .await
             }
-            (Task::CreateVolume { mut tried }, Some(backend)) => {
+            (Task::CreateVolume { mut tried, image }, Some(backend)) => {
                 tried.push(backend);
                 let filters = filter_properties(&tried);
                 let may_move = snapshot.is_none() && source.is_none();
                 node.create_volume(
-                    context, volume_id, spec, filters, may_move, snapshot, None, source, None, None,
+                    context,
+                    volume_id,
+                    spec,
+                    filters,
+                    may_move,
+                    snapshot,
+                    image.map(|it| it.id),
+                    source,
+                    None,
+                    None,
                 )
                 .await
             }
@@ -135,6 +158,12 @@ impl Nudge {
             }
             (Task::CreateSnapshot, Some(_)) => {
                 node.create_snapshot(context, volume_id, resource_id).await
+            }
+            (Task::ReimageVolume { image }, _) => {
+                node.reimage(context, volume_id, json!({"id": image.id})).await
+            }
+            (Task::UploadVolume { image }, _) => {
+                node.copy_volume_to_image(context, volume_id, json!({"id": image.id})).await
             }
             (Task::DeleteVolume, _) => node.delete_volume(context, volume_id, false).await,
             (Task::DeleteSnapshot, _) => node.delete_snapshot(context, resource_id).await,
@@ -172,12 +201,12 @@ fn filter_properties(backends: &[String]) -> Value {
     }
 }
 
-fn request_spec(volume: &Volume, volume_type: &VolumeType) -> Value {
+fn request_spec(volume: &Volume, volume_type: &VolumeType, image_id: Option<&str>) -> Value {
     json!({
         "volume_id": volume.id,
         "snapshot_id": volume.snapshot_id,
         "source_volid": volume.source_volume_id,
-        "image_id": null,
+        "image_id": image_id,
         "source_replicaid": null,
         "consistencygroup_id": null,
         "volume_type": {

@@ -106,7 +106,6 @@ fn what_is_left_out_is_refused_by_name() {
         ("POST /volume-transfers".into(), json!({"transfer": {"volume_id": id}}), "transfers"),
         ("POST /manageable_volumes".into(), json!({"volume": {}}), "managing"),
         (action(&id), json!({"os-migrate_volume": {"host": "a@b"}}), "migration"),
-        (action(&id), json!({"os-volume_upload_image": {}}), "images"),
     ] {
         assert_says(&api.refusal(501, &line, body), feature);
     }

@@ -9,7 +9,8 @@ use ureq::http::{Request, Response};
 use crate::harness::eventually;
 
 pub(super) const NO_BODY: Value = Value::Null;
-const UNFINISHED: [&str; 5] = ["creating", "deleting", "extending", "reverting", "restoring"];
+const UNFINISHED: [&str; 7] =
+    ["creating", "downloading", "uploading", "deleting", "extending", "reverting", "restoring"];
 
 #[derive(Clone)]
 pub(super) struct Api {

@@ -1,4 +1,5 @@
 use std::net::IpAddr;
+use std::path::Path;
 
 use hyper::{HeaderMap, StatusCode};
 
@@ -36,7 +37,12 @@ impl Auth {
 
     /// Has the Keystone at `url` check each token
     pub fn keystone(url: &str) -> Result<Self, Error> {
-        Ok(Self(Some(Keystone::new(url)?)))
+        Self::keystone_trusting(url, None)
+    }
+
+    /// The same, with a PEM file of the authorities to trust in place of the system's
+    pub fn keystone_trusting(url: &str, ca_file: Option<&Path>) -> Result<Self, Error> {
+        Ok(Self(Some(Keystone::new(url, ca_file)?)))
     }
 
     pub(super) fn checks_tokens(&self) -> bool {
@@ -56,7 +62,7 @@ impl Auth {
             return keystone.identify(token.ok_or_else(unauthorized)?, service_token).await;
         }
         // A proxy on this machine connects from loopback, wherever its client is.
-        if headers.keys().any(|name| is_set_by_proxies(name.as_str())) {
+        if is_forwarded(headers) {
             return Err(Fault::forbidden(
                 "Without Keystone, the API serves only its own machine, and no request that a \
                  proxy has forwarded.",
@@ -98,8 +104,11 @@ impl Role {
     }
 }
 
-fn is_set_by_proxies(header: &str) -> bool {
-    matches!(header, "forwarded" | "via" | "x-real-ip") || header.starts_with("x-forwarded-")
+/// Whether the request has a header that proxies set
+pub(super) fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().map(|name| name.as_str()).any(|name| {
+        matches!(name, "forwarded" | "via" | "x-real-ip") || name.starts_with("x-forwarded-")
+    })
 }
 
 pub(super) fn unauthorized() -> Fault {

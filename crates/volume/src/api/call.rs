@@ -1,22 +1,26 @@
 //! What a handler is given, and what it returns.
 
 use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
 use arneb_rpc::Context;
 use hyper::{Method, StatusCode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::ApiSettings;
 use super::auth::{Caller, Role};
 use super::fault::{Fault, Result};
 use super::fields::{Fields, parse_flag};
+use super::questions::Answer;
 use crate::db::{DatabaseError, Record, Tx};
 use crate::model::{Attachment, Connection, ConnectionState, Message, Snapshot, Volume};
 use crate::outbox::Outbox;
+use crate::peers::Token;
 
 pub(super) struct Request {
     pub(super) method: Method,
-    /// `http://HOST:PORT`
+    /// `http://HOST:PORT`, and any prefix of a proxy's
     pub(super) base_url: String,
     /// As it was asked for, without the query
     pub(super) url: String,
@@ -30,6 +34,11 @@ pub(super) struct Request {
     pub(super) caller: Caller,
     /// What messages carry: who asks, and never their token
     pub(super) context: Context,
+    /// The caller's, for Glance and Nova
+    pub(super) token: Token,
+    /// To the question of the handler's first run
+    pub(super) answer: OnceLock<Answer>,
+    pub(super) settings: Arc<ApiSettings>,
 }
 
 impl Request {
@@ -159,6 +168,7 @@ pub(super) type Handler = Box<dyn FnOnce(&Call) -> Result<Reply> + Send>;
 pub(super) struct Reply {
     pub(super) status: StatusCode,
     pub(super) body: Option<Vec<u8>>,
+    pub(super) content_type: &'static str,
     pub(super) etag: Option<String>,
     /// If set, the true reply comes from this handler, which runs whether or not the node has done
     /// the errand, and finds the outcome in the rows
@@ -185,12 +195,16 @@ impl Errand {
 
 impl Reply {
     pub(super) fn empty(status: StatusCode) -> Self {
-        Self { status, body: None, etag: None, errand: None }
+        Self { status, body: None, content_type: "application/json", etag: None, errand: None }
     }
 
     pub(super) fn json(status: StatusCode, body: &impl Serialize) -> Self {
         let body = serde_json::to_vec(body).expect("every key is a string");
         Self { body: Some(body), ..Self::empty(status) }
+    }
+
+    pub(super) fn text(status: StatusCode, content_type: &'static str, text: String) -> Self {
+        Self { body: Some(text.into()), content_type, ..Self::empty(status) }
     }
 
     pub(super) fn ok(body: Value) -> Self {

@@ -4,20 +4,22 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 use tracing::error;
 
+use super::questions::Question;
 use crate::DatabaseError;
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// A refusal, as Cinder would word it
-#[derive(Debug)]
 pub(super) struct Fault {
     pub(super) status: StatusCode,
     message: String,
+    /// If set, the request is not refused yet: its handler runs again once this is answered
+    pub(super) question: Option<Box<Question>>,
 }
 
 impl Fault {
     pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: message.to_string(), question: None }
     }
 
     /// Also for a resource in the wrong state
@@ -87,6 +89,14 @@ impl Fault {
             _ => "computeFault",
         };
         json!({key: details})
+    }
+}
+
+impl From<Question> for Fault {
+    fn from(question: Question) -> Self {
+        // A client sees this only if the second run has another question.
+        let changed = Self::conflict("The volume changed meanwhile; try again.");
+        Self { question: Some(question.into()), ..changed }
     }
 }
 

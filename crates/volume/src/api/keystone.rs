@@ -5,27 +5,29 @@
 //! expired or has access rules.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arneb_net::{Authorities, explain_handshake};
 use arneb_rpc::{BoxError, Timestamp};
-use hyper::{StatusCode, Uri};
+use hyper::StatusCode;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::sync::Semaphore;
 use tracing::warn;
 use ureq::Agent;
 
 use super::auth::{Caller, Role, unauthorized};
 use super::fault::{Fault, Result};
-use crate::{Error, lock};
+use crate::{Error, lock, peers};
 
 /// How long a revoked token may still work
 const CACHE_TIME: Duration = Duration::from_secs(30);
 const CACHED_TOKENS_MAX: usize = 10_000;
 const CHECKS_AT_ONCE: usize = 16;
-const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 const TOKEN_BYTES_MAX: usize = 8192;
+const WRONG_URL: &str = "check that this is Keystone's URL";
 const SERVICE_ROLE: &str = "service";
 
 pub(super) struct Keystone {
@@ -75,20 +77,12 @@ impl Token {
 }
 
 impl Keystone {
-    pub(super) fn new(url: &str) -> Result<Self, Error> {
-        let url = format!("{}/v3", url.trim_end_matches('/').trim_end_matches("/v3"));
-        let uri: Uri = url.parse().map_err(|_| Error::KeystoneUrl)?;
-        // A token goes to this host and to no other.
-        let config = Agent::config_builder().proxy(None).max_redirects(0);
-        let config = config.http_status_as_error(false).timeout_global(Some(CHECK_TIMEOUT));
-        let config = match uri.scheme_str() {
-            // Clients are shown the URL, so it must hold no password.
-            _ if url.contains(['@', '?']) => return Err(Error::KeystoneUrl),
-            Some("http") => config,
-            Some("https") => config.tls_config(Authorities::of_system().to_ureq_config()),
-            _ => return Err(Error::KeystoneUrl),
-        };
-        let (agent, checks) = (config.build().into(), Semaphore::new(CHECKS_AT_ONCE).into());
+    pub(super) fn new(url: &str, ca_file: Option<&Path>) -> Result<Self, Error> {
+        let url = peers::keystone_url(url)?;
+        let authorities =
+            url.starts_with("https").then(|| Authorities::load(ca_file)).transpose()?;
+        let agent = peers::agent(authorities.as_ref());
+        let checks = Semaphore::new(CHECKS_AT_ONCE).into();
         Ok(Self { url, agent, checks, cache: Mutex::default() })
     }
 
@@ -128,7 +122,7 @@ impl Keystone {
             return Ok(Arc::clone(known));
         }
         let validated = self.validate(token, voucher).await.map_err(|error| {
-            warn!(%error, "cannot check a token with Keystone");
+            warn!(url = self.url, %error, "cannot check a token with Keystone");
             Fault::unavailable("The Keystone service is temporarily unavailable.")
         });
         let validated = Arc::new(validated?.ok_or_else(unauthorized)?);
@@ -161,6 +155,7 @@ impl Keystone {
         };
         let request = request.header("X-Subject-Token", token);
         let permit = Arc::clone(&self.checks).acquire_owned().await?;
+        let (url, checks_itself) = (self.url.clone(), voucher.is_none());
         let check = move || {
             // The check goes on if its client hangs up, and must count until it ends.
             let _permit = permit;
@@ -169,6 +164,14 @@ impl Keystone {
             let body = response.body_mut().read_to_vec()?;
             match response.status() {
                 StatusCode::OK => Ok(Some(serde_json::from_slice::<Validation>(&body)?.token)),
+                // Keystone refuses a token that validates itself with 401, before it looks for it.
+                StatusCode::NOT_FOUND if checks_itself => {
+                    if serde_json::from_slice::<IgnoredAny>(&body).is_err() {
+                        return Err(format!("it answered 404: {WRONG_URL}").into());
+                    }
+                    warn!(url, "a token's check was answered with 404: {WRONG_URL}");
+                    Ok(None)
+                }
                 StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
                     Ok(None)
                 }
@@ -188,7 +191,8 @@ mod tests {
     #[tokio::test]
     async fn check_keeps_its_turn_when_its_client_hangs_up() {
         let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let keystone = Keystone::new(&format!("http://{}", silent.local_addr().unwrap())).unwrap();
+        let keystone =
+            Keystone::new(&format!("http://{}", silent.local_addr().unwrap()), None).unwrap();
         let _unanswered = tokio::select! {
             _ = keystone.identify("token", None) => panic!("nobody has answered"),
             accepted = silent.accept() => accepted.unwrap(),

@@ -76,7 +76,7 @@ pub(super) fn require_metadata<R: Record>(
     text: &str,
 ) -> Result<()> {
     for (key, value) in pairs("metadata", text)? {
-        selection.has_metadata(call.tx, &key, &value);
+        selection.has_pair(call.tx, "metadata", &key, &value);
     }
     Ok(())
 }

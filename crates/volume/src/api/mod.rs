@@ -8,9 +8,13 @@ mod auth;
 mod call;
 mod fault;
 mod fields;
+mod follow_ups;
 mod keystone;
 mod listing;
+mod monitoring;
+mod origin;
 mod python;
+mod questions;
 mod resources;
 mod routes;
 mod server;
@@ -21,10 +25,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_net::{Acceptor, ListenError, Listener, ServerTls};
+use tokio::task::JoinSet;
 
 pub use self::auth::Auth;
+pub use self::origin::PublicUrl;
 use self::server::Server;
-use crate::{Backbone, Error, STOP_TIMEOUT};
+use crate::{Backbone, Error, Peers, STOP_TIMEOUT};
 
 /// Further clients wait in the listen queue
 const CONNECTIONS_MAX: usize = 1024;
@@ -35,12 +41,27 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 #[must_use = "an API stops when it is dropped"]
 pub struct Api {
     acceptor: Acceptor,
+    _follow_ups: JoinSet<()>,
+}
+
+/// What an operator may set for an API
+#[derive(Clone, Default)]
+pub struct ApiSettings {
+    /// Glance and Nova
+    pub peers: Peers,
+    /// What links begin with. By default each request's headers tell.
+    pub public_url: Option<PublicUrl>,
+    /// The name of the type that a volume gets if none is asked for
+    pub default_type: Option<String>,
+    /// Whether anybody may read `/metrics`, and not only this machine and administrators
+    pub has_public_metrics: bool,
 }
 
 /// An API that has its address and answers nobody yet
 pub struct BoundApi {
     listener: Listener,
     auth: Auth,
+    settings: ApiSettings,
 }
 
 impl Api {
@@ -52,7 +73,7 @@ impl Api {
         let listener = Listener::bind(address)
             .map_err(|ListenError { address, error }| Error::Listen(address, error))?;
         let listener = listener.for_clients().with_connection_count_max(CONNECTIONS_MAX);
-        Ok(BoundApi { listener, auth })
+        Ok(BoundApi { listener, auth, settings: ApiSettings::default() })
     }
 
     /// Takes no more requests, and gives those that it has a few seconds to finish
@@ -72,14 +93,26 @@ impl BoundApi {
         Self { listener: self.listener.with_tls(tls), ..self }
     }
 
+    /// Replaces the default settings
+    pub fn with_settings(self, settings: ApiSettings) -> Self {
+        Self { settings, ..self }
+    }
+
     /// Starts to answer, beginning with the clients that have connected meanwhile
     pub fn serve(self, backbone: &Backbone) -> Api {
-        let server = Arc::new(Server { backbone: backbone.clone(), auth: self.auth });
+        let (database, peers) = (backbone.database.clone(), self.settings.peers.clone());
+        let _follow_ups = JoinSet::from_iter([follow_ups::keep_sending(database, peers)]);
+        let server = Arc::new(Server {
+            backbone: backbone.clone(),
+            auth: self.auth,
+            settings: self.settings.into(),
+            traffic: Default::default(),
+        });
         let mut acceptor = Acceptor::default();
         acceptor.serve_http(self.listener, IDLE_TIMEOUT, move |request| {
             let server = Arc::clone(&server);
             async move { server.answer(request).await }
         });
-        Api { acceptor }
+        Api { acceptor, _follow_ups }
     }
 }

@@ -1,7 +1,7 @@
 //! From an HTTP request to its response.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use arneb_net::Endpoints;
 use arneb_rpc::Context;
@@ -16,13 +16,15 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use tracing::{debug, warn};
 
-use super::auth::{Auth, Role};
+use super::auth::{self, Auth, Role};
 use super::call::{Call, Errand, Handler, Reply, Request};
 use super::fault::{Fault, Result};
+use super::monitoring::{self, Traffic};
 use super::resources::discovery;
-use super::{routes, version};
+use super::{ApiSettings, PublicUrl, routes, version};
 use crate::Backbone;
 use crate::model::ConnectionState;
+use crate::peers::Token;
 use crate::rpc::NodeClient;
 
 const BODY_BYTES_MAX: usize = 256 << 10;
@@ -36,24 +38,27 @@ const PUBLISHER_ID: &str = "volume.api";
 pub(super) struct Server {
     pub(super) backbone: Backbone,
     pub(super) auth: Auth,
+    pub(super) settings: Arc<ApiSettings>,
+    pub(super) traffic: Traffic,
 }
 
 impl Server {
     pub(super) async fn answer(&self, request: hyper::Request<Incoming>) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
-        let context = Context::new();
+        let (context, began) = (Context::new(), Instant::now());
         let version = version::requested(&head.headers);
         let echo = version.as_ref().ok().map(|minor| format!("volume 3.{minor}"));
         let reply = match version {
             Ok(version) => self.handle(&head, body, version, context.clone()).await,
             Err(fault) => Err(fault),
         };
-        let Reply { status, body, etag, .. } = reply.unwrap_or_else(Reply::from);
+        let Reply { status, body, content_type, etag, .. } = reply.unwrap_or_else(Reply::from);
+        self.traffic.record(status, began.elapsed());
         let request_id = context.request_id();
         debug!(method = %head.method, path = head.uri.path(), %status, request_id, "answered");
 
         let headers = [
-            ("content-type", body.as_ref().map(|_| "application/json".into())),
+            ("content-type", body.as_ref().map(|_| content_type.into())),
             ("etag", etag),
             ("retry-after", (status == StatusCode::PAYLOAD_TOO_LARGE).then(|| "0".into())),
             (
@@ -86,10 +91,10 @@ impl Server {
         let host = header("host").map_or_else(|| endpoints.local.to_string(), String::from);
         let host: Authority =
             host.parse().map_err(|_| Fault::bad_request("The Host header is malformed."))?;
-        let is_https = endpoints.tls.is_some() || header("x-forwarded-proto") == Some("https");
-        let scheme = if is_https { "https" } else { "http" };
-        let base_url = format!("{scheme}://{host}");
-        let path = head.uri.path();
+        let public_url = self.settings.public_url.clone().unwrap_or_else(|| {
+            PublicUrl::of_request(&head.headers, &host, endpoints.tls.is_some())
+        });
+        let (base_url, path) = (public_url.base(), public_url.strip_prefix(head.uri.path()));
         // Clients read these with no token.
         match (&head.method, path) {
             (&Method::GET, "/") => {
@@ -98,6 +103,10 @@ impl Server {
             (&Method::GET, "/v3" | "/v3/") => {
                 return Ok(discovery::versions(StatusCode::OK, &base_url));
             }
+            (&Method::GET | &Method::HEAD, "/healthcheck" | "/health") => {
+                return Ok(monitoring::health(&self.backbone.database).await);
+            }
+            (&Method::GET, "/metrics") => return self.metrics(head, endpoints, &host).await,
             _ => {}
         }
         let segments = path.strip_prefix("/v3/").ok_or_else(Fault::no_route)?.split('/');
@@ -125,9 +134,29 @@ impl Server {
             version,
             caller,
             context,
+            token: Token::new(header("x-auth-token").unwrap_or_default()),
+            answer: OnceLock::new(),
+            settings: Arc::clone(&self.settings),
         };
         request.refuse_nul()?;
         self.run(Arc::new(request)).await
+    }
+
+    /// They tell of every backend, which the API shows to administrators alone
+    async fn metrics(
+        &self,
+        head: &Parts,
+        endpoints: &Endpoints,
+        host: &Authority,
+    ) -> Result<Reply> {
+        let is_local =
+            endpoints.peer.ip().to_canonical().is_loopback() && !auth::is_forwarded(&head.headers);
+        if !(is_local || self.settings.has_public_metrics)
+            && self.auth.identify(&head.headers, host.host()).await?.role != Role::Admin
+        {
+            return Err(Fault::forbidden("Policy doesn't allow this without the role admin."));
+        }
+        monitoring::metrics(&self.backbone.database, &self.traffic).await
     }
 
     async fn run(&self, request: Arc<Request>) -> Result<Reply> {
@@ -139,7 +168,13 @@ impl Server {
                 .read(move |tx| routes::dispatch(&Call { tx, outbox: &outbox, request: &request }));
             return read.await;
         }
-        let mut reply = self.write(&request, Box::new(routes::dispatch)).await?;
+        let mut reply = match self.write(&request, Box::new(routes::dispatch)).await {
+            Err(Fault { question: Some(question), .. }) => {
+                _ = request.answer.set(question.ask(&request, &self.backbone.database).await?);
+                self.write(&request, Box::new(routes::dispatch)).await?
+            }
+            outcome => outcome?,
+        };
         let Some((errand, then)) = reply.errand.take() else { return Ok(reply) };
         self.wait_for_node(&request.context, &errand).await;
         let reply = self.write(&request, then).await;

@@ -65,9 +65,10 @@ impl<R: Record> Selection<R> {
         self.conditions.push(format!("{column} IN ({})", places.join(", ")));
     }
 
-    pub(crate) fn has_metadata(&mut self, tx: &Tx, key: &str, value: &str) {
+    /// Requires a column of metadata to have this key with this value
+    pub(crate) fn has_pair(&mut self, tx: &Tx, column: &'static str, key: &str, value: &str) {
         let (key, value) = (self.bind(key.to_value()), self.bind(value.to_value()));
-        let pairs = tx.connection.metadata_pairs();
+        let pairs = tx.connection.pairs_in(column);
         self.conditions
             .push(format!("EXISTS (SELECT 1 FROM {pairs} WHERE key = {key} AND value = {value})"));
     }

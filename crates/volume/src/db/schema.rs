@@ -1,8 +1,11 @@
 use super::{DatabaseError, Result, Tx};
 
 /// In order. A released migration never changes, and each runs as it is on both databases.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/0001_first.sql"), include_str!("migrations/0002_leases.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/0001_first.sql"),
+    include_str!("migrations/0002_leases.sql"),
+    include_str!("migrations/0003_images.sql"),
+];
 
 /// Runs the migrations that the database lacks
 pub(super) fn migrate(tx: &Tx) -> Result<()> {

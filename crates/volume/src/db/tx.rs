@@ -17,8 +17,8 @@ pub(super) trait Connection: Send {
     /// Runs statements that have no parameters and no results
     fn script(&self, sql: &str) -> Result<()>;
     fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>>;
-    /// A table of the `key` and `value` pairs in the column `metadata`
-    fn metadata_pairs(&self) -> &'static str;
+    /// A table of the `key` and `value` pairs in a column that holds a JSON object
+    fn pairs_in(&self, column: &str) -> String;
 }
 
 /// An open transaction

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use arneb_rpc::Timestamp;
 
-use super::{Operation, Task, Volume, new_id};
+use super::{Duty, FollowUp, Operation, ServerEvent, Task, Volume, new_id};
 use crate::db::{Result, Tx, record};
 use crate::driver;
 
@@ -54,8 +54,9 @@ impl Message {
             Task::ExtendVolume { .. } => "010",
             Task::CreateSnapshot => "013",
             Task::DeleteSnapshot => "016",
+            Task::UploadVolume { .. } => "004",
             // Cinder's "unknown error"
-            Task::DeleteVolume | Task::RevertVolume { .. } => "001",
+            Task::DeleteVolume | Task::RevertVolume { .. } | Task::ReimageVolume { .. } => "001",
         };
         Self::new(operation, project_id, action(&operation.task), (number, &detail))
     }
@@ -71,6 +72,35 @@ impl Message {
             event_id: "VOLUME_VOLUME_002_001".into(),
             text: format!("attach volume:{reason}"),
             request_id: String::new(),
+            created_at: Timestamp::now(),
+        }
+    }
+
+    /// Nova or Glance has not taken what the service owes it
+    pub(crate) fn follow_up_failed(follow_up: &FollowUp, reason: &str, is_retried: bool) -> Self {
+        let (numbers, what) = match &follow_up.duty {
+            Duty::TellNova { server_id, event: ServerEvent::Extended } => (
+                "007_009",
+                format!("extend volume:Server {server_id} was not told of the new size"),
+            ),
+            Duty::TellNova { server_id, .. } => (
+                "016_028",
+                format!("reimage volume:Server {server_id} was not told of the outcome"),
+            ),
+            Duty::DeleteImage { image_id, .. } => (
+                "003_004",
+                format!("copy volume to image:The unfinished image {image_id} was not deleted"),
+            ),
+        };
+        let outlook = if is_retried { " The service keeps trying." } else { "" };
+        Self {
+            id: new_id(),
+            project_id: follow_up.project_id.clone(),
+            resource_type: "VOLUME".into(),
+            resource_id: follow_up.volume_id.clone(),
+            event_id: format!("VOLUME_VOLUME_{numbers}"),
+            text: format!("{what}: {reason}.{outlook}"),
+            request_id: follow_up.request_id.clone(),
             created_at: Timestamp::now(),
         }
     }
@@ -104,6 +134,9 @@ impl Message {
 /// Cinder has no number for a delete or a revert of a volume, which get 000
 fn action(task: &Task) -> (&'static str, &'static str) {
     match task {
+        Task::CreateVolume { image: Some(_), .. } => ("005", "copy image to volume"),
+        Task::ReimageVolume { .. } => ("016", "reimage volume"),
+        Task::UploadVolume { .. } => ("003", "copy volume to image"),
         Task::CreateVolume { .. } => ("008", "create volume from backend storage"),
         Task::ExtendVolume { .. } => ("007", "extend volume"),
         Task::CreateSnapshot => ("009", "create snapshot"),

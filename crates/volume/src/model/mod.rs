@@ -1,6 +1,9 @@
 //! What the database holds, and the rules that keep its rows in step.
 
 mod attachment;
+mod cached_image;
+mod follow_up;
+mod image;
 mod lease;
 mod ledger;
 mod message;
@@ -11,6 +14,9 @@ mod volume;
 mod volume_type;
 
 pub(crate) use self::attachment::{Attachment, AttachmentStatus, Connection, ConnectionState};
+pub(crate) use self::cached_image::{CacheState, CachedImage};
+pub(crate) use self::follow_up::{Duty, FollowUp, ServerEvent};
+pub(crate) use self::image::{DiskFormat, GIB, Hash, Image, ImageSource, ImageTarget};
 pub(crate) use self::lease::{Lease, Standing};
 pub(crate) use self::ledger::Usage;
 pub(crate) use self::message::Message;

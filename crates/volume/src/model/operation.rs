@@ -10,7 +10,9 @@ use std::time::Duration;
 use arneb_rpc::{Context, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Snapshot, SnapshotStatus, Volume, new_id};
+use super::{
+    Duty, FollowUp, ImageSource, ImageTarget, ServerEvent, Snapshot, SnapshotStatus, Volume, new_id,
+};
 use crate::db::{Result, Tx, json_column, record};
 
 /// How long sweeps leave an operation to the message that announces it
@@ -22,6 +24,7 @@ pub(crate) enum Task {
     CreateVolume {
         /// The backends whose drivers have failed at it
         tried: Vec<String>,
+        image: Option<Box<ImageSource>>,
     },
     /// With its snapshots
     DeleteVolume,
@@ -30,6 +33,12 @@ pub(crate) enum Task {
     },
     RevertVolume {
         snapshot_id: String,
+    },
+    ReimageVolume {
+        image: Box<ImageSource>,
+    },
+    UploadVolume {
+        image: ImageTarget,
     },
     CreateSnapshot,
     DeleteSnapshot,
@@ -45,7 +54,7 @@ record! {
         resource_id: String,
         /// That volume, or that snapshot's
         volume_id: String,
-        /// The volume or the snapshot that it copies, which must hold still meanwhile
+        /// The volume, the snapshot or the image that it copies, which must hold still meanwhile
         source_id: Option<String>,
         task: Task,
         /// The node that has it, or none while the schedulers do
@@ -74,6 +83,9 @@ impl Operation {
     /// Returns an operation on a volume. A task that needs space goes to a scheduler first.
     pub(crate) fn on_volume(task: Task, volume: &Volume, context: &Context) -> Self {
         let (source_id, backend) = match &task {
+            Task::CreateVolume { image: Some(image), .. } | Task::ReimageVolume { image } => {
+                (Some(ImageSource::source_id(&image.id)), volume.backend.clone())
+            }
             Task::CreateVolume { .. } => {
                 (volume.snapshot_id.clone().or(volume.source_volume_id.clone()), None)
             }
@@ -82,7 +94,9 @@ impl Operation {
             Task::RevertVolume { snapshot_id } => {
                 (Some(snapshot_id.clone()), volume.backend.clone())
             }
-            Task::DeleteVolume | Task::DeleteSnapshot => (None, volume.backend.clone()),
+            Task::DeleteVolume | Task::DeleteSnapshot | Task::UploadVolume { .. } => {
+                (None, volume.backend.clone())
+            }
         };
         let now = Timestamp::now();
         Self {
@@ -121,6 +135,21 @@ impl Operation {
         tx.exists::<Self>("WHERE source_id = ?1", &[&source_id])
     }
 
+    /// Whether it downloads or uploads an image, unless a clone will do
+    pub(crate) fn involves_an_image(&self) -> bool {
+        matches!(
+            self.task,
+            Task::CreateVolume { image: Some(_), .. }
+                | Task::ReimageVolume { .. }
+                | Task::UploadVolume { .. }
+        )
+    }
+
+    /// Whether it may take long enough for its percentage to matter
+    pub(crate) fn moves_bytes(&self) -> bool {
+        self.source_id.is_some() || self.involves_an_image()
+    }
+
     pub(crate) fn is_on_snapshot(&self) -> bool {
         self.resource_id != self.volume_id
     }
@@ -138,11 +167,27 @@ impl Operation {
         let Some(operation) = Self::of(tx, &volume.id)? else { return Ok(()) };
         volume.drop_extension();
         operation.abandon_snapshots(tx, volume)?;
+        operation.abandon_image(tx, volume)?;
         tx.delete::<Self>(&operation.id)
     }
 
     pub(crate) fn cancel_on_snapshot(tx: &Tx, snapshot: &Snapshot) -> Result<()> {
         tx.execute("DELETE FROM operations WHERE resource_id = ?1", &[&snapshot.id])
+    }
+
+    /// Sees to it that Glance keeps no empty image, and that Nova does not wait for a reimage
+    pub(crate) fn abandon_image(&self, tx: &Tx, volume: &Volume) -> Result<()> {
+        match &self.task {
+            Task::UploadVolume { image } => {
+                let duty =
+                    Duty::DeleteImage { image_id: image.id.clone(), token: image.token.clone() };
+                tx.insert(&FollowUp::new(duty, volume, &self.context))
+            }
+            Task::ReimageVolume { .. } => {
+                FollowUp::tell_nova(tx, ServerEvent::ReimageFailed, volume, &self.context)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Gives a lasting status to the snapshots that a revert or a cascading delete has marked

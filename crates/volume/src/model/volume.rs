@@ -1,6 +1,6 @@
 use arneb_rpc::Timestamp;
 
-use super::{Attachment, AttachmentStatus, Connection, Metadata, Pool, ledger};
+use super::{Attachment, AttachmentStatus, Connection, ImageSource, Metadata, Pool, ledger};
 use crate::db::{Result, Tx, record, text_enum};
 
 text_enum! {
@@ -13,6 +13,8 @@ text_enum! {
         Detaching = "detaching",
         Extending = "extending",
         Reverting = "reverting",
+        Downloading = "downloading",
+        Uploading = "uploading",
         Deleting = "deleting",
         Maintenance = "maintenance",
         Error = "error",
@@ -55,6 +57,8 @@ record! {
         snapshot_id: Option<String>,
         source_volume_id: Option<String>,
         is_bootable: bool,
+        /// What it keeps of the image that it came from, which Nova boots by
+        image_metadata: Metadata,
         /// None until somebody sets it, and only then does the metadata show it
         read_only_flag: Option<bool>,
         is_multiattach: bool,
@@ -75,9 +79,10 @@ record! {
         metadata: Metadata,
         status: SnapshotStatus,
         progress: String,
-        /// The volume's size and type when it was taken
+        /// The volume's size, type and image metadata when it was taken
         size: i64,
         type_id: String,
+        image_metadata: Metadata,
         backend: String,
         claimed_gib: i64,
         created_at: Timestamp,
@@ -141,6 +146,12 @@ impl Volume {
     pub(crate) fn drop_extension(&mut self) {
         self.new_size = None;
         self.claimed_gib = self.claimed_gib.min(self.size);
+    }
+
+    /// Notes that it now holds this image
+    pub(crate) fn take_after(&mut self, image: &ImageSource) {
+        self.image_metadata = image.metadata.clone();
+        self.is_bootable = true;
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

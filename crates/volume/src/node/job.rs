@@ -2,12 +2,13 @@
 
 use tracing::{debug, error};
 
-use super::holder::Holder;
+use super::images::ImageWork;
 use super::locks::Key;
 use crate::db::{Result, Tx};
 use crate::driver::{self, Disk, Driver, Export, Progress};
 use crate::model::{
-    Message, Operation, Pool, Snapshot, SnapshotStatus, Task, Volume, VolumeStatus,
+    FollowUp, Message, Operation, Pool, ServerEvent, Snapshot, SnapshotStatus, Task, Volume,
+    VolumeStatus,
 };
 use crate::outbox::Outbox;
 
@@ -15,11 +16,12 @@ const CREATE_ATTEMPTS_MAX: usize = 3;
 
 pub(super) struct Job {
     pub(super) operation: Operation,
-    volume: Volume,
+    pub(super) volume: Volume,
     /// The one that the operation is on, or those that go with a deleted volume
     snapshots: Vec<Snapshot>,
     /// The snapshot that a new volume is made from, unless that has been deleted by force
     origin: Option<Snapshot>,
+    has_snapshots: bool,
     /// Those that a forced delete cuts off, or that must learn of an extension
     exports: Vec<Export>,
 }
@@ -43,7 +45,8 @@ impl Job {
             _ => None,
         };
         let exports = connections.iter().map(|it| it.export(&volume)).collect();
-        Ok(Some(Self { operation, volume, snapshots, origin, exports }))
+        let has_snapshots = tx.exists::<Snapshot>("WHERE volume_id = ?1", &[&volume.id])?;
+        Ok(Some(Self { operation, volume, snapshots, origin, has_snapshots, exports }))
     }
 
     /// Returns the locks of what an operation reads or changes
@@ -79,12 +82,15 @@ impl Job {
         &self,
         driver: &dyn Driver,
         progress: &Progress,
-        _holder: &Holder,
+        images: &ImageWork,
     ) -> driver::Result<()> {
         let Self { operation, volume, .. } = self;
         let (disk, size_gib) = (Disk::Volume(&volume.id), volume.size.cast_unsigned());
         let snapshot = |id| Disk::Snapshot { volume_id: &volume.id, id };
         match &operation.task {
+            Task::CreateVolume { image: Some(image), .. } => images.create(image),
+            Task::ReimageVolume { image } => images.reimage(image, self.has_snapshots),
+            Task::UploadVolume { image } => images.upload(image),
             Task::CreateVolume { .. } => driver.create(disk, size_gib, self.source()?, progress),
             Task::DeleteVolume => {
                 self.exports.iter().try_for_each(|it| driver.exporter().disconnect(it, &[]))?;
@@ -169,6 +175,7 @@ impl Job {
             Task::ExtendVolume { new_size } => {
                 volume.size = volume.size.max(*new_size);
                 volume.claimed_gib = volume.claimed_gib.max(volume.size);
+                FollowUp::tell_nova(tx, ServerEvent::Extended, &volume, context)?;
                 if !is_current {
                     return volume.save(tx);
                 }
@@ -176,7 +183,14 @@ impl Job {
                 volume.save_at_rest(tx)?;
             }
             _ if !is_current => return Ok(()),
-            Task::CreateVolume { .. } => {
+            Task::UploadVolume { .. } => volume.save_at_rest(tx)?,
+            Task::ReimageVolume { image } => {
+                volume.take_after(image);
+                volume.save_at_rest(tx)?;
+                FollowUp::tell_nova(tx, ServerEvent::Reimaged, &volume, context)?;
+            }
+            Task::CreateVolume { image, .. } => {
+                image.iter().for_each(|image| volume.take_after(image));
                 let pool = Pool::find(tx, volume.backend.as_deref().unwrap_or_default())?;
                 volume.zone = pool.map(|pool| pool.service.zone);
                 volume.save_as(tx, VolumeStatus::Available)?;
@@ -200,16 +214,22 @@ impl Job {
         let operation: &Operation = &tx.get(&self.operation.id)?;
         let mut volume: Volume = tx.get(&operation.volume_id)?;
         operation.abandon_snapshots(tx, &volume)?;
+        operation.abandon_image(tx, &volume)?;
         match &operation.task {
             // The storage may hold some of it, so it keeps its backend, and a delete goes there.
             Task::CreateVolume { .. } if error.is_transient() => {
                 volume.save_as(tx, VolumeStatus::Error)?
             }
-            Task::CreateVolume { tried } => {
+            Task::CreateVolume { tried, image } => {
                 let tried: Vec<_> = tried.iter().cloned().chain(volume.backend.take()).collect();
                 volume.claimed_gib = 0;
-                if operation.source_id.is_none() && tried.len() < CREATE_ATTEMPTS_MAX {
-                    let task = Task::CreateVolume { tried };
+                // A copy stays with its source, and an image that is refused would be so anywhere.
+                let may_move = match image {
+                    Some(_) => !matches!(error, driver::Error::Refused(_)),
+                    None => operation.source_id.is_none(),
+                };
+                if may_move && tried.len() < CREATE_ATTEMPTS_MAX {
+                    let task = Task::CreateVolume { tried, image: image.clone() };
                     let mut operation = Operation { task, ..operation.clone() };
                     operation.hand_to(tx, None)?;
                     volume.save(tx)?;
@@ -222,7 +242,10 @@ impl Job {
                 volume.drop_extension();
                 volume.save_as(tx, VolumeStatus::ErrorExtending)?;
             }
-            Task::RevertVolume { .. } => volume.save_as(tx, VolumeStatus::Error)?,
+            Task::UploadVolume { .. } => volume.save_at_rest(tx)?,
+            Task::RevertVolume { .. } | Task::ReimageVolume { .. } => {
+                volume.save_as(tx, VolumeStatus::Error)?
+            }
             Task::CreateSnapshot => Snapshot { claimed_gib: 0, ..tx.get(&operation.resource_id)? }
                 .save_as(tx, SnapshotStatus::Error)?,
             Task::DeleteSnapshot => {
@@ -241,6 +264,8 @@ impl Job {
             Task::DeleteVolume | Task::DeleteSnapshot => "delete",
             Task::ExtendVolume { .. } => "resize",
             Task::RevertVolume { .. } => "revert",
+            Task::ReimageVolume { .. } => "reimage",
+            Task::UploadVolume { .. } => "upload",
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::rpc::NodeRpc;
 const CAPABILITIES_INTERVAL: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const EXPORTS_INTERVAL: Duration = Duration::from_secs(5);
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct NodeManager(pub(super) Arc<Backend>);
 
@@ -55,6 +56,10 @@ impl NodeManager {
         self.0.restore_exports().await
     }
 
+    async fn tidy_images(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
+        self.0.tidy_images().await
+    }
+
     async fn measure(self: Arc<Self>, context: Context) -> Result<(), BoxError> {
         let sql =
             "UPDATE services SET stats = ?1, measured_at = ?2 WHERE host = ?3 AND program = ?4";
@@ -85,6 +90,7 @@ impl Manager for NodeManager {
             Periodic::new("sweep", Operation::SWEEP_INTERVAL, Self::sweep).run_immediately(),
             Periodic::new("mend_exports", EXPORTS_INTERVAL, Self::mend_exports).run_immediately(),
             Periodic::new("check_health", CHECK_INTERVAL, Self::check_health),
+            Periodic::new("tidy_images", TIDY_INTERVAL, Self::tidy_images),
             Periodic::new("measure", CAPABILITIES_INTERVAL, Self::measure).run_immediately(),
         ]
     }
@@ -144,6 +150,19 @@ impl NodeRpc for NodeManager {
         volume_id: String,
         _: String,
     ) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn copy_volume_to_image(
+        &self,
+        _: &Incoming,
+        volume_id: String,
+        _: Value,
+    ) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn reimage(&self, _: &Incoming, volume_id: String, _: Value) -> Result<(), Failure> {
         self.handle(volume_id).await
     }
 

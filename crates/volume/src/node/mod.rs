@@ -8,6 +8,7 @@ mod admission;
 mod connections;
 mod health;
 mod holder;
+mod images;
 mod job;
 mod locks;
 mod manager;
@@ -25,6 +26,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tracing::warn;
 
+pub use self::images::ImageSettings;
 use self::job::Job;
 use self::locks::{Key, Locks};
 use self::manager::NodeManager;
@@ -36,12 +38,14 @@ use crate::{Backbone, Error, Name, STOP_TIMEOUT, lock, rpc};
 const PROGRAM: Program = Program::Node;
 /// Copies have a lane of their own, so that long ones hold up nothing else
 const COPIES_AT_ONCE: usize = 2;
+/// So do images, which mostly wait for Glance or are clones from the cache
+const IMAGES_AT_ONCE: usize = 16;
 const OTHER_JOBS_AT_ONCE: usize = 8;
 /// Volumes whose connections are being opened or closed
 const EXPORTS_AT_ONCE: usize = 16;
 
 /// What an operator may set for a backend, whatever its driver
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct NodeOptions {
     /// The most that all of its copies together may move
     pub copy_bytes_per_second_max: Option<u64>,
@@ -49,6 +53,8 @@ pub struct NodeOptions {
     pub reserved_percent: u8,
     /// Added to what extra specs are matched against, such as `volume_backend_name`
     pub capabilities: Map<String, Value>,
+    /// How it gets and keeps images
+    pub images: ImageSettings,
 }
 
 impl NodeOptions {
@@ -128,6 +134,7 @@ struct Backend {
     locks: Arc<Locks>,
     export_lane: Semaphore,
     copy_lane: Semaphore,
+    image_lane: Semaphore,
     other_lane: Semaphore,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -154,6 +161,7 @@ impl Backend {
             locks: Arc::default(),
             export_lane: Semaphore::new(EXPORTS_AT_ONCE),
             copy_lane: Semaphore::new(COPIES_AT_ONCE),
+            image_lane: Semaphore::new(IMAGES_AT_ONCE),
             other_lane: Semaphore::new(OTHER_JOBS_AT_ONCE),
             tasks: Mutex::default(),
         }
@@ -167,6 +175,9 @@ impl Backend {
     }
 
     fn lane(&self, operation: &Operation) -> &Semaphore {
+        if operation.involves_an_image() {
+            return &self.image_lane;
+        }
         let is_long_copy = operation.source_id.is_some() && !self.stats.has_instant_copies;
         if is_long_copy { &self.copy_lane } else { &self.other_lane }
     }

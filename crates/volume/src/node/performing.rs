@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::Backend;
 use super::holder::Holder;
+use super::images::ImageWork;
 use super::job::Job;
 use super::locks::Key;
 use crate::db::{Result, Tx};
@@ -94,10 +95,22 @@ impl Backend {
         let progress = Arc::new(progress);
         let running = self.drive({
             let (progress, holder) = (Arc::clone(&progress), Arc::clone(&holder));
+            let (settings, can_clone_images) =
+                (self.options.images.clone(), self.stats.can_clone_images);
             move |driver| {
                 progress.check()?;
-                let outcome = job.run(driver, &progress, &holder);
-                clear_failed_create(driver, &job.operation, &progress, outcome)
+                let (operation, volume) = (&job.operation, &job.volume);
+                let (settings, progress, holder) = (&settings, &*progress, &*holder);
+                let images = ImageWork {
+                    settings,
+                    driver,
+                    progress,
+                    holder,
+                    operation,
+                    volume,
+                    can_clone_images,
+                };
+                clear_failed_create(driver, operation, progress, job.run(driver, progress, &images))
             }
         });
         let renewing = async {

@@ -30,7 +30,7 @@ impl Placing<'_> {
         let snapshot: Option<Snapshot> =
             operation.is_on_snapshot().then(|| tx.get(&operation.resource_id)).transpose()?;
         let (gib, tried) = match &operation.task {
-            Task::CreateVolume { tried } => (volume.size, tried.as_slice()),
+            Task::CreateVolume { tried, .. } => (volume.size, tried.as_slice()),
             Task::ExtendVolume { new_size } => (new_size - volume.size, [].as_slice()),
             _ => (volume.size, [].as_slice()),
         };

@@ -9,6 +9,7 @@ use super::guards::{self, invalid_volume};
 use crate::api::call::{Call, Errand, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, invalid};
+use crate::api::questions::{Answer, Question};
 use crate::driver::{ConnectionInfo, Connector};
 use crate::model::{
     Attachment, AttachmentStatus, Connection, ConnectionState, Message, Volume, new_id,
@@ -169,6 +170,9 @@ pub(super) fn check_may_detach(call: &Call, volume: &Volume, named: &[Attachment
         [] => return Ok(()),
         [attachment] => match &attachment.instance_id {
             Some(instance) if is_connected(call, volume, attachment)? => {
+                if has_let_go(call, instance, attachment)? {
+                    return Ok(());
+                }
                 format!("is in use by the instance {instance}")
             }
             _ => return Ok(()),
@@ -180,6 +184,20 @@ pub(super) fn check_may_detach(call: &Call, volume: &Volume, named: &[Attachment
          configured to send its service token.",
         volume.id
     )))
+}
+
+/// Whether Nova says that the server is gone, lacks the volume, or holds it by another attachment
+fn has_let_go(call: &Call, server: &str, attachment: &Attachment) -> Result<bool> {
+    match call.answer.get() {
+        Some(Answer::Attachment { server_id, attachment_id }) if server_id == server => {
+            Ok(attachment_id.as_ref() != Some(&attachment.id))
+        }
+        _ if !call.settings.peers.knows_nova() => Ok(false),
+        _ => {
+            let (server_id, volume_id) = (server.into(), attachment.volume_id.clone());
+            Err(Question::Attachment { server_id, volume_id }.into())
+        }
+    }
 }
 
 /// An attachment of the older interface may be using any of that interface's connections

@@ -33,6 +33,7 @@ const EXTENSIONS: &[(&str, &str, &str)] = &[
     ("UsedLimits", "os-used-limits", "Show usage beside limits."),
     ("VolumeActions", "os-volume-actions", "Attach, detach, extend and retype volumes."),
     ("VolumeHostAttribute", "os-vol-host-attr", "Show a volume's host."),
+    ("VolumeImageMetadata", "os-vol-image-meta", "Show and set what a volume keeps of its image."),
     ("VolumeTenantAttribute", "os-vol-tenant-attr", "Show a volume's project."),
     ("VolumeTypeAccess", "os-volume-type-access", "Keep a type to some projects."),
 ];
@@ -66,6 +67,7 @@ pub(in crate::api) fn resource_filters(call: &Call) -> Result<Reply> {
     call.since(33)?;
     let of_volumes = [
         "metadata",
+        "glance_metadata",
         "bootable",
         "multiattach",
         "size",

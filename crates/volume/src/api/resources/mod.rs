@@ -4,6 +4,7 @@ pub(super) mod attachments;
 mod connecting;
 pub(super) mod discovery;
 mod guards;
+mod images;
 mod legacy_attach;
 pub(super) mod messages;
 pub(super) mod metadata;

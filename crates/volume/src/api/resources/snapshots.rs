@@ -13,6 +13,8 @@ use crate::db::Selection;
 use crate::model::SnapshotStatus::{self, Available, Creating, Deleting, Error, ErrorDeleting};
 use crate::model::{Operation, Snapshot, Task, Usage, Volume, VolumeStatus, new_id};
 
+const PROGRESS: &str = "os-extended-snapshot-attributes:progress";
+
 pub(super) const LISTING: Listing<Snapshot> = Listing {
     collection: "snapshots",
     sort_keys: &[
@@ -66,6 +68,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
         type_id: volume.type_id.clone(),
         backend: guards::pool(call, &volume)?.service.host,
         claimed_gib: 0,
+        image_metadata: volume.image_metadata.clone(),
         created_at: Timestamp::now(),
         updated_at: None,
     };
@@ -79,11 +82,11 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
 }
 
 pub(in crate::api) fn show(call: &Call, id: &str) -> Result<Reply> {
-    Ok(Reply::ok(json!({"snapshot": view(call, &call.find(id)?, true)})))
+    Ok(Reply::ok(json!({"snapshot": current_view(call, &call.find(id)?, true)?})))
 }
 
 pub(in crate::api) fn list(call: &Call, in_detail: bool) -> Result<Reply> {
-    LISTING.page(call, in_scope(call)?)?.reply(|snapshot| Ok(view(call, snapshot, in_detail)))
+    LISTING.page(call, in_scope(call)?)?.reply(|snapshot| current_view(call, snapshot, in_detail))
 }
 
 pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
@@ -99,7 +102,11 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
 
 pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     let snapshot: Snapshot = call.find(id)?;
-    guards::status_among(Snapshot::KIND, id, snapshot.status, &[Available, Error])?;
+    if snapshot.status == Creating && Operation::of(call.tx, id)?.is_some() {
+        Operation::cancel_on_snapshot(call.tx, &snapshot)?;
+    } else {
+        guards::status_among(Snapshot::KIND, id, snapshot.status, &[Available, Error])?;
+    }
     guards::not_being_copied(call, &snapshot)?;
     begin_delete(call, snapshot)
 }
@@ -156,6 +163,18 @@ fn begin_delete(call: &Call, mut snapshot: Snapshot) -> Result<Reply> {
     Ok(Reply::accepted())
 }
 
+/// The row has no progress of a copy that is under way
+fn current_view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Result<Value> {
+    let mut view = view(call, snapshot, in_detail);
+    if in_detail
+        && snapshot.status == Creating
+        && let Some(operation) = Operation::of(call.tx, &snapshot.id)?
+    {
+        view[PROGRESS] = format!("{}%", operation.percent).into();
+    }
+    Ok(view)
+}
+
 fn view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Value {
     let mut view = json!({
         "id": snapshot.id,
@@ -170,7 +189,7 @@ fn view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Value {
     });
     if in_detail {
         view["os-extended-snapshot-attributes:project_id"] = json!(snapshot.project_id);
-        view["os-extended-snapshot-attributes:progress"] = json!(snapshot.progress);
+        view[PROGRESS] = json!(snapshot.progress);
     }
     let later_fields = [
         ("group_snapshot_id", 14, Value::Null),

@@ -58,8 +58,16 @@ pub(in crate::api) fn list(call: &Call) -> Result<Reply> {
 }
 
 pub(in crate::api) fn show(call: &Call, id: &str) -> Result<Reply> {
-    let volume_type = find(call, if id == "default" { VolumeType::DEFAULT_ID } else { id })?;
+    let volume_type = if id == "default" { default(call)? } else { find(call, id)? };
     Ok(Reply::ok(json!({"volume_type": full_view(call, &volume_type)})))
+}
+
+/// Returns the type that a volume gets if none is asked for
+pub(super) fn default(call: &Call) -> Result<VolumeType> {
+    match &call.settings.default_type {
+        Some(name) => find_by_name_or_id(call, name),
+        None => Ok(call.tx.get(VolumeType::DEFAULT_ID)?),
+    }
 }
 
 /// No type is encrypted
@@ -109,8 +117,8 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
 }
 
 pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
-    find(call, id)?;
-    if id == VolumeType::DEFAULT_ID {
+    let name = find(call, id)?.name;
+    if id == VolumeType::DEFAULT_ID || call.settings.default_type == Some(name) {
         return Err(Fault::bad_request("The default volume type cannot be deleted."));
     }
     let clauses = "WHERE type_id = ?1";

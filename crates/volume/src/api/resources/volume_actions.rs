@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 
 use super::guards::{self, invalid_volume};
-use super::{connecting, legacy_attach, quotas, types, volumes};
+use super::{connecting, images, legacy_attach, quotas, types, volumes};
 use crate::api::auth::Role;
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
@@ -18,6 +18,11 @@ pub(in crate::api) fn act(call: &Call, id: &str) -> Result<Reply> {
         "os-extend" => extend,
         "os-retype" => retype,
         "revert" => revert,
+        "os-reimage" => images::reimage,
+        "os-volume_upload_image" => images::upload,
+        "os-show_image_metadata" => images::show_metadata,
+        "os-set_image_metadata" => images::set_metadata,
+        "os-unset_image_metadata" => images::unset_metadata,
         "os-set_bootable" => set_bootable,
         "os-update_readonly_flag" => set_read_only,
         "os-reset_status" => reset_status,
@@ -40,11 +45,6 @@ pub(super) fn unknown_action(name: &str) -> Fault {
     Fault::not_implemented(match name {
         "os-migrate_volume" | "os-migrate_volume_completion" => "migration",
         "os-unmanage" => "managing and unmanaging",
-        "os-volume_upload_image"
-        | "os-reimage"
-        | "os-set_image_metadata"
-        | "os-unset_image_metadata"
-        | "os-show_image_metadata" => "images",
         "os-extend_volume_completion" => "extensions that Nova completes",
         _ => return Fault::bad_request(format!("There is no such action: {name}")),
     })
@@ -101,7 +101,12 @@ fn revert(call: &Call, volume: Volume, arguments: Fields) -> Result<Reply> {
     begin(call, volume, VolumeStatus::Reverting, Task::RevertVolume { snapshot_id })
 }
 
-fn begin(call: &Call, mut volume: Volume, status: VolumeStatus, task: Task) -> Result<Reply> {
+pub(super) fn begin(
+    call: &Call,
+    mut volume: Volume,
+    status: VolumeStatus,
+    task: Task,
+) -> Result<Reply> {
     volume.save_as(call.tx, status)?;
     call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
     Ok(Reply::accepted())

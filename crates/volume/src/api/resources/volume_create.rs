@@ -2,22 +2,27 @@ use arneb_rpc::Timestamp;
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::{guards, quotas, types, volume_views};
+use super::{guards, images, quotas, types, volume_views};
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, LABELS};
 use crate::model::{
-    Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume, VolumeStatus, VolumeType,
-    new_id,
+    Metadata, Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume, VolumeStatus, new_id,
 };
 
 /// Besides the labels
-const FIELDS: &[&str] =
-    &["size", "metadata", "volume_type", "availability_zone", "snapshot_id", "source_volid"];
+const FIELDS: &[&str] = &[
+    "size",
+    "metadata",
+    "volume_type",
+    "availability_zone",
+    "snapshot_id",
+    "source_volid",
+    "imageRef",
+    "image_id",
+];
 /// Cinder's fields, with the features that they ask for
 const UNSUPPORTED_FIELDS: &[(&str, &str)] = &[
-    ("imageRef", "volumes from images"),
-    ("image_id", "volumes from images"),
     ("backup_id", "backups"),
     ("group_id", "groups"),
     ("consistencygroup_id", "groups"),
@@ -31,24 +36,41 @@ struct Source {
     volume: Volume,
     size: i64,
     type_id: String,
+    image_metadata: Metadata,
 }
 
 pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     let fields = call.fields("volume")?;
     refuse_unsupported(call, fields)?;
-    let (snapshot_id, source_volume_id) =
+    let (mut snapshot_id, source_volume_id) =
         (fields.uuid("snapshot_id")?, fields.uuid("source_volid")?);
+    let image = fields.name("imageRef")?.or(fields.name("image_id")?);
+    if [&snapshot_id, &source_volume_id, &image].into_iter().flatten().count() > 1 {
+        return Err(Fault::bad_request("Give only one of snapshot_id, source_volid and imageRef."));
+    }
+    let mut image = image.map(|id_or_name| images::find(call, &id_or_name)).transpose()?;
+    let image_type = image.as_ref().and_then(|it| it.image.property("cinder_img_volume_type"));
+    if call.version >= 46
+        && let Some(id) = image.as_ref().and_then(|it| it.image.boot_snapshot_id())
+    {
+        (snapshot_id, image) = (Some(id), None);
+    }
     let source = find_source(call, snapshot_id.as_deref(), source_volume_id.as_deref())?;
     let size = match &source {
         Some(source) => size_of_copy(fields, source)?,
         None => fields.required("size", Fields::size)?,
     };
+    let image = image.map(|image| image.source_for(call, size)).transpose()?;
     let volume_type = match (fields.name("volume_type")?, &source) {
         (Some(name_or_id), _) => types::find_by_name_or_id(call, &name_or_id)?,
         (None, Some(source)) => call.tx.get(&source.type_id)?,
-        (None, None) => call.tx.get(VolumeType::DEFAULT_ID)?,
+        // As in Cinder, an image may name a type that this cloud lacks.
+        (None, None) => match image_type.map(|name| types::find_by_name_or_id(call, name)) {
+            Some(Err(Fault { status: StatusCode::NOT_FOUND, .. })) | None => types::default(call)?,
+            Some(outcome) => outcome?,
+        },
     };
-    let source = source.map(|source| source.volume);
+    let (source, image_metadata) = source.map(|it| (it.volume, it.image_metadata)).unzip();
     let mut volume = Volume {
         id: new_id(),
         project_id: call.caller.project_id.clone(),
@@ -66,6 +88,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
         claimed_gib: 0,
         snapshot_id,
         source_volume_id,
+        image_metadata: image_metadata.unwrap_or_default(),
         read_only_flag: None,
         is_multiattach: volume_type.is_multiattach(),
         created_at: Timestamp::now(),
@@ -76,7 +99,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     let usage = Usage { volumes: 1, gigabytes: size, ..Usage::default() };
     quotas::admit(call, &volume.project_id, &volume_type, usage, Some(size))?;
     call.tx.insert(&volume)?;
-    let task = Task::CreateVolume { tried: Vec::new() };
+    let task = Task::CreateVolume { tried: Vec::new(), image };
     call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
     let view = volume_views::view(call, &volume, &volume_type.name, &[]);
     Ok(Reply::json(StatusCode::ACCEPTED, &json!({"volume": view})))
@@ -100,18 +123,17 @@ fn find_source(
 ) -> Result<Option<Source>> {
     match (snapshot_id, volume_id) {
         (None, None) => Ok(None),
-        (Some(id), None) => {
-            let Snapshot { status, volume_id, size, type_id, .. } = call.find(id)?;
+        (Some(id), _) => {
+            let Snapshot { status, volume_id, size, type_id, image_metadata, .. } =
+                call.find(id)?;
             guards::status_among(Snapshot::KIND, id, status, &[SnapshotStatus::Available])?;
-            Ok(Some(Source { volume: call.tx.get(&volume_id)?, size, type_id }))
+            Ok(Some(Source { volume: call.tx.get(&volume_id)?, size, type_id, image_metadata }))
         }
         (None, Some(id)) => {
             let volume: Volume = call.find(id)?;
             guards::can_be_copied(call, &volume)?;
-            Ok(Some(Source { size: volume.size, type_id: volume.type_id.clone(), volume }))
-        }
-        (Some(_), Some(_)) => {
-            Err(Fault::bad_request("Give snapshot_id or source_volid, not both."))
+            let (type_id, image_metadata) = (volume.type_id.clone(), volume.image_metadata.clone());
+            Ok(Some(Source { size: volume.size, type_id, image_metadata, volume }))
         }
     }
 }

@@ -10,7 +10,10 @@ use crate::api::fault::{Fault, Result};
 use crate::api::fields::{invalid, parse_flag};
 use crate::api::listing::{self, Listing, in_scope};
 use crate::db::Selection;
-use crate::model::{Attachment, AttachmentStatus, Volume, VolumeType};
+use crate::model::{Attachment, AttachmentStatus, Operation, Volume, VolumeType};
+
+/// It is a key of the metadata, since clients drop or refuse a field that Cinder lacks
+const PROGRESS: &str = "arneb:progress";
 
 pub(super) const LISTING: Listing<Volume> = Listing {
     collection: "volumes",
@@ -45,7 +48,7 @@ pub(super) const LISTING: Listing<Volume> = Listing {
 pub(in crate::api) fn show(call: &Call, id: &str) -> Result<Reply> {
     let volume: Volume = call.find(id)?;
     let mut view = view_alone(call, &volume)?;
-    add_placement(call, &volume, &mut view);
+    add_details(call, &volume, &mut view)?;
     Ok(Reply::ok(json!({"volume": view})))
 }
 
@@ -77,7 +80,7 @@ pub(in crate::api) fn list_in_detail(call: &Call) -> Result<Reply> {
     listed.reply(|volume| {
         let attachments = attachments.remove(&volume.id).unwrap_or_default();
         let mut view = view(call, volume, &type_names[&volume.type_id], &attachments);
-        add_placement(call, volume, &mut view);
+        add_details(call, volume, &mut view)?;
         Ok(view)
     })
 }
@@ -167,13 +170,23 @@ pub(super) fn view(
 }
 
 /// Cinder leaves these out of its answers to a create and an update
-fn add_placement(call: &Call, volume: &Volume, view: &mut Value) {
+fn add_details(call: &Call, volume: &Volume, view: &mut Value) -> Result<()> {
+    if !volume.image_metadata.is_empty() {
+        view["volume_image_metadata"] = json!(volume.image_metadata);
+    }
+    if !volume.status.follows_attachments()
+        && let Some(operation) = Operation::of(call.tx, &volume.id)?
+        && operation.moves_bytes()
+    {
+        view["metadata"][PROGRESS] = format!("{}%", operation.percent).into();
+    }
     view["os-vol-tenant-attr:tenant_id"] = json!(volume.project_id);
     if call.is_admin() {
         view["os-vol-host-attr:host"] = json!(volume.host());
         view["os-vol-mig-status-attr:migstat"] = Value::Null;
         view["os-vol-mig-status-attr:name_id"] = Value::Null;
     }
+    Ok(())
 }
 
 fn filter(call: &Call, selection: &mut Selection<Volume>, key: &str, value: &str) -> Result<bool> {
@@ -196,7 +209,11 @@ fn filter(call: &Call, selection: &mut Selection<Volume>, key: &str, value: &str
         "created_at" if call.version >= 60 => compare_times(selection, "created_at", value)?,
         "updated_at" if call.version >= 60 => compare_times(selection, "updated_at", value)?,
         "group_id" => return Err(Fault::unsupported("groups")),
-        "glance_metadata" => return Err(Fault::unsupported("volumes from images")),
+        "glance_metadata" if call.version >= 4 => {
+            for (name, wanted) in listing::pairs(key, value)? {
+                selection.has_pair(call.tx, "image_metadata", &name, &wanted);
+            }
+        }
         "migration_status" => return Err(Fault::unsupported("migration")),
         _ => return Ok(false),
     }

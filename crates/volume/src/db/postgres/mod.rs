@@ -83,8 +83,8 @@ impl Connection for Postgres {
         rows.iter().map(read_row).collect()
     }
 
-    fn metadata_pairs(&self) -> &'static str {
-        "json_each_text(metadata::json)"
+    fn pairs_in(&self, column: &str) -> String {
+        format!("json_each_text({column}::json)")
     }
 }
 

@@ -94,8 +94,8 @@ impl Connection for Sqlite {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    fn metadata_pairs(&self) -> &'static str {
-        "json_each(metadata)"
+    fn pairs_in(&self, column: &str) -> String {
+        format!("json_each({column})")
     }
 }
 

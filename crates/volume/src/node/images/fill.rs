@@ -1,0 +1,189 @@
+//! Giving a volume an image's bytes, by the cheapest way that is open.
+//!
+//! | The image is | The volume is |
+//! |---|---|
+//! | in the backend's cache | a clone of that entry |
+//! | raw, and kept by Glance on the same storage | a clone of Glance's own copy |
+//! | elsewhere | downloaded into the cache and cloned, or if the cache has no room, copied |
+//!
+//! A later attempt may find another way open than the first did. It clones only if the volume does
+//! not exist. One that exists holds zeros or some of the image's bytes, so a copy completes it.
+
+use super::{ImageWork, inspect, is_zeros};
+use crate::driver::{self, Access, Blocks, Disk, Error, Result};
+use crate::model::{CacheState, CachedImage, DiskFormat, GIB, ImageSource};
+
+const WIPE_CHUNK_BYTES: usize = 1 << 20;
+
+/// In their order. An attempt leaves out those that its way does not need.
+#[derive(Clone, Copy)]
+enum Step {
+    Download,
+    MakeEntry,
+    FillEntry,
+    Clear,
+    CloneEntry,
+    MakeBlank,
+    Copy,
+}
+
+/// The image's disk, once it has been checked
+enum Origin {
+    Cached(CachedImage),
+    Downloaded(Box<dyn Blocks>),
+}
+
+impl ImageWork<'_> {
+    pub(in crate::node) fn create(&self, image: &ImageSource) -> Result<()> {
+        self.with_cleanup(|| {
+            let entry = self.find_entry(image)?;
+            if entry.is_none() && self.clone_from_glance(image)? {
+                return Ok(());
+            }
+            self.deliver(self.obtain(image, entry)?)
+        })
+    }
+
+    /// Replaces the volume's bytes, which stay as they are until the image has passed its checks
+    pub(in crate::node) fn reimage(&self, image: &ImageSource, has_snapshots: bool) -> Result<()> {
+        self.with_cleanup(|| {
+            let origin = self.obtain(image, self.find_entry(image)?)?;
+            // Some storage keeps snapshots inside their volume, which must then stay.
+            self.step(Step::Clear, || match has_snapshots && self.driver.exists(self.disk())? {
+                true => self.wipe(),
+                false => self.driver.delete(self.disk(), self.progress),
+            })?;
+            self.deliver(origin)
+        })
+    }
+
+    /// Keeps the download only if another attempt will follow
+    fn with_cleanup(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let outcome = work();
+        if !matches!(outcome, Err(Error::Transient(_) | Error::Stopped))
+            || self.progress.is_cancelled()
+        {
+            self.discard_download();
+        }
+        outcome
+    }
+
+    fn clone_from_glance(&self, image: &ImageSource) -> Result<bool> {
+        if !self.can_clone_images
+            || image.format != DiskFormat::Raw
+            || self.has_done(Step::Download)
+        {
+            return Ok(false);
+        }
+        let (current, _) = self.revisit(&image.id, &image.token)?;
+        let locations = self.settings.peers.glance().locations(&current);
+        for location in locations.map_err(|error| self.glance_failed(error))? {
+            if self.driver.clone_image(
+                &self.volume.id,
+                self.size_gib(),
+                &location,
+                self.progress,
+            )? {
+                let clone = self.driver.open(self.disk(), Access::Read)?;
+                // Glance takes a location's word for its size.
+                inspect::check_fit(clone.size_bytes()?, self.size_gib() * GIB)?;
+                return inspect::check_plain(&*clone, image.format).map(|()| true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn obtain(&self, image: &ImageSource, entry: Option<CachedImage>) -> Result<Origin> {
+        let volume_bytes = self.size_gib() * GIB;
+        if let Some(entry) = entry.clone().filter(|entry| entry.state == CacheState::Ready) {
+            inspect::check_fit(entry.size_gib.cast_unsigned() * GIB, volume_bytes)?;
+            return Ok(Origin::Cached(entry));
+        }
+        let mut file = None;
+        self.step(Step::Download, || {
+            file =
+                Some(self.download(image, &|bytes| self.progress.report(bytes, image.size_bytes))?);
+            Ok(())
+        })?;
+        // The step may be recorded as done, and its file be on another node.
+        let file = file.map_or_else(|| self.download(image, &|_| self.progress.check()), Ok)?;
+        let disk = inspect::open(file, image.format, volume_bytes)?;
+
+        let entry = match entry {
+            None if !self.has_done(Step::MakeEntry) => {
+                self.reserve_entry(image, disk.size_bytes()?)?
+            }
+            begun => begun,
+        };
+        let Some(entry) = entry else { return Ok(Origin::Downloaded(disk)) };
+        let (cached, size_gib) = (Disk::Volume(&entry.id), entry.size_gib.cast_unsigned());
+        self.step(Step::MakeEntry, || self.driver.create(cached, size_gib, None, self.progress))?;
+        self.step(Step::FillEntry, || self.copy(&*disk, cached))?;
+        self.publish_entry(&entry)?;
+        Ok(Origin::Cached(entry))
+    }
+
+    fn deliver(&self, origin: Origin) -> Result<()> {
+        let create =
+            |source| self.driver.create(self.disk(), self.size_gib(), source, self.progress);
+        let source = match &origin {
+            Origin::Cached(entry)
+                if !self.has_done(Step::CloneEntry) && !self.driver.exists(self.disk())? =>
+            {
+                return self.step(Step::CloneEntry, || create(Some(Disk::Volume(&entry.id))));
+            }
+            Origin::Cached(entry) => &self.driver.open(Disk::Volume(&entry.id), Access::Read)?,
+            Origin::Downloaded(disk) => disk,
+        };
+        self.step(Step::MakeBlank, || create(None))?;
+        self.step(Step::Copy, || self.copy(&**source, self.disk()))
+    }
+
+    fn copy(&self, source: &dyn Blocks, target: Disk<'_>) -> Result<()> {
+        driver::copy(source, &*self.driver.open(target, Access::Write)?, self.progress)
+    }
+
+    /// Writes zeros over whatever is not zeros already
+    fn wipe(&self) -> Result<()> {
+        let disk = self.driver.open(self.disk(), Access::Write)?;
+        let (mut buffer, mut offset) = (vec![0; WIPE_CHUNK_BYTES], 0);
+        while let Some(data) = disk.next_data(offset)? {
+            for start in data.clone().step_by(WIPE_CHUNK_BYTES) {
+                let chunk = &mut buffer[..(data.end - start).min(WIPE_CHUNK_BYTES as u64) as usize];
+                self.progress.throttle(chunk.len() as u64)?;
+                disk.read_at(chunk, start)?;
+                self.progress.report(start, self.size_gib() * GIB)?;
+                if !is_zeros(chunk) {
+                    chunk.fill(0);
+                    disk.write_at(chunk, start)?;
+                }
+            }
+            offset = data.end;
+        }
+        disk.flush()
+    }
+
+    fn step(&self, step: Step, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let percents = match step {
+            Step::Download => 0..50,
+            Step::MakeEntry => 50..50,
+            Step::FillEntry => 50..70,
+            Step::Clear | Step::MakeBlank => 50..55,
+            Step::CloneEntry | Step::Copy => 55..100,
+        };
+        self.progress.step(step as u32, percents, work)
+    }
+
+    /// Whether an earlier attempt got past this step
+    fn has_done(&self, step: Step) -> bool {
+        self.operation.mark().step > step as u32
+    }
+
+    pub(super) fn disk(&self) -> Disk<'_> {
+        Disk::Volume(&self.volume.id)
+    }
+
+    fn size_gib(&self) -> u64 {
+        self.volume.size.cast_unsigned()
+    }
+}
