@@ -1,5 +1,7 @@
 //! The one copier, for clones and images alike.
 
+use std::iter;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::{Blocks, Error, Progress, Result};
@@ -7,6 +9,7 @@ use super::{Blocks, Error, Progress, Result};
 const CHUNK_BYTES: usize = 4 << 20;
 /// A run of zeros this long is not written, and so stays a hole
 const HOLE_BYTES: usize = 64 << 10;
+static ZEROS: [u8; HOLE_BYTES] = [0; HOLE_BYTES];
 /// A checkpoint is saved after so many bytes or so much time, whichever comes first
 const CHECKPOINT_BYTES: u64 = 256 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
@@ -17,6 +20,33 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 /// zeros are skipped. The copy starts at the checkpoint of `progress`, and obeys its throttle.
 pub fn copy(source: &dyn Blocks, target: &dyn Blocks, progress: &Progress) -> Result<()> {
     copy_in_chunks(source, target, progress, CHUNK_BYTES, CHECKPOINT_BYTES)
+}
+
+/// Gives `target` the bytes of `source` and zeros beyond them, whatever it held, and flushes it
+///
+/// It reads both whole, and writes only where they differ. In all else it is like [`copy`].
+pub(super) fn overwrite(
+    source: &dyn Blocks,
+    target: &dyn Blocks,
+    progress: &Progress,
+) -> Result<()> {
+    let (source_bytes, size_bytes) = (source.size_bytes()?, target.size_bytes()?);
+    let (mut wanted, mut found) = (vec![0; CHUNK_BYTES], vec![0; CHUNK_BYTES]);
+    let mut checkpoints = Checkpoints::every(CHECKPOINT_BYTES);
+    for start in (progress.checkpoint()..size_bytes).step_by(CHUNK_BYTES) {
+        let length_in = |end: u64| end.saturating_sub(start).min(CHUNK_BYTES as u64) as usize;
+        let (wanted, found) =
+            (&mut wanted[..length_in(size_bytes)], &mut found[..length_in(size_bytes)]);
+        progress.throttle(found.len() as u64)?;
+        let (within, beyond) = wanted.split_at_mut(length_in(source_bytes.min(size_bytes)));
+        source.read_at(within, start)?;
+        beyond.fill(0);
+        target.read_at(found, start)?;
+        progress.report(start, size_bytes)?;
+        write_differences(target, wanted, found.chunks(HOLE_BYTES), start)?;
+        checkpoints.pass(start..start + found.len() as u64, target, progress)?;
+    }
+    target.flush()
 }
 
 fn copy_in_chunks(
@@ -31,7 +61,7 @@ fn copy_in_chunks(
         return Err(Error::failed(format!("{size_bytes} bytes do not fit in {room_bytes}")));
     }
     let (mut buffer, mut offset) = (vec![0; chunk_bytes], progress.checkpoint());
-    let (mut unsaved_bytes, mut saved_at) = (0, Instant::now());
+    let mut checkpoints = Checkpoints::every(checkpoint_bytes);
     while let Some(data) = source.next_data(offset)? {
         for start in data.clone().step_by(chunk_bytes) {
             let length_bytes = (data.end - start).min(chunk_bytes as u64);
@@ -40,24 +70,26 @@ fn copy_in_chunks(
             source.read_at(chunk, start)?;
             // The read may have taken longer than the lease.
             progress.report(start, size_bytes)?;
-            write_all_but_zeros(target, chunk, start)?;
-            unsaved_bytes += length_bytes;
-            if unsaved_bytes >= checkpoint_bytes || saved_at.elapsed() >= CHECKPOINT_INTERVAL {
-                target.flush()?;
-                progress.save(start + length_bytes)?;
-                (unsaved_bytes, saved_at) = (0, Instant::now());
-            }
+            write_differences(target, chunk, iter::repeat(&ZEROS[..]), start)?;
+            checkpoints.pass(start..start + length_bytes, target, progress)?;
         }
         offset = data.end;
     }
     target.flush()
 }
 
-fn write_all_but_zeros(target: &dyn Blocks, chunk: &[u8], offset: u64) -> Result<()> {
-    static ZEROS: [u8; HOLE_BYTES] = [0; HOLE_BYTES];
-    let are_zeros = Vec::from_iter(chunk.chunks(HOLE_BYTES).map(|it| *it == ZEROS[..it.len()]));
+/// Writes those pieces of `chunk` that are not as `found`, which yields [`HOLE_BYTES`] at a time
+fn write_differences<'a>(
+    target: &dyn Blocks,
+    chunk: &[u8],
+    found: impl Iterator<Item = &'a [u8]>,
+    offset: u64,
+) -> Result<()> {
+    let are_same = Vec::from_iter(
+        chunk.chunks(HOLE_BYTES).zip(found).map(|(it, found)| found.starts_with(it)),
+    );
     let mut start = 0;
-    for run in are_zeros.chunk_by(PartialEq::eq) {
+    for run in are_same.chunk_by(PartialEq::eq) {
         let end = chunk.len().min(start + run.len() * HOLE_BYTES);
         if !run[0] {
             target.write_at(&chunk[start..end], offset + start as u64)?;
@@ -65,6 +97,31 @@ fn write_all_but_zeros(target: &dyn Blocks, chunk: &[u8], offset: u64) -> Result
         start = end;
     }
     Ok(())
+}
+
+struct Checkpoints {
+    spacing_bytes: u64,
+    unsaved_bytes: u64,
+    saved_at: Instant,
+}
+
+impl Checkpoints {
+    fn every(spacing_bytes: u64) -> Self {
+        Self { spacing_bytes, unsaved_bytes: 0, saved_at: Instant::now() }
+    }
+
+    /// Notes that `done` has been written, and saves its end if a checkpoint is due
+    fn pass(&mut self, done: Range<u64>, target: &dyn Blocks, progress: &Progress) -> Result<()> {
+        self.unsaved_bytes += done.end - done.start;
+        if self.unsaved_bytes >= self.spacing_bytes
+            || self.saved_at.elapsed() >= CHECKPOINT_INTERVAL
+        {
+            target.flush()?;
+            progress.save(done.end)?;
+            *self = Self::every(self.spacing_bytes);
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -110,6 +167,18 @@ mod tests {
             target.read_at(&mut copied, 0).unwrap();
             prop_assert!(copied == expected);
         }
+    }
+
+    #[test]
+    fn overwrite_leaves_nothing_of_what_the_target_held() {
+        let [source, target] = new_files();
+        source.write_at(b"data", 70_000).unwrap();
+        target.write_at(&vec![7; CHUNK_BYTES + 512], 0).unwrap();
+        overwrite(&source, &target, &Progress::default()).unwrap();
+        let [mut found, mut expected] = [(); 2].map(|()| vec![0; CHUNK_BYTES + 512]);
+        target.read_at(&mut found, 0).unwrap();
+        expected[70_000..][..4].copy_from_slice(b"data");
+        assert!(found == expected);
     }
 
     #[test]

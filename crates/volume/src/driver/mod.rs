@@ -2,6 +2,8 @@
 //! [`Blocks`] are a disk's bytes, which [`copy`] moves.
 
 mod blocks;
+#[cfg(test)]
+mod contract;
 mod copy;
 mod error;
 mod export;
@@ -10,8 +12,11 @@ mod file;
 mod folder;
 mod iscsi;
 mod location;
+mod lvm;
+mod nfs;
 mod program;
 mod progress;
+mod rbd;
 mod settings;
 mod stats;
 
@@ -24,9 +29,12 @@ pub use self::export::{ConnectionInfo, Connector, Export, Exporter};
 pub use self::file::{FileDriver, FileSettings};
 pub use self::iscsi::Iscsi;
 pub use self::location::Location;
+pub use self::lvm::{LvmDriver, LvmSettings, Provisioning, Target};
+pub use self::nfs::{NfsDriver, NfsSettings};
 pub(crate) use self::program::run;
 pub use self::progress::Progress;
 pub(crate) use self::progress::{Mark, Supervisor, Throttle};
+pub use self::rbd::{RbdDriver, RbdSettings};
 pub use self::settings::DriverSettings;
 pub use self::stats::Stats;
 
@@ -46,7 +54,6 @@ const GIB: u64 = 1 << 30;
 ///
 /// - a call whose work is already done succeeds, and changes nothing;
 /// - a call finishes what an earlier attempt has half done, and `delete` removes it;
-/// - a `create` that [fails](Error::Failed) leaves nothing under its name;
 /// - what a call has done when it returns survives a power cut.
 pub trait Driver: Send + Sync + 'static {
     /// Describes the storage. It is asked at the start and once a minute.

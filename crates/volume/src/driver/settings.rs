@@ -1,7 +1,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Driver, FileDriver, FileSettings};
+use super::{
+    Driver, FileDriver, FileSettings, LvmDriver, LvmSettings, NfsDriver, NfsSettings, RbdDriver,
+    RbdSettings,
+};
 use crate::{Error, Name};
 
 /// One of this crate's drivers, with its settings
@@ -9,6 +12,12 @@ use crate::{Error, Name};
 pub enum DriverSettings {
     /// Files under the node's data folder
     File(FileSettings),
+    /// A pool of Ceph
+    Rbd(RbdSettings),
+    /// A volume group
+    Lvm(LvmSettings),
+    /// A share of an NFS server
+    Nfs(NfsSettings),
 }
 
 impl DriverSettings {
@@ -19,10 +28,14 @@ impl DriverSettings {
         backend: &Name,
         free_bytes_min: u64,
     ) -> Result<Arc<dyn Driver>, Error> {
+        let failed = |error| Error::Driver(backend.to_string(), error);
         Ok(match self {
             Self::File(settings) => Arc::new(
                 FileDriver::open(data_dir, backend, settings)?.leaving_free(free_bytes_min),
             ),
+            Self::Rbd(settings) => Arc::new(RbdDriver::new(settings)),
+            Self::Lvm(settings) => Arc::new(LvmDriver::open(settings).map_err(failed)?),
+            Self::Nfs(settings) => Arc::new(NfsDriver::open(settings).map_err(failed)?),
         })
     }
 }

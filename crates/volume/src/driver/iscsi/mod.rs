@@ -1,12 +1,14 @@
 //! Exports through an iSCSI target.
 
 mod account;
+mod lio;
 mod tgt;
 
 use std::net::SocketAddr;
 
 use serde_json::json;
 
+pub(super) use self::lio::Lio;
 pub use self::tgt::Iscsi;
 pub(super) use self::tgt::Tgt;
 use super::{ConnectionInfo, Export};

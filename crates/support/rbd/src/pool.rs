@@ -1,0 +1,159 @@
+use std::ffi::c_int;
+use std::io;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use crate::ffi::{Handle, c_text, call, functions, progress_argument, report_progress};
+use crate::{Cluster, Image, OnProgress, feature};
+
+/// Objects of 4 MiB
+const ORDER: c_int = 22;
+/// The most that [`Pool::read_object`] returns
+const OBJECT_BYTES_MAX: usize = 4096;
+
+/// One of a cluster's pools
+pub struct Pool {
+    handle: Handle,
+    cluster: Arc<Cluster>,
+}
+
+// SAFETY: An I/O context may be shared among threads, as long as none changes its settings.
+unsafe impl Send for Pool {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Pool {}
+
+impl Pool {
+    /// Opens a pool that exists
+    pub fn open(cluster: &Arc<Cluster>, name: &str) -> io::Result<Arc<Self>> {
+        let (name, mut handle) = (c_text(name)?, null_mut());
+        // SAFETY: The cluster is connected, and `handle` can be written.
+        unsafe { call!(rados_ioctx_create(cluster.0, name.as_ptr(), &mut handle)) }?;
+        Ok(Arc::new(Self { handle, cluster: Arc::clone(cluster) }))
+    }
+
+    /// Returns its cluster
+    pub fn cluster(&self) -> &Arc<Cluster> {
+        &self.cluster
+    }
+
+    /// Makes an image, with the cluster's default features
+    pub fn create_image(&self, name: &str, size_bytes: u64) -> io::Result<()> {
+        let (name, mut order) = (c_text(name)?, ORDER);
+        // SAFETY: The handle is valid, and the arguments outlive the call.
+        unsafe { call!(rbd_create(self.handle, name.as_ptr(), size_bytes, &mut order)) }.map(drop)
+    }
+
+    /// Makes an image that shares the blocks of a snapshot, with the cluster's default features
+    pub fn clone_image(
+        &self,
+        name: &str,
+        from: &Pool,
+        parent: &str,
+        snapshot: &str,
+    ) -> io::Result<()> {
+        let features = self.cluster.option("rbd_default_features")?.parse().unwrap_or(0_u64);
+        let (name, parent, snapshot) = (c_text(name)?, c_text(parent)?, c_text(snapshot)?);
+        let (features, mut order) = (features | feature::LAYERING, ORDER);
+        // SAFETY: Both handles are valid, and the arguments outlive the call.
+        unsafe {
+            call!(rbd_clone(
+                from.handle,
+                parent.as_ptr(),
+                snapshot.as_ptr(),
+                self.handle,
+                name.as_ptr(),
+                features,
+                &mut order
+            ))
+        }
+        .map(drop)
+    }
+
+    /// Gives an image another name
+    pub fn rename_image(&self, name: &str, new_name: &str) -> io::Result<()> {
+        let (name, new_name) = (c_text(name)?, c_text(new_name)?);
+        // SAFETY: The handle is valid, and the strings outlive the call.
+        unsafe { call!(rbd_rename(self.handle, name.as_ptr(), new_name.as_ptr())) }.map(drop)
+    }
+
+    /// Removes an image that has no snapshots and is open nowhere, or the remains of one
+    pub fn remove_image(&self, name: &str, on_progress: OnProgress) -> io::Result<()> {
+        let (name, argument) = (c_text(name)?, progress_argument(&on_progress));
+        // SAFETY: The handle is valid, and librbd reports only during the call.
+        unsafe {
+            call!(rbd_remove_with_progress(self.handle, name.as_ptr(), report_progress, argument))
+        }
+        .map(drop)
+    }
+
+    /// Opens an image for changes. Until it is closed, nobody can remove it.
+    pub fn open_image(self: &Arc<Self>, name: &str) -> io::Result<Image> {
+        let (name, mut handle) = (c_text(name)?, null_mut());
+        // SAFETY: The pool's handle is valid, and `handle` can be written.
+        unsafe { call!(rbd_open(self.handle, name.as_ptr(), &mut handle, null())) }?;
+        Ok(Image::new(handle, self))
+    }
+
+    /// Opens an image for changes by its id, which a rename keeps
+    pub fn open_image_by_id(self: &Arc<Self>, id: &str) -> io::Result<Image> {
+        let (id, mut handle) = (c_text(id)?, null_mut());
+        // SAFETY: The pool's handle is valid, and `handle` can be written.
+        unsafe { call!(rbd_open_by_id(self.handle, id.as_ptr(), &mut handle, null())) }?;
+        Ok(Image::new(handle, self))
+    }
+
+    /// Opens an image, or one of its snapshots, for reading
+    pub fn view_image(self: &Arc<Self>, name: &str, snapshot: Option<&str>) -> io::Result<Image> {
+        let (name, snapshot) = (c_text(name)?, snapshot.map(c_text).transpose()?);
+        let (at, mut handle) = (snapshot.as_ref().map_or(null(), |it| it.as_ptr()), null_mut());
+        // SAFETY: The pool's handle is valid, `at` is null or outlives the call, and `handle` can be
+        // written.
+        unsafe { call!(rbd_open_read_only(self.handle, name.as_ptr(), &mut handle, at)) }?;
+        Ok(Image::new(handle, self))
+    }
+
+    /// Opens an image for reading by its id
+    pub fn view_image_by_id(self: &Arc<Self>, id: &str) -> io::Result<Image> {
+        let (id, mut handle) = (c_text(id)?, null_mut());
+        // SAFETY: The pool's handle is valid, and `handle` can be written.
+        unsafe { call!(rbd_open_by_id_read_only(self.handle, id.as_ptr(), &mut handle, null())) }?;
+        Ok(Image::new(handle, self))
+    }
+
+    /// Returns the first 4 KiB of a plain object
+    pub fn read_object(&self, name: &str) -> io::Result<Vec<u8>> {
+        let (name, mut bytes) = (c_text(name)?, vec![0_u8; OBJECT_BYTES_MAX]);
+        // SAFETY: The handle is valid, and the buffer has this length.
+        let length = unsafe {
+            call!(rados_read(self.handle, name.as_ptr(), bytes.as_mut_ptr().cast(), bytes.len(), 0))
+        }?;
+        bytes.truncate(length);
+        Ok(bytes)
+    }
+
+    /// Makes or replaces a plain object, in one step
+    pub fn write_object(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let name = c_text(name)?;
+        // SAFETY: The handle is valid, and the bytes have this length.
+        unsafe {
+            call!(rados_write_full(self.handle, name.as_ptr(), bytes.as_ptr().cast(), bytes.len()))
+        }
+        .map(drop)
+    }
+
+    /// Removes a plain object
+    pub fn remove_object(&self, name: &str) -> io::Result<()> {
+        let name = c_text(name)?;
+        // SAFETY: The handle is valid, and the string outlives the call.
+        unsafe { call!(rados_remove(self.handle, name.as_ptr())) }.map(drop)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if let Ok(functions) = functions() {
+            // SAFETY: Every image holds its pool, so none is open.
+            unsafe { (functions.rados_ioctx_destroy)(self.handle) };
+        }
+    }
+}

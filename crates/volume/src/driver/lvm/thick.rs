@@ -1,0 +1,156 @@
+//! Volumes with extents of their own.
+//!
+//! LVM hands out extents as they were left. So each is wiped or overwritten before a volume gets it, under a name
+//! that no client sees, and again before it is given back, as Cinder does.
+//!
+//! | Name | Is |
+//! |---|---|
+//! | `volume-ID.partial` | a new volume that is being filled |
+//! | `clone-snap-ID` | the source of that volume, held still |
+//! | `volume-ID.growth` | the extents that an extension will add |
+
+use std::fs::File;
+use std::sync::Mutex;
+
+use super::group::Group;
+use super::lv_name;
+use super::wipe::wipe;
+use crate::driver::copy::overwrite;
+use crate::driver::{Disk, Error, Progress, Result};
+use crate::lock;
+
+pub(super) struct Thick {
+    pub(super) group: Group,
+    /// Held while extents are handed out, so that those which are freed for an extension go to it
+    pub(super) allocating: Mutex<()>,
+}
+
+impl Thick {
+    pub(super) fn create_snapshot(&self, name: &str, origin: &str) -> Result<()> {
+        self.group.activate(origin)?;
+        let _allocating = lock(&self.allocating);
+        self.group.create_snapshot(name, origin, false)
+    }
+
+    pub(super) fn create(
+        &self,
+        volume_id: &str,
+        size_bytes: u64,
+        source: Option<Disk<'_>>,
+        progress: &Progress,
+    ) -> Result<()> {
+        let name = lv_name(Disk::Volume(volume_id));
+        let (partial, passing) = (format!("{name}.partial"), format!("clone-snap-{volume_id}"));
+        let known = self.group.list()?;
+        let find = |name: &str| known.iter().find(|it| it.lv_name == name);
+        if find(&name).is_none() {
+            let must_hold_still =
+                matches!(source, Some(Disk::Volume(_))) && find(&passing).is_none();
+            if must_hold_still || find(&partial).is_none() {
+                progress.save(0)?;
+            }
+            if let Some(source) = source.filter(|_| must_hold_still) {
+                self.create_snapshot(&passing, &lv_name(source))?;
+            }
+            if find(&partial).is_none() {
+                progress.check()?;
+                let _allocating = lock(&self.allocating);
+                self.group.create_thick(&partial, size_bytes)?;
+            }
+            let source = source
+                .map(|it| if let Disk::Volume(_) = it { passing.clone() } else { lv_name(it) });
+            self.fill(&partial, source.as_deref(), progress)?;
+            progress.check()?;
+            self.group.rename(&partial, &name)?;
+        }
+        if let Some(Disk::Volume(_)) = source { self.remove(&passing, progress) } else { Ok(()) }
+    }
+
+    fn fill(&self, name: &str, source: Option<&str>, progress: &Progress) -> Result<()> {
+        let device = self.group.activate(name)?;
+        let Some(source) = source else {
+            return wipe(&device, progress.checkpoint(), true, progress);
+        };
+        let source = File::open(self.group.activate(source)?)?;
+        overwrite(&source, &File::options().read(true).write(true).open(device)?, progress)
+    }
+
+    pub(super) fn delete(&self, disk: Disk<'_>, progress: &Progress) -> Result<()> {
+        let name = lv_name(disk);
+        let mut names = vec![name.clone()];
+        if let Disk::Volume(id) = disk {
+            names.extend([
+                format!("{name}.partial"),
+                format!("{name}.growth"),
+                format!("clone-snap-{id}"),
+            ]);
+        }
+        // A clone that was cancelled has left its `clone-snap`, which `lvremove` would not wipe.
+        let mut known = self.group.list()?;
+        known.retain(|it| names.contains(&it.lv_name) || it.origin == name);
+        known.sort_by_key(|it| it.lv_name == name);
+        known.iter().try_for_each(|it| self.remove(&it.lv_name, progress))
+    }
+
+    fn remove(&self, name: &str, progress: &Progress) -> Result<()> {
+        let Some(volume) = self.group.find(name)? else { return Ok(()) };
+        let device = self.group.activate(name)?;
+        if volume.is_thick_snapshot() {
+            wipe(&self.group.cow_device(name), 0, false, progress)?;
+        } else {
+            // One checkpoint serves one disk, and the volume itself is the one worth resuming.
+            let is_volume = !name.contains('.');
+            let start = if is_volume { progress.checkpoint() } else { 0 };
+            wipe(&device, start, is_volume, progress)?;
+            if is_volume {
+                progress.save(0)?;
+            }
+        }
+        progress.check()?;
+        self.group.remove(name)
+    }
+
+    pub(super) fn extend(&self, name: &str, size_bytes: u64, progress: &Progress) -> Result<()> {
+        let (growth, known) = (format!("{name}.growth"), self.group.list()?);
+        let missing_bytes = size_bytes.saturating_sub(self.group.get(name)?.size_bytes());
+        if missing_bytes == 0 {
+            let _allocating = lock(&self.allocating);
+            return self.grow_snapshots(name, size_bytes);
+        }
+        let has_snapshots = known.iter().any(|it| it.origin == name);
+        if has_snapshots && known.iter().any(|it| it.lv_name == name && it.is_open()) {
+            return Err(Error::Refused(
+                "A thick LVM volume that has snapshots can be extended only while it is detached."
+                    .into(),
+            ));
+        }
+        match known.iter().find(|it| it.lv_name == growth) {
+            Some(begun) if begun.size_bytes() == missing_bytes => {}
+            stale => {
+                stale.map_or(Ok(()), |_| self.group.remove(&growth))?;
+                progress.save(0)?;
+                let _allocating = lock(&self.allocating);
+                self.group.create_thick(&growth, missing_bytes)?;
+            }
+        }
+        wipe(&self.group.activate(&growth)?, progress.checkpoint(), true, progress)?;
+        let ranges = self.group.extents(&growth)?;
+        progress.check()?;
+        let _allocating = lock(&self.allocating);
+        self.group.remove(&growth)?;
+        if has_snapshots {
+            self.group.deactivate(name)?;
+        }
+        let extended = self.group.extend(name, size_bytes, &ranges);
+        self.group.activate(name).and(extended)?;
+        self.grow_snapshots(name, size_bytes)
+    }
+
+    /// A snapshot grows with its origin, and LVM drops one whose own room overflows
+    fn grow_snapshots(&self, origin: &str, size_bytes: u64) -> Result<()> {
+        self.group.activate(origin)?;
+        let mut snapshots = self.group.list()?;
+        snapshots.retain(|it| it.origin == origin && it.size_bytes() <= size_bytes);
+        snapshots.iter().try_for_each(|it| self.group.fit_to_origin(&it.lv_name))
+    }
+}
