@@ -47,6 +47,8 @@ class Storage:
         self.arneb = service.up(context, *flags, env=self._env, folder=folder)
         self.api = self.arneb.volumes
         self.api.lift_quota()
+        shared = {"name": "shared", "extra_specs": {"multiattach": "<is> True"}}
+        self.api.request("POST", "/types", (200,), {"volume_type": shared})
 
     def start_tgtd(self) -> None:
         command = ["tgtd", "--foreground", "--iscsi", f"portal=127.0.0.1:{self._port}"]
@@ -56,14 +58,15 @@ class Storage:
             "tgtd", lambda: accepts(self._port) and run(show, 5, self._env).code == 0
         )
 
-    def attach(self, volume: str, mode: str = "rw") -> Any:
-        """Returns the `connection_info`."""
-        fields = {"volume_uuid": volume, "mode": mode, "connector": {"host": "compute-1"}}
+    def attach(self, volume: str, mode: str = "rw", initiator: str | None = None) -> Any:
+        """Returns the `connection_info`, with the initiator if one is given."""
+        named = {"initiator": initiator} if initiator else {}
+        fields = {"volume_uuid": volume, "mode": mode, "connector": {"host": "compute-1", **named}}
         attachment = self.api.request("POST", "/attachments", (200,), {"attachment": fields})
         info = attachment["attachment"]["connection_info"]
         path = f"/attachments/{info['attachment_id']}/action"
         self.api.request("POST", path, (204,), {"os-complete": None})
-        return info
+        return info | named
 
     def detach(self, info: Any) -> None:
         self.api.request("DELETE", f"/attachments/{info['attachment_id']}", (200,))
@@ -121,8 +124,6 @@ def secret_is_in_no_log_and_no_command_line(storage: Storage) -> None:
 
 
 def detach_cuts_off_that_client_alone(storage: Storage) -> None:
-    shared = {"name": "shared", "extra_specs": {"multiattach": "<is> True"}}
-    storage.api.request("POST", "/types", (200,), {"volume_type": shared})
     volume = storage.api.create(volume_type="shared")
     leaving, staying = storage.attach(volume), storage.attach(volume, "ro")
     with Session(leaving) as writer, Session(staying) as reader:
@@ -132,6 +133,54 @@ def detach_cuts_off_that_client_alone(storage: Storage) -> None:
         assert _fails(lambda: Session(leaving))
         assert _fails(lambda: reader.write(0, _ZEROS)), "a read-only attachment can write"
         assert reader.read(0, len(_DATA)) == _DATA
+
+
+def reservation_of_one_writer_fences_the_other(storage: Storage) -> None:
+    volume = storage.api.create(volume_type="shared")
+    first, second = (storage.attach(volume, initiator=f"iqn.2030-01.test:{it}") for it in "ab")
+    with Session(first) as holder, Session(second) as other:
+        other.write(0, _ZEROS)
+        holder.reserve()
+        holder.write(0, _DATA)
+        assert _fails(lambda: other.write(0, _ZEROS))
+
+
+def writers_share_a_target_and_are_cut_off_host_by_host(storage: Storage) -> None:
+    volume = storage.api.create(volume_type="shared")
+    first, twin, other = (storage.attach(volume, initiator=f"iqn.2030-01.test:{it}") for it in "aab")
+    assert first["target_iqn"] == other["target_iqn"] == f"iqn.2010-10.org.openstack:volume-{volume}"
+    with Session(first) as leaving, Session(other) as staying:
+        storage.detach(first)
+        leaving.write(0, _DATA)
+        storage.detach(twin)
+        assert _fails(lambda: leaving.write(0, _ZEROS))
+        assert _fails(lambda: Session(twin))
+        assert _fails(lambda: Session(other | {"auth_method": None}))
+        assert staying.read(0, len(_DATA)) == _DATA
+
+
+def session_sees_an_extension(storage: Storage) -> None:
+    volume = storage.api.create()
+    with Session(storage.attach(volume)) as disk:
+        disk.write(0, _DATA)
+        assert _fails(lambda: disk.write(_GIB_BLOCKS, _DATA))
+        extend = {"os-extend": {"new_size": 2}}
+        storage.api.request("POST", f"/volumes/{volume}/action", (202,), extend)
+        storage.api.wait("volume", volume, "extending", "in-use")
+        disk.write(_GIB_BLOCKS, _DATA)
+        assert disk.read(0, len(_DATA)) == disk.read(_GIB_BLOCKS, len(_DATA)) == _DATA
+
+
+def discard_gives_room_back(storage: Storage) -> None:
+    info = storage.attach(volume := storage.api.create())
+    file = storage.arneb.data_dir / f"volumes/a/volume-{volume}"
+    assert info["discard"]
+    with Session(info) as disk:
+        disk.write(0, _DATA)
+        taken = file.stat().st_blocks
+        disk.discard(0, len(_DATA))
+        assert file.stat().st_blocks < taken
+        assert disk.read(0, len(_DATA)) == _ZEROS
 
 
 def older_actions_connect_and_disconnect(storage: Storage) -> None:
@@ -232,6 +281,10 @@ def _run(context: Context) -> Iterator[Result]:
         login_needs_the_attachments_own_secret,
         secret_is_in_no_log_and_no_command_line,
         detach_cuts_off_that_client_alone,
+        reservation_of_one_writer_fences_the_other,
+        writers_share_a_target_and_are_cut_off_host_by_host,
+        session_sees_an_extension,
+        discard_gives_room_back,
         older_actions_connect_and_disconnect,
         exports_come_back_after_a_restart,
         node_without_its_portal_does_not_pretend_to_detach,

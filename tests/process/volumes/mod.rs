@@ -15,6 +15,7 @@ mod lists;
 mod messages;
 mod nova;
 mod peers;
+mod operations;
 mod placement;
 mod races;
 mod setup;

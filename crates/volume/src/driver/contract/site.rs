@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
@@ -196,7 +196,12 @@ impl Site {
 
     #[track_caller]
     pub(super) fn assert_nothing_is_left(&self) {
-        assert_eq!(Vec::from_iter(self.holdings().difference(&self.held_at_start)), [""; 0]);
+        // Ceph trims the objects of removed snapshots in the background.
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while let Some(left) = self.holdings().difference(&self.held_at_start).next() {
+            assert!(Instant::now() < deadline, "{left} is left");
+            thread::sleep(Duration::from_millis(100));
+        }
     }
 
     fn holdings(&self) -> BTreeSet<String> {

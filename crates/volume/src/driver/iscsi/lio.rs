@@ -11,14 +11,12 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Login, volume_iqn};
+use super::{Login, initiator, volume_iqn};
 use crate::driver::{ConnectionInfo, Disk, Error, Export, Exporter, Result, run};
 
 const ROOT: &str = "/sys/kernel/config/target";
 const LUN: u8 = 0;
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(60);
-/// RFC 3720's limit for an iSCSI name
-const NAME_BYTES_MAX: usize = 223;
 
 pub(in crate::driver) struct Lio {
     pub(in crate::driver) portal: SocketAddr,
@@ -41,7 +39,9 @@ impl Exporter for Lio {
                 "The initiator {initiator} has this volume in another mode already."
             )));
         }
-        let login = Login::choose(export, others, volume_iqn(&export.volume_id));
+        // Its attachments use one session, and so one account, until the last of them is closed.
+        let login =
+            Login::choose(export, neighbours(export, others), volume_iqn(&export.volume_id));
         self.admit(export, &initiator, &login)?;
         Ok(login.into_info(self.portal, LUN, self.can_discard))
     }
@@ -118,15 +118,6 @@ impl Lio {
     }
 }
 
-/// Returns the connector's iSCSI name, if it is one. It becomes the name of a folder.
-fn initiator(export: &Export) -> Option<String> {
-    let name = export.connector.initiator.as_deref()?;
-    let is_valid = name.len() <= NAME_BYTES_MAX
-        && ["iqn.", "eui.", "naa."].iter().any(|prefix| name.starts_with(prefix))
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".:_-".contains(&byte));
-    is_valid.then(|| name.into())
-}
-
 /// Returns the other exports to the same initiator
 fn neighbours<'a>(export: &'a Export, others: &'a [Export]) -> impl Iterator<Item = &'a Export> {
     others.iter().filter(|it| it.connector.initiator == export.connector.initiator)
@@ -197,22 +188,4 @@ fn is_on(attribute: &Path) -> bool {
 
 fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn initiator_cannot_leave_its_folder() {
-        let is_taken = |name: &str| {
-            let mut export = Export::default();
-            export.connector.initiator = Some(name.into());
-            initiator(&export).is_some()
-        };
-        assert!(is_taken("iqn.1993-08.org.debian:01:5f2b"));
-        for bad in ["..", "iqn./../../x", "iqn.a b", "", &format!("iqn.{}", "a".repeat(220))] {
-            assert!(!is_taken(bad), "{bad}");
-        }
-    }
 }

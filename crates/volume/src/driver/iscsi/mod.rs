@@ -13,8 +13,10 @@ pub use self::tgt::Iscsi;
 pub(super) use self::tgt::Tgt;
 use super::{ConnectionInfo, Export};
 
+/// RFC 3720's limit for an iSCSI name
+const NAME_BYTES_MAX: usize = 223;
+
 /// A target, and a CHAP account that may use it
-#[derive(PartialEq)]
 struct Login {
     iqn: String,
     user: String,
@@ -22,15 +24,17 @@ struct Login {
 }
 
 impl Login {
-    /// Returns the login that `export` has been given, or else one to the target `iqn`
-    ///
-    /// An initiator has one session with a target, however many attachments use it. So these get
-    /// the same account, which lasts until the last of them is closed.
-    fn choose(export: &Export, others: &[Export], iqn: String) -> Self {
-        let neighbours =
-            others.iter().filter(|it| it.connector.initiator == export.connector.initiator);
+    /// Returns the login that `export` has been given, or else that of one of `sharers` to the target
+    /// `iqn`, or else a new one
+    fn choose<'a>(
+        export: &Export,
+        sharers: impl IntoIterator<Item = &'a Export>,
+        iqn: String,
+    ) -> Self {
         Self::given_to(export)
-            .or_else(|| neighbours.filter_map(Self::given_to).find(|login| login.iqn == iqn))
+            .or_else(|| {
+                sharers.into_iter().filter_map(Self::given_to).find(|login| login.iqn == iqn)
+            })
             .unwrap_or_else(|| Self { iqn, user: export.id.clone(), secret: export.secret.clone() })
     }
 
@@ -41,12 +45,6 @@ impl Login {
             user: text("auth_username")?,
             secret: text("auth_password")?,
         })
-    }
-
-    /// Returns those of `exports` that use the same target
-    fn sharers<'a>(&self, exports: &'a [Export]) -> Vec<(&'a Export, Self)> {
-        let logins = exports.iter().filter_map(|export| Some((export, Self::given_to(export)?)));
-        logins.filter(|(_, login)| login.iqn == self.iqn).collect()
     }
 
     fn into_info(self, portal: SocketAddr, lun: u8, can_discard: bool) -> ConnectionInfo {
@@ -67,4 +65,31 @@ impl Login {
 /// Cinder's name for a volume's target
 fn volume_iqn(volume_id: &str) -> String {
     format!("iqn.2010-10.org.openstack:volume-{volume_id}")
+}
+
+/// Returns the connector's iSCSI name, if it is one. It becomes a folder's name, or an argument.
+fn initiator(export: &Export) -> Option<String> {
+    let name = export.connector.initiator.as_deref()?;
+    let is_valid = name.len() <= NAME_BYTES_MAX
+        && ["iqn.", "eui.", "naa."].iter().any(|prefix| name.starts_with(prefix))
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".:_-".contains(&byte));
+    is_valid.then(|| name.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn initiator_cannot_leave_its_folder() {
+        let is_taken = |name: &str| {
+            let mut export = Export::default();
+            export.connector.initiator = Some(name.into());
+            initiator(&export).is_some()
+        };
+        assert!(is_taken("iqn.1993-08.org.debian:01:5f2b"));
+        for bad in ["..", "iqn./../../x", "iqn.a b", "", &format!("iqn.{}", "a".repeat(220))] {
+            assert!(!is_taken(bad), "{bad}");
+        }
+    }
 }

@@ -1,8 +1,9 @@
 //! iSCSI exports, through `tgtadm`.
 //!
 //! tgt keeps SCSI reservations for each target, so the writers of a multiattach volume share one.
-//! They are told apart by their initiators' names. It also has one read-only switch for a target, so
-//! a reader gets its own, as does a client that names no initiator.
+//! They share its account too, since `tgtd` crashes once any but the last of several is removed, and
+//! are admitted by their initiators' names. A target has one read-only switch, so a reader gets its
+//! own, as does a client that names no initiator.
 //!
 //! A target lets initiators in as its last step: one that does is complete. From then on it always
 //! has an account, since without one it would ask for no password.
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::{Login, account, volume_iqn};
+use super::{Login, account, initiator, volume_iqn};
 use crate::driver::{ConnectionInfo, Disk, Export, Exporter, Result, run};
 use crate::lock;
 
@@ -47,11 +48,23 @@ pub(in crate::driver) struct Tgt {
     pub(in crate::driver) can_discard: bool,
 }
 
-#[derive(Debug, PartialEq)]
 struct Target {
     tid: String,
     users: Vec<String>,
-    is_complete: bool,
+    /// The addresses and the names that it lets in
+    acl: Vec<String>,
+}
+
+impl Target {
+    fn is_complete(&self) -> bool {
+        self.acl.iter().any(|it| it == "ALL")
+    }
+
+    /// Returns the client's name, if this is a shared target that does not let it in yet
+    fn lacks(&self, export: &Export, login: &Login) -> Option<String> {
+        let is_shared = login.iqn == volume_iqn(&export.volume_id);
+        initiator(export).filter(|name| is_shared && !self.acl.contains(name))
+    }
 }
 
 impl Exporter for Tgt {
@@ -64,26 +77,24 @@ impl Exporter for Tgt {
 
     fn disconnect(&self, export: &Export, others: &[Export]) -> Result<()> {
         let login = self.login(export, others);
-        let staying = login.sharers(others);
+        let staying =
+            Vec::from_iter(others.iter().filter(|it| self.login(it, &[]).iqn == login.iqn));
         if staying.is_empty() {
             if let Some(target) = self.targets()?.get(&login.iqn) {
                 self.admin("target", "delete", &[&"--force", &"--tid", &target.tid])?;
             }
             return self.delete_account(&login.user);
         }
-        if staying.iter().any(|(_, other)| *other == login) {
-            return Ok(());
+        let stays = |name: &String| staying.iter().any(|it| initiator(it).as_ref() == Some(name));
+        let Some(leaving) = initiator(export).filter(|name| !stays(name)) else { return Ok(()) };
+        // After a restart of `tgtd` its name may be the only one, and with none all are let in.
+        let Target { tid, acl, .. } = self.admit(staying[0], &login)?;
+        if acl.contains(&leaving) {
+            self.admin("target", "unbind", &[&"--tid", &tid, &"--initiator-name", &leaving])?;
         }
-        // If `tgtd` has just been restarted, the account that goes may be the target's only one.
-        let mut tid = String::new();
-        for (export, login) in &staying {
-            tid = self.admit(export, login)?;
-        }
-        self.delete_account(&login.user)?;
         let sessions = self.admin("conn", "show", &[&"--tid", &tid])?;
-        for [sid, cid, initiator] in parse_connections(&sessions) {
-            let is_own = |it: &String| it.eq_ignore_ascii_case(initiator);
-            if !staying.iter().any(|(it, _)| it.connector.initiator.as_ref().is_some_and(is_own)) {
+        for [sid, cid, name] in parse_connections(&sessions) {
+            if name == leaving {
                 self.admin("conn", "delete", &[&"--tid", &tid, &"--sid", &sid, &"--cid", &cid])?;
             }
         }
@@ -95,7 +106,7 @@ impl Exporter for Tgt {
         for export in exports {
             let login = self.login(export, &[]);
             let target = targets.get(&login.iqn);
-            if target.is_some_and(|it| it.is_complete && it.users.contains(&login.user)) {
+            if target.is_some_and(|it| it.is_complete() && it.lacks(export, &login).is_none()) {
                 continue;
             }
             match self.admit(export, &login) {
@@ -131,37 +142,34 @@ impl Tgt {
     fn login(&self, export: &Export, others: &[Export]) -> Login {
         let is_shared = (export.is_multiattach || self.has_cinder_names)
             && !export.is_read_only
-            && export.connector.initiator.is_some();
+            && initiator(export).is_some();
         let iqn = volume_iqn(&export.volume_id);
         Login::choose(export, others, if is_shared { iqn } else { format!("{iqn}.{}", export.id) })
     }
 
-    /// Makes whatever `login` lacks, and returns the target's number
-    fn admit(&self, export: &Export, login: &Login) -> Result<String> {
+    /// Makes whatever the client lacks. The target is returned as it was before that.
+    fn admit(&self, export: &Export, login: &Login) -> Result<Target> {
         let target = match self.targets()?.remove(&login.iqn) {
-            Some(target) if target.is_complete => target,
+            Some(target) if target.is_complete() && target.users.contains(&login.user) => target,
             Some(remains) => {
                 self.admin("target", "delete", &[&"--force", &"--tid", &remains.tid])?;
-                self.build(export, &login.iqn)?
+                self.build(export, login)?
             }
-            None => self.build(export, &login.iqn)?,
+            None => self.build(export, login)?,
         };
-        let tid = target.tid;
-        if !target.users.contains(&login.user) {
-            if !self.has_account(&login.user)? {
-                account::add(self.daemon.control_port, &login.user, &login.secret)?;
-            }
-            self.admin("account", "bind", &[&"--tid", &tid, &"--user", &login.user])?;
+        let tid = &target.tid;
+        if let Some(name) = target.lacks(export, login) {
+            self.admin("target", "bind", &[&"--tid", tid, &"--initiator-name", &name])?;
         }
-        if !target.is_complete {
-            self.admin("target", "bind", &[&"--tid", &tid, &"--initiator-address", &"ALL"])?;
+        if !target.is_complete() {
+            self.admin("target", "bind", &[&"--tid", tid, &"--initiator-address", &"ALL"])?;
         }
-        Ok(tid)
+        Ok(target)
     }
 
-    /// Makes a target with its disk, which lets nobody in yet
-    fn build(&self, export: &Export, iqn: &str) -> Result<Target> {
-        let (tid, lun, path) = (self.new_target(iqn)?, LUN.to_string(), self.path(export));
+    /// Makes a target with its disk and its account, which lets nobody in yet
+    fn build(&self, export: &Export, login: &Login) -> Result<Target> {
+        let (tid, lun, path) = (self.new_target(&login.iqn)?, LUN.to_string(), self.path(export));
         let unit: [&dyn AsRef<OsStr>; _] =
             [&"--tid", &tid, &"--lun", &lun, &"--backing-store", &path];
         self.admin("logicalunit", "new", &unit)?;
@@ -175,7 +183,11 @@ impl Tgt {
             "scsi_id={serial},scsi_sn={serial},readonly={read_only},thin_provisioning={thin}"
         );
         self.update_unit(&tid, &params)?;
-        Ok(Target { tid, users: Vec::new(), is_complete: false })
+        if !self.has_account(&login.user)? {
+            account::add(self.daemon.control_port, &login.user, &login.secret)?;
+        }
+        self.admin("account", "bind", &[&"--tid", &tid, &"--user", &login.user])?;
+        Ok(Target { tid, users: vec![login.user.clone()], acl: Vec::new() })
     }
 
     fn new_target(&self, iqn: &str) -> Result<String> {
@@ -227,9 +239,9 @@ fn parse_targets(listing: &str) -> HashMap<String, Target> {
         let (tid, iqn) = section.lines().next()?.split_once(": ")?;
         let (rest, acl) = section.rsplit_once("ACL information:").unwrap_or_default();
         let (_, accounts) = rest.rsplit_once("Account information:").unwrap_or_default();
-        let users = accounts.split_whitespace().map(String::from).collect();
-        let is_complete = acl.lines().any(|line| line.trim() == "ALL");
-        Some((iqn.into(), Target { tid: tid.into(), users, is_complete }))
+        let [users, acl] =
+            [accounts, acl].map(|it| it.split_whitespace().map(String::from).collect());
+        Some((iqn.into(), Target { tid: tid.into(), users, acl }))
     });
     targets.collect()
 }
@@ -257,12 +269,9 @@ mod tests {
         let listing = "Target 1: iqn.a:x\n    LUN information:\n    ACL information:\n        ALL\n\
                        Target 12: iqn.a:y\n    Account information:\n        ALL\n    ACL information:\n";
         let targets = parse_targets(listing);
-        assert_eq!(
-            targets["iqn.a:x"],
-            Target { tid: "1".into(), users: vec![], is_complete: true }
-        );
-        let users = vec!["ALL".into()];
-        assert_eq!(targets["iqn.a:y"], Target { tid: "12".into(), users, is_complete: false });
+        let [x, y] = ["iqn.a:x", "iqn.a:y"].map(|iqn| &targets[iqn]);
+        assert_eq!((&*x.tid, x.is_complete()), ("1", true));
+        assert_eq!((&*y.tid, y.is_complete()), ("12", false));
         assert!(parse_targets("").is_empty());
     }
 }

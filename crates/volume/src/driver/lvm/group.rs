@@ -139,11 +139,6 @@ impl Group {
         change("lvextend", &arguments)
     }
 
-    /// Gives a thick snapshot room for all of its origin
-    pub(super) fn fit_to_origin(&self, name: &str) -> Result<()> {
-        change("lvextend", &[&"--extents", &"100%ORIGIN", &self.path(name)])
-    }
-
     pub(super) fn rename(&self, name: &str, new_name: &str) -> Result<()> {
         change("lvrename", &[&self.name, &name, &new_name])
     }

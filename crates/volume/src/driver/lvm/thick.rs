@@ -151,6 +151,8 @@ impl Thick {
         self.group.activate(origin)?;
         let mut snapshots = self.group.list()?;
         snapshots.retain(|it| it.origin == origin && it.size_bytes() <= size_bytes);
-        snapshots.iter().try_for_each(|it| self.group.fit_to_origin(&it.lv_name))
+        // It needs 16 bytes for each chunk of 4 KiB, and LVM gives it no more than it can use.
+        let room_bytes = size_bytes + size_bytes / 128;
+        snapshots.iter().try_for_each(|it| self.group.extend(&it.lv_name, room_bytes, &[]))
     }
 }
