@@ -1,5 +1,7 @@
 //! The backends, from `--backend` or from `cinder.conf`. Both use Cinder's names for the options.
 
+mod drivers;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,12 +12,11 @@ use arneb_volume::driver::{DriverSettings, FileSettings, Iscsi};
 use arneb_volume::{Error, ImageSettings, Name, NodeOptions};
 use tracing::warn;
 
+use self::drivers::DRIVERS;
 use super::cinder_conf::{CinderConf, DEFAULT};
 use super::options::Options;
 
 const THIN_RATIO_MAX: f64 = 1000.0;
-/// Each driver's name in `--backend`, and the end of its `volume_driver`
-const DRIVERS: &[(&str, &str, ReadDriver)] = &[];
 
 type ReadDriver = fn(&Storage, &Options) -> Result<DriverSettings>;
 

@@ -57,7 +57,7 @@ struct Target {
 
 impl Target {
     fn is_complete(&self) -> bool {
-        self.acl.iter().any(|it| it == "ALL")
+        !self.acl.is_empty()
     }
 
     /// Returns the client's name, if this is a shared target that does not let it in yet
@@ -87,8 +87,9 @@ impl Exporter for Tgt {
         }
         let stays = |name: &String| staying.iter().any(|it| initiator(it).as_ref() == Some(name));
         let Some(leaving) = initiator(export).filter(|name| !stays(name)) else { return Ok(()) };
-        // After a restart of `tgtd` its name may be the only one, and with none all are let in.
-        let Target { tid, acl, .. } = self.admit(staying[0], &login)?;
+        let Some(Target { tid, acl, .. }) = self.targets()?.remove(&login.iqn) else {
+            return Ok(());
+        };
         if acl.contains(&leaving) {
             self.admin("target", "unbind", &[&"--tid", &tid, &"--initiator-name", &leaving])?;
         }
@@ -110,7 +111,7 @@ impl Exporter for Tgt {
                 continue;
             }
             match self.admit(export, &login) {
-                Ok(_) => {}
+                Ok(()) => {}
                 Err(error) if error.is_transient() => return Err(error),
                 // One that fails does not keep the others away.
                 Err(error) => outcome = Err(error),
@@ -147,8 +148,8 @@ impl Tgt {
         Login::choose(export, others, if is_shared { iqn } else { format!("{iqn}.{}", export.id) })
     }
 
-    /// Makes whatever the client lacks. The target is returned as it was before that.
-    fn admit(&self, export: &Export, login: &Login) -> Result<Target> {
+    /// Makes whatever the client lacks
+    fn admit(&self, export: &Export, login: &Login) -> Result<()> {
         let target = match self.targets()?.remove(&login.iqn) {
             Some(target) if target.is_complete() && target.users.contains(&login.user) => target,
             Some(remains) => {
@@ -160,11 +161,10 @@ impl Tgt {
         let tid = &target.tid;
         if let Some(name) = target.lacks(export, login) {
             self.admin("target", "bind", &[&"--tid", tid, &"--initiator-name", &name])?;
-        }
-        if !target.is_complete() {
+        } else if !target.is_complete() {
             self.admin("target", "bind", &[&"--tid", tid, &"--initiator-address", &"ALL"])?;
         }
-        Ok(target)
+        Ok(())
     }
 
     /// Makes a target with its disk and its account, which lets nobody in yet
