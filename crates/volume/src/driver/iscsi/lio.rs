@@ -11,7 +11,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Login, initiator, volume_iqn};
+use super::{Login, initiator, neighbours, volume_iqn};
 use crate::driver::{ConnectionInfo, Disk, Error, Export, Exporter, Result, run};
 
 const ROOT: &str = "/sys/kernel/config/target";
@@ -39,9 +39,7 @@ impl Exporter for Lio {
                 "The initiator {initiator} has this volume in another mode already."
             )));
         }
-        // Its attachments use one session, and so one account, until the last of them is closed.
-        let login =
-            Login::choose(export, neighbours(export, others), volume_iqn(&export.volume_id));
+        let login = Login::choose(export, others, volume_iqn(&export.volume_id));
         self.admit(export, &initiator, &login)?;
         Ok(login.into_info(self.portal, LUN, self.can_discard))
     }
@@ -116,11 +114,6 @@ impl Lio {
         make(&group.join("np").join(self.portal.to_string()))?;
         set(&group.join("enable"), "1")
     }
-}
-
-/// Returns the other exports to the same initiator
-fn neighbours<'a>(export: &'a Export, others: &'a [Export]) -> impl Iterator<Item = &'a Export> {
-    others.iter().filter(|it| it.connector.initiator == export.connector.initiator)
 }
 
 fn backstore(volume_id: &str) -> PathBuf {

@@ -24,16 +24,14 @@ struct Login {
 }
 
 impl Login {
-    /// Returns the login that `export` has been given, or else that of one of `sharers` to the target
-    /// `iqn`, or else a new one
-    fn choose<'a>(
-        export: &Export,
-        sharers: impl IntoIterator<Item = &'a Export>,
-        iqn: String,
-    ) -> Self {
+    /// Returns the login that `export` has been given, or else one to the target `iqn`
+    ///
+    /// An initiator has one session with a target, however many attachments use it. So these get
+    /// the same account, which lasts until the last of them is closed.
+    fn choose(export: &Export, others: &[Export], iqn: String) -> Self {
         Self::given_to(export)
             .or_else(|| {
-                sharers.into_iter().filter_map(Self::given_to).find(|login| login.iqn == iqn)
+                neighbours(export, others).filter_map(Self::given_to).find(|it| it.iqn == iqn)
             })
             .unwrap_or_else(|| Self { iqn, user: export.id.clone(), secret: export.secret.clone() })
     }
@@ -60,6 +58,11 @@ impl Login {
         });
         ConnectionInfo { driver_volume_type: "iscsi".into(), data }
     }
+}
+
+/// Returns the other exports to the same initiator
+fn neighbours<'a>(export: &'a Export, others: &'a [Export]) -> impl Iterator<Item = &'a Export> {
+    others.iter().filter(|it| it.connector.initiator == export.connector.initiator)
 }
 
 /// Cinder's name for a volume's target

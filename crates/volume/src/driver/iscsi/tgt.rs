@@ -1,9 +1,8 @@
 //! iSCSI exports, through `tgtadm`.
 //!
 //! tgt keeps SCSI reservations for each target, so the writers of a multiattach volume share one.
-//! They share its account too, since `tgtd` crashes once any but the last of several is removed, and
-//! are admitted by their initiators' names. A target has one read-only switch, so a reader gets its
-//! own, as does a client that names no initiator.
+//! Each initiator has an account of its own there. A target has one read-only switch, so a reader
+//! gets its own, as does a client that names no initiator.
 //!
 //! A target lets initiators in as its last step: one that does is complete. From then on it always
 //! has an account, since without one it would ask for no password.
@@ -50,21 +49,9 @@ pub(in crate::driver) struct Tgt {
 
 struct Target {
     tid: String,
+    /// In the order in which they were bound
     users: Vec<String>,
-    /// The addresses and the names that it lets in
-    acl: Vec<String>,
-}
-
-impl Target {
-    fn is_complete(&self) -> bool {
-        !self.acl.is_empty()
-    }
-
-    /// Returns the client's name, if this is a shared target that does not let it in yet
-    fn lacks(&self, export: &Export, login: &Login) -> Option<String> {
-        let is_shared = login.iqn == volume_iqn(&export.volume_id);
-        initiator(export).filter(|name| is_shared && !self.acl.contains(name))
-    }
+    is_complete: bool,
 }
 
 impl Exporter for Tgt {
@@ -85,18 +72,19 @@ impl Exporter for Tgt {
             }
             return self.delete_account(&login.user);
         }
-        let stays = |name: &String| staying.iter().any(|it| initiator(it).as_ref() == Some(name));
-        let Some(leaving) = initiator(export).filter(|name| !stays(name)) else { return Ok(()) };
-        let Some(Target { tid, acl, .. }) = self.targets()?.remove(&login.iqn) else {
+        if staying.iter().any(|it| self.login(it, &[]).user == login.user) {
             return Ok(());
-        };
-        if acl.contains(&leaving) {
-            self.admin("target", "unbind", &[&"--tid", &tid, &"--initiator-name", &leaving])?;
         }
-        let sessions = self.admin("conn", "show", &[&"--tid", &tid])?;
+        // If `tgtd` has just been restarted, the account that goes may be the target's only one.
+        staying.iter().try_for_each(|it| self.admit(it, &self.login(it, &[])))?;
+        let Some(target) = self.targets()?.remove(&login.iqn) else { return Ok(()) };
+        self.unbind_account(&target, &login.user)?;
+        self.delete_account(&login.user)?;
+        let (tid, names) = (&target.tid, Vec::from_iter(staying.into_iter().filter_map(initiator)));
+        let sessions = self.admin("conn", "show", &[&"--tid", tid])?;
         for [sid, cid, name] in parse_connections(&sessions) {
-            if name == leaving {
-                self.admin("conn", "delete", &[&"--tid", &tid, &"--sid", &sid, &"--cid", &cid])?;
+            if !names.iter().any(|it| it.eq_ignore_ascii_case(name)) {
+                self.admin("conn", "delete", &[&"--tid", tid, &"--sid", &sid, &"--cid", &cid])?;
             }
         }
         Ok(())
@@ -107,7 +95,7 @@ impl Exporter for Tgt {
         for export in exports {
             let login = self.login(export, &[]);
             let target = targets.get(&login.iqn);
-            if target.is_some_and(|it| it.is_complete() && it.lacks(export, &login).is_none()) {
+            if target.is_some_and(|it| it.is_complete && it.users.contains(&login.user)) {
                 continue;
             }
             match self.admit(export, &login) {
@@ -151,7 +139,7 @@ impl Tgt {
     /// Makes whatever the client lacks
     fn admit(&self, export: &Export, login: &Login) -> Result<()> {
         let target = match self.targets()?.remove(&login.iqn) {
-            Some(target) if target.is_complete() && target.users.contains(&login.user) => target,
+            Some(target) if target.is_complete => target,
             Some(remains) => {
                 self.admin("target", "delete", &[&"--force", &"--tid", &remains.tid])?;
                 self.build(export, login)?
@@ -159,15 +147,32 @@ impl Tgt {
             None => self.build(export, login)?,
         };
         let tid = &target.tid;
-        if let Some(name) = target.lacks(export, login) {
-            self.admin("target", "bind", &[&"--tid", tid, &"--initiator-name", &name])?;
-        } else if !target.is_complete() {
+        if !target.users.contains(&login.user) {
+            if !self.has_account(&login.user)? {
+                account::add(self.daemon.control_port, &login.user, &login.secret)?;
+            }
+            self.admin("account", "bind", &[&"--tid", tid, &"--user", &login.user])?;
+        }
+        if !target.is_complete {
             self.admin("target", "bind", &[&"--tid", tid, &"--initiator-address", &"ALL"])?;
         }
         Ok(())
     }
 
-    /// Makes a target with its disk and its account, which lets nobody in yet
+    /// `tgtd` crashes when it lists a target whose accounts have a gap, so only the last can be taken
+    /// off. Those after `user` are put back. Sessions go on meanwhile, and no new one is let in.
+    fn unbind_account(&self, Target { tid, users, .. }: &Target, user: &str) -> Result<()> {
+        let Some(place) = users.iter().position(|it| it == user) else { return Ok(()) };
+        let account =
+            |op, user| self.admin("account", op, &[&"--tid", tid, &"--user", user]).map(drop);
+        let acl = |op| self.admin("target", op, &[&"--tid", tid, &"--initiator-address", &"ALL"]);
+        acl("unbind")?;
+        users[place..].iter().rev().try_for_each(|user| account("unbind", user))?;
+        users[place + 1..].iter().try_for_each(|user| account("bind", user))?;
+        acl("bind").map(drop)
+    }
+
+    /// Makes a target with its disk, which lets nobody in yet
     fn build(&self, export: &Export, login: &Login) -> Result<Target> {
         let (tid, lun, path) = (self.new_target(&login.iqn)?, LUN.to_string(), self.path(export));
         let unit: [&dyn AsRef<OsStr>; _] =
@@ -183,11 +188,7 @@ impl Tgt {
             "scsi_id={serial},scsi_sn={serial},readonly={read_only},thin_provisioning={thin}"
         );
         self.update_unit(&tid, &params)?;
-        if !self.has_account(&login.user)? {
-            account::add(self.daemon.control_port, &login.user, &login.secret)?;
-        }
-        self.admin("account", "bind", &[&"--tid", &tid, &"--user", &login.user])?;
-        Ok(Target { tid, users: vec![login.user.clone()], acl: Vec::new() })
+        Ok(Target { tid, users: Vec::new(), is_complete: false })
     }
 
     fn new_target(&self, iqn: &str) -> Result<String> {
@@ -239,9 +240,9 @@ fn parse_targets(listing: &str) -> HashMap<String, Target> {
         let (tid, iqn) = section.lines().next()?.split_once(": ")?;
         let (rest, acl) = section.rsplit_once("ACL information:").unwrap_or_default();
         let (_, accounts) = rest.rsplit_once("Account information:").unwrap_or_default();
-        let [users, acl] =
-            [accounts, acl].map(|it| it.split_whitespace().map(String::from).collect());
-        Some((iqn.into(), Target { tid: tid.into(), users, acl }))
+        let users = accounts.split_whitespace().map(String::from).collect();
+        let is_complete = acl.lines().any(|line| line.trim() == "ALL");
+        Some((iqn.into(), Target { tid: tid.into(), users, is_complete }))
     });
     targets.collect()
 }
@@ -270,8 +271,8 @@ mod tests {
                        Target 12: iqn.a:y\n    Account information:\n        ALL\n    ACL information:\n";
         let targets = parse_targets(listing);
         let [x, y] = ["iqn.a:x", "iqn.a:y"].map(|iqn| &targets[iqn]);
-        assert_eq!((&*x.tid, x.is_complete()), ("1", true));
-        assert_eq!((&*y.tid, y.is_complete()), ("12", false));
+        assert_eq!((&*x.tid, x.is_complete), ("1", true));
+        assert_eq!((&*y.tid, y.is_complete), ("12", false));
         assert!(parse_targets("").is_empty());
     }
 }
