@@ -109,6 +109,7 @@ functions! {
     rbd_diff_iterate2(Handle, Text, u64, u64, u8, u8, ExtentFn, *mut c_void) -> c_int;
     rbd_snap_list(Handle, *mut SnapInfo, *mut c_int) -> c_int;
     rbd_snap_list_end(*mut SnapInfo);
+    rbd_snap_set(Handle, Text) -> c_int;
     rbd_snap_create(Handle, Text) -> c_int;
     rbd_snap_remove(Handle, Text) -> c_int;
     rbd_snap_protect(Handle, Text) -> c_int;

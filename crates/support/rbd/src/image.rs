@@ -193,6 +193,11 @@ impl Image {
     }
 
     on_snapshot! {
+        /// Has it show a snapshot from now on
+        turn_to_snapshot = rbd_snap_set
+    }
+
+    on_snapshot! {
         /// Takes a snapshot
         create_snapshot = rbd_snap_create
     }

@@ -88,6 +88,7 @@ impl Pool {
 
     /// Opens an image for changes. Until it is closed, nobody can remove it.
     pub fn open_image(self: &Arc<Self>, name: &str) -> io::Result<Image> {
+        self.require("rbd_id", name)?;
         let (name, mut handle) = (c_text(name)?, null_mut());
         // SAFETY: The pool's handle is valid, and `handle` can be written.
         unsafe { call!(rbd_open(self.handle, name.as_ptr(), &mut handle, null())) }?;
@@ -96,6 +97,7 @@ impl Pool {
 
     /// Opens an image for changes by its id, which a rename keeps
     pub fn open_image_by_id(self: &Arc<Self>, id: &str) -> io::Result<Image> {
+        self.require("rbd_header", id)?;
         let (id, mut handle) = (c_text(id)?, null_mut());
         // SAFETY: The pool's handle is valid, and `handle` can be written.
         unsafe { call!(rbd_open_by_id(self.handle, id.as_ptr(), &mut handle, null())) }?;
@@ -104,20 +106,31 @@ impl Pool {
 
     /// Opens an image, or one of its snapshots, for reading
     pub fn view_image(self: &Arc<Self>, name: &str, snapshot: Option<&str>) -> io::Result<Image> {
-        let (name, snapshot) = (c_text(name)?, snapshot.map(c_text).transpose()?);
-        let (at, mut handle) = (snapshot.as_ref().map_or(null(), |it| it.as_ptr()), null_mut());
-        // SAFETY: The pool's handle is valid, `at` is null or outlives the call, and `handle` can be
-        // written.
-        unsafe { call!(rbd_open_read_only(self.handle, name.as_ptr(), &mut handle, at)) }?;
-        Ok(Image::new(handle, self))
+        self.require("rbd_id", name)?;
+        let (name, mut handle) = (c_text(name)?, null_mut());
+        // SAFETY: The pool's handle is valid, and `handle` can be written.
+        unsafe { call!(rbd_open_read_only(self.handle, name.as_ptr(), &mut handle, null())) }?;
+        let image = Image::new(handle, self);
+        snapshot.map_or(Ok(()), |snapshot| image.turn_to_snapshot(snapshot))?;
+        Ok(image)
     }
 
     /// Opens an image for reading by its id
     pub fn view_image_by_id(self: &Arc<Self>, id: &str) -> io::Result<Image> {
+        self.require("rbd_header", id)?;
         let (id, mut handle) = (c_text(id)?, null_mut());
         // SAFETY: The pool's handle is valid, and `handle` can be written.
         unsafe { call!(rbd_open_by_id_read_only(self.handle, id.as_ptr(), &mut handle, null())) }?;
         Ok(Image::new(handle, self))
+    }
+
+    /// Fails unless one of an image's own objects exists. Ceph 16's librbd now and then deadlocks in
+    /// an open that fails, so none is tried that is known to.
+    fn require(&self, prefix: &str, key: &str) -> io::Result<()> {
+        let found = self.read_object(&format!("{prefix}.{key}"));
+        found
+            .map(drop)
+            .map_err(|error| io::Error::new(error.kind(), format!("image {key}: {error}")))
     }
 
     /// Returns the first 4 KiB of a plain object

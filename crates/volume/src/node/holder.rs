@@ -30,6 +30,8 @@ struct State {
     standing: Standing,
     /// When the last claim or renewal that succeeded was asked for
     renewed_at: Instant,
+    /// When the job last showed that it is alive
+    checked_at: Instant,
 }
 
 impl Holder {
@@ -44,7 +46,11 @@ impl Holder {
             runtime: Handle::current(),
             publisher_id: publisher_id.into(),
             lease,
-            state: Mutex::new(State { standing: Standing::Held, renewed_at: claimed_at }),
+            state: Mutex::new(State {
+                standing: Standing::Held,
+                renewed_at: claimed_at,
+                checked_at: claimed_at,
+            }),
         }
     }
 
@@ -56,6 +62,11 @@ impl Holder {
             Ok(standing) => self.stop(standing),
             Err(error) => warn!(%error, "a lease could not be renewed"),
         }
+    }
+
+    /// For how long the job has not checked or reported
+    pub(super) fn silence(&self) -> Duration {
+        lock(&self.state).checked_at.elapsed()
     }
 
     /// Makes every further check fail
@@ -94,7 +105,8 @@ impl Holder {
 
 impl Supervisor for Holder {
     fn check(&self) -> Result<()> {
-        let state = lock(&self.state);
+        let mut state = lock(&self.state);
+        state.checked_at = Instant::now();
         let is_fresh = state.renewed_at.elapsed() + CLOCK_SKEW_MAX < Lease::TERM;
         if state.standing == Standing::Held && is_fresh { Ok(()) } else { Err(Error::Stopped) }
     }

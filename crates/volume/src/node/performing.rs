@@ -18,6 +18,9 @@ use crate::outbox::Outbox;
 
 /// Also how soon a job learns that it has been cancelled
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// A job that is silent for so long is left behind, as if its node had frozen. This is the deadline
+/// of calls that have none of their own, such as those to a hard NFS mount.
+const SILENCE_MAX: Duration = Duration::from_secs(600);
 /// The wait after a transient error
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// An operation fails once it has met only transient errors for so long. A delete never does.
@@ -114,14 +117,14 @@ impl Backend {
             }
         });
         let renewing = async {
-            loop {
+            while holder.silence() < SILENCE_MAX {
                 tokio::time::sleep(RENEWAL_INTERVAL).await;
                 holder.renew(progress.percent()).await;
             }
         };
         tokio::select! {
             outcome = running => outcome,
-            never = renewing => never,
+            () = renewing => Err(Error::transient("the driver hangs")),
         }
     }
 

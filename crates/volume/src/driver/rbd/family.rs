@@ -185,7 +185,12 @@ impl Family<'_> {
 
     /// Removes a `.deleted` image if it has no clones left
     fn collect(&self, hidden: &str) -> Result<()> {
-        let snapshots = self.view(hidden)?.map_or(Ok(Vec::new()), |image| image.snapshots())?;
+        let Some(image) = self.view(hidden)? else {
+            // With a note, its removal has been cut short.
+            let is_begun = if_found(self.pool.read_object(&parting_note(hidden)))?.is_some();
+            return if is_begun { self.remove(hidden) } else { Ok(()) };
+        };
+        let snapshots = image.snapshots()?;
         for snapshot in &snapshots {
             if !self.children(hidden, snapshot)?.is_empty() {
                 return Ok(());
@@ -193,6 +198,7 @@ impl Family<'_> {
         }
         // Cinder leaves the `.clone_snap` of a clone that it deletes.
         snapshots.iter().try_for_each(|snapshot| self.remove_snapshot(hidden, snapshot))?;
+        self.pool.write_object(&parting_note(hidden), b"")?;
         self.remove(hidden)
     }
 
