@@ -285,7 +285,7 @@ impl Pressure {
     pub(crate) fn is_congested(&self) -> bool {
         self.journal_bytes() > self.budget.unsynced_bytes_max
             || self.gauges.unsynced_bytes.get() > self.window_bytes.load(Relaxed)
-            || self.backlog_bytes() > self.budget.tail_bytes_max / 2 * 3
+            || self.backlog_bytes() > self.budget.tail_bytes_max / 4 * 5
             || self.gauges.delivered_bytes.get() > self.budget.delivered_bytes_max / 2 * 3
     }
 
