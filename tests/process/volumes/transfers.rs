@@ -1,6 +1,7 @@
 //! Downloads and uploads that take long, are cut short, or are cancelled.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
 use serde_json::{Value, json};
 
@@ -155,4 +156,24 @@ fn upload_is_finished_after_a_kill() {
     cloud.parts.last_mut().unwrap().start_again();
     assert_eq!(cloud.api.volume(&id)["status"], "available");
     assert_eq!(peers.state().images[&image].0["status"], "active");
+}
+
+#[test]
+fn snapshot_that_is_being_copied_shows_how_far_it_is_and_a_delete_cancels_it() {
+    let cloud = Cloud::start_with(&[("BACKEND", "a=10 volume_copy_bps_limit=65536")]);
+    let pools = cloud.api.get("/scheduler-stats/get_pools?detail=true");
+    if pools["pools"][0]["capabilities"]["online_copy_support"] == true {
+        // With reflink no copy takes time.
+        return;
+    }
+    let id = cloud.api.create(json!({"size": 1}));
+    let file = File::options().write(true).open(cloud.file_of(&id)).unwrap();
+    (0..64).for_each(|piece| file.write_all_at(&[7; 1 << 16], piece << 24).unwrap());
+    let snapshot = cloud.api.begin_snapshot(&id);
+    eventually("the API shows how far it is", || {
+        let shown = &cloud.api.get(&format!("/snapshots/{snapshot}"))["snapshot"];
+        shown["status"] == "creating" && shown["os-extended-snapshot-attributes:progress"] != "0%"
+    });
+    cloud.api.delete("snapshot", &snapshot);
+    cloud.assert_in_order();
 }

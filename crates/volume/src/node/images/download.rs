@@ -134,7 +134,7 @@ impl ImageWork<'_> {
         loop {
             self.progress.check()?;
             match arrivals.recv_timeout(CHECK_INTERVAL) {
-                Ok(chunk) => return chunk.map_err(|error| self.broke_off(&error, has_gained)),
+                Ok(chunk) => return chunk.map_err(|_| self.broke_off(has_gained)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Error::failed("the download's thread ended"));
@@ -144,9 +144,8 @@ impl ImageWork<'_> {
     }
 
     /// A download that still gains on each attempt is never given up
-    fn broke_off(&self, error: &io::Error, has_gained: bool) -> Error {
-        let error =
-            PeerError::Unavailable("Glance", format!("the download broke off ({})", error.kind()));
+    fn broke_off(&self, has_gained: bool) -> Error {
+        let error = PeerError::Unavailable("Glance", "the download broke off or stalled".into());
         if !has_gained {
             return self.glance_failed(error);
         }
