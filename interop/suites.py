@@ -14,7 +14,18 @@ from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.rpc import suite as rpc
-from interop.volume import apart, ceph, contract, full_disk, iscsi, link, lvm, mounts, readme, tempest
+from interop.volume import (
+    apart,
+    ceph,
+    contract,
+    full_disk,
+    iscsi,
+    link,
+    lvm,
+    mounts,
+    readme,
+    tempest,
+)
 
 SUITES: list[Suite] = [
     *ceph.SUITES,

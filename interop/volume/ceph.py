@@ -81,7 +81,7 @@ class Cloud:
         return self._start("node", self.ceph.backend)
 
     def failure_to_start(self, options: str) -> str:
-        command = [service.binary(self._context), "volume", "node"]
+        command: list[str | Path] = [service.binary(self._context), "volume", "node"]
         backend = f"{self.ceph.backend} {options}"
         done = run([*command, backend], 120, self._env, self._context.folder)
         assert done.code == 1, done.output
@@ -107,7 +107,7 @@ class Cloud:
 
     def _start(self, part: str, *flags: str) -> Process:
         folder = self._context.new_folder(part)
-        command = [service.binary(self._context), "volume", part, *flags]
+        command: list[str | Path] = [service.binary(self._context), "volume", part, *flags]
         started = Process(command, folder / "log", self._env, folder)
         self._context.cleanup.callback(started.kill)
         started.wait_until(part, lambda: "INFO ready" in started.output())
@@ -144,7 +144,10 @@ def key_is_in_no_reply_and_no_log(cloud: Cloud) -> None:
     keyring = cloud.ceph.conf.with_name("ceph.client.cinder.keyring").read_text()
     key = re.findall(r"key = (\S+)", keyring)[0][:30]
     info = cloud.attach(cloud.api.create())["connection_info"]
-    assert (info["auth_username"], info["secret_uuid"]) == ("cinder", cloud.ceph.do("ceph fsid")[:36])
+    assert (info["auth_username"], info["secret_uuid"]) == (
+        "cinder",
+        cloud.ceph.do("ceph fsid")[:36],
+    )
     (broken := cloud.ceph.conf.with_name("broken")).write_text(f"[client.cinder]\nkey = {key}!\n")
     complaint = cloud.failure_to_start(f"rbd_keyring_conf={broken}")
     assert "check ceph.conf and the keyring" in complaint, complaint

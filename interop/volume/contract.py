@@ -44,8 +44,9 @@ def os_brick(
     context: Context, label: str, runner: Sequence[str | Path], *flags: str
 ) -> Iterator[Result]:
     if context.selects(name := f"{label}: os-brick writes, sees an extension, and reads a clone"):
-        program = [brick.python(), "-B", "-m", brick.__name__, service.binary(context), *flags]
-        done = process.run([*runner, *program], _SECONDS, cwd=install.REPOSITORY)
+        python: list[str | Path] = [brick.python(), "-B", "-m", brick.__name__]
+        command = [*runner, *python, service.binary(context), *flags]
+        done = process.run(command, _SECONDS, cwd=install.REPOSITORY)
         yield Result(name, None if done.code == 0 else done.output)
 
 

@@ -147,8 +147,12 @@ def reservation_of_one_writer_fences_the_other(storage: Storage) -> None:
 
 def writers_share_a_target_and_are_cut_off_host_by_host(storage: Storage) -> None:
     volume = storage.api.create(volume_type="shared")
-    first, twin, other = (storage.attach(volume, initiator=f"iqn.2030-01.test:{it}") for it in "aab")
-    assert first["target_iqn"] == other["target_iqn"] == f"iqn.2010-10.org.openstack:volume-{volume}"
+    first, twin, other = (
+        storage.attach(volume, initiator=f"iqn.2030-01.test:{it}") for it in "aab"
+    )
+    assert (
+        first["target_iqn"] == other["target_iqn"] == f"iqn.2010-10.org.openstack:volume-{volume}"
+    )
     with Session(first) as leaving, Session(other) as staying:
         storage.detach(first)
         leaving.write(0, _DATA)
