@@ -214,7 +214,8 @@ def _run(context: Context) -> Iterator[Result]:
     yield from contract(context, "clones v1", ceph.runner, "rbd:volumes")
     yield from os_brick(context, "ceph", ceph.runner, ceph.backend)
     ceph.do("ceph osd set-require-min-compat-client mimic")
-    yield from contract(context, "clones v2", ceph.runner, "rbd:volumes", only="deletes_")
+    for only in "copies_", "deletes_of_a_long", "volume_that_is_deleted":
+        yield from contract(context, "clones v2", ceph.runner, "rbd:volumes", only)
 
 
 def _run_nodes(context: Context) -> Iterator[Result]:

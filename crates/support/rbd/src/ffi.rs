@@ -92,6 +92,7 @@ functions! {
     rbd_clone(Handle, Text, Text, Handle, Text, u64, *mut c_int) -> c_int;
     rbd_rename(Handle, Text, Text) -> c_int;
     rbd_remove_with_progress(Handle, Text, ProgressFn, *mut c_void) -> c_int;
+    rbd_trash_remove_with_progress(Handle, Text, bool, ProgressFn, *mut c_void) -> c_int;
     rbd_open(Handle, Text, *mut Handle, Text) -> c_int;
     rbd_open_by_id(Handle, Text, *mut Handle, Text) -> c_int;
     rbd_open_read_only(Handle, Text, *mut Handle, Text) -> c_int;

@@ -86,6 +86,22 @@ impl Pool {
         .map(drop)
     }
 
+    /// Removes an image that is in the trash, even if its time has not come
+    pub fn remove_from_trash(&self, id: &str, on_progress: OnProgress) -> io::Result<()> {
+        let (id, argument) = (c_text(id)?, progress_argument(&on_progress));
+        // SAFETY: The handle is valid, and librbd reports only during the call.
+        unsafe {
+            call!(rbd_trash_remove_with_progress(
+                self.handle,
+                id.as_ptr(),
+                true,
+                report_progress,
+                argument
+            ))
+        }
+        .map(drop)
+    }
+
     /// Opens an image for changes. Until it is closed, nobody can remove it.
     pub fn open_image(self: &Arc<Self>, name: &str) -> io::Result<Image> {
         self.require("rbd_id", name)?;

@@ -82,7 +82,10 @@ impl Backend {
                 return Ok(None);
             }
             let lease = Lease::claim(tx, &job.operation, disk_ids, &owner, Timestamp::now())?;
-            if lease.is_some() && job.operation.failing_since.is_none() {
+            if lease.is_none() {
+                // Another node has one of its disks, and no message will say when that is free.
+                tx.update(&Operation { due_at: Timestamp::now(), ..job.operation.clone() })?;
+            } else if job.operation.failing_since.is_none() {
                 job.announce_start(outbox);
             }
             Ok(lease.map(|lease| (Arc::new(job), lease)))

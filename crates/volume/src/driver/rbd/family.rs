@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `arneb.cloning.IMAGE` | the image may be half made, and is made again |
 //! | `arneb.parting.IMAGE` | once the image is gone or flat, its `.clone_snap` must go too |
+//! | `arneb.removing.IMAGE` | the image may be half removed. This note holds its id instead |
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -174,20 +175,39 @@ impl Family<'_> {
 
     /// Removes an image that has no snapshots, or what a crash has left of it
     fn remove(&self, name: &str) -> Result<()> {
-        if let Some(image) = self.view(name)? {
-            self.note_parting(name, &image)?;
+        let note = removing_note(name);
+        let is_gone = match self.view(name)? {
+            Some(image) => {
+                self.note_parting(name, &image)?;
+                self.pool.write_object(&note, image.id()?.as_bytes())?;
+                false
+            }
+            None => self.resume_removal(&note)?,
+        };
+        if !is_gone {
+            self.reporting(|on_progress| {
+                unless(ErrorKind::NotFound, self.pool.remove_image(name, on_progress))
+            })?;
         }
-        self.reporting(|on_progress| {
-            unless(ErrorKind::NotFound, self.pool.remove_image(name, on_progress))
-        })?;
-        self.settle(&parting_note(name))
+        self.settle(&parting_note(name))?;
+        Ok(unless(ErrorKind::NotFound, self.pool.remove_object(&note))?)
+    }
+
+    /// librbd moves an image to the trash before it removes the data, and if that is cut short it
+    /// can go on only by the image's id. Returns whether that was the case.
+    fn resume_removal(&self, note: &str) -> Result<bool> {
+        let Some(id) = if_found(self.pool.read_object(note))? else { return Ok(false) };
+        let id = String::from_utf8_lossy(&id);
+        match self.reporting(|on_progress| self.pool.remove_from_trash(&id, on_progress)) {
+            Err(Error::Failed(_)) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     /// Removes a `.deleted` image if it has no clones left
     fn collect(&self, hidden: &str) -> Result<()> {
         let Some(image) = self.view(hidden)? else {
-            // With a note, its removal has been cut short.
-            let is_begun = if_found(self.pool.read_object(&parting_note(hidden)))?.is_some();
+            let is_begun = if_found(self.pool.read_object(&removing_note(hidden)))?.is_some();
             return if is_begun { self.remove(hidden) } else { Ok(()) };
         };
         let snapshots = image.snapshots()?;
@@ -198,7 +218,6 @@ impl Family<'_> {
         }
         // Cinder leaves the `.clone_snap` of a clone that it deletes.
         snapshots.iter().try_for_each(|snapshot| self.remove_snapshot(hidden, snapshot))?;
-        self.pool.write_object(&parting_note(hidden), b"")?;
         self.remove(hidden)
     }
 
@@ -257,6 +276,10 @@ impl Family<'_> {
         let outcome = call(&|done, total| self.progress.report(done, total).is_ok());
         match outcome {
             Err(error) if error.kind() == ErrorKind::Interrupted => Err(Error::Stopped),
+            // Somebody else has begun to remove the same image.
+            Err(error) if error.kind() == ErrorKind::StaleNetworkFileHandle => {
+                Err(Error::Transient(error))
+            }
             outcome => self.progress.check().and(outcome.map_err(Into::into)),
         }
     }
@@ -269,6 +292,10 @@ fn clone_snap_under(image: &Image) -> io::Result<Option<(Link, String)>> {
 
 fn cloning_note(name: &str) -> String {
     format!("arneb.cloning.{name}")
+}
+
+fn removing_note(name: &str) -> String {
+    format!("arneb.removing.{name}")
 }
 
 fn parting_note(name: &str) -> String {
