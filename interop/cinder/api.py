@@ -7,8 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-_PATIENCE_SECONDS = 60
-
 
 class WrongAnswerError(Exception):
     pass
@@ -20,6 +18,7 @@ class BlockStorage:
     project: str = "a" * 32  # Cinder routes only hexadecimal ids
     token: str | None = None
     service_token: str | None = None
+    patience_seconds: float = 60
 
     def request(self, method: str, path: str, statuses: tuple[int, ...], body: Any = None) -> Any:
         """Returns the JSON of a success, or None."""
@@ -30,7 +29,9 @@ class BlockStorage:
         }
         if self.service_token:
             headers["X-Service-Token"] = self.service_token
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE_SECONDS)
+        connection = http.client.HTTPConnection(
+            "127.0.0.1", self.port, timeout=self.patience_seconds
+        )
         with closing(connection):
             connection.request(
                 method, f"/v3/{self.project}{path}", body and json.dumps(body), headers
@@ -70,7 +71,7 @@ class BlockStorage:
             if status == goal:
                 return
             waited = time.monotonic() - began
-            if status != meanwhile or waited > _PATIENCE_SECONDS:
+            if status != meanwhile or waited > self.patience_seconds:
                 raise WrongAnswerError(f"{kind} {name} is {status}, not {goal}")
             # A quick service is seen at once, and a slow one is not swamped.
             time.sleep(max(0.001, waited / 5))

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +121,8 @@ def _main(binary: str, *flags: str) -> None:
         arneb = Up(folder, Path(binary), *flags)
         try:
             arneb.start()
-            _live(arneb.volumes, folder)
+            # An emulated guest copies slowly.
+            _live(replace(arneb.volumes, patience_seconds=900), folder)
             arneb.stop()
         finally:
             arneb.kill()
