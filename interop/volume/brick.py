@@ -77,6 +77,10 @@ def _attached(api: BlockStorage, volume: str, folder: Path, mode: str = "rw") ->
     connector = connectors.InitiatorConnector.factory(
         info["driver_volume_type"], "", nfs_mount_point_base=str(folder / "client")
     )
+    if info["driver_volume_type"] == "rbd":
+        # A compute host has the key in /etc/ceph, which a test must leave alone.
+        name = f"ceph.client.{info['auth_username']}.keyring"
+        info["keyring"] = Path(os.environ["CEPH_CONF"]).with_name(name).read_text()
     disk = Disk(connector, info)
     yield disk
     connector.disconnect_volume(info, disk.device)
