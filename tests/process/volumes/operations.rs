@@ -16,7 +16,7 @@ const MIB: u64 = 1 << 20;
 /// The source has 64 KiB at the start of each, so a copy takes 8 s
 const PIECE_COUNT: u64 = 32;
 const PIECE_SPACING: u64 = 32 * MIB;
-const PIECE: [u8; 64 << 10] = [7; _];
+static PIECE: [u8; 64 << 10] = [7; _];
 
 /// A clone that is being copied
 struct SlowCopy {
