@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from interop.harness.brokers import Arneb
 from interop.harness.cluster import Cluster
 from interop.harness.suite import Context
-from interop.rpc.peers import MODES, Cloud, Peer, equal, raised, unique
+from interop.rpc.peers import MODES, Cloud, Peer, equal, unique
 
 KILL_COUNT = 10
 # Far past the two seconds after which the others elect, and the four after which a node gives up.
@@ -82,13 +82,16 @@ def _connections(node: Arneb) -> set[str]:
 def calls_ride_out_failovers(context: Context, cluster: Cluster, mode: str) -> None:
     leader, exchange = _lead_on_first(cluster), unique(mode)
     _, callers_node, servers_node = cluster.nodes
+    of_others = _connections(leader)
     client = _cloud(context, callers_node, mode, exchange).python()
     server = _cloud(context, servers_node, mode, exchange).python()
     with ThreadPoolExecutor() as pool:
         callers = Callers(pool, client, server.serve())
         try:
             callers.longest_wait(callers_node)
-            connected, at_kills = _connections(leader), []
+            new = _connections(leader) - of_others
+            connected = {name for name in new if not name.endswith(f":{leader.port}")}
+            at_kills = []
             for _ in range(KILL_COUNT):
                 leader.kill()
                 at_kills.append(callers.longest_wait(callers_node))
@@ -109,7 +112,7 @@ def calls_ride_out_failovers(context: Context, cluster: Cluster, mode: str) -> N
     server.kill()
 
 
-def a_nack_fails_the_call(context: Context, cluster: Cluster) -> None:
+def a_nack_costs_a_reconnect(context: Context, cluster: Cluster) -> None:
     """This is why a failover sends a publish again, and does not refuse it."""
     node = cluster.follower()
     cloud = _cloud(context, node, "default", unique("nack"))
@@ -119,5 +122,12 @@ def a_nack_fails_the_call(context: Context, cluster: Cluster) -> None:
     absent.kill()
     full = {"max-length": 0, "overflow": "reject-publish"}
     node.api("PUT", f"policies/%2F/{topic}", {"pattern": f"^{topic}$", "definition": full})
-    failure = raised(lambda: client.call(topic, "echo", {"value": 2}, timeout=20))
-    equal(failure.type.rpartition(".")[2], "MessageDeliveryFailure")
+    connected = _connections(node)
+
+    result = client.begin("call", topic=topic, method="echo", args={"value": 2}, timeout=20)
+    complaint = "is unreachable: . Trying again in 1 seconds"
+    client.process.wait_until("a complaint", lambda: complaint in client.process.output(), 20)
+    node.api("DELETE", f"policies/%2F/{topic}")
+    cloud.python().serve(topic)
+    equal(result(), 2)
+    assert connected - _connections(node), "it has kept all its connections"

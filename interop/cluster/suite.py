@@ -85,7 +85,8 @@ def _run(context: Context) -> Iterator[Result]:
     for mode in MODES:
         name = f"{mode} calls on the followers never fail or reconnect across kills and a freeze"
         tests[name] = partial(failovers.calls_ride_out_failovers, context, cluster, mode)
-    tests["a nack fails a call"] = partial(failovers.a_nack_fails_the_call, context, cluster)
+    nack = partial(failovers.a_nack_costs_a_reconnect, context, cluster)
+    tests["oslo.messaging takes a nack for a lost connection"] = nack
     tests["the console shows roles through a follower"] = partial(_console_shows_roles, cluster)
     yield from (check(name, test) for name, test in tests.items() if context.selects(name))
 
