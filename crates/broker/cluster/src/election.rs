@@ -29,6 +29,7 @@ impl Cluster {
                 "this node's log may be incomplete: until a leader has brought it up to date, it votes only while all nodes are running"
             );
         }
+        let vote_at_start = self.raft().metrics().borrow_watched().vote;
         loop {
             _ = timeout(REPORT_EVERY, liveness.changed()).await;
             let (state, vote) = {
@@ -48,7 +49,9 @@ impl Cluster {
                 judge = None;
             }
             judge.as_mut().map_or(Ok(true), |judge| judge.review(self))?;
-            if campaigned_under != Some(vote) && self.is_founder(vote) {
+            let is_first =
+                self.is_founder(vote) || vote == vote_at_start && self.may_lead_again(vote);
+            if campaigned_under != Some(vote) && is_first {
                 campaigned_under = Some(vote);
                 self.raft().trigger().elect(false).await.map_err(Error::consensus)?;
             } else if campaigned_under != Some(vote) && self.is_heir(vote) {
@@ -75,6 +78,22 @@ impl Cluster {
             members.nodes().all(|(&id, &member)| is_vacant(id) || self.is_running(id, member))
         };
         vote.leader_id.term == 0 && self.members().is_some_and(all_run)
+    }
+
+    /// Whether this node led when it stopped, and a majority is running that has gone no further
+    fn may_lead_again(&self, vote: Vote) -> bool {
+        let (leader_id, own_entry) = (vote.leader_id, self.replica.log_bounds().1);
+        let Some(members) =
+            self.members().filter(|_| leader_id.voted_for == self.id && leader_id.term > 0)
+        else {
+            return false;
+        };
+        let others = members.voter_ids().filter(|&id| id != self.id);
+        let reports =
+            Vec::from_iter(others.filter_map(|id| self.report_of(id, *members.get_node(&id)?)));
+        reports.iter().all(|report| !report.has_leader && report.last_entry <= own_entry)
+            && 1 + reports.iter().filter(|report| report.has_joined).count()
+                > members.voter_ids().count() / 2
     }
 
     /// Whether a majority has lost sight of the leader of `vote`, and this node has the most of its log

@@ -61,6 +61,33 @@ fn a_crash_of_the_leader_is_noticed_at_once_and_a_partition_soon() {
 }
 
 #[test]
+fn a_leader_that_returns_from_a_crash_does_not_depose_its_successor() {
+    let world = World::with_message();
+    let term = || world.leader().reign.borrow().as_ref().unwrap().term;
+    for _ in 0..8 {
+        let leader = world.leader().member_address.number;
+        world.machines.kill(leader);
+        world.wait_for_leader_but(leader);
+        world.pass(fastrand::u64(500..1500));
+        let before = term();
+        world.restore();
+        world.pass(2000);
+        assert_eq!(term(), before);
+    }
+}
+
+#[test]
+fn a_cluster_of_one_leads_again_as_soon_as_it_has_restarted() {
+    let world = World::formed(0, 1);
+    world.machines.kill(1);
+    world.start(1);
+    assert!(
+        world.wait_until("it leads", || world.machines.leader().is_some())
+            < Duration::from_millis(500)
+    );
+}
+
+#[test]
 fn a_node_that_has_just_restarted_in_a_quiet_cluster_can_take_over() {
     let world = World::with_message();
     let follower = world.follower();
