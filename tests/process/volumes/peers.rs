@@ -1,4 +1,4 @@
-//! One mock of Keystone, Glance and Nova. The real ones are in `interop/`.
+//! One mock of Keystone, Glance and Nova.
 //!
 //! A token is `ROLE@PROJECT`. The service's own account gets [`SERVICE_TOKEN`].
 

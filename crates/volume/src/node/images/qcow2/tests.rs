@@ -1,5 +1,3 @@
-//! `interop/` checks both directions against `qemu-img`.
-
 use std::fs::File;
 use std::io::Write;
 
