@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use crate::founding::is_vacant;
 use crate::judge::Judge;
 use crate::liveness::{Liveness, find};
-use crate::raft::{Members, Vote};
+use crate::raft::{Local, Members, Vote};
 use crate::reports::{REPORT_EVERY, SILENCE_MAX};
 use crate::{Cluster, Error, Objection};
 
@@ -29,7 +29,7 @@ impl Cluster {
                 "this node's log may be incomplete: until a leader has brought it up to date, it votes only while all nodes are running"
             );
         }
-        let vote_at_start = self.raft().metrics().borrow_watched().vote;
+        let stored_vote = Local::load(&self.replica).and_then(|local| local.vote);
         loop {
             _ = timeout(REPORT_EVERY, liveness.changed()).await;
             let (state, vote) = {
@@ -49,12 +49,15 @@ impl Cluster {
                 judge = None;
             }
             judge.as_mut().map_or(Ok(true), |judge| judge.review(self))?;
-            let is_first =
-                self.is_founder(vote) || vote == vote_at_start && self.may_lead_again(vote);
-            if campaigned_under != Some(vote) && is_first {
+            let is_first = judge.is_some()
+                && stored_vote.is_some_and(|stored| stored.leader_id == vote.leader_id)
+                && self.is_first_after_restart(vote);
+            // The others' leases do not hold back the leader that they are for.
+            let has_led = vote.leader_id.voted_for == self.id;
+            if campaigned_under != Some(vote) && (self.is_founder(vote) || is_first && has_led) {
                 campaigned_under = Some(vote);
                 self.raft().trigger().elect(false).await.map_err(Error::consensus)?;
-            } else if campaigned_under != Some(vote) && self.is_heir(vote) {
+            } else if campaigned_under != Some(vote) && (is_first || self.is_heir(vote)) {
                 campaigned_under = Some(vote);
                 self.campaign(vote).await?;
             }
@@ -80,20 +83,24 @@ impl Cluster {
         vote.leader_id.term == 0 && self.members().is_some_and(all_run)
     }
 
-    /// Whether this node led when it stopped, and a majority is running that has gone no further
-    fn may_lead_again(&self, vote: Vote) -> bool {
-        let (leader_id, own_entry) = (vote.leader_id, self.replica.log_bounds().1);
-        let Some(members) =
-            self.members().filter(|_| leader_id.voted_for == self.id && leader_id.term > 0)
-        else {
+    /// Whether a majority is running with no leader, and this node has the most of their log
+    ///
+    /// Among equals, the leader of `vote` comes first.
+    fn is_first_after_restart(&self, vote: Vote) -> bool {
+        let Some(members) = self.members().filter(|_| vote.leader_id.term > 0) else {
             return false;
         };
+        let rank = |id, entry, number| (entry, id == vote.leader_id.voted_for, Reverse(number));
+        let own_rank = rank(self.id, self.replica.log_bounds().1, self.member_address.number);
         let others = members.voter_ids().filter(|&id| id != self.id);
         let reports =
             Vec::from_iter(others.filter_map(|id| self.report_of(id, *members.get_node(&id)?)));
-        reports.iter().all(|report| !report.has_leader && report.last_entry <= own_entry)
-            && 1 + reports.iter().filter(|report| report.has_joined).count()
-                > members.voter_ids().count() / 2
+        let backer_count = 1 + reports.iter().filter(|report| report.has_joined).count();
+        members.voter_ids().any(|id| id == self.id)
+            && backer_count > members.voter_ids().count() / 2
+            && reports.iter().all(|it| {
+                !it.has_leader && rank(it.id, it.last_entry, it.member_address.number) < own_rank
+            })
     }
 
     /// Whether a majority has lost sight of the leader of `vote`, and this node has the most of its log

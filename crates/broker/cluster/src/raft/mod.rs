@@ -46,7 +46,7 @@ pub(crate) async fn start(cluster: &Cluster) -> Result<Raft, Error> {
         election_timeout_min: 1000,
         election_timeout_max: 1500,
         enable_pre_vote: Some(true),
-        // It would skip the pre-vote, and depose its successor. `Cluster::may_lead_again` looks first.
+        // It would skip the pre-vote, and depose its successor. `Cluster::is_first_after_restart` looks first.
         enable_leader_restore: Some(false),
         backoff: Some("20ms 40ms ...250ms".into()),
         // Requests are limited by their size, and transfers by their progress.

@@ -18,7 +18,7 @@ pub(crate) struct Local {
     pub(crate) number: u16,
     /// The list that it last joined with, which may go on being used after the members change
     pub(crate) member_list: MemberList,
-    pub(super) vote: Option<Vote>,
+    pub(crate) vote: Option<Vote>,
     /// The cluster that it has chosen, even if it has none of its data yet
     pub(crate) cluster_id: Option<u64>,
 }

@@ -77,14 +77,14 @@ fn a_leader_that_returns_from_a_crash_does_not_depose_its_successor() {
 }
 
 #[test]
-fn a_cluster_of_one_leads_again_as_soon_as_it_has_restarted() {
-    let world = World::formed(0, 1);
-    world.machines.kill(1);
-    world.start(1);
-    assert!(
-        world.wait_until("it leads", || world.machines.leader().is_some())
-            < Duration::from_millis(500)
-    );
+fn a_cluster_that_restarts_whole_does_not_wait_for_rafts_timers() {
+    for (seed, node_count) in [(0, 1), (1, 3), (2, 3), (3, 5)] {
+        let world = World::formed(seed, node_count);
+        (1..=node_count).for_each(|number| world.machines.kill(number));
+        (1..=node_count).for_each(|number| world.start(number));
+        let took = world.wait_until("a node leads", || world.machines.leader().is_some());
+        assert!(took < Duration::from_millis(500), "{node_count} nodes took {took:?}");
+    }
 }
 
 #[test]
