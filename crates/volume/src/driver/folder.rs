@@ -5,6 +5,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -85,7 +86,7 @@ impl Folder {
     pub(super) fn open_disk(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {
         let file =
             File::options().read(true).write(access == Access::Write).open(self.file(disk))?;
-        Ok(Box::new(file))
+        Ok(Box::new(SparingFile { file, free_bytes_min: self.free_bytes_min }))
     }
 
     /// Makes a disk's file anew, or else leaves it as it was
@@ -158,6 +159,39 @@ impl Folder {
     }
 }
 
+/// A file whose writes leave so much of its disk free, which other volumes and the broker share
+struct SparingFile {
+    file: File,
+    free_bytes_min: u64,
+}
+
+impl Blocks for SparingFile {
+    fn size_bytes(&self) -> Result<u64> {
+        self.file.size_bytes()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        let disk = fstatvfs(&self.file)?;
+        if (disk.f_bavail * disk.f_frsize).saturating_sub(self.free_bytes_min) < bytes.len() as u64
+        {
+            return Err(Error::Refused("The backend has no room for the image.".into()));
+        }
+        self.file.write_at(bytes, offset)
+    }
+
+    fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
+        self.file.next_data(offset)
+    }
+
+    fn flush(&self) -> Result<()> {
+        Blocks::flush(&self.file)
+    }
+}
+
 fn remove_if_there(file: &Path) -> io::Result<()> {
     match fs::remove_file(file) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
@@ -219,6 +253,15 @@ mod tests {
         let outcome = folder.revert("v", 1, "s", &Progress::default());
         assert!(matches!(outcome, Err(Error::Failed(it)) if it.kind() == ErrorKind::StorageFull));
         assert_eq!(fs::read(folder.file(VOLUME)).unwrap(), b"new");
+    }
+
+    #[test]
+    fn write_that_would_take_the_disks_headroom_is_refused() {
+        let (_place, folder) = new_folder();
+        let folder = Folder { free_bytes_min: u64::MAX, ..folder };
+        folder.create(VOLUME, 1, None, &Progress::default()).unwrap();
+        let written = folder.open_disk(VOLUME, Access::Write).unwrap().write_at(b"image", 0);
+        assert!(matches!(written, Err(Error::Refused(_))));
     }
 
     #[test]

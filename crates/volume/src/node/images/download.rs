@@ -92,6 +92,8 @@ impl ImageWork<'_> {
             let arrivals = self.fetch_from(image, kept_bytes)?;
             for (offset, length) in chunks(kept_bytes, image.size_bytes) {
                 self.progress.throttle(length as u64)?;
+                // Other downloads take from the same room.
+                self.check_room(file, length as u64)?;
                 let chunk = &self.next_chunk(&arrivals, offset > kept_bytes)?;
                 report(offset)?;
                 hash(chunk);

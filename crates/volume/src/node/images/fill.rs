@@ -13,7 +13,7 @@ use super::{ImageWork, inspect, is_zeros};
 use crate::driver::{self, Access, Blocks, Disk, Error, Result};
 use crate::model::{CacheState, CachedImage, DiskFormat, GIB, ImageSource};
 
-const WIPE_CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 
 /// In their order. An attempt leaves out those that its way does not need.
 #[derive(Clone, Copy)]
@@ -48,6 +48,13 @@ impl ImageWork<'_> {
     pub(in crate::node) fn reimage(&self, image: &ImageSource, has_snapshots: bool) -> Result<()> {
         self.with_cleanup(|| {
             let origin = self.obtain(image, self.find_entry(image)?)?;
+            if let Origin::Downloaded(disk) = &origin
+                && image.format == DiskFormat::Qcow2
+                && !self.has_done(Step::Clear)
+            {
+                // Damage in its tables shows only when they are read.
+                for_each_chunk(&**disk, |_, _| self.progress.check())?;
+            }
             // Some storage keeps snapshots inside their volume, which must then stay.
             self.step(Step::Clear, || match has_snapshots && self.driver.exists(self.disk())? {
                 true => self.wipe(),
@@ -146,20 +153,15 @@ impl ImageWork<'_> {
     /// Writes zeros over whatever is not zeros already
     fn wipe(&self) -> Result<()> {
         let disk = self.driver.open(self.disk(), Access::Write)?;
-        let (mut buffer, mut offset) = (vec![0; WIPE_CHUNK_BYTES], 0);
-        while let Some(data) = disk.next_data(offset)? {
-            for start in data.clone().step_by(WIPE_CHUNK_BYTES) {
-                let chunk = &mut buffer[..(data.end - start).min(WIPE_CHUNK_BYTES as u64) as usize];
-                self.progress.throttle(chunk.len() as u64)?;
-                disk.read_at(chunk, start)?;
-                self.progress.report(start, self.size_gib() * GIB)?;
-                if !is_zeros(chunk) {
-                    chunk.fill(0);
-                    disk.write_at(chunk, start)?;
-                }
+        for_each_chunk(&*disk, |chunk, start| {
+            self.progress.throttle(chunk.len() as u64)?;
+            self.progress.report(start, self.size_gib() * GIB)?;
+            if is_zeros(chunk) {
+                return Ok(());
             }
-            offset = data.end;
-        }
+            chunk.fill(0);
+            disk.write_at(chunk, start)
+        })?;
         disk.flush()
     }
 
@@ -186,4 +188,21 @@ impl ImageWork<'_> {
     fn size_gib(&self) -> u64 {
         self.volume.size.cast_unsigned()
     }
+}
+
+/// Reads all of a disk that may hold other bytes than zeros, and passes each piece on with its offset
+fn for_each_chunk(
+    disk: &dyn Blocks,
+    mut each: impl FnMut(&mut [u8], u64) -> Result<()>,
+) -> Result<()> {
+    let (mut buffer, mut offset) = (vec![0; CHUNK_BYTES], 0);
+    while let Some(data) = disk.next_data(offset)? {
+        for start in data.clone().step_by(CHUNK_BYTES) {
+            let chunk = &mut buffer[..(data.end - start).min(CHUNK_BYTES as u64) as usize];
+            disk.read_at(chunk, start)?;
+            each(chunk, start)?;
+        }
+        offset = data.end;
+    }
+    Ok(())
 }

@@ -43,7 +43,7 @@ impl World {
 /// Returns once the broker has read all but the 1 MiB that a socket holds
 fn publish_mib(client: &mut Client<Socket>, mib: usize) {
     // Too small to be spilled, so only the log holds the publisher back.
-    const BODY: &[u8] = &[0; 4096];
+    const BODY: &[u8] = &[0; 3072];
     client.try_publish((0..(mib << 20) / BODY.len()).map(|_| Letter::to("bulk", BODY))).unwrap();
 }
 

@@ -109,8 +109,12 @@ impl<F: Blocks> Reader<F> {
             Compression::Deflate => {
                 DeflateDecoder::new(&packed[..]).read_exact(&mut cluster).is_ok()
             }
-            Compression::Zstd => StreamingDecoder::new(&packed[..])
-                .is_ok_and(|mut decoder| decoder.read_exact(&mut cluster).is_ok()),
+            // The decoder fills its whole window before it gives a byte, so a large one is a bomb.
+            Compression::Zstd => StreamingDecoder::new_with_max_window_size(
+                &packed[..],
+                self.cluster_bytes().max(128 << 10),
+            )
+            .is_ok_and(|mut decoder| decoder.read_exact(&mut cluster).is_ok()),
         };
         is_whole.then_some(cluster).ok_or_else(|| refusal("a compressed cluster in it is damaged"))
     }
