@@ -9,7 +9,7 @@ mod tls;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Result, ensure};
-use arneb_admin::{Deployment, Protocol};
+use arneb_admin::{Admin, Deployment, Protocol};
 use arneb_amqp_server::Server;
 use arneb_engine::Config;
 use arneb_engine::identity::IMPLEMENTATION_VERSION;
@@ -153,6 +153,7 @@ impl Ports {
             data_dir: std::path::absolute(&settings.data_dir)?,
             listeners: addresses.by_protocol(),
             tls: tls.cloned(),
+            ..Deployment::default()
         };
         let management = http.into_iter().chain(https).reduce(Listener::merge);
         Ok(Self {
@@ -186,7 +187,10 @@ impl Node {
         let manage = async {
             match self.management {
                 Some((deployment, listener)) => {
-                    arneb_admin::serve(engine, deployment, listener, stop).await
+                    let admin = Admin::new(engine, deployment);
+                    let port = admin.serve(listener);
+                    tokio::select! { never = admin.run() => match never {}, () = stop => {} }
+                    port.stop().await;
                 }
                 None => stop.await,
             }

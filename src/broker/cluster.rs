@@ -100,6 +100,8 @@ async fn run_once(
     let cluster = node.cluster().clone();
     let Ports { clients, management, addresses, deployment } = Ports::bind(settings, tls.as_ref())?;
     clients.into_iter().for_each(|listener| node.serve(listener));
+    let admin = arneb_admin::Admin::for_node(&cluster, deployment);
+    let _port = management.map(|listener| admin.serve(listener));
     addresses.log_listening();
 
     let mut outcome = Ok(());
@@ -122,7 +124,7 @@ async fn run_once(
     };
     let invitation = tokio::select! {
         stopped = node.run_until(serving) => stopped?,
-        never = arneb_admin::serve_node(&cluster, deployment, management) => match never {},
+        never = admin.run() => match never {},
         never = service_login::admit_while_leading(&cluster, &secret) => match never {},
         never = report_hindrances(&cluster) => match never {},
         failed = importing => return failed,

@@ -1,57 +1,19 @@
-use std::net::SocketAddr;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use arneb_cluster::Cluster;
 use arneb_core::Millis;
 use arneb_engine::Engine;
-use arneb_net::ServerTls;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::bulk::Bulk;
+use crate::deployment::Deployment;
 use crate::metrics::Scrapes;
 use crate::rates::Rates;
 
 /// So many slow jobs run at once, which bounds the threads and the memory that requests can take
 const WORKERS_MAX: usize = 2;
-
-/// What the API tells of a process, and its [`Engine`] does not know
-#[derive(Clone, Default)]
-pub struct Deployment {
-    /// Where it keeps its data
-    pub data_dir: PathBuf,
-    /// Where it listens
-    pub listeners: Vec<(Protocol, SocketAddr)>,
-    /// What its TLS listeners serve
-    pub tls: Option<ServerTls>,
-}
-
-/// What a listener speaks
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    /// AMQP 0-9-1
-    Amqp,
-    /// The same over TLS
-    Amqps,
-    /// The management API, the metrics and the console
-    Http,
-    /// The same over TLS
-    Https,
-}
-
-impl Protocol {
-    /// What RabbitMQ calls it
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Amqp => "amqp",
-            Self::Amqps => "amqp/ssl",
-            Self::Http => "http",
-            Self::Https => "https",
-        }
-    }
-}
 
 /// What all requests share
 #[derive(Clone)]
@@ -61,7 +23,7 @@ pub(crate) struct Shared {
     pub(crate) engine: Engine,
     /// `None` if the broker runs alone
     pub(crate) cluster: Option<Cluster>,
-    pub(crate) deployment: Deployment,
+    deployment: watch::Receiver<Deployment>,
     pub(crate) rates: Rates,
     pub(crate) scrapes: Scrapes,
     pub(crate) bulk: Bulk,
@@ -69,7 +31,11 @@ pub(crate) struct Shared {
 }
 
 impl App {
-    pub(crate) fn new(engine: Engine, cluster: Option<Cluster>, deployment: Deployment) -> Self {
+    pub(crate) fn new(
+        engine: Engine,
+        cluster: Option<Cluster>,
+        deployment: watch::Receiver<Deployment>,
+    ) -> Self {
         Self(Arc::new(Shared {
             rates: Rates::new(&engine),
             engine,
@@ -79,6 +45,11 @@ impl App {
             bulk: Bulk::default(),
             workers: Arc::new(Semaphore::new(WORKERS_MAX)),
         }))
+    }
+
+    /// As it is now
+    pub(crate) fn deployment(&self) -> Deployment {
+        self.deployment.borrow().clone()
     }
 
     /// Runs work that grows with the broker's contents away from the threads that serve AMQP

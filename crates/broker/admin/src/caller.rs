@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use arneb_auth::{LoginError, Principal, User};
+use arneb_cluster::Entrance;
 use arneb_engine::{Engine, Reply, Request, VhostHandle, Visit};
 use arneb_net::Endpoints;
 use axum::extract::FromRequestParts;
@@ -21,11 +22,16 @@ pub(crate) const NO_ACCESS: &str = "User not authorised to access virtual host";
 pub(crate) const NO_LOGIN: &str = "Not_Authorized";
 const NOT_LOCAL: &str = "User can only log in via localhost";
 
-/// A user who has logged in, and has one of the tags that open the API
+/// RabbitMQ's name for whoever runs `rabbitmqctl`
+const LOCAL_ADMINISTRATOR: &str = "rmq-cli";
+
+/// A user who has logged in and has one of the tags that open the API, or the local administrator
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) app: App,
     pub(crate) user: Arc<User>,
+    /// If so, `user` is no account, and no permission applies
+    is_local_administrator: bool,
     via: Option<Arc<str>>,
 }
 
@@ -33,6 +39,9 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        if parts.extensions.get() == Some(&Entrance::Control) {
+            return Ok(Self::local_administrator(app, parts));
+        }
         // A password that the browser remembers must not outlast the console's logout.
         if is_from_console(&parts.headers) {
             let user = find_user(parts, &app.engine);
@@ -57,6 +66,13 @@ impl FromRequestParts<App> for Administrator {
 }
 
 impl Caller {
+    fn local_administrator(app: &App, parts: &Parts) -> Self {
+        let tags = vec!["administrator".into()];
+        let user = User { name: LOCAL_ADMINISTRATOR.into(), tags, ..User::default() }.into();
+        let via = endpoints(parts).via.clone();
+        Self { app: app.clone(), user, is_local_administrator: true, via }
+    }
+
     pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
         let from = endpoints(parts).peer;
         let user = app.engine.log_in(name, password, from.ip()).map_err(|error| {
@@ -79,7 +95,8 @@ impl Caller {
         {
             return Err(Error::LoginFailed(NOT_LOCAL));
         }
-        let caller = Self { app: app.clone(), user, via: endpoints(parts).via.clone() };
+        let via = endpoints(parts).via.clone();
+        let caller = Self { app: app.clone(), user, is_local_administrator: false, via };
         let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
         require(has_tag, "Not management user").map(|()| caller)
     }
@@ -91,6 +108,11 @@ impl Caller {
     /// Of the node that was asked, which in a cluster may have passed the request on to this one
     pub(crate) fn node_name(&self) -> &str {
         self.via.as_deref().unwrap_or(self.engine().node_name())
+    }
+
+    /// The name of its account, which the local administrator lacks
+    pub(crate) fn account(&self) -> Option<&Arc<str>> {
+        (!self.is_local_administrator).then_some(&self.user.name)
     }
 
     fn has_any(&self, tags: &[&str]) -> bool {
@@ -171,7 +193,11 @@ impl Caller {
 
     /// One vhost, to act in as a client would. No tag stands in for a permission
     pub(crate) async fn visit(&self, vhost: &str) -> Result<Visit> {
-        Ok(self.engine().visit(&Principal::User(self.user.clone()), vhost).await?)
+        let who = match self.is_local_administrator {
+            true => Principal::Operator,
+            false => Principal::User(self.user.clone()),
+        };
+        Ok(self.engine().visit(&who, vhost).await?)
     }
 
     /// Makes one request in a vhost, and waits until it is committed

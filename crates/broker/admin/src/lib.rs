@@ -1,7 +1,6 @@
 //! The broker's HTTP port: RabbitMQ's management API, metrics for Prometheus, and a web console.
 //!
-//! [`serve`] answers requests, [`serve_node`] does so in a cluster, and
-//! [`import_definitions`] loads a definitions file.
+//! An [`Admin`] answers requests, and [`import_definitions`] loads a definitions file.
 //!
 //! A listing works on copies from the engine, away from the threads that serve AMQP. A change is a
 //! request of an [`arneb_engine::Visit`], so it follows the same rules as one over AMQP.
@@ -12,6 +11,7 @@ mod bulk;
 mod caller;
 mod console;
 mod definitions;
+mod deployment;
 mod error;
 mod forms;
 mod listing;
@@ -21,8 +21,9 @@ mod relay;
 mod request;
 mod server;
 mod sessions;
+mod site;
 mod table;
 
-pub use app::{Deployment, Protocol};
 pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
-pub use server::{serve, serve_node};
+pub use deployment::{Deployment, Protocol};
+pub use server::{Admin, HttpPort};

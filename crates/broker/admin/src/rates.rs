@@ -1,6 +1,7 @@
 //! Rates. Counts are never sampled: a rate is a current count, less what it was a moment ago.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -167,7 +168,7 @@ impl Rates {
 }
 
 /// Never completes
-pub(crate) async fn keep_sampling(app: &App) {
+pub(crate) async fn keep_sampling(app: &App) -> Infallible {
     let mut period = PERIOD;
     loop {
         tokio::time::sleep(period).await;

@@ -1,135 +1,147 @@
-//! Sockets, and what every request passes through before it is routed.
+//! The handle that serves HTTP for one broker, or for one node of a cluster.
 
 use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use arneb_cluster::Cluster;
+use arneb_cluster::{Cluster, Entrance};
 use arneb_engine::Engine;
-use arneb_net::{Acceptor, Listener};
-use axum::Router;
-use axum::http::{HeaderValue, Request, Uri, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use hyper::body::Incoming;
+use arneb_net::{Accept, Acceptor, Endpoints, Listener};
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
 use tokio::sync::watch;
-use tower_service::Service;
 
-use crate::app::{App, Deployment};
-use crate::error::Error;
-use crate::{api, caller, console, metrics, rates, relay, sessions};
+use crate::app::App;
+use crate::deployment::Deployment;
+use crate::site::Site;
+use crate::{api, rates, relay};
 
 /// For a request's line and headers, and so also for a connection that sits idle
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the requests under way have to finish at a stop
 const FAREWELL: Duration = Duration::from_secs(1);
 
-/// Serves HTTP on `listener` until `stop` completes
-pub async fn serve(
-    engine: Engine,
-    deployment: Deployment,
-    listener: Listener,
-    stop: impl Future<Output = ()>,
-) {
-    let site = Site::new(App::new(engine, None, deployment));
-    let app = site.app.clone();
-    let mut acceptor = Acceptor::default();
-    acceptor.serve_http(listener, IDLE_TIMEOUT, move |request| site.clone().answer(request));
-    tokio::select! { () = rates::keep_sampling(&app) => {} () = stop => {} }
-    acceptor.stop(FAREWELL).await;
-}
-
-/// Serves HTTP for a cluster's node: on `listener`, and for the other nodes while this one leads
-pub async fn serve_node(
-    cluster: &Cluster,
-    deployment: Deployment,
-    listener: Option<Listener>,
-) -> Infallible {
-    cluster.introduce(api::nodes::facts(&cluster.member_address().name(), &deployment));
-    let mut engines = cluster.engines();
-    let site_of =
-        |engine: Engine| Site::new(App::new(engine, Some(cluster.clone()), deployment.clone()));
-    let sites = watch::Sender::new(site_of(engines.borrow_and_update().clone()));
-    let shared = (cluster.clone(), sites.subscribe());
-    let answer = move |request| {
-        let (cluster, sites) = shared.clone();
-        async move { relay::answer(&cluster, || sites.borrow().clone(), request).await }
-    };
-    let mut acceptor = Acceptor::default();
-    if let Some(listener) = listener {
-        acceptor.serve_http(listener, IDLE_TIMEOUT, answer.clone());
-    }
-    acceptor.serve_http(relay::Forwarded(cluster.clone()), IDLE_TIMEOUT, answer);
-    loop {
-        let app = sites.borrow().app.clone();
-        tokio::select! { () = rates::keep_sampling(&app) => {} _ = engines.changed() => {} }
-        sites.send_replace(site_of(engines.borrow_and_update().clone()));
-    }
-}
-
-/// All routes, for one broker
+/// The management API, the metrics and the console of a running broker. Clones are the same one
+///
+/// Keep [`Self::run`] polled for as long as the broker runs. Listeners may come and go meanwhile.
 #[derive(Clone)]
-pub(crate) struct Site {
-    app: App,
-    router: Router,
+pub struct Admin(Arc<Shared>);
+
+struct Shared {
+    /// `None` if the broker runs alone
+    cluster: Option<Cluster>,
+    deployment: watch::Sender<Deployment>,
+    /// That of the current engine, which a cluster's node replaces from time to time
+    site: watch::Sender<Site>,
 }
 
-impl Site {
-    fn new(app: App) -> Self {
-        let router = Router::new()
-            .nest("/api", api::routes())
-            .route("/health", get(api::health::takes_clients))
-            .merge(metrics::routes())
-            .merge(console::routes())
-            .fallback(async || Error::NotFound)
-            .method_not_allowed_fallback(async || Error::MethodNotAllowed)
-            .with_state(app.clone());
-        Self { app, router }
+/// A listener that is being served. Dropping it closes the listener and cuts its connections
+#[must_use = "dropping it closes the listener"]
+pub struct HttpPort(Acceptor);
+
+impl HttpPort {
+    /// Closes the listener, and gives the requests under way a second to finish
+    pub async fn stop(self) {
+        self.0.stop(FAREWELL).await;
+    }
+}
+
+impl Admin {
+    /// For a broker that runs alone
+    pub fn new(engine: Engine, deployment: Deployment) -> Self {
+        Self::assemble(engine, None, deployment)
     }
 
-    pub(crate) fn serves(&self, engine: &Engine) -> bool {
-        self.app.engine.is(engine)
+    /// For a cluster's node, which passes most requests on to the leader
+    pub fn for_node(cluster: &Cluster, deployment: Deployment) -> Self {
+        let engine = cluster.engines().borrow().clone();
+        let admin = Self::assemble(engine, Some(cluster.clone()), deployment);
+        admin.introduce();
+        admin
     }
 
-    pub(crate) fn has_users(&self) -> bool {
-        self.app.engine.directory().users().next().is_some()
+    fn assemble(engine: Engine, cluster: Option<Cluster>, deployment: Deployment) -> Self {
+        let deployment = watch::Sender::new(deployment);
+        let site = Site::new(App::new(engine, cluster.clone(), deployment.subscribe()));
+        Self(Arc::new(Shared { cluster, deployment, site: watch::Sender::new(site) }))
     }
 
-    pub(crate) async fn answer(mut self, mut request: Request<Incoming>) -> Response {
-        if let Some(uri) = canonical(request.uri()) {
-            *request.uri_mut() = uri;
+    /// Changes what the API, the health checks and the metrics tell of this process
+    pub fn update(&self, change: impl FnOnce(&mut Deployment)) {
+        self.0.deployment.send_modify(change);
+        self.introduce();
+    }
+
+    fn introduce(&self) {
+        if let Some(cluster) = &self.0.cluster {
+            let name = cluster.member_address().name();
+            cluster.introduce(api::nodes::facts(&name, &self.0.deployment.borrow()));
         }
-        let is_console = sessions::is_from_console(request.headers());
-        let mut response = match caller::check_same_site(request.method(), request.headers()) {
-            Ok(()) => self.router.call(request).await.into_response(),
-            Err(error) => error.into_response(),
+    }
+
+    /// Samples the rates and, in a cluster, answers what the other nodes pass on to this one
+    pub async fn run(&self) -> Infallible {
+        let Some(cluster) = &self.0.cluster else {
+            return rates::keep_sampling(&self.site().app).await;
         };
-        let headers = response.headers_mut();
-        if is_console {
-            // The browser would put its own login box over the console's.
-            headers.remove(header::WWW_AUTHENTICATE);
+        let _forwarded = [Entrance::Port, Entrance::Control]
+            .map(|entrance| self.serve_api(relay::Forwarded(cluster.clone(), entrance), entrance));
+        let mut engines = cluster.engines();
+        loop {
+            let engine = engines.borrow_and_update().clone();
+            if !self.site().serves(&engine) {
+                let app = App::new(engine, Some(cluster.clone()), self.0.deployment.subscribe());
+                self.0.site.send_replace(Site::new(app));
+            }
+            let app = self.site().app;
+            tokio::select! { _ = rates::keep_sampling(&app) => {} _ = engines.changed() => {} }
         }
-        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-        response
     }
-}
 
-/// RabbitMQ overlooks one final slash, and takes an empty name for the default exchange
-fn canonical(uri: &Uri) -> Option<Uri> {
-    let path = uri.path().strip_prefix("/api/")?;
-    if !path.ends_with('/') && !path.contains("//") {
-        return None;
+    /// Serves the management API, the console and the metrics
+    pub fn serve(&self, listener: Listener) -> HttpPort {
+        self.serve_api(listener, Entrance::Port)
     }
-    let mut segments: Vec<_> = path.split_terminator('/').collect();
-    let exchanges_at: &[usize] = match *segments.first()? {
-        "exchanges" => &[2],
-        "bindings" => &[3, 5],
-        _ => &[],
-    };
-    for &at in exchanges_at {
-        if let Some(name) = segments.get_mut(at).filter(|name| name.is_empty()) {
-            *name = "amq.default";
+
+    /// Serves all the metrics and nothing else, with no login, as RabbitMQ's port 15692 does
+    pub fn serve_metrics(&self, listener: Listener) -> HttpPort {
+        let (admin, mut acceptor) = (self.clone(), Acceptor::default());
+        acceptor.serve_http(listener, IDLE_TIMEOUT, move |request| {
+            admin.site().answer_scrape(request.map(Body::new))
+        });
+        HttpPort(acceptor)
+    }
+
+    /// Answers a request as the local administrator, who has no account and every right
+    ///
+    /// It is for the caller to know that the client may be trusted with that.
+    pub async fn answer_as_local_administrator(&self, mut request: Request) -> Response {
+        let here = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        request.extensions_mut().insert(Endpoints::new(here, here));
+        self.answer(request, Entrance::Control).await
+    }
+
+    fn serve_api(&self, source: impl Accept, entrance: Entrance) -> HttpPort {
+        let (admin, mut acceptor) = (self.clone(), Acceptor::default());
+        acceptor.serve_http(source, IDLE_TIMEOUT, move |request| {
+            let admin = admin.clone();
+            async move { admin.answer(request.map(Body::new), entrance).await }
+        });
+        HttpPort(acceptor)
+    }
+
+    async fn answer(&self, mut request: Request, entrance: Entrance) -> Response {
+        // An extension, since no client can write one.
+        request.extensions_mut().insert(entrance);
+        match &self.0.cluster {
+            Some(cluster) => relay::answer(cluster, || self.site(), request, entrance).await,
+            None => self.site().answer(request).await,
         }
     }
-    format!("/api/{}?{}", segments.join("/"), uri.query().unwrap_or_default()).parse().ok()
+
+    fn site(&self) -> Site {
+        self.0.site.borrow().clone()
+    }
 }

@@ -38,7 +38,7 @@ pub struct State {
     /// As it was told; once there is a cluster, Raft's membership counts
     pub(crate) member_list: MemberList,
     pub(crate) started_at: u64,
-    pub(crate) facts: OnceLock<serde_json::Value>,
+    pub(crate) facts: watch::Sender<serde_json::Value>,
     pub(crate) replica: Replica,
     /// Of a service that runs beside it
     pub(crate) service_login: OnceLock<ServiceLogin>,
@@ -107,7 +107,7 @@ impl Cluster {
             member_address,
             member_list,
             started_at: replica.engine().status().started_at,
-            facts: OnceLock::new(),
+            facts: watch::Sender::default(),
             replica,
             service_login: OnceLock::new(),
             dialer: Dialer::new(network),

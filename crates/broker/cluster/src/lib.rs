@@ -44,7 +44,7 @@ mod simulation;
 mod status;
 
 pub use address::{Address, AddressError};
-pub use clients::Upstream;
+pub use clients::{Entrance, Upstream};
 pub use cluster::Cluster;
 pub use error::{ChangeError, Error, JoinError, Objection, Stranger};
 pub use invitation::Invitation;

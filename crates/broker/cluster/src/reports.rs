@@ -112,7 +112,7 @@ impl Cluster {
             format_level_max: self.format_level_max(),
             has_leader: *self.route.borrow() != Route::Nowhere,
             reign: self.reign_report(),
-            facts: self.facts.get().cloned().unwrap_or_default(),
+            facts: self.facts.borrow().clone(),
             service_login: self.service_login.get().cloned(),
             resources: Status { started_at: self.started_at, ..self.replica.engine().status() },
         }

@@ -59,9 +59,9 @@ impl Cluster {
         self.member_address
     }
 
-    /// Has the other nodes told some facts about this one, which stay as they are first given
+    /// Has the other nodes told some facts about this one, in place of any earlier ones
     pub fn introduce(&self, facts: serde_json::Value) {
-        self.facts.get_or_init(|| facts);
+        self.facts.send_replace(facts);
     }
 
     /// Has the other nodes told that a service runs beside this one

@@ -11,11 +11,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde_json::{Value, json};
 
-use crate::app::{App, Protocol};
+use crate::app::App;
 use crate::caller::Caller;
+use crate::deployment::Protocol;
 use crate::error::{Error, Result};
 use crate::forms::Name;
 use crate::request::{Path, Scope, reply};
+
+const UNDER_MAINTENANCE: &str = "this node is under maintenance";
 
 pub(super) fn routes() -> Router<App> {
     let leaders = Router::new()
@@ -29,9 +32,9 @@ pub(super) fn routes() -> Router<App> {
         .route("/alarms", get(alarms))
         .route("/local-alarms", get(local_alarms))
         .route("/is-in-service", get(is_in_service))
-        .route("/metadata-store/initialized", get(is_in_service))
-        .route("/metadata-store/initialized/with-data", get(is_in_service))
-        .route("/virtual-hosts", get(is_in_service))
+        .route("/metadata-store/initialized", get(is_syncing))
+        .route("/metadata-store/initialized/with-data", get(is_syncing))
+        .route("/virtual-hosts", get(is_syncing))
         .route("/node-is-quorum-critical", get(is_dispensable))
         .route("/ready-to-serve-clients", get(is_ready))
         .route("/below-node-connection-limit", get(has_room))
@@ -41,7 +44,7 @@ pub(super) fn routes() -> Router<App> {
     Router::new()
         .nest("/health/checks", checks)
         .route("/aliveness-test/{vhost}", get(is_alive))
-        .route("/healthchecks/node", get(is_in_service))
+        .route("/healthchecks/node", get(is_syncing))
         .route("/healthchecks/node/{node}", get(is_node_in_service))
 }
 
@@ -54,6 +57,9 @@ fn verdict(failure: Option<&str>, mut details: Value) -> Response {
 
 /// For load balancers, so it needs no login and tells nothing else
 pub(crate) async fn takes_clients(State(app): State<App>) -> Response {
+    if app.deployment().is_under_maintenance {
+        return verdict(Some(UNDER_MAINTENANCE), json!({}));
+    }
     let is_hindered = app.cluster.as_ref().and_then(Cluster::hindrance).is_some();
     verdict(is_hindered.then_some("this node knows of no leader"), json!({}))
 }
@@ -83,13 +89,17 @@ fn alarms_of(nodes: &[Value]) -> Response {
 
 /// Whether a majority would be left if the node that was asked stopped
 async fn is_dispensable(caller: Caller) -> Response {
-    let Some(cluster) = &caller.app.cluster else { return is_in_service(caller).await };
+    let Some(cluster) = &caller.app.cluster else { return is_syncing(caller).await };
     let is_critical = !cluster.has_majority_without(caller.node_name());
     verdict(is_critical.then_some("without this node, no majority would be running"), json!({}))
 }
 
-/// HTTP is served only while every vhost is, so what is left to check is that the journal syncs
 async fn is_in_service(caller: Caller) -> Response {
+    takes_clients(State(caller.app)).await
+}
+
+/// HTTP is served only while every vhost is, so what is left to check is that the journal syncs
+async fn is_syncing(caller: Caller) -> Response {
     const PATIENCE: Duration = Duration::from_secs(5);
     let is_stuck = tokio::time::timeout(PATIENCE, caller.engine().committed()).await.is_err();
     verdict(is_stuck.then_some("the disk has not synced in 5 seconds"), json!({}))
@@ -98,7 +108,7 @@ async fn is_in_service(caller: Caller) -> Response {
 /// Every queue's leader is the cluster's, which is the node that answers this
 async fn have_leaders(caller: Caller, scope: Scope) -> Result {
     caller.visible_scope(scope.vhost.as_deref())?;
-    Ok(is_in_service(caller).await)
+    Ok(is_syncing(caller).await)
 }
 
 async fn is_complete(caller: Caller) -> Response {
@@ -110,17 +120,20 @@ async fn is_node_in_service(caller: Caller, Path(node): Path<Name>) -> Result {
     let is_known = super::nodes::all(&caller.app)
         .iter()
         .any(|it| it["name"] == *node && it["running"] == true);
-    if is_known { Ok(is_in_service(caller).await) } else { Err(Error::NotFound) }
+    if is_known { Ok(is_syncing(caller).await) } else { Err(Error::NotFound) }
 }
 
 async fn is_alive(caller: Caller, Path(vhost): Path<Name>) -> Result {
     caller.visit(&vhost).await?;
-    Ok(is_in_service(caller).await)
+    Ok(is_syncing(caller).await)
 }
 
 async fn is_ready(caller: Caller) -> Response {
-    let mut listeners = caller.app.deployment.listeners.iter();
-    if !caller.app.cluster.as_ref().is_none_or(Cluster::has_leader) {
+    let deployment = caller.app.deployment();
+    let mut listeners = deployment.listeners.iter();
+    if deployment.is_under_maintenance {
+        verdict(Some(UNDER_MAINTENANCE), json!({}))
+    } else if !caller.app.cluster.as_ref().is_none_or(Cluster::has_leader) {
         takes_clients(State(caller.app)).await
     } else if listeners.any(|it| matches!(it.0, Protocol::Amqp | Protocol::Amqps)) {
         has_room(caller).await
@@ -145,7 +158,7 @@ async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, Strin
     Ok(
         match caller
             .app
-            .deployment
+            .deployment()
             .tls
             .as_ref()
             .map(ServerTls::expires_at)
@@ -164,7 +177,7 @@ async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, Strin
 }
 
 async fn listens_on(caller: Caller, Path(port): Path<u16>) -> Response {
-    let ports: Vec<_> = caller.app.deployment.listeners.iter().map(|it| it.1.port()).collect();
+    let ports: Vec<_> = caller.app.deployment().listeners.iter().map(|it| it.1.port()).collect();
     if ports.contains(&port) {
         verdict(None, json!({ "port": port }))
     } else {
@@ -173,7 +186,7 @@ async fn listens_on(caller: Caller, Path(port): Path<u16>) -> Response {
 }
 
 async fn speaks(caller: Caller, Path(wanted): Path<String>) -> Response {
-    let spoken: Vec<_> = caller.app.deployment.listeners.iter().map(|it| it.0.name()).collect();
+    let spoken: Vec<_> = caller.app.deployment().listeners.iter().map(|it| it.0.name()).collect();
     let is_spoken = |name: &str| match &*name.to_ascii_lowercase() {
         "amqp091" | "amqp0-9-1" | "amqp0.9.1" => spoken.contains(&Protocol::Amqp.name()),
         "amqps" => spoken.contains(&Protocol::Amqps.name()),

@@ -38,7 +38,7 @@ pub(super) async fn list_of_users(
     let rows = move |caller: &Caller| {
         let directory = caller.engine().directory();
         let users = match scope.user {
-            Some(name) if *name != *caller.user.name => {
+            Some(name) if caller.account().is_none_or(|own| **own != *name) => {
                 caller.require_administrator()?;
                 vec![directory.user(&name).ok_or(Error::NotFound)?]
             }

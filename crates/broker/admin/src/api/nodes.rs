@@ -5,14 +5,15 @@ use arneb_engine::Status;
 use arneb_engine::identity::{IMPLEMENTATION_VERSION, PRODUCT_VERSION};
 use serde_json::{Value, json};
 
-use crate::app::{App, Deployment, Protocol, now, open_file_count};
+use crate::app::{App, now, open_file_count};
 use crate::caller::Caller;
+use crate::deployment::{Deployment, Protocol};
 use crate::error::{Error, Result};
 use crate::forms::Name;
 use crate::listing::Listing;
 use crate::request::{Path, Query};
 
-/// What stays the same for as long as this process runs
+/// What a process tells the other nodes of itself, besides its resources
 pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
     let listeners = deployment.listeners.iter().map(|&(protocol, address)| {
         json!({
@@ -20,7 +21,7 @@ pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
             "protocol": protocol.name(),
             "ip_address": address.ip(),
             "port": address.port(),
-            "tls": matches!(protocol, Protocol::Amqps | Protocol::Https),
+            "tls": protocol.has_tls(),
         })
     });
     // RabbitMQ's list of where its web applications are.
@@ -40,6 +41,8 @@ pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
         "rabbitmq_version": PRODUCT_VERSION,
         "os_pid": std::process::id().to_string(),
         "processors": std::thread::available_parallelism().map_or(1, usize::from),
+        "being_drained": deployment.is_under_maintenance,
+        "enabled_plugins": deployment.plugins,
         "db_dir": deployment.data_dir.to_string_lossy(),
         "listeners": Value::from_iter(listeners),
     })
@@ -53,7 +56,7 @@ pub(super) fn all(app: &App) -> Vec<Value> {
             app,
             name,
             true,
-            Some((&facts(name, &app.deployment), app.engine.status())),
+            Some((&facts(name, &app.deployment()), app.engine.status())),
         )];
     };
     let member = |NodeStatus { member_address, role, lag, running }| {

@@ -63,10 +63,10 @@ pub(super) async fn put(
     let editing = caller.engine().edit(|directory| {
         let old = directory.vhost(&name);
         let mut edits = vec![Edit::PutVhost(form.vhost(&name, old)?.into())];
-        if old.is_none() {
+        if let Some(user) = caller.account().filter(|_| old.is_none()) {
             let [configure, write, read] =
                 [".*"; 3].map(|all| Pattern::new(all).expect("it is valid"));
-            let (user, vhost) = (caller.user.name.clone(), name.shared());
+            let (user, vhost) = (user.clone(), name.shared());
             edits.push(Edit::PutPermission(
                 Permission { user, vhost, configure, write, read }.into(),
             ));

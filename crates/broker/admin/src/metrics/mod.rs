@@ -53,6 +53,16 @@ pub(crate) fn routes() -> Router<App> {
     Router::new().route("/metrics", get(aggregated)).route("/metrics/per-object", get(per_object))
 }
 
+/// The routes of a Prometheus listener, where nobody logs in
+pub(crate) fn open_routes() -> Router<App> {
+    let sums = async |State(app): State<App>| scrape(app, "aggregated", vec![], write_sums).await;
+    let objects = async |State(app): State<App>| {
+        let visible = app.engine.vhosts();
+        scrape(app, "per-object", visible, |page, engine, _| write_objects(page, engine)).await
+    };
+    Router::new().route("/metrics", get(sums)).route("/metrics/per-object", get(objects))
+}
+
 async fn aggregated(State(app): State<App>, caller: Result<Caller>) -> Response {
     let visible = caller.map(|caller| caller.visible_vhosts()).unwrap_or_default();
     scrape(app, "aggregated", visible, write_sums).await

@@ -2,6 +2,7 @@
 
 use arneb_engine::Engine;
 use arneb_net::Endpoints;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 
@@ -18,6 +19,15 @@ pub enum Upstream {
     Leader(Box<dyn Stream>),
     /// There has been no leader for as long as a client is held
     Nobody,
+}
+
+/// How an HTTP request has reached its node. Only the node says so, never the request
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entrance {
+    /// An HTTP port, whose clients log in
+    Port,
+    /// The control socket, or its twin on the cluster's port: the client is the local administrator
+    Control,
 }
 
 type Connection = (Box<dyn Stream>, Endpoints);
@@ -43,7 +53,7 @@ impl Forwarded {
 
 impl Cluster {
     /// Finds who answers an HTTP client, and waits for that during an election
-    pub async fn http_upstream(&self, client: &Endpoints) -> Upstream {
+    pub async fn http_upstream(&self, client: &Endpoints, entrance: Entrance) -> Upstream {
         if client.via.is_some() && *self.route.borrow() != Route::Here {
             return Upstream::Nobody;
         }
@@ -53,7 +63,7 @@ impl Cluster {
                 tokio::select! {
                     biased;
                     () = self.leader_changed() => {}
-                    upstream = self.try_upstream(&client) => match upstream {
+                    upstream = self.try_upstream(&client, entrance) => match upstream {
                         Some(upstream) => return upstream,
                         None => sleep(RETRY).await,
                     },
@@ -63,21 +73,23 @@ impl Cluster {
         timeout(HOLD, find).await.unwrap_or(Upstream::Nobody)
     }
 
-    async fn try_upstream(&self, client: &Endpoints) -> Option<Upstream> {
+    async fn try_upstream(&self, client: &Endpoints, entrance: Entrance) -> Option<Upstream> {
         let route = *self.route.borrow();
         match route {
             Route::Here => self.reigning_engine().map(Upstream::Here),
             Route::There { leader, .. } => {
-                let link = self.open_link(leader, Purpose::Clients(Traffic::Http(client.clone())));
+                let traffic = Traffic::Http(client.clone(), entrance);
+                let link = self.open_link(leader, Purpose::Clients(traffic));
                 link.await.ok().map(|link| Upstream::Leader(link.0))
             }
             Route::Nowhere => std::future::pending().await,
         }
     }
 
-    /// Waits for the next HTTP connection that another node has passed on. Cancel safe
-    pub async fn accept_http(&self) -> (Box<dyn Stream>, Endpoints) {
-        let mut receiver = self.clients.forwarded_http.receiver.lock().await;
+    /// Waits for the next HTTP connection that another node has passed on from `entrance`.
+    /// Cancel safe
+    pub async fn accept_http(&self, entrance: Entrance) -> (Box<dyn Stream>, Endpoints) {
+        let mut receiver = self.clients.forwarded_http(entrance).receiver.lock().await;
         receiver.recv().await.expect("the cluster keeps a sender")
     }
 }

@@ -17,7 +17,7 @@ use arneb_net::Endpoints;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-pub use http::Upstream;
+pub use http::{Entrance, Upstream};
 
 use crate::reports::Route;
 use crate::{Cluster, Stream};
@@ -33,7 +33,7 @@ pub(crate) enum Traffic {
     /// All AMQP clients of the node with this id. It is `is_back` if they were at this leader before
     Amqp { node_id: u64, is_back: bool },
     /// One HTTP connection
-    Http(Endpoints),
+    Http(Endpoints, Entrance),
 }
 
 /// What a node keeps for its own clients and, while it leads, for those of the others
@@ -46,7 +46,17 @@ pub(crate) struct Clients {
     connections: watch::Sender<()>,
     /// By the ids of their nodes
     uplinks: std::sync::Mutex<BTreeMap<u64, Arc<amqp::UplinkSlot>>>,
-    forwarded_http: http::Forwarded,
+    from_ports: http::Forwarded,
+    from_control: http::Forwarded,
+}
+
+impl Clients {
+    fn forwarded_http(&self, entrance: Entrance) -> &http::Forwarded {
+        match entrance {
+            Entrance::Port => &self.from_ports,
+            Entrance::Control => &self.from_control,
+        }
+    }
 }
 
 impl Cluster {
@@ -74,8 +84,8 @@ impl Cluster {
                 () = is_lost => Ok(()),
                 served = self.serve_uplink(stream, node_id, is_back) => served,
             },
-            Traffic::Http(client) => {
-                self.clients.forwarded_http.push(stream, client).await;
+            Traffic::Http(client, entrance) => {
+                self.clients.forwarded_http(entrance).push(stream, client).await;
                 Ok(())
             }
         }

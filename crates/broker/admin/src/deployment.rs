@@ -1,0 +1,59 @@
+//! How the process is set up.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use arneb_net::ServerTls;
+
+/// What the API tells of a process, and its engine does not know
+#[derive(Clone, Default)]
+pub struct Deployment {
+    /// Where it keeps its data
+    pub data_dir: PathBuf,
+    /// Where it listens
+    pub listeners: Vec<(Protocol, SocketAddr)>,
+    /// What its TLS listeners serve
+    pub tls: Option<ServerTls>,
+    /// RabbitMQ's names for the plugins that are enabled, such as `rabbitmq_management`
+    pub plugins: Vec<String>,
+    /// Whether it has been drained, and not yet revived
+    pub is_under_maintenance: bool,
+}
+
+/// What a listener speaks
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// AMQP 0-9-1
+    Amqp,
+    /// The same over TLS
+    Amqps,
+    /// The management API, the metrics and the console
+    Http,
+    /// The same over TLS
+    Https,
+    /// The metrics alone
+    Prometheus,
+    /// The same over TLS
+    PrometheusTls,
+    /// The links between a cluster's nodes, and the commands that hold the cluster's secret
+    Clustering,
+}
+
+impl Protocol {
+    /// What RabbitMQ calls it
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Amqp => "amqp",
+            Self::Amqps => "amqp/ssl",
+            Self::Http => "http",
+            Self::Https => "https",
+            Self::Prometheus => "http/prometheus",
+            Self::PrometheusTls => "https/prometheus",
+            Self::Clustering => "clustering",
+        }
+    }
+
+    pub(crate) fn has_tls(self) -> bool {
+        matches!(self, Self::Amqps | Self::Https | Self::PrometheusTls)
+    }
+}
