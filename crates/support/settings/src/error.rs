@@ -1,10 +1,11 @@
+use std::fmt;
 use std::io;
 use std::path::PathBuf;
 
 /// A setting that cannot be used. No value is repeated, since it may be a secret in the wrong place
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The file is missing, forbidden, too large or not UTF-8
+    /// The file is missing, forbidden or too large
     #[error("cannot read {}: {error}", path.display())]
     Unreadable {
         /// The file
@@ -12,22 +13,40 @@ pub enum Error {
         /// Why
         error: io::Error,
     },
-    /// The file is not TOML, or has a wrong key or value
-    #[error("{}, line {line}: {problem}", path.display())]
-    File {
-        /// The file
-        path: PathBuf,
-        /// Counted from 1
-        line: usize,
+    /// The syntax, a key or a value is wrong
+    #[error("{origin}: {problem}")]
+    Wrong {
+        /// Where
+        origin: Origin,
         /// What was expected there
         problem: String,
     },
-    /// A variable has a wrong value
-    #[error("{name}: {problem}")]
-    Variable {
-        /// The variable
-        name: String,
-        /// What was expected
-        problem: String,
-    },
+}
+
+/// Where a setting is written
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Somewhere in a file
+    File(PathBuf),
+    /// On a line of a file, counted from 1
+    Line(PathBuf, usize),
+    /// In a variable of the environment
+    Variable(String),
+}
+
+impl Origin {
+    /// Says that what is written here is wrong
+    pub fn error(&self, problem: impl Into<String>) -> Error {
+        Error::Wrong { origin: self.clone(), problem: problem.into() }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Line(path, line) => write!(f, "{}, line {line}", path.display()),
+            Self::Variable(name) => f.write_str(name),
+        }
+    }
 }

@@ -2,17 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::setting::Setting;
-use crate::{Error, value};
-
-const FILE_BYTES_MAX: u64 = 1 << 20;
+use crate::{Error, Origin, read_text, value};
 
 /// By key
 type Flags<'a> = HashMap<&'a str, Vec<OsString>>;
@@ -25,7 +21,7 @@ struct Reader<'a, 's> {
 }
 
 pub(crate) fn read<'s>(path: &Path, settings: &[Setting<'s>]) -> Result<Flags<'s>, Error> {
-    let text = read_text(path).map_err(|error| Error::Unreadable { path: path.into(), error })?;
+    let text = read_text(path)?;
     let mut reader = Reader { path, text: &text, settings, flags: Flags::new() };
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
@@ -33,12 +29,6 @@ pub(crate) fn read<'s>(path: &Path, settings: &[Setting<'s>]) -> Result<Flags<'s
     })?;
     reader.table("", table.get_ref())?;
     Ok(reader.flags)
-}
-
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut limited = File::open(path)?.take(FILE_BYTES_MAX + 1);
-    let text = io::read_to_string(&mut limited);
-    if limited.limit() == 0 { Err(io::Error::other("it is larger than 1 MiB")) } else { text }
 }
 
 impl Reader<'_, '_> {
@@ -123,6 +113,6 @@ impl Reader<'_, '_> {
 
     fn error(&self, offset: usize, problem: String) -> Error {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Error::File { path: self.path.into(), line, problem }
+        Origin::Line(self.path.into(), line).error(problem)
     }
 }

@@ -15,6 +15,7 @@
 mod error;
 mod file;
 mod setting;
+mod text;
 pub mod value;
 
 use std::ffi::OsString;
@@ -23,8 +24,9 @@ use std::path::PathBuf;
 use clap::Command;
 use clap::parser::ValueSource;
 
-pub use error::Error;
+pub use error::{Error, Origin};
 use setting::Setting;
+pub use text::read_text;
 
 const CONFIG: &str = "config";
 
@@ -67,7 +69,7 @@ pub fn complete(
         }
         match variable(setting) {
             Some(value) => {
-                let wrong = |problem| Error::Variable { name: setting.variable(), problem };
+                let wrong = |problem| Origin::Variable(setting.variable()).error(problem);
                 line.extend(setting.flag(&value).map_err(wrong)?);
             }
             None => line.extend(in_file.remove(setting.key()).unwrap_or_default()),

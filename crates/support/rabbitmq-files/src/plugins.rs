@@ -1,0 +1,146 @@
+//! The file `enabled_plugins`, and which of RabbitMQ's plugins Arneb stands in for.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{fs, io};
+
+use arneb_settings::{Origin, read_text};
+
+use crate::Error;
+use crate::erlang::{self, Term, Value};
+
+/// A plugin whose work Arneb does. They are in the order of their names
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Plugin {
+    /// Logging in by a client's certificate
+    AuthMechanismSsl,
+    /// The exchange type `x-delayed-message`, which is there whether this is enabled or not
+    DelayedMessageExchange,
+    /// The management API and the console
+    Management,
+    /// The statistics behind the other two listeners, which are always kept
+    ManagementAgent,
+    /// The listener for Prometheus
+    Prometheus,
+    /// The HTTP server
+    WebDispatch,
+}
+
+/// A plugin whose work Arneb does not do
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("Arneb has no plugin {0:.64}; it has {all}", all = Plugin::ALL.map(Plugin::name).join(", "))]
+pub struct MissingPlugin(pub String);
+
+impl Plugin {
+    /// Every one
+    pub const ALL: [Self; 6] = [
+        Self::AuthMechanismSsl,
+        Self::DelayedMessageExchange,
+        Self::Management,
+        Self::ManagementAgent,
+        Self::Prometheus,
+        Self::WebDispatch,
+    ];
+
+    /// Finds one by RabbitMQ's name
+    pub fn named(name: &str) -> Result<Self, MissingPlugin> {
+        let found = Self::ALL.into_iter().find(|plugin| plugin.name() == name);
+        found.ok_or_else(|| MissingPlugin(name.escape_debug().to_string()))
+    }
+
+    /// RabbitMQ's name for it
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AuthMechanismSsl => "rabbitmq_auth_mechanism_ssl",
+            Self::DelayedMessageExchange => "rabbitmq_delayed_message_exchange",
+            Self::Management => "rabbitmq_management",
+            Self::ManagementAgent => "rabbitmq_management_agent",
+            Self::Prometheus => "rabbitmq_prometheus",
+            Self::WebDispatch => "rabbitmq_web_dispatch",
+        }
+    }
+
+    /// Those that RabbitMQ enables with it
+    pub fn dependencies(self) -> &'static [Self] {
+        match self {
+            Self::Management | Self::Prometheus => &[Self::ManagementAgent, Self::WebDispatch],
+            Self::ManagementAgent => &[Self::WebDispatch],
+            _ => &[],
+        }
+    }
+}
+
+/// The plugins that are enabled by name. It may name some that Arneb lacks, so that they can be disabled
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EnabledPlugins {
+    /// As RabbitMQ spells them
+    pub names: BTreeSet<String>,
+}
+
+impl EnabledPlugins {
+    /// Reads the file. One that is missing or empty enables nothing
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Ok(Self { names: read_names(path)?.into_iter().map(|(name, _)| name).collect() })
+    }
+
+    /// Writes the file in place, so that it keeps its owner and may be a mount of its own
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let atom = |name: &String| {
+            let is_bare = name.starts_with(|it: char| it.is_ascii_lowercase())
+                && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+            let escaped = name.replace('\\', r"\\").replace('\'', r"\'");
+            if is_bare { escaped } else { format!("'{escaped}'") }
+        };
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(path, format!("[{}].\n", Vec::from_iter(self.names.iter().map(atom)).join(",")))
+    }
+
+    /// Those that Arneb has, with their dependencies
+    pub fn with_dependencies(&self) -> BTreeSet<Plugin> {
+        let named = self.names.iter().filter_map(|name| Plugin::named(name).ok());
+        named.flat_map(|plugin| plugin.dependencies().iter().copied().chain([plugin])).collect()
+    }
+}
+
+pub(crate) fn read_names(path: &Path) -> Result<Vec<(String, Origin)>, Error> {
+    let text = match read_text(path) {
+        Err(Error::Unreadable { error, .. }) if error.kind() == io::ErrorKind::NotFound => {
+            String::new()
+        }
+        text => text?,
+    };
+    let at = |line| Origin::Line(path.into(), line);
+    let wrong = |line| at(line).error("expected a list of names, such as [rabbitmq_management].");
+    let name = |Term { line, value }| match value {
+        Value::Atom(name) => Ok((name, at(line))),
+        _ => Err(wrong(line)),
+    };
+    match erlang::parse(&text).map_err(|error| at(error.line).error(error.to_string()))? {
+        None => Ok(Vec::new()),
+        Some(Term { value: Value::List(items), .. }) => items.into_iter().map(name).collect(),
+        Some(Term { line, .. }) => Err(wrong(line)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_is_read_as_people_save_it_and_written_as_rabbitmq_does() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("enabled_plugins");
+        assert_eq!(EnabledPlugins::read(&path).unwrap(), EnabledPlugins::default());
+
+        fs::write(&path, "\u{feff}% ours\r\n[ 'rabbitmq_prometheus' ,\r\n 'it\\'s' ] .").unwrap();
+        let enabled = EnabledPlugins::read(&path).unwrap();
+        let all = [Plugin::ManagementAgent, Plugin::Prometheus, Plugin::WebDispatch];
+        assert_eq!(enabled.with_dependencies(), all.into());
+        enabled.write(&path).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), "['it\\'s',rabbitmq_prometheus].\n");
+
+        fs::write(&path, "[rabbitmq_management,\n\"text\"].").unwrap();
+        let error = EnabledPlugins::read(&path).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("{}, line 2: ", path.display())), "{error}");
+    }
+}
