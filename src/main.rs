@@ -9,6 +9,7 @@ mod completions;
 mod ctl;
 mod daemon;
 mod logging;
+mod man;
 mod rpc;
 mod up;
 mod volume;
@@ -43,6 +44,8 @@ enum Command {
     Ctl(arneb_ctl::Ctl),
     /// Print the tab completion script for a shell
     Completions(completions::Args),
+    /// Write the man pages
+    Man(man::Args),
     /// Call OpenStack services, watch their notifications, and explain their RPC
     #[command(subcommand)]
     Rpc(rpc::Command),
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),
         Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
         Command::Rpc(rpc::Command::Send(command)) => rpc::run(command),
         Command::Rpc(rpc::Command::Ask(question)) => return ctl::ask(question),
     };
