@@ -84,6 +84,10 @@ pub struct MemberAddress {
     #[n(2)]
     #[serde(skip)]
     pub name: Option<String>,
+    /// Such as `rabbit@mq1`, if it has been given one
+    #[n(3)]
+    #[serde(skip)]
+    pub node_name: Option<String>,
 }
 
 /// A cluster's members, by the ids of their data folders

@@ -115,12 +115,12 @@ impl From<MemberAddress> for format::MemberAddress {
     fn from(MemberAddress { number, address }: MemberAddress) -> Self {
         let name = address.socket().is_none().then(|| address.host().into());
         let port_alone = SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port()));
-        Self { number, socket: address.socket().unwrap_or(port_alone), name }
+        Self { number, socket: address.socket().unwrap_or(port_alone), name, node_name: None }
     }
 }
 
 impl From<format::MemberAddress> for MemberAddress {
-    fn from(format::MemberAddress { number, socket, name }: format::MemberAddress) -> Self {
+    fn from(format::MemberAddress { number, socket, name, .. }: format::MemberAddress) -> Self {
         let named = |name| format!("{name}:{}", socket.port()).parse().expect("it was an address");
         Self { number, address: name.map_or_else(|| socket.into(), named) }
     }

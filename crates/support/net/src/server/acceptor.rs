@@ -31,6 +31,8 @@ pub struct Acceptor {
     loops: JoinSet<()>,
     /// `None` until the stop, and then how long the connections have left
     grace: watch::Sender<Option<Duration>>,
+    /// Rung to close the sources. Each loop holds a receiver until it has closed its own
+    closing: watch::Sender<()>,
 }
 
 impl Acceptor {
@@ -42,30 +44,40 @@ impl Acceptor {
         mut source: A,
         serve: impl Fn(A::Stream, Endpoints) -> F + Send + 'static,
     ) {
-        let mut stop = self.stop_signal();
+        let (mut stop, mut closing) = (self.stop_signal(), self.closing.subscribe());
         self.loops.spawn(async move {
             let mut connections = JoinSet::new();
-            let grace = loop {
+            loop {
                 let has_room = connections.len() < source.connection_count_max();
                 tokio::select! {
                     (stream, endpoints) = source.accept(), if has_room => {
                         connections.spawn(serve(stream, endpoints));
                     }
                     Some(_) = connections.join_next() => {}
-                    grace = stop.wait() => break grace,
+                    _ = closing.changed() => break,
                 }
-            };
-            drop(source);
-            let all_ended = async { while connections.join_next().await.is_some() {} };
-            _ = tokio::time::timeout(grace, all_ended).await;
+            }
+            drop((source, closing));
+            tokio::select! {
+                () = async { while connections.join_next().await.is_some() {} } => {}
+                () = async { tokio::time::sleep(stop.wait().await).await } => {}
+            }
             connections.shutdown().await;
         });
+    }
+
+    /// Closes the listeners, and lets their connections go on. Others can be served afterwards
+    pub async fn stop_accepting(&mut self) {
+        self.closing.send_replace(());
+        self.closing.closed().await;
+        while self.loops.try_join_next().is_some() {}
     }
 
     /// Closes the listeners, gives the connections `grace` to end, and then cuts the rest
     ///
     /// An HTTP connection ends once it has no request under way. When this returns, no task is left.
     pub async fn stop(self, grace: Duration) {
+        self.closing.send_replace(());
         self.grace.send_replace(Some(grace));
         self.loops.join_all().await;
     }

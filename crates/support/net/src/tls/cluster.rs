@@ -31,6 +31,9 @@ const ITERATIONS: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 /// What comes before the seed in an Ed25519 key's PKCS #8 form (RFC 8410)
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
+/// The server name by which a command sets its connection apart from a node's link
+const CONTROL_NAME: &str = "control.invalid";
+
 /// Both ends of a link between nodes, each of which accepts only a holder of the same secret
 #[derive(Clone)]
 pub struct ClusterTls {
@@ -89,7 +92,28 @@ impl ClusterTls {
         socket: S,
         address: SocketAddr,
     ) -> io::Result<client::TlsStream<S>> {
-        let connected = self.connector.connect(address.ip().into(), socket).await;
+        self.connect_to(address.ip().into(), socket).await
+    }
+
+    /// As [`Self::connect`], for a command that has orders for the node
+    pub async fn connect_for_control<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+    ) -> io::Result<client::TlsStream<S>> {
+        self.connect_to(CONTROL_NAME.try_into().expect("it is a name"), socket).await
+    }
+
+    /// Whether the other end has used [`Self::connect_for_control`]
+    pub fn is_for_control<S>(stream: &server::TlsStream<S>) -> bool {
+        stream.get_ref().1.server_name() == Some(CONTROL_NAME)
+    }
+
+    async fn connect_to<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        name: ServerName<'static>,
+        socket: S,
+    ) -> io::Result<client::TlsStream<S>> {
+        let connected = self.connector.connect(name, socket).await;
         connected.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(Error::InvalidCertificate(_)) => io::ErrorKind::PermissionDenied.into(),
             _ => error,
