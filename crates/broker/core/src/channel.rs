@@ -14,7 +14,8 @@ use crate::queue::QueueKey;
 use crate::transaction::Transaction;
 use crate::unacked::UnackedList;
 use crate::{
-    ConsumerSpec, Counters, Message, Millis, NEVER, Party, Published, Shortage, SocketLoad,
+    ConsumerSpec, Counters, Identity, Message, Millis, NEVER, Party, Published, Shortage,
+    SocketLoad,
 };
 
 new_key_type! {
@@ -115,6 +116,7 @@ pub(crate) struct Connection {
     /// Whether it is in the vhost's list of connections to wake
     pub(crate) is_signalled: bool,
     pub(crate) party: Arc<Party>,
+    pub(crate) identity: Identity,
     /// Whether the observer was told of a delivery to it, and so must be told of its end
     pub(crate) is_observed: bool,
 }
@@ -142,6 +144,7 @@ impl Connection {
             stalled: Waitlist::default(),
             is_signalled: false,
             party: Arc::default(),
+            identity: Identity::default(),
             is_observed: false,
         }
     }

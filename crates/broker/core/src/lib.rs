@@ -67,8 +67,9 @@ pub use spec::{Binding, Destination, ExchangeSpec, QueueSpec, QueueType};
 pub use spools::Spools;
 pub use stub::{Address, Outline, Span};
 pub use vhost::{
-    Bindings, Bookmark, Config, DIRECT_REPLY_TO, Got, JournalPace, Listing, MoveTarget, Moved,
-    ProxyId, Published, QueueStatus, ReplayError, Replayed, Snapshot, SpillPlan, TaskId, Vhost,
+    Bindings, Bookmark, Config, DIRECT_REPLY_TO, Got, Identity, Import, Imported, JournalPace,
+    Listing, MoveTarget, Moved, ProxyId, Published, QueueStatus, ReplayError, Replayed, Snapshot,
+    SpillPlan, Takeover, TaskId, Vhost,
 };
 
 /// A moment, in milliseconds since 1970, by a clock that never steps

@@ -44,6 +44,11 @@ const IS_OSLO: u8 = 16;
 const MAY_BE_REPEAT: u8 = 32;
 const HAS_USER_ID: u8 = 64;
 
+#[inline(always)]
+fn flag(flag: u8, is_set: bool) -> u8 {
+    if is_set { flag } else { 0 }
+}
+
 impl Head {
     const LEN: usize = 20;
 
@@ -137,7 +142,6 @@ impl Draft {
         } else {
             [keys(headers, "CC")?, keys(headers, "BCC")?]
         };
-        let flag = |flag, set| if set { flag } else { 0 };
         let flags = flag(PERSISTENT, properties.delivery_mode == Some(Properties::PERSISTENT))
             | flag(HAS_TTL, ttl_ms.is_some())
             | flag(ROUTES_BY_CC, cc.is_some())
@@ -224,6 +228,27 @@ impl Message {
         body: &[u8],
     ) -> Result<Self, Refusal> {
         Draft::new(exchange, routing_key, properties, encoded, body, 0).map(Draft::finish)
+    }
+
+    /// As [`Self::new`], for one that another broker has delivered, whose `x-death` is to be trusted
+    pub fn imported(
+        exchange: &[u8],
+        routing_key: &[u8],
+        properties: &Properties<'_>,
+        encoded: &[u8],
+        body: &[u8],
+        redelivered: bool,
+    ) -> Result<Self, Refusal> {
+        let mut draft = Draft::new(exchange, routing_key, properties, encoded, body, 0)?;
+        let has_died = properties.headers.is_some_and(|it| it.get("x-death").is_some());
+        draft.bytes.slice[0] |= flag(HAS_DIED, has_died) | flag(MAY_BE_REPEAT, redelivered);
+        Ok(draft.finish())
+    }
+
+    /// A transient message with this one's body, and with no property but `headers`
+    pub(crate) fn body_with(&self, exchange: &[u8], key: &[u8], headers: Table<'_>) -> Self {
+        let properties = Properties { headers: Some(headers), ..Properties::default() }.to_vec();
+        Draft::assemble(0, 0, 0, [exchange, key, &properties, &[], self.body()], 0).finish()
     }
 
     pub(crate) fn rewrite(&self, change: Rewrite<'_>) -> Self {

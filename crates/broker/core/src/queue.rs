@@ -15,7 +15,7 @@ use crate::message::Rewrite;
 use crate::record::{Place, QueueId};
 use crate::{
     AppliedPolicy, Binding, ChannelKey, ConnectionKey, Counter, Counters, Effects, Entry, Message,
-    Millis, NEVER, QueueSpec, QueueType,
+    Millis, NEVER, QueueSpec, QueueType, Takeover,
 };
 
 new_key_type! { pub(crate) struct QueueKey; }
@@ -37,6 +37,8 @@ pub(crate) struct Queue {
     pub(crate) next_seq: u64,
     /// What came before the last crash may have been delivered, though no record says so
     pub(crate) redelivered_below: u64,
+    /// All zero, unless it is a stream into which messages have been imported
+    pub(crate) takeover: Takeover,
     pub(crate) unacked: Tally,
     pub(crate) held_letters: HeldLetters,
     /// Only in replay: the lanes and numbers of the entries that become held letters when it ends
@@ -109,6 +111,7 @@ impl Queue {
             backlog: Backlog::new(order),
             next_seq: 0,
             redelivered_below: 0,
+            takeover: Takeover::default(),
             unacked: Tally::default(),
             held_letters: HeldLetters::default(),
             rejected: BTreeSet::new(),
@@ -230,6 +233,18 @@ impl Queue {
     /// Counts and numbers a new message, and returns its place, and whether that is durable
     #[inline(always)]
     pub(crate) fn admit(&mut self, message: &Message, now: Millis) -> (Place, bool) {
+        self.admit_as(self.next_published_seq(), message, now)
+    }
+
+    /// The number that the next publish gets
+    #[inline(always)]
+    pub(crate) fn next_published_seq(&self) -> u64 {
+        self.next_seq.max(self.takeover.reserved_below)
+    }
+
+    /// As [`Self::admit`], under a number that is no lower than `next_seq`
+    #[inline(always)]
+    pub(crate) fn admit_as(&mut self, seq: u64, message: &Message, now: Millis) -> (Place, bool) {
         let ttl_ms = || [self.settings.ttl_ms, message.ttl_ms()].into_iter().flatten().min();
         let expiry = || ttl_ms().map_or(NEVER, |ttl_ms| now + ttl_ms);
         let (lane, time) = match self.backlog.order {
@@ -242,24 +257,15 @@ impl Queue {
             Order::Delayed { .. } => (0, now + delay_ms(message).unwrap_or(0)),
         };
         self.counters.add(Counter::Published, 1);
-        self.active_at = now;
-        (
-            Place { queue: self.id, lane, seq: self.take_seq(), time, returns: 0 },
-            self.keeps(message),
-        )
+        (self.active_at, self.next_seq) = (now, seq + 1);
+        (Place { queue: self.id, lane, seq, time, returns: 0 }, self.keeps(message))
     }
 
     /// Puts an entry last in the lowest lane, under a new number, which it returns
     pub(crate) fn move_to_back(&mut self, mut entry: Entry, effects: &mut Effects) -> u64 {
         entry.predates_crash = self.predates_crash(&entry);
-        entry.seq = self.take_seq();
+        (entry.seq, self.next_seq) = (self.next_seq, self.next_seq + 1);
         self.backlog.push(0, entry, effects);
-        self.next_seq - 1
-    }
-
-    #[inline]
-    fn take_seq(&mut self) -> u64 {
-        self.next_seq += 1;
         self.next_seq - 1
     }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Binding, Bookmark, ExchangeSpec, Message, Millis, PolicyKind, PolicySpec, ProxyId, QueueSpec,
-    StoredEntry, StoredRun,
+    StoredEntry, StoredRun, Takeover,
 };
 
 /// Names a queue on disk, so that a new queue of the same name is another
@@ -151,6 +151,11 @@ pub enum Record {
     Bookmark {
         proxy: ProxyId,
         bookmark: Bookmark,
+    },
+    /// A stream has imported messages, or has reserved offsets for them
+    Takeover {
+        queue: QueueId,
+        takeover: Takeover,
     },
 }
 

@@ -20,6 +20,8 @@ pub struct Config {
     pub handshake_timeout: Duration,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
     pub consumer_timeout: Option<Duration>,
+    /// As in [`arneb_core::Config`]
+    pub relaxes_redeclaration: bool,
     /// How long a thread stays awake after a request, while they follow each other closely
     pub busy_poll: Option<Duration>,
     /// What the process may take; by default 60% of the machine's or the cgroup's memory
@@ -84,6 +86,7 @@ impl Default for Config {
             heartbeat_seconds: 60,
             handshake_timeout: Duration::from_secs(10),
             consumer_timeout: Some(Duration::from_mins(30)),
+            relaxes_redeclaration: false,
             busy_poll: Some(Duration::from_micros(50)),
             memory_bytes_max: None,
             disk_free_bytes_min: 50_000_000,

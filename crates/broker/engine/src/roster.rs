@@ -53,6 +53,12 @@ pub struct Profile {
     pub traffic: Arc<Traffic>,
 }
 
+impl Profile {
+    pub(crate) fn connection_name(&self) -> String {
+        format!("{} -> {}", self.endpoints.peer, self.endpoints.local)
+    }
+}
+
 /// The bytes that have passed through a socket
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
@@ -88,7 +94,7 @@ pub struct Connection {
 impl Connection {
     /// Its name in RabbitMQ's form: `client -> broker`
     pub fn name(&self) -> String {
-        format!("{} -> {}", self.profile.endpoints.peer, self.profile.endpoints.local)
+        self.profile.connection_name()
     }
 
     /// Whether it is being read

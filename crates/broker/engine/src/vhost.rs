@@ -25,10 +25,12 @@ pub struct VhostHandle {
     state: Mutex<State>,
     shared: Arc<Shared>,
     observer: Option<(Arc<Observer>, VhostId)>,
-    /// Set when the next turn has to take up `config`, `is_deleted` or `Shared::is_stopping`.
+    /// Set when the next turn has to take up `config`, `tracing_node`, `is_deleted` or `Shared::is_stopping`.
     /// Whoever changes those holds other locks, and so must not wait for this vhost's
     has_news: AtomicBool,
     config: Mutex<Config>,
+    /// As for [`Vhost::set_tracing`]
+    tracing_node: Mutex<Option<Arc<str>>>,
     /// Once set, nothing more is journalled: another vhost may take the name
     is_deleted: AtomicBool,
     /// The last change that declared, deleted, bound or purged anything here
@@ -74,6 +76,7 @@ impl VhostHandle {
             observer: observer.map(|observer| (observer.clone(), observer.add_vhost())),
             has_news: AtomicBool::new(true),
             config: config.into(),
+            tracing_node: Mutex::default(),
             is_deleted: AtomicBool::new(false),
             topology_change: AtomicU64::new(0),
             tail_bytes: AtomicU64::new(0),
@@ -141,6 +144,7 @@ impl VhostHandle {
     fn take_news(&self, state: &mut State) {
         self.has_news.store(false, SeqCst);
         state.vhost.configure(*self.config.lock());
+        state.vhost.set_tracing(self.tracing_node.lock().clone());
         if self.shared.is_stopping.load(SeqCst) {
             state.vhost.stop();
         }
@@ -161,6 +165,16 @@ impl VhostHandle {
     /// Takes effect with the next turn, as does [`Self::delete`]
     pub(crate) fn configure(&self, config: Config) {
         *self.config.lock() = config;
+        self.tell_news();
+    }
+
+    /// Whether its publishes and deliveries are copied to `amq.rabbitmq.trace`
+    pub fn is_traced(&self) -> bool {
+        self.tracing_node.lock().is_some()
+    }
+
+    pub(crate) fn set_tracing(&self, node: Option<Arc<str>>) {
+        *self.tracing_node.lock() = node;
         self.tell_news();
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arneb_core::{self as live, Bookmark, Message, ProxyId, QueueId};
+use arneb_core::{self as live, Bookmark, Message, ProxyId, QueueId, Takeover};
 use minicbor::{Decode, Encode};
 use serde::Deserialize;
 
@@ -65,6 +65,11 @@ pub(crate) enum Record<'a> {
     },
     #[n(23)] Reject { #[n(0)] queue: u64, #[n(1)] lane: u8, #[n(2)] seq: u64 },
     #[n(24)] Bookmark { #[n(0)] proxy: u64, #[n(1)] begun: u64, #[n(2)] doubtful: u64 },
+    #[n(25)] Takeover {
+        #[n(0)] queue: u64,
+        #[n(1)] imported_below: u64,
+        #[n(2)] reserved_below: u64,
+    },
 }
 
 /// `time_after` is the time plus one, so that "never" takes one byte and not nine
@@ -151,6 +156,10 @@ impl<'a> From<&'a live::Record> for Record<'a> {
             Live::Bookmark { proxy: ProxyId(proxy), bookmark: Bookmark { begun, doubtful } } => {
                 Self::Bookmark { proxy, begun, doubtful }
             }
+            Live::Takeover { queue: QueueId(queue), takeover } => {
+                let Takeover { imported_below, reserved_below } = takeover;
+                Self::Takeover { queue, imported_below, reserved_below }
+            }
         }
     }
 }
@@ -220,6 +229,10 @@ impl TryFrom<Record<'_>> for live::Record {
             }
             Record::Bookmark { proxy, begun, doubtful } => {
                 Self::Bookmark { proxy: ProxyId(proxy), bookmark: Bookmark { begun, doubtful } }
+            }
+            Record::Takeover { queue, imported_below, reserved_below } => {
+                let takeover = Takeover { imported_below, reserved_below };
+                Self::Takeover { queue: QueueId(queue), takeover }
             }
         })
     }

@@ -8,7 +8,7 @@ use arneb_auth::{
 use arneb_core::{
     Address, ApplyTo, Binding, Bookmark, Destination, ExchangeSpec, Intention, Message, Outline,
     Pattern, Place, PolicyKind, PolicySpec, ProxyId, QueueId, QueueSpec, QueueType, Record, Span,
-    StoredContent, StoredEntry, StoredRun,
+    StoredContent, StoredEntry, StoredRun, Takeover,
 };
 use minicbor::{Decode, Encode};
 
@@ -149,6 +149,7 @@ fn records() -> Vec<Record> {
         Record::Runs { queue, lane, runs: vec![referring_run] },
         Record::Resident { queue, lane, in_tail: false, entry: referring_entry },
         Record::Bookmark { proxy: ProxyId(1), bookmark: Bookmark { begun: 3, doubtful: 2 } },
+        Record::Takeover { queue, takeover: Takeover { imported_below: 2, reserved_below: 3 } },
     ]
 }
 

@@ -1,7 +1,7 @@
 //! What follows a method that carries a message: one header frame, then the body's frames.
 
 use crate::wire::{Reader, put_long, put_short};
-use crate::{DecodeError, FRAME_END, FRAME_OVERHEAD_BYTES, FrameKind, Table};
+use crate::{DecodeError, FRAME_END, FRAME_OVERHEAD_BYTES, FrameKind, Table, Value};
 
 const BASIC_CLASS: u16 = 60;
 
@@ -168,9 +168,32 @@ properties! {
     2 cluster_id: &'a [u8],
 }
 
-impl Properties<'_> {
+impl<'a> Properties<'a> {
     /// The delivery mode of a message that is to survive a restart
     pub const PERSISTENT: u8 = 2;
+
+    /// Those that are set, by the names that RabbitMQ shows them under
+    pub fn fields(&self) -> impl Iterator<Item = (&'static str, Value<'a>)> + use<'a> {
+        let text = |bytes: Option<&'a [u8]>| bytes.map(Value::String);
+        let number = |byte: Option<u8>| byte.map(|it| Value::I32(it.into()));
+        let all = [
+            ("content_type", text(self.content_type)),
+            ("content_encoding", text(self.content_encoding)),
+            ("headers", self.headers.map(Value::Table)),
+            ("delivery_mode", number(self.delivery_mode)),
+            ("priority", number(self.priority)),
+            ("correlation_id", text(self.correlation_id)),
+            ("reply_to", text(self.reply_to)),
+            ("expiration", text(self.expiration)),
+            ("message_id", text(self.message_id)),
+            ("timestamp", self.timestamp.map(|it| Value::I64(it.cast_signed()))),
+            ("type", text(self.kind)),
+            ("user_id", text(self.user_id)),
+            ("app_id", text(self.app_id)),
+            ("cluster_id", text(self.cluster_id)),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
 
     /// The wire form, in a buffer of its own
     pub fn to_vec(&self) -> Vec<u8> {

@@ -2,15 +2,21 @@
 
 use arneb_amqp::Value;
 
-use super::declare::arguments_of;
+use super::declare::{TYPE, arguments_of, queue_type};
 use super::{same, show, type_name};
 use crate::exchange::DELAYED;
 use crate::{ExchangeSpec, QueueSpec, QueueType, Refusal, Resource};
 
+/// The flags in which the exchanges of oslo.messaging's queue modes differ
+const RELAXED_FLAGS: [&str; 2] = ["durable", "auto_delete"];
+
+/// If `is_relaxed`, classic and quorum stand for each other: no flag is compared, and only the
+/// arguments that both types have
 pub(crate) fn compare_queues(
     current: &QueueSpec,
     kind: QueueType,
     received: &QueueSpec,
+    is_relaxed: bool,
     resource: impl Fn() -> Resource,
 ) -> Result<(), Refusal> {
     let flags = [
@@ -23,12 +29,20 @@ pub(crate) fn compare_queues(
     let arguments = arguments_of(kind).iter().map(|&(name, _)| {
         (name, [current, received].map(|spec| spec.arguments.as_table().get(name)))
     });
-    compare(flags.into_iter().chain(arguments), resource)
+    let is_stream = |kind: QueueType| kind == QueueType::Stream;
+    let relaxed_to =
+        queue_type(received).filter(|&it| is_relaxed && !is_stream(it) && !is_stream(kind));
+    let counts = |name: &str| {
+        relaxed_to
+            .is_none_or(|other| name != TYPE && arguments_of(other).iter().any(|it| it.0 == name))
+    };
+    compare(flags.into_iter().chain(arguments).filter(|(name, _)| counts(name)), resource)
 }
 
 pub(crate) fn compare_exchanges(
     current: &ExchangeSpec,
     received: &ExchangeSpec,
+    is_relaxed: bool,
     resource: impl Fn() -> Resource,
 ) -> Result<(), Refusal> {
     let specs = [current, received];
@@ -41,7 +55,8 @@ pub(crate) fn compare_exchanges(
     let is_delayed = &*current.kind == DELAYED;
     let names = ["alternate-exchange"].into_iter().chain(is_delayed.then_some("x-delayed-type"));
     let arguments = names.map(|name| (name, specs.map(|spec| spec.arguments.as_table().get(name))));
-    compare(flags.into_iter().chain(arguments), resource)
+    let flags = flags.into_iter().filter(|(name, _)| !(is_relaxed && RELAXED_FLAGS.contains(name)));
+    compare(flags.chain(arguments), resource)
 }
 
 fn compare<'a>(

@@ -7,7 +7,7 @@ use crate::{QueueSpec, QueueType, Refusal, Resource};
 
 type Argument = (&'static str, Rule);
 
-const TYPE: &str = "x-queue-type";
+pub(super) const TYPE: &str = "x-queue-type";
 const EXPIRES: Argument = ("x-expires", Rule::Expires);
 const TTL: Argument = ("x-message-ttl", Rule::Ttl);
 const DEAD_LETTER_EXCHANGE: Argument = ("x-dead-letter-exchange", Rule::Name);

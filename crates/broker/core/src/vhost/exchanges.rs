@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use super::trace::TRACE_EXCHANGE;
 use super::{Vhost, check_limit};
 use crate::arguments::{check_exchange_name, compare_exchanges};
 use crate::exchange::{DELAYED, Exchange, ExchangeKey};
@@ -18,7 +19,7 @@ const BUILT_IN: [(&str, &str); 7] = [
     ("amq.fanout", "fanout"),
     ("amq.headers", "headers"),
     ("amq.match", "headers"),
-    ("amq.rabbitmq.trace", "topic"),
+    (TRACE_EXCHANGE, "topic"),
     ("amq.topic", "topic"),
 ];
 
@@ -37,8 +38,9 @@ impl Vhost {
         let resource = || Resource::exchange(&*spec.name, &self.name);
         match self.named_exchange(&spec.name) {
             Ok(key) => {
-                return compare_exchanges(&self.exchanges[key].spec, spec, resource)
-                    .map(|()| false);
+                let (current, is_relaxed) =
+                    (&self.exchanges[key].spec, self.config.relaxes_redeclaration);
+                return compare_exchanges(current, spec, is_relaxed, resource).map(|()| false);
             }
             Err(Refusal::NotFound(_)) => {}
             Err(refusal) => return Err(refusal),
@@ -82,7 +84,7 @@ impl Vhost {
 
     pub(super) fn add_built_in_exchanges(&mut self) {
         for (name, kind) in BUILT_IN {
-            let internal = name == "amq.rabbitmq.trace";
+            let internal = name == TRACE_EXCHANGE;
             let spec = ExchangeSpec {
                 name: name.into(),
                 kind: kind.into(),

@@ -11,6 +11,7 @@ mod dead_letters;
 mod deleting;
 mod exchanges;
 mod get;
+mod import;
 mod inspect;
 mod invariants;
 mod observe;
@@ -27,6 +28,7 @@ mod spilling;
 mod streams;
 mod tasks;
 mod timers;
+mod trace;
 mod transactions;
 mod transfer;
 mod work;
@@ -40,6 +42,7 @@ use slotmap::SlotMap;
 use bookmarks::Bookmarks;
 pub use bookmarks::{Bookmark, ProxyId};
 pub use get::Got;
+pub use import::{Import, Imported, Takeover};
 pub use inspect::{Bindings, Listing};
 pub use publish::Published;
 pub(crate) use publish::Routes;
@@ -53,6 +56,7 @@ pub use spilling::SpillPlan;
 use tasks::Task;
 pub use tasks::TaskId;
 use timers::Timer;
+pub use trace::Identity;
 pub use transfer::{MoveTarget, Moved};
 pub use work::JournalPace;
 
@@ -74,6 +78,9 @@ use crate::{
 pub struct Config {
     /// The type of a durable queue that is declared without one
     pub default_queue_type: QueueType,
+    /// Whether a declaration may differ from what exists in being classic or quorum, durable or
+    /// auto-delete. What exists stays as it is
+    pub relaxes_redeclaration: bool,
     /// The most queues
     pub queue_count_max: usize,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise
@@ -95,6 +102,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             default_queue_type: QueueType::Classic,
+            relaxes_redeclaration: false,
             queue_count_max: 1_000_000,
             consumer_timeout_ms: Some(30 * 60 * 1000),
             run_bytes_max: 8 << 20,
@@ -120,6 +128,8 @@ enum Chore {
     Serve(QueueKey),
     /// Go on with the dead letters that a queue holds
     Forward(QueueKey),
+    /// Route this copy of a message that was published or delivered
+    Trace(Message),
 }
 
 /// One virtual host: its exchanges, queues, channels and consumers
@@ -158,6 +168,8 @@ pub struct Vhost {
     shortage: Shortage,
     journal_pace: JournalPace,
     is_observed: bool,
+    /// Set while the vhost is traced
+    tracing_node: Option<Arc<str>>,
 
     exchanges: Table<ExchangeKey, Exchange>,
     exchange_names: HashMap<Box<[u8]>, ExchangeKey>,
@@ -232,6 +244,7 @@ impl Vhost {
             shortage: Shortage::default(),
             journal_pace: JournalPace::KeepingUp,
             is_observed: false,
+            tracing_node: None,
             exchanges: Table::default(),
             exchange_names: HashMap::default(),
             default_exchange: ExchangeKey::default(),
@@ -344,6 +357,7 @@ impl Vhost {
                     }
                 }
                 Some(Chore::Forward(key)) => self.forward_held_letters(key),
+                Some(Chore::Trace(copy)) => self.publish_trace(&copy),
                 None if self.serve_next_reader() => {}
                 None => return,
             }

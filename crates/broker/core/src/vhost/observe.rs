@@ -86,7 +86,8 @@ impl Vhost {
             let (queue, arrivals) = (&self.queues[key], &mut publication.arrivals);
             let at = if queue.spec.name.as_bytes() == routing_key { 0 } else { arrivals.len() };
             if at < Publication::ARRIVALS_MAX {
-                let spot = (!queue.refuses(message)).then(|| queue.spot(queue.next_seq));
+                let spot =
+                    (!queue.refuses(message)).then(|| queue.spot(queue.next_published_seq()));
                 arrivals.truncate(Publication::ARRIVALS_MAX - 1);
                 let line = self.line(queue);
                 arrivals.insert(at, Arrival { queue: queue.spec.clone(), spot, line });

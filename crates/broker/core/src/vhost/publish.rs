@@ -62,6 +62,9 @@ impl Vhost {
         let exchange = &mut self.exchanges[key];
         exchange.published_count += 1;
         exchange.routed_count += routes.len() as u64;
+        if self.is_traced() {
+            self.trace_publish(channel, &message, &routes);
+        }
 
         let published = if self.channels[channel].transaction.is_some() {
             self.defer_publish(channel, message, Routes::clone(&routes), mandatory)?;

@@ -46,7 +46,8 @@ impl Vhost {
             if queue.owner != caller.filter(|_| spec.exclusive) {
                 return Err(Refusal::Locked(resource()));
             }
-            compare_queues(&queue.spec, queue.kind, &spec, resource)?;
+            let is_relaxed = self.config.relaxes_redeclaration;
+            compare_queues(&queue.spec, queue.kind, &spec, is_relaxed, resource)?;
             return Ok(self.use_queue(key));
         }
         check_new_queue(&spec, server_named, resource)?;

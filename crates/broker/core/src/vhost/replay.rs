@@ -200,6 +200,9 @@ impl Vhost {
             Record::Consumed { queue } => {
                 self.replay_on(queue, |queue, _, _| queue.lives_for_consumers = true)?;
             }
+            Record::Takeover { queue, takeover } => {
+                self.replay_on(queue, |queue, _, _| queue.takeover = takeover)?;
+            }
             Record::Bookmark { proxy, bookmark } => {
                 self.bookmarks.insert(proxy, bookmark, self.now)
             }

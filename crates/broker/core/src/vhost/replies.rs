@@ -69,10 +69,11 @@ impl Vhost {
         for reply in self.early_replies.by_address.remove(address.as_bytes()).unwrap_or_default() {
             self.deliver_reply(key, &reply);
         }
+        self.do_chores();
         Ok(())
     }
 
-    /// Returns false if the requester has too much unread to be sent more
+    /// Returns false if the requester has too much unread to be sent more. Leaves a chore
     pub(super) fn deliver_reply(&mut self, key: ChannelKey, message: &Message) -> bool {
         let Some(channel) = self.channels.get_mut(key) else {
             self.early_replies.hold(message, self.now);
@@ -87,8 +88,11 @@ impl Vhost {
         let (tag, redelivered, message) =
             (channel.last_tag, message.may_be_repeat(), message.clone());
         let delivery = Delivery { channel: channel.number, tag, redelivered, stamp: None, message };
-        let output = Output::Deliver(consumer.clone(), delivery);
-        self.send(connection, output);
+        let consumer = consumer.clone();
+        if self.is_traced() {
+            self.trace_delivery(key, delivery.message.routing_key(), &delivery);
+        }
+        self.send(connection, Output::Deliver(consumer, delivery));
         self.count_on_channel(key, Counter::DeliveredNoAck);
         true
     }

@@ -51,7 +51,9 @@ impl Vhost {
         key: QueueKey,
         message: &Message,
     ) -> Option<ConsumerKey> {
+        // Traces are chores, and count against an allowance, which only `serve` looks at.
         let is_open = self.phase == Phase::Running
+            && !self.is_traced()
             && self.queues.get(key)?.lets_through(message)
             && !self.shortage.holds_back(message.size() as u64);
         if is_open { self.able_consumer(key) } else { None }
@@ -343,7 +345,12 @@ impl Vhost {
             self.await_settlement(queue_key, channel_key, consumer, lane, entry);
             message
         };
-        Delivery { channel: number, tag, redelivered, stamp, message }
+        let delivery = Delivery { channel: number, tag, redelivered, stamp, message };
+        if self.is_traced() {
+            let queue = self.queues[queue_key].spec.clone();
+            self.trace_delivery(channel_key, queue.name.as_bytes(), &delivery);
+        }
+        delivery
     }
 
     /// Keeps an entry under its channel's last tag

@@ -22,7 +22,7 @@ use crate::transaction::Intent;
 use crate::unacked::{Unacked, UnackedList};
 use crate::{
     Binding, ChannelKey, DiskJob, Entry, ExchangeSpec, PolicySpec, QueueSpec, QueueType, Record,
-    Spools,
+    Spools, Takeover,
 };
 
 /// All that was durable in a vhost at one moment. It shares the messages, so it takes little memory
@@ -49,6 +49,7 @@ pub(crate) struct QueueImage {
     kind: QueueType,
     next_seq: u64,
     redelivered_below: u64,
+    takeover: Takeover,
     lives_for_consumers: bool,
     backlog: BacklogImage,
     held_letters: Vec<HeldLetter>,
@@ -78,6 +79,7 @@ impl Imaged for Queue {
             kind: self.kind,
             next_seq: self.next_seq,
             redelivered_below: self.redelivered_below,
+            takeover: self.takeover,
             lives_for_consumers: self.lives_for_consumers,
             backlog: self.backlog.image(),
             held_letters: self.held_letters.iter().cloned().collect(),
@@ -184,10 +186,11 @@ impl Snapshot {
 
 impl QueueImage {
     fn records(&self) -> impl Iterator<Item = Record> {
-        let Self { id, next_seq, redelivered_below, .. } = *self;
+        let Self { id, next_seq, redelivered_below, takeover, .. } = *self;
         let header = [
             self.spec.clone().map(|spec| Record::DeclareQueue { id, spec }),
             (next_seq > 0).then_some(Record::Position { queue: id, next_seq, redelivered_below }),
+            (takeover != Takeover::default()).then_some(Record::Takeover { queue: id, takeover }),
             self.lives_for_consumers.then_some(Record::Consumed { queue: id }),
         ];
         let held = self.held_letters.iter().filter_map(|it| self.taken_out(it.lane, &it.entry));

@@ -4,11 +4,14 @@ mod dead_letters;
 mod delays;
 mod disk;
 mod driver;
+mod imports;
 mod limits;
 mod memory;
 mod policies;
 mod queues;
+mod redeclaring;
 mod routing;
+mod tracing;
 mod transactions;
 mod turns;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use arneb_auth::{Directory, Grants, Principal, User};
-use arneb_core::{ChangeNumber, Party};
+use arneb_core::{ChangeNumber, Identity, Party};
 use litemap::LiteMap;
 
 use super::{Account, Client, Doorbell, Failure, Numbering, Proxied};
@@ -21,17 +21,18 @@ impl Engine {
         proxied: Option<Proxied>,
         task: Waker,
     ) -> Result<Client, Failure> {
-        let party = Party::new(profile.client_properties.as_table(), profile.endpoints.peer);
-        let mut client = self.connect(&Principal::User(user.clone()), vhost, party, task)?;
+        let mut client =
+            self.connect(&Principal::User(user.clone()), vhost, Some(&profile), task)?;
         client.numbering = proxied.map(|proxied| Numbering::new(proxied).into());
         client.enter_roster(user, profile, proxied).map(|()| client)
     }
 
+    /// A visit has no `profile`
     pub(super) fn connect(
         &self,
         who: &Principal,
         vhost: &str,
-        party: Party,
+        profile: Option<&Profile>,
         task: Waker,
     ) -> Result<Client, Failure> {
         let handle = self.vhost(vhost).ok_or_else(|| Failure::NoVhost(vhost.into()))?;
@@ -39,11 +40,18 @@ impl Engine {
             Principal::User(user) => Some(grants(&self.directory(), user, handle.name())?),
             Principal::Operator => None,
         };
+        let party =
+            profile.map(|it| Party::new(it.client_properties.as_table(), it.endpoints.peer));
+        let identity = Identity {
+            user: grants.as_ref().map(|it| it.user().name.clone()).unwrap_or_default(),
+            connection_name: profile.map(Profile::connection_name).unwrap_or_default().into(),
+        };
         let doorbell = Arc::new(Doorbell::new(task));
         let waker = Waker::from(doorbell.clone());
         let mut turn = handle.turn("opening a connection");
         let key = turn.connect(waker.clone());
-        turn.introduce(key, party);
+        turn.introduce(key, party.unwrap_or_default());
+        turn.identify(key, identity);
         drop(turn);
         Ok(Client {
             engine: self.clone(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arneb_core::{
-    Binding, ConsumerSpec, ExchangeSpec, Message, MoveTarget, Outcome, Policy, PolicyKind,
+    Binding, ConsumerSpec, ExchangeSpec, Import, Message, MoveTarget, Outcome, Policy, PolicyKind,
     QueueSpec,
 };
 use serde::{Deserialize, Serialize};
@@ -133,7 +133,10 @@ pub enum Request {
         to: MoveTarget,
         count_max: u64,
     },
-    /// For the operator alone, as is the next. Both give `Changed`: here, whether any is new
+    /// For the operator alone, as are the rest. Gives `Imported`
+    #[serde(skip)]
+    Import(Import),
+    /// This and the next give `Changed`: here, whether any is new
     #[serde(skip)]
     SetPolicies(Vec<Policy>),
     #[serde(skip)]
@@ -159,6 +162,7 @@ impl Request {
                 | Self::DeleteQueue { .. }
                 | Self::Purge { .. }
                 | Self::Move { .. }
+                | Self::Import(_)
         )
     }
 
@@ -189,6 +193,7 @@ impl Request {
             Self::DeleteQueue { .. } => "deleting a queue",
             Self::Purge { .. } => "a purge",
             Self::Move { .. } => "moving messages",
+            Self::Import(_) => "importing messages",
             Self::SetPolicies(_) | Self::ClearPolicy { .. } => "changing policies",
         }
     }
@@ -197,7 +202,7 @@ impl Request {
     pub(super) fn promise(&self, keeps_all: bool) -> Promise {
         match self {
             Self::Sync | Self::FindBookmark => Promise::Everything,
-            Self::Commit | Self::Move { .. } => Promise::OwnChanges,
+            Self::Commit | Self::Move { .. } | Self::Import(_) => Promise::OwnChanges,
             Self::Purge { .. } => Promise::Purge,
             Self::DeclareExchange(ExchangeSpec { durable: false, .. })
             | Self::DeclareQueue { spec: QueueSpec { durable: false, .. }, .. }

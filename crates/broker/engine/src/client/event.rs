@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arneb_core::{Bookmark, ConsumerSpec, Delivery, Got, Message, Moved, QueueStatus};
+use arneb_core::{Bookmark, ConsumerSpec, Delivery, Got, Imported, Message, Moved, QueueStatus};
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
@@ -99,4 +99,7 @@ pub enum Reply {
     /// How many messages were moved, and what came of the last try
     #[serde(skip)]
     Moved(u64, Result<Moved, Failure>),
+    /// What came of an import
+    #[serde(skip)]
+    Imported(Imported),
 }

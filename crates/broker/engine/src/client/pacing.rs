@@ -73,7 +73,7 @@ impl Step {
             Self::Settle { outcome: Outcome::Ack, .. } => Bearing::Frees,
             Self::Settle { .. } => Bearing::Mixed,
             Self::Request(running) => match running.request {
-                Request::Move { .. } => Bearing::Adds,
+                Request::Move { .. } | Request::Import(_) => Bearing::Adds,
                 Request::Commit | Request::Recover => Bearing::Mixed,
                 _ => Bearing::Frees,
             },

@@ -19,7 +19,8 @@ pub(super) struct Running {
     pub(super) reply: Option<Reply>,
     /// From its first turn on: the tasks that it may have left
     tasks: Option<Range<TaskId>>,
-    purged_count: u64,
+    /// The messages that it has purged or imported so far
+    done_count: u64,
 }
 
 impl Running {
@@ -30,7 +31,7 @@ impl Running {
             cause: None,
             reply: None,
             tasks: None,
-            purged_count: 0,
+            done_count: 0,
         })
     }
 
@@ -52,8 +53,8 @@ impl Client {
     ) -> Poll<Result<(), Failure>> {
         let first_task = running.tasks.get_or_insert(vhost.next_task()..vhost.next_task()).start;
         if running.reply.is_none() {
-            let Running { request, purged_count, .. } = running;
-            running.reply = Some(ready!(self.carry_out(vhost, number, request, purged_count))?);
+            let Running { request, done_count, .. } = running;
+            running.reply = Some(ready!(self.carry_out(vhost, number, request, done_count))?);
             running.tasks = Some(first_task..vhost.next_task());
         }
         vhost.run_tasks(running.tasks.clone().expect("it was set above")).map(Ok)
@@ -64,7 +65,7 @@ impl Client {
         vhost: &mut Vhost,
         number: u16,
         request: &Request,
-        purged_count: &mut u64,
+        done_count: &mut u64,
     ) -> Poll<Result<Reply, Failure>> {
         // What decides whether an exclusive queue may be made or used.
         let caller = self.connection.as_ref().map(|connection| connection.key);
@@ -114,11 +115,14 @@ impl Client {
                 Reply::Removed(vhost.delete_queue(caller, name, if_unused, if_empty)?)
             }
             Request::Purge { ref queue } => {
-                ready!(vhost.purge_queue(caller, queue, purged_count, &self.waker))?;
-                Reply::Removed(Some(*purged_count))
+                ready!(vhost.purge_queue(caller, queue, done_count, &self.waker))?;
+                Reply::Removed(Some(*done_count))
             }
             Request::Move { ref from, ref to, count_max } => {
                 ready!(self.move_messages(vhost, from, to, count_max))
+            }
+            Request::Import(ref import) => {
+                Reply::Imported(ready!(vhost.import(import, done_count))?)
             }
             Request::SetPolicies(ref policies) => Reply::Changed(vhost.set_policies(policies)? > 0),
             Request::ClearPolicy { kind, ref name } => {

@@ -104,7 +104,7 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
                 MoveTarget::Origin => {}
             }
         }
-        Request::SetPolicies(_) | Request::ClearPolicy { .. } => {
+        Request::Import(_) | Request::SetPolicies(_) | Request::ClearPolicy { .. } => {
             return Err(Failure::NotOperator.into());
         }
         Request::Ping

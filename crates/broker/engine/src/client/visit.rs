@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use arneb_auth::{Grants, Principal};
-use arneb_core::{Got, Message, Outcome, Party, Published};
+use arneb_core::{Got, Message, Outcome, Published};
 
 use super::{Action, Client, Command, Event, Failure, Progress, Reply, Request};
 use crate::{Engine, VhostHandle};
@@ -26,7 +26,7 @@ impl Engine {
     /// Opens a vhost for a visit
     pub async fn visit(&self, who: &Principal, vhost: &str) -> Result<Visit, Failure> {
         let task = poll_fn(|cx| Poll::Ready(Waker::clone(cx.waker()))).await;
-        Ok(Visit { client: self.connect(who, vhost, Party::default(), task)?, has_channel: false })
+        Ok(Visit { client: self.connect(who, vhost, None, task)?, has_channel: false })
     }
 }
 
@@ -44,7 +44,7 @@ impl Visit {
     /// Makes a request that needs no channel, and waits until all so far is committed
     pub async fn change(&mut self, request: Request) -> Result<Reply, Failure> {
         self.client.review_rights()?;
-        if let Request::Move { .. } = request {
+        if let Request::Move { .. } | Request::Import(_) = request {
             self.admit_publish().await?;
         }
         let reply = self.ask(0, request).await?;

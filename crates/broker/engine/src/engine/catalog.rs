@@ -43,6 +43,11 @@ impl Engine {
         self.catalog().vhosts.values().cloned().collect()
     }
 
+    /// Begins or ends the tracing of a vhost. As in RabbitMQ that is not stored, so it ends with this engine
+    pub fn set_tracing(&self, vhost: &VhostHandle, is_on: bool) {
+        vhost.set_tracing(is_on.then(|| self.node_name().into()));
+    }
+
     /// The users, vhosts and permissions as they are now
     pub fn directory(&self) -> Arc<Directory> {
         self.catalog().directory.clone()
@@ -202,6 +207,7 @@ impl Engine {
         let queue_count_max = arneb_core::Config::default().queue_count_max;
         arneb_core::Config {
             default_queue_type: spec.default_queue_type,
+            relaxes_redeclaration: self.config().relaxes_redeclaration,
             queue_count_max: spec
                 .limits
                 .queues

@@ -1,13 +1,13 @@
 //! Get, which delivers messages, and peek, which only shows them.
 
-use arneb_amqp::Properties;
+use arneb_amqp::{Properties, TableBuf};
 use arneb_auth::Right;
 use arneb_core::{Delivery, Got, Message, Outcome};
 use arneb_engine::Visit;
 use arneb_observer::{mask_body, mask_value};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::caller::Caller;
 use crate::error::Result;
@@ -160,31 +160,10 @@ impl View {
             "routing_key": table::text(message.routing_key()),
             "redelivered": redelivered,
             "message_count": left_count,
-            "properties": describe_properties(properties),
+            "properties": table::to_json(TableBuf::from_iter(properties.fields()).as_table()),
             "payload": payload,
             "payload_bytes": message.body().len(),
             "payload_encoding": encoding,
         })
     }
-}
-
-fn describe_properties(it: &Properties<'_>) -> Map<String, Value> {
-    let text = |bytes: Option<&[u8]>| bytes.map(|bytes| table::text(bytes).into());
-    let all: [(_, Option<Value>); _] = [
-        ("content_type", text(it.content_type)),
-        ("content_encoding", text(it.content_encoding)),
-        ("headers", it.headers.map(table::to_json)),
-        ("delivery_mode", it.delivery_mode.map(Into::into)),
-        ("priority", it.priority.map(Into::into)),
-        ("correlation_id", text(it.correlation_id)),
-        ("reply_to", text(it.reply_to)),
-        ("expiration", text(it.expiration)),
-        ("message_id", text(it.message_id)),
-        ("timestamp", it.timestamp.map(Into::into)),
-        ("type", text(it.kind)),
-        ("user_id", text(it.user_id)),
-        ("app_id", text(it.app_id)),
-        ("cluster_id", text(it.cluster_id)),
-    ];
-    all.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }
