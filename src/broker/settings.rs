@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arneb_engine::{Config, FirstUser, Internals};
+use arneb_engine::{Config, FirstUser};
 use arneb_settings::value::{
     OrNone, address, count, duration, name, or_none, seconds, size, size_or_share,
 };
@@ -134,7 +134,7 @@ impl Settings {
             first_user: users.chosen_first_user()?,
             makes_guest: !has_other_users,
             release_memory: Some(allocator::release_free_memory),
-            internals: Internals::default(),
+            ..Config::default()
         })
     }
 }

@@ -64,12 +64,14 @@ impl TlsSettings {
         let clients = self.tls_client_ca.clone().map(|authorities| ClientCertificates {
             authorities,
             is_required: self.tls_client_cert == Need::Required,
+            intermediate_count_max: None,
             login_from: self.tls_login_from.map(|part| match part {
                 Part::CommonName => LoginFrom::CommonName,
                 Part::DistinguishedName => LoginFrom::DistinguishedName,
             }),
         });
-        Ok(Some(ServerTls::load(ServerTlsConfig { certificate, key, clients, handshake_timeout })?))
+        let config = ServerTlsConfig::new(certificate, key, handshake_timeout);
+        Ok(Some(ServerTls::load(ServerTlsConfig { clients, ..config })?))
     }
 }
 

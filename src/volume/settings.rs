@@ -65,13 +65,7 @@ impl Access {
         let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else {
             return Ok((api, JoinSet::new()));
         };
-        let handshake_timeout = HANDSHAKE_TIMEOUT;
-        let tls = ServerTls::load(ServerTlsConfig {
-            certificate,
-            key,
-            clients: None,
-            handshake_timeout,
-        })?;
+        let tls = ServerTls::load(ServerTlsConfig::new(certificate, key, HANDSHAKE_TIMEOUT))?;
         Ok((
             api.with_tls(&tls),
             JoinSet::from_iter([tls.keep_fresh(signal(SignalKind::hangup())?)]),

@@ -63,7 +63,7 @@ fn it_offers_rabbitmqs_capabilities_and_tuning() {
 #[test]
 fn tuning_past_the_offer_closes_the_socket() {
     let broker = Broker::start();
-    for (channel_max, frame_max) in [(0, 8192), (2048, 8192), (1, 0), (1, 8191), (1, 131_073)] {
+    for (channel_max, frame_max) in [(0, 8192), (2048, 8192), (1, 0), (1, 4095), (1, 131_073)] {
         let refused =
             Client::connect_as(broker.amqp, Login { channel_max, frame_max, ..Login::default() });
         assert!(

@@ -97,10 +97,10 @@ fn a_body_is_framed_anew_for_each_side() {
     let broker = Broker::start();
     let mut publisher = broker.client();
     let mut consumer =
-        Client::connect_as(broker.amqp, Login { frame_max: 8192, ..Login::default() }).unwrap();
+        Client::connect_as(broker.amqp, Login { frame_max: 4096, ..Login::default() }).unwrap();
     consumer.queue("q", &[]);
     consumer.consume("q", "c", &[]);
-    for len in [0, 8184, 8185, 131_064, 131_065, BODY_BYTES_MAX] {
+    for len in [0, 4088, 4089, 131_064, 131_065, BODY_BYTES_MAX] {
         let body = &numbered(7, len)[..len];
         publisher.publish(Letter::to("q", body));
         assert!(consumer.delivery().body == body, "a body of {len} bytes");

@@ -77,7 +77,9 @@ impl Caller {
         let from = endpoints(parts).peer;
         let user = app.engine.log_in(name, password, from.ip()).map_err(|error| {
             // A name that is no user's may be a password in the wrong field.
-            let user = if app.engine.directory().user(name).is_some() { name } else { "(unknown)" };
+            let is_known = app.engine.directory().user(name).is_some();
+            let user =
+                if is_known || app.engine.config().logs_unknown_users { name } else { "(unknown)" };
             warn!(user, %from, "HTTP login refused: {error}");
             Error::LoginFailed(match error {
                 LoginError::BadCredentials => NO_LOGIN,
@@ -89,7 +91,7 @@ impl Caller {
 
     fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
         let is_confined = app.engine.config().loopback_users.iter().any(|it| **it == *user.name);
-        if app.engine.check_origin(&user.name, endpoints(parts).peer.ip()).is_err()
+        if app.engine.check_origin(&user.name, endpoints(parts).origin).is_err()
             || is_confined && is_forwarded(&parts.headers)
             || is_confined && !names_this_machine(&parts.headers, &app.engine)
         {

@@ -3,11 +3,19 @@ use std::time::Duration;
 
 use arneb_format::FormatLevel;
 
+use crate::Defaults;
+
 /// What an operator can choose. The defaults are RabbitMQ's
 #[derive(Clone, Debug)]
 pub struct Config {
     /// What the management API calls this node
     pub node_name: Option<String>,
+    /// What the cluster is called until the global parameter `cluster_name` is set
+    pub cluster_name: Option<String>,
+    /// The most connections on one node
+    pub node_connection_count_max: Option<u64>,
+    /// The most channels on one node
+    pub node_channel_count_max: Option<u64>,
     /// The largest message body
     pub body_bytes_max: u64,
     /// The largest frame that a client may ask for
@@ -34,6 +42,12 @@ pub struct Config {
     pub observer_memory_bytes: Option<u64>,
     /// The users that may log in from this machine only
     pub loopback_users: Vec<String>,
+    /// The ways to log in that clients are offered, in this order
+    pub mechanisms: Vec<Mechanism>,
+    /// Whether the log names a refused user who does not exist. Such a name may be a password
+    pub logs_unknown_users: bool,
+    /// What new users and vhosts get
+    pub defaults: Defaults,
     /// The administrator that is made at a start when there is none
     pub first_user: Option<FirstUser>,
     /// Whether a new data folder gets the administrator `guest`, if there is no `first_user`
@@ -80,6 +94,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             node_name: None,
+            cluster_name: None,
+            node_connection_count_max: None,
+            node_channel_count_max: None,
             body_bytes_max: 16 << 20,
             frame_bytes_max: 128 << 10,
             channel_count_max: 2047,
@@ -93,6 +110,9 @@ impl Default for Config {
             backlog_memory_bytes: 24 << 20,
             observer_memory_bytes: Some(32 << 20),
             loopback_users: vec!["guest".into()],
+            mechanisms: Mechanism::ALL.into(),
+            logs_unknown_users: false,
+            defaults: Defaults::default(),
             first_user: None,
             makes_guest: true,
             release_memory: None,
@@ -101,7 +121,35 @@ impl Default for Config {
     }
 }
 
-/// A login with every right on the vhost `/`
+/// A SASL mechanism
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// A name and a password
+    Plain,
+    /// The same in a field table
+    AmqPlain,
+    /// As `guest`, with the password `guest`
+    Anonymous,
+    /// As the user that the client's certificate names
+    External,
+}
+
+impl Mechanism {
+    /// Every one
+    pub const ALL: [Self; 4] = [Self::Plain, Self::AmqPlain, Self::Anonymous, Self::External];
+
+    /// What clients call it
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::AmqPlain => "AMQPLAIN",
+            Self::Anonymous => "ANONYMOUS",
+            Self::External => "EXTERNAL",
+        }
+    }
+}
+
+/// A login that gets the tags and the permissions in [`Defaults`]
 #[derive(Clone)]
 pub struct FirstUser {
     /// Its name

@@ -35,6 +35,7 @@ mod client;
 mod clock;
 mod commit;
 mod config;
+mod defaults;
 mod engine;
 mod error;
 pub mod identity;
@@ -60,7 +61,8 @@ pub use client::{
     Reply, Request, Sink, Standing, Visit,
 };
 pub use clock::Clock;
-pub use config::{Config, FirstUser, Internals};
+pub use config::{Config, FirstUser, Internals, Mechanism};
+pub use defaults::Defaults;
 pub use engine::{Engine, Status};
 pub use error::Error;
 pub use pressure::Alarms;

@@ -68,6 +68,13 @@ pub struct Traffic {
     pub sent_bytes: AtomicU64,
 }
 
+impl Profile {
+    /// The name of the node that has its socket, or nothing for this node
+    fn node(&self) -> Arc<str> {
+        self.endpoints.via.clone().unwrap_or_default()
+    }
+}
+
 /// A connection that has logged in and opened its vhost
 pub struct Connection {
     /// What its protocol knows of it
@@ -143,6 +150,9 @@ pub(crate) struct Roster {
     by_vhost: Sums,
     by_user: Sums,
     channels_by_user: Sums,
+    /// These two are by [`Profile::node`]
+    by_node: Sums,
+    channels_by_node: Sums,
     pub(crate) channel_count: u64,
     pub(crate) opened_count: u64,
 }
@@ -172,10 +182,21 @@ impl Roster {
         self.channels_by_user.get(user)
     }
 
+    /// The connections of the node that this one has come to
+    pub(crate) fn count_beside(&self, profile: &Profile) -> u64 {
+        self.by_node.get(&profile.node())
+    }
+
+    /// The channels of the node that this connection has come to
+    pub(crate) fn channel_count_beside(&self, profile: &Profile) -> u64 {
+        self.channels_by_node.get(&profile.node())
+    }
+
     /// Adds a connection that has no channel yet
     pub(crate) fn insert(&mut self, id: WaiterId, connection: Arc<Connection>) {
         self.by_vhost.change(connection.vhost.name(), 0, 1);
         self.by_user.change(&connection.user, 0, 1);
+        self.by_node.change(&connection.profile.node(), 0, 1);
         self.connections.insert(id, connection);
         self.opened_count += 1;
     }
@@ -184,6 +205,7 @@ impl Roster {
         let before = connection.channel_count.swap(count, Relaxed);
         self.channel_count = self.channel_count + count - before;
         self.channels_by_user.change(&connection.user, before, count);
+        self.channels_by_node.change(&connection.profile.node(), before, count);
     }
 
     pub(crate) fn remove(&mut self, id: WaiterId) {
@@ -191,6 +213,7 @@ impl Roster {
         self.set_channel_count(&connection, 0);
         self.by_vhost.change(connection.vhost.name(), 1, 0);
         self.by_user.change(&connection.user, 1, 0);
+        self.by_node.change(&connection.profile.node(), 1, 0);
     }
 }
 

@@ -43,7 +43,8 @@ mod tls;
 #[cfg(feature = "server")]
 pub use server::{Accept, Acceptor, Descriptors, Endpoints, ListenError, Listener, Socket};
 pub use tls::authorities::Authorities;
-pub use tls::client::{ClientTls, TlsVersion};
+pub use tls::ciphers::{Cipher, TlsVersion};
+pub use tls::client::ClientTls;
 pub use tls::error::{TlsError, explain_handshake};
 pub use tls::identity::Identity;
 #[cfg(feature = "postgres")]

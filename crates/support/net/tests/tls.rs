@@ -22,14 +22,13 @@ fn file(name: &str) -> PathBuf {
 
 fn server(certificate: &str, key: &str, clients: Option<&str>) -> Result<ServerTls, TlsError> {
     ServerTls::load(ServerTlsConfig {
-        certificate: file(certificate),
-        key: file(key),
         clients: clients.map(|name| ClientCertificates {
             authorities: file(name),
             is_required: true,
+            intermediate_count_max: None,
             login_from: None,
         }),
-        handshake_timeout: Duration::from_secs(3600),
+        ..ServerTlsConfig::new(file(certificate), file(key), Duration::from_secs(3600))
     })
 }
 

@@ -1,7 +1,7 @@
 //! The broker as a whole.
 
 use arneb_auth::Edit;
-use arneb_core::{Millis, QueueType, Totals};
+use arneb_core::{Millis, Totals};
 use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -71,7 +71,7 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
         "node": caller.node_name(),
         "cluster_tags": {},
         "node_tags": {},
-        "default_queue_type": QueueType::default(),
+        "default_queue_type": engine.config().defaults.queue_type,
         "is_op_policy_updating_enabled": true,
         "disable_stats": false,
         "enable_queue_totals": false,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use arneb_auth::{Edit, HashAlgorithm, PasswordHash, User};
+use arneb_auth::{Edit, PasswordHash, User};
 use axum::http::StatusCode;
 use axum::response::Response;
 use foldhash::HashSet;
@@ -53,7 +53,8 @@ pub(super) async fn put(
 ) -> Result<StatusCode> {
     let editing = caller.engine().edit(|directory| {
         let old = directory.user(&name);
-        Ok((vec![Edit::PutUser(form.user(&name, old)?)], put_status(old.is_none())))
+        let user = form.user(&name, old, &caller.engine().config().defaults)?;
+        Ok((vec![Edit::PutUser(user)], put_status(old.is_none())))
     });
     editing.await
 }
@@ -68,8 +69,11 @@ pub(super) async fn delete(
     editing.await
 }
 
-pub(super) async fn hash_password(_: Administrator, Path(password): Path<String>) -> Response {
-    hashed(&password)
+pub(super) async fn hash_password(
+    Administrator(caller): Administrator,
+    Path(password): Path<String>,
+) -> Response {
+    hashed(&caller, &password)
 }
 
 #[derive(Deserialize)]
@@ -77,12 +81,16 @@ pub(super) struct Password {
     password: Secret,
 }
 
-pub(super) async fn hash_posted_password(_: Administrator, Json(form): Json<Password>) -> Response {
-    hashed(&form.password.0)
+pub(super) async fn hash_posted_password(
+    Administrator(caller): Administrator,
+    Json(form): Json<Password>,
+) -> Response {
+    hashed(&caller, &form.password.0)
 }
 
-fn hashed(password: &str) -> Response {
-    let hash = PasswordHash::new(HashAlgorithm::default(), password.as_bytes());
+fn hashed(caller: &Caller, password: &str) -> Response {
+    let hash =
+        PasswordHash::new(caller.engine().config().defaults.password_hashing, password.as_bytes());
     reply(&json!({ "ok": hash.to_base64() }))
 }
 

@@ -62,7 +62,9 @@ pub(super) async fn put(
     }
     let editing = caller.engine().edit(|directory| {
         let old = directory.vhost(&name);
-        let mut edits = vec![Edit::PutVhost(form.vhost(&name, old)?.into())];
+        let mut edits = vec![Edit::PutVhost(
+            form.vhost(&name, old, &caller.engine().config().defaults)?.into(),
+        )];
         if let Some(user) = caller.account().filter(|_| old.is_none()) {
             let [configure, write, read] =
                 [".*"; 3].map(|all| Pattern::new(all).expect("it is valid"));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arneb_auth::Principal;
 use arneb_auth::{Directory, Edit, EditError, VhostLimits, VhostSpec};
 use arneb_core::{Policy, PolicyKind, PolicySpec};
-use arneb_engine::{Engine, Request};
+use arneb_engine::{Defaults, Engine, Request};
 
 use super::file::{File, Named, Release};
 use super::rehearsal::{Rehearsal, Step, Verdict};
@@ -29,6 +29,7 @@ struct Planner {
     faults: Vec<String>,
     /// A copy, with the plan's edits made
     directory: Directory,
+    defaults: Defaults,
     /// Where everything goes, if the import is into one vhost
     target: Option<Name>,
     /// The release of RabbitMQ that wrote the file
@@ -42,8 +43,15 @@ impl Plan {
         target: Option<Name>,
     ) -> Result<Self, DefinitionsError> {
         let (directory, release) = (Arc::unwrap_or_clone(engine.directory()), file.release());
-        let mut planner =
-            Planner { plan: Self::default(), faults: Vec::new(), directory, target, release };
+        let defaults = engine.config().defaults.clone();
+        let mut planner = Planner {
+            plan: Self::default(),
+            faults: Vec::new(),
+            directory,
+            defaults,
+            target,
+            release,
+        };
         file.unknown_keys().for_each(|key| planner.skip(format_args!("'{key}'"), "it is unknown"));
         planner.add_access(&mut file);
         planner.add_settings(&mut file);
@@ -130,7 +138,7 @@ impl Planner {
             return;
         }
         for Named { name, form, .. } in &file.users {
-            let user = form.user(name, self.directory.user(name));
+            let user = form.user(name, self.directory.user(name), &self.defaults);
             self.edit(format_args!("user '{name}'"), user.map(Edit::PutUser));
         }
         for Named { name, form, .. } in &mut file.vhosts {
@@ -139,7 +147,7 @@ impl Planner {
             }
             // Unlike its PUT, RabbitMQ's import reads the default only from the `metadata`.
             let overlooked = form.default_queue_type.take().and_then(|it| queue_type(&it));
-            let spec = form.vhost(name, self.directory.vhost(name));
+            let spec = form.vhost(name, self.directory.vhost(name), &self.defaults);
             if let (Some(kind), Ok(spec)) = (overlooked, &spec)
                 && kind != spec.default_queue_type
             {

@@ -13,6 +13,7 @@ use arneb_auth::{
 use arneb_core::{
     ApplyTo, ExchangeSpec, Pattern, Policy, PolicyKind, PolicySpec, QueueSpec, QueueType,
 };
+use arneb_engine::Defaults;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -73,19 +74,26 @@ pub(crate) struct UserForm {
 
 impl UserForm {
     /// With no password in the form, the user has none, as in RabbitMQ. Its limits stay
-    pub(crate) fn user(&self, name: &Name, old: Option<&Arc<User>>) -> Result<Arc<User>> {
+    pub(crate) fn user(
+        &self,
+        name: &Name,
+        old: Option<&Arc<User>>,
+        defaults: &Defaults,
+    ) -> Result<Arc<User>> {
         let mut limits = old.map(|old| old.limits).unwrap_or_default();
         self.limits.apply_to(&mut limits)?;
-        let password = self.password()?;
+        let password = self.password(defaults.password_hashing)?;
         Ok(Arc::new(User { name: name.shared(), password, tags: self.tags.to_vec(), limits }))
     }
 
-    fn password(&self) -> Result<Option<PasswordHash>> {
+    fn password(&self, default: HashAlgorithm) -> Result<Option<PasswordHash>> {
         use HashAlgorithm::{Md5, Sha256, Sha512};
         let algorithm = self.hashing_algorithm;
         match (&*self.password.0, &*self.password_hash.0) {
             ("", "") => Ok(None),
-            (text, "") => Ok(Some(PasswordHash::new(algorithm.unwrap_or(Sha256), text.as_bytes()))),
+            (text, "") => {
+                Ok(Some(PasswordHash::new(algorithm.unwrap_or(default), text.as_bytes())))
+            }
             // Old exports name no algorithm, but each has a length of its own.
             ("", hash) => [Sha256, Sha512, Md5]
                 .into_iter()
@@ -113,8 +121,17 @@ pub(crate) struct VhostForm {
 
 impl VhostForm {
     /// What the form leaves out stays as it is
-    pub(crate) fn vhost(&self, name: &Name, old: Option<&Arc<VhostSpec>>) -> Result<VhostSpec> {
-        let new = || VhostSpec { name: name.shared(), ..VhostSpec::default() };
+    pub(crate) fn vhost(
+        &self,
+        name: &Name,
+        old: Option<&Arc<VhostSpec>>,
+        defaults: &Defaults,
+    ) -> Result<VhostSpec> {
+        let new = || VhostSpec {
+            name: name.shared(),
+            default_queue_type: defaults.queue_type,
+            ..VhostSpec::default()
+        };
         let mut spec = old.map_or_else(new, |old| (**old).clone());
         for form in self.metadata.as_deref().into_iter().chain([self]) {
             spec.description = form.description.clone().unwrap_or(spec.description);

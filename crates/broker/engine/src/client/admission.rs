@@ -103,6 +103,10 @@ impl Client {
         }
         let connected_at = proxied.and_then(|proxied| proxied.connected_at);
         let is_new = connected_at.is_none();
+        let node_max = self.engine.config().node_connection_count_max;
+        if let Some(max) = node_max.filter(|&max| is_new && roster.count_beside(&profile) >= max) {
+            return Err(Failure::NodeLimit { max });
+        }
         if let Some(max) = vhost_max.filter(|&max| is_new && roster.count_in(&vhost) >= max) {
             return Err(Failure::VhostLimit { vhost, user, max });
         }
@@ -126,12 +130,18 @@ impl Client {
         Ok(())
     }
 
-    /// Counts one more channel, unless it `is_limited` and its user has as many as it may
+    /// Counts one more channel, unless it `is_limited` and its user or its node has as many as it may
     pub(super) fn count_new_channel(&self, is_limited: bool) -> Result<(), Failure> {
         let Some((connection, grants)) = self.connection.as_ref().zip(self.grants.as_ref()) else {
             return Ok(());
         };
         let (user, mut roster) = (grants.user(), self.engine.roster());
+        let node_max = self.engine.config().node_channel_count_max.filter(|_| is_limited);
+        if let Some(max) =
+            node_max.filter(|&max| roster.channel_count_beside(&connection.profile) >= max)
+        {
+            return Err(Failure::NodeChannelLimit { max });
+        }
         match user
             .limits
             .channels

@@ -47,6 +47,12 @@ pub enum Failure {
         "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({max})"
     )]
     ChannelLimit { user: Arc<str>, max: u64 },
+    #[error("connection refused: node connection limit ({max}) is reached")]
+    NodeLimit { max: u64 },
+    #[error(
+        "number of channels opened on this node has reached the maximum allowed limit of ({max})"
+    )]
+    NodeChannelLimit { max: u64 },
 
     #[error("vhost '{0}' is deleted")]
     VhostDeleted(Arc<str>),
@@ -97,6 +103,8 @@ impl Failure {
             | Self::NoAccess { .. }
             | Self::VhostLimit { .. }
             | Self::UserLimit { .. }
+            | Self::NodeLimit { .. }
+            | Self::NodeChannelLimit { .. }
             | Self::ChannelLimit { .. } => ReplyCode::NotAllowed,
             Self::VhostDeleted(_) | Self::Forced(_) | Self::ExclusiveQueuesLost => {
                 ReplyCode::ConnectionForced

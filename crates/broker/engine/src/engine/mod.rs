@@ -67,11 +67,13 @@ impl Engine {
         &self.0.node_name
     }
 
-    /// The global parameter `cluster_name`, or else `arneb` in a cluster and the node's name alone
+    /// The global parameter `cluster_name`, or else the configured name. With neither it is `arneb`
+    /// in a cluster, and otherwise the node's name
     pub fn cluster_name(&self) -> String {
         let (directory, is_replicated) = (self.directory(), self.shared().commit.is_replicated());
         let json = directory.global_parameter("cluster_name");
         let name = json.and_then(|json| serde_json::from_str(json).ok());
+        let name = name.or_else(|| self.config().cluster_name.clone());
         name.unwrap_or_else(|| if is_replicated { "arneb" } else { self.node_name() }.into())
     }
 

@@ -4,7 +4,7 @@ use std::task::{Poll, ready};
 
 use arneb_amqp::{Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
 use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
-use arneb_engine::{Profile, Tuning};
+use arneb_engine::{Config, Mechanism, Profile, Tuning};
 use arneb_gateway::{Credentials, Login, LoginFailure, Proof};
 use arneb_net::Endpoints;
 use tracing::{debug, warn};
@@ -14,8 +14,10 @@ use super::fault::Fault;
 use super::open::Open;
 use super::{Context, Session, State};
 
-/// The limit before tuning, and the least that a client may ask for
-pub(super) const FRAME_BYTES_MIN: u32 = 8192;
+/// The limit before tuning
+pub(super) const FIRST_FRAME_BYTES_MAX: u32 = 8192;
+/// The least that a client may ask for, which is the protocol's own minimum
+const FRAME_BYTES_MIN: u32 = 4096;
 
 /// Some clients that speak 0-9-1 greet with this, and RabbitMQ lets them
 const HEADER_OF_0_9: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
@@ -44,33 +46,35 @@ pub(super) fn has_capability(client_properties: Table<'_>, name: &str) -> bool {
     matches!(client_properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
 }
 
-/// The mechanism's name, and what its response says
+fn offered(config: &Config, endpoints: &Endpoints) -> impl Iterator<Item = Mechanism> {
+    let is_certified = endpoints.certified_user().is_some();
+    config.mechanisms.iter().copied().filter(move |&it| it != Mechanism::External || is_certified)
+}
+
+/// What the response to a mechanism says
 fn credentials(
-    mechanism: &str,
+    mechanism: Mechanism,
     response: &[u8],
     endpoints: &Endpoints,
-) -> Option<(&'static str, Credentials)> {
+) -> Option<Credentials> {
     let password = |bytes: &[u8]| Proof::Password(bytes.into());
-    let (mechanism, user, proof): (_, &[u8], _) = match mechanism {
-        "PLAIN" => {
+    let (user, proof): (&[u8], _) = match mechanism {
+        Mechanism::Plain => {
             let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
-            ("PLAIN", fields.next()?, password(fields.next()?))
+            (fields.next()?, password(fields.next()?))
         }
-        "AMQPLAIN" => match Table::decode(response)
+        Mechanism::AmqPlain => match Table::decode(response)
             .ok()
             .map(|table| (table.get("LOGIN"), table.get("PASSWORD")))?
         {
-            (Some(Value::String(user)), Some(Value::String(secret))) => {
-                ("AMQPLAIN", user, password(secret))
-            }
+            (Some(Value::String(user)), Some(Value::String(secret))) => (user, password(secret)),
             _ => return None,
         },
-        "ANONYMOUS" => ("ANONYMOUS", b"guest", password(b"guest")),
-        "EXTERNAL" => ("EXTERNAL", endpoints.certified_user()?.as_bytes(), Proof::Certificate),
-        _ => return None,
+        Mechanism::Anonymous => (b"guest", password(b"guest")),
+        Mechanism::External => (endpoints.certified_user()?.as_bytes(), Proof::Certificate),
     };
     let user = String::from_utf8_lossy(user).into();
-    Some((mechanism, Credentials { user, proof, from: endpoints.peer.ip() }))
+    Some(Credentials { user, proof, from: endpoints.origin })
 }
 
 impl Session {
@@ -97,15 +101,13 @@ impl Session {
             ("product", PRODUCT.into()),
             ("version", PRODUCT_VERSION.into()),
         ]);
-        let mechanisms: &[u8] = match self.cx.endpoints.certified_user() {
-            Some(_) => b"PLAIN AMQPLAIN ANONYMOUS EXTERNAL",
-            None => b"PLAIN AMQPLAIN ANONYMOUS",
-        };
+        let mechanisms = offered(self.cx.gateway.config(), &self.cx.endpoints);
+        let mechanisms = Vec::from_iter(mechanisms.map(Mechanism::name)).join(" ");
         let start = Method::ConnectionStart {
             version_major: 0,
             version_minor: 9,
             server_properties: properties.as_table(),
-            mechanisms,
+            mechanisms: mechanisms.as_bytes(),
             locales: b"en_US",
         };
         self.cx.outbox.method(0, start);
@@ -119,8 +121,11 @@ impl Session {
                 State::Starting,
                 Method::ConnectionStartOk { client_properties, mechanism, response, .. },
             ) => {
+                let endpoints = &self.cx.endpoints;
+                let chosen =
+                    offered(self.cx.gateway.config(), endpoints).find(|it| it.name() == mechanism);
                 let Some((mechanism, credentials)) =
-                    credentials(mechanism, response, &self.cx.endpoints)
+                    chosen.and_then(|it| Some((it.name(), credentials(it, response, endpoints)?)))
                 else {
                     self.hang_up(format_args!(
                         "its login by {mechanism:?} is malformed, or that mechanism is not offered"
@@ -190,7 +195,8 @@ impl Session {
             }
             Err(LoginFailure::Refused { error, is_name }) => {
                 let Applicant { login, mechanism, client_properties } = *applicant;
-                let user = if is_name { &login.credentials().user } else { "(unknown)" };
+                let is_named = is_name || self.cx.gateway.config().logs_unknown_users;
+                let user = if is_named { &login.credentials().user } else { "(unknown)" };
                 warn!(peer = %self.cx.endpoints.peer, user, "login refused: {error}");
                 if has_capability(client_properties.as_table(), "authentication_failure_close") {
                     let text = format_args!(

@@ -29,7 +29,7 @@ use arneb_net::Endpoints;
 use tracing::{debug, warn};
 
 use fault::Fault;
-use handshake::{Applicant, FRAME_BYTES_MIN};
+use handshake::{Applicant, FIRST_FRAME_BYTES_MAX};
 use open::{Farewell, Open};
 pub(crate) use outbox::Outbox;
 
@@ -85,7 +85,7 @@ thread_local! {
 impl Session {
     /// `task` is woken whenever there is reason to [`Self::poll`]
     pub(crate) fn new(gateway: Gateway, endpoints: Endpoints, task: Waker) -> Self {
-        let tuning = Tuning { frame_bytes_max: FRAME_BYTES_MIN, ..Tuning::default() };
+        let tuning = Tuning { frame_bytes_max: FIRST_FRAME_BYTES_MAX, ..Tuning::default() };
         let (traffic, outbox) = Default::default();
         let cx = Context { gateway, endpoints, task, traffic, tuning, outbox };
         Self { cx, state: State::Greeting, is_paused: false }

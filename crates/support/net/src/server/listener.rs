@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use super::descriptors::Permit;
+use super::proxy;
 use crate::{Accept, Descriptors, Endpoints, ServerTls, Socket};
 
 /// A thousand agents that reconnect at once must not wait for a SYN to be sent again
@@ -42,6 +44,14 @@ pub struct ListenError {
 
 struct Port {
     socket: TcpListener,
+    opening: Opening,
+}
+
+/// What comes before a connection's own bytes, in this order
+#[derive(Clone, Default)]
+struct Opening {
+    /// How long a load balancer has for its PROXY header; `None` if there is no such header
+    proxy_timeout: Option<Duration>,
     tls: Option<ServerTls>,
 }
 
@@ -59,7 +69,7 @@ impl Listener {
         };
         let (address, socket) = listen().map_err(|error| ListenError { address, error })?;
         Ok(Self {
-            ports: vec![Port { socket, tls: None }],
+            ports: vec![Port { socket, opening: Opening::default() }],
             address,
             handshakes: JoinSet::new(),
             socket_count_max: Descriptors::socket_count_max,
@@ -70,7 +80,13 @@ impl Listener {
 
     /// Has every connection begin with a TLS handshake
     pub fn with_tls(mut self, tls: &ServerTls) -> Self {
-        self.ports.iter_mut().for_each(|port| port.tls = Some(tls.clone()));
+        self.ports.iter_mut().for_each(|port| port.opening.tls = Some(tls.clone()));
+        self
+    }
+
+    /// Has every connection begin with a header of the PROXY protocol, which must come in `timeout`
+    pub fn with_proxy_protocol(mut self, timeout: Duration) -> Self {
+        self.ports.iter_mut().for_each(|port| port.opening.proxy_timeout = Some(timeout));
         self
     }
 
@@ -123,7 +139,7 @@ impl Accept for Listener {
         self.connection_count_max
     }
 
-    /// Waits for the next connection that there is room for, past its TLS handshake. Cancel safe
+    /// Waits for the next connection that there is room for, past its PROXY header and TLS handshake. Cancel safe
     async fn accept(&mut self) -> (Socket, Endpoints) {
         loop {
             let accepted = tokio::select! {
@@ -134,11 +150,13 @@ impl Accept for Listener {
                 },
             };
             match accepted {
-                Ok((stream, endpoints, tls)) => match (self.admit(&endpoints), tls) {
+                Ok((stream, endpoints, opening)) => match (self.admit(&endpoints), opening) {
                     (None, _) => {}
-                    (Some(permit), None) => return (Socket::plain(stream, permit), endpoints),
-                    (Some(permit), Some(tls)) => {
-                        self.handshakes.spawn(shake_hands(tls, stream, endpoints, permit));
+                    (Some(permit), Opening { proxy_timeout: None, tls: None }) => {
+                        return (Socket::plain(stream, permit), endpoints);
+                    }
+                    (Some(permit), opening) => {
+                        self.handshakes.spawn(opening.run(stream, endpoints, permit));
                     }
                 },
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -155,36 +173,54 @@ impl Accept for Listener {
 fn poll_accept(
     ports: &mut [Port],
     cx: &mut Context<'_>,
-) -> Poll<io::Result<(TcpStream, Endpoints, Option<ServerTls>)>> {
+) -> Poll<io::Result<(TcpStream, Endpoints, Opening)>> {
     for index in 0..ports.len() {
         if let Poll::Ready((stream, peer)) = ports[index].socket.poll_accept(cx)? {
             let endpoints = Endpoints::new(peer, stream.local_addr()?);
-            let tls = ports[index].tls.clone();
+            let opening = ports[index].opening.clone();
             ports.rotate_left(index + 1);
-            return Poll::Ready(Ok((stream, endpoints, tls)));
+            return Poll::Ready(Ok((stream, endpoints, opening)));
         }
     }
     Poll::Pending
 }
 
-async fn shake_hands(
-    tls: ServerTls,
-    stream: TcpStream,
-    endpoints: Endpoints,
-    permit: Permit,
-) -> Option<(Socket, Endpoints)> {
-    let peer = endpoints.peer;
-    match tokio::time::timeout(tls.handshake_timeout(), tls.accept(stream)).await {
-        Ok(Ok((stream, session))) => {
-            let endpoints = Endpoints { tls: Some(session.into()), ..endpoints };
-            return Some((Socket::encrypted(stream, permit), endpoints));
+impl Opening {
+    async fn run(
+        self,
+        mut stream: TcpStream,
+        mut endpoints: Endpoints,
+        permit: Permit,
+    ) -> Option<(Socket, Endpoints)> {
+        if let Some(time) = self.proxy_timeout {
+            let header =
+                step("a PROXY handshake", &endpoints, time, proxy::read(&mut stream)).await?;
+            endpoints = endpoints.behind_balancer(header);
         }
+        let Some(tls) = self.tls else { return Some((Socket::plain(stream, permit), endpoints)) };
+        let (stream, session) =
+            step("a TLS handshake", &endpoints, tls.handshake_timeout(), tls.accept(stream))
+                .await?;
+        let endpoints = Endpoints { tls: Some(session.into()), ..endpoints };
+        Some((Socket::encrypted(stream, permit), endpoints))
+    }
+}
+
+/// Gives one step of an opening its time, and logs why it has failed
+async fn step<T>(
+    what: &str,
+    &Endpoints { peer, .. }: &Endpoints,
+    time: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> Option<T> {
+    match timeout(time, work).await {
+        Ok(Ok(outcome)) => return Some(outcome),
         Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
-            warn!(%peer, "a TLS handshake has failed: {error}");
+            warn!(%peer, "{what} has failed: {error}");
         }
         // A load balancer's check connects and leaves.
-        Ok(Err(error)) => debug!(%peer, "a client has left its TLS handshake: {error}"),
-        Err(_) => warn!(%peer, "a TLS handshake took too long"),
+        Ok(Err(error)) => debug!(%peer, "a client has left during {what}: {error}"),
+        Err(_) => warn!(%peer, "{what} took too long"),
     }
     None
 }

@@ -6,6 +6,7 @@ mod endpoints;
 #[cfg(feature = "http")]
 mod http;
 mod listener;
+mod proxy;
 mod socket;
 
 pub use acceptor::{Accept, Acceptor};

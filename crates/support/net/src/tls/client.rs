@@ -4,19 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustls::ClientConfig;
-use rustls::version::{TLS12, TLS13};
 
 use super::provider;
-use crate::{Authorities, Identity};
-
-/// A version of TLS that Arneb speaks
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TlsVersion {
-    /// TLS 1.2
-    V1_2,
-    /// TLS 1.3
-    V1_3,
-}
+use crate::{Authorities, Identity, TlsVersion};
 
 /// How a client shakes hands
 pub struct ClientTls {
@@ -36,10 +26,9 @@ impl ClientTls {
 
     /// The set-up for rustls, or for `tokio-rustls`
     pub fn into_config(self) -> Arc<ClientConfig> {
-        let versions = [(TlsVersion::V1_2, &TLS12), (TlsVersion::V1_3, &TLS13)];
-        let versions = versions.iter().filter(|it| self.versions.contains(&it.0)).map(|it| it.1);
+        let versions = TlsVersion::ALL.into_iter().filter(|it| self.versions.contains(it));
         let builder = ClientConfig::builder_with_provider(provider())
-            .with_protocol_versions(&Vec::from_iter(versions))
+            .with_protocol_versions(&Vec::from_iter(versions.map(TlsVersion::to_rustls)))
             .expect("ring serves both versions, and one is allowed")
             .with_root_certificates(self.authorities.roots);
         Arc::new(match self.identity {

@@ -1,6 +1,7 @@
 //! Every set-up of TLS that Arneb has.
 
 pub(crate) mod authorities;
+pub(crate) mod ciphers;
 pub(crate) mod client;
 #[cfg(feature = "server")]
 pub(crate) mod cluster;

@@ -20,7 +20,7 @@ use x509_cert::time::Time;
 use files::{Contents, Serving};
 pub use session::{ClientIdentity, TlsSession};
 
-use crate::{TlsError, explain_handshake};
+use crate::{Cipher, TlsError, TlsVersion, explain_handshake};
 
 /// Contents are compared, which also sees the swap of a symbolic link that Kubernetes makes
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -39,6 +39,18 @@ pub struct ServerTlsConfig {
     pub clients: Option<ClientCertificates>,
     /// How long a client has for its handshake
     pub handshake_timeout: Duration,
+    /// The versions that are spoken. One is left out if none of `ciphers` belongs to it
+    pub versions: Vec<TlsVersion>,
+    /// The suites that are allowed, the preferred one first. Empty for all, in the client's order
+    pub ciphers: Vec<Cipher>,
+}
+
+impl ServerTlsConfig {
+    /// With every version and cipher, and no question to clients
+    pub fn new(certificate: PathBuf, key: PathBuf, handshake_timeout: Duration) -> Self {
+        let (versions, ciphers) = (TlsVersion::ALL.into(), Vec::new());
+        Self { certificate, key, clients: None, handshake_timeout, versions, ciphers }
+    }
 }
 
 /// What is asked of clients
@@ -48,6 +60,8 @@ pub struct ClientCertificates {
     pub authorities: PathBuf,
     /// Whether a client without a certificate is turned away
     pub is_required: bool,
+    /// How many intermediate certificates a client may show; `None` for as many as rustls takes
+    pub intermediate_count_max: Option<u8>,
     /// `None` if a certificate is not enough to log in
     pub login_from: Option<LoginFrom>,
 }
@@ -134,8 +148,7 @@ impl ServerTls {
     ) -> io::Result<(TlsStream<TcpStream>, TlsSession)> {
         let acceptor = lock(&self.0.serving).acceptor.clone();
         let stream = acceptor.accept(stream).await.map_err(explain_handshake)?;
-        let login_from = self.0.config.clients.as_ref().and_then(|clients| clients.login_from);
-        let session = TlsSession::new(stream.get_ref().1, login_from)?;
+        let session = TlsSession::new(stream.get_ref().1, self.0.config.clients.as_ref())?;
         Ok((stream, session))
     }
 }

@@ -9,7 +9,7 @@ use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::ext::pkix::name::DirectoryString;
 use x509_cert::name::Name;
 
-use super::{Certificate, LoginFrom};
+use super::{Certificate, ClientCertificates, LoginFrom};
 
 /// What a TLS handshake has agreed on
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,17 +38,21 @@ pub struct ClientIdentity {
 impl TlsSession {
     pub(super) fn new(
         connection: &ServerConnection,
-        login_from: Option<LoginFrom>,
+        clients: Option<&ClientCertificates>,
     ) -> io::Result<Self> {
         let is_newest = connection.protocol_version() == Some(ProtocolVersion::TLSv1_3);
         let suite = connection.negotiated_cipher_suite().and_then(|it| it.suite().as_str());
-        let client = connection.peer_certificates().and_then(<[_]>::first);
-        let client = client.map(|der| Certificate::from_der(der)).transpose();
-        let client = client.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        let chain = connection.peer_certificates().unwrap_or_default();
+        let chain: Result<Vec<_>, _> = chain.iter().map(|der| Certificate::from_der(der)).collect();
+        let chain = chain.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        if let Some(max) = clients.and_then(|it| it.intermediate_count_max) {
+            check_depth(&chain, max)?;
+        }
+        let login_from = clients.and_then(|it| it.login_from);
         Ok(Self {
             protocol: if is_newest { "tlsv1.3" } else { "tlsv1.2" }.into(),
             cipher_suite: suite.unwrap_or_default().into(),
-            client: client.map(|certificate| ClientIdentity::new(&certificate, login_from)),
+            client: chain.first().map(|certificate| ClientIdentity::new(certificate, login_from)),
         })
     }
 }
@@ -67,6 +71,16 @@ impl ClientIdentity {
             }),
         }
     }
+}
+
+/// Counts all that the client has shown, which is at least what its path to an authority has used
+fn check_depth(chain: &[Certificate], max: u8) -> io::Result<()> {
+    let issuers = chain.iter().skip(1).map(Certificate::tbs_certificate);
+    if issuers.filter(|it| it.subject() != it.issuer()).count() > max.into() {
+        let problem = format!("the client has shown more than {max} intermediate certificates");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+    }
+    Ok(())
 }
 
 fn only_common_name(subject: &Name) -> Option<String> {
