@@ -63,3 +63,24 @@ impl AddAssign<&Self> for Counters {
         self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
     }
 }
+
+/// A histogram of the sizes of bodies
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BodySizes {
+    /// How many were up to each of [`Self::BOUNDS_BYTES`] and above the one before, and last the rest
+    pub counts: [u64; BodySizes::BOUNDS_BYTES.len() + 1],
+    /// All together
+    pub sum_bytes: u64,
+}
+
+impl BodySizes {
+    /// RabbitMQ's, which its dashboard names
+    pub const BOUNDS_BYTES: [u64; 8] =
+        [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+
+    #[inline]
+    pub(crate) fn add(&mut self, bytes: u64) {
+        self.counts[Self::BOUNDS_BYTES.iter().take_while(|&&bound| bound < bytes).count()] += 1;
+        self.sum_bytes += bytes;
+    }
+}

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::stub::{Stub, StubRef};
-use crate::{Address, Ledger, Message, Millis, Outline, Place, Span};
+use crate::{Address, Amount, Ledger, Message, Millis, Outline, Place, Span};
 
 /// A message's place in one queue
 #[derive(Clone, Debug)]
@@ -187,10 +187,11 @@ impl Entry {
 
     #[inline(always)]
     pub(crate) fn tally(&self) -> Tally {
-        match &self.content {
-            Content::Loaded(message) => Tally::of(message),
-            Content::Evicted(stub) => Tally { count: 1, bytes: stub.outline.body_len.into() },
-        }
+        let bytes = match &self.content {
+            Content::Loaded(message) => message.body().len() as u64,
+            Content::Evicted(stub) => stub.outline.body_len.into(),
+        };
+        Tally::new(1, bytes, self.durable)
     }
 
     #[inline(always)]
@@ -228,12 +229,23 @@ impl Entry {
 pub(crate) struct Tally {
     pub(crate) count: u64,
     pub(crate) bytes: u64,
+    /// The share of those that outlives the process, for listings
+    pub(crate) durable: Amount,
 }
 
 impl Tally {
     #[inline]
+    pub(crate) fn new(count: u64, bytes: u64, is_durable: bool) -> Self {
+        Self {
+            count,
+            bytes,
+            durable: if is_durable { Amount { count, bytes } } else { Amount::default() },
+        }
+    }
+
+    #[inline]
     pub(crate) fn of(message: &Message) -> Self {
-        Self { count: 1, bytes: message.body().len() as u64 }
+        Self::new(1, message.body().len() as u64, false)
     }
 }
 
@@ -242,7 +254,12 @@ impl std::ops::Add for Tally {
 
     #[inline]
     fn add(self, other: Self) -> Self {
-        Self { count: self.count + other.count, bytes: self.bytes + other.bytes }
+        let (ours, theirs) = (self.durable, other.durable);
+        Self {
+            count: self.count + other.count,
+            bytes: self.bytes + other.bytes,
+            durable: Amount { count: ours.count + theirs.count, bytes: ours.bytes + theirs.bytes },
+        }
     }
 }
 
@@ -256,7 +273,10 @@ impl std::ops::AddAssign for Tally {
 impl std::ops::SubAssign for Tally {
     #[inline]
     fn sub_assign(&mut self, other: Self) {
-        *self = Self { count: self.count - other.count, bytes: self.bytes - other.bytes };
+        self.count -= other.count;
+        self.bytes -= other.bytes;
+        self.durable.count -= other.durable.count;
+        self.durable.bytes -= other.durable.bytes;
     }
 }
 

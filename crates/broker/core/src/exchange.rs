@@ -37,6 +37,8 @@ pub(crate) struct Exchange {
     pub(crate) holding_queue: Option<QueueKey>,
     pub(crate) published_count: u64,
     pub(crate) routed_count: u64,
+    pub(crate) returned_count: u64,
+    pub(crate) dropped_count: u64,
     /// The last routing that came through, so that a loop of bindings ends
     pub(crate) routing_mark: u64,
 }
@@ -61,6 +63,8 @@ impl Exchange {
             holding_queue: None,
             published_count: 0,
             routed_count: 0,
+            returned_count: 0,
+            dropped_count: 0,
             routing_mark: 0,
         })
     }

@@ -57,7 +57,7 @@ impl HeldLetters {
     /// Whether nothing more may leave the queue, since any message that does could join these
     #[inline]
     pub(crate) fn is_full(&self, is_memory_short: bool) -> bool {
-        let Tally { count, bytes } = self.tally;
+        let Tally { count, bytes, .. } = self.tally;
         count > 0
             && (bytes + count * Entry::OVERHEAD_BYTES >= Self::BYTES_MAX
                 || is_memory_short && count >= Self::STUCK_COUNT_MAX as u64)

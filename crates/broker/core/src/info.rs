@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arneb_amqp::TableBuf;
 
 use crate::{
-    ChannelKey, ConnectionKey, ConsumerSpec, Counters, ExchangeSpec, Line, Millis, Party,
-    QueueSpec, QueueType,
+    BodySizes, ChannelKey, ConnectionKey, ConsumerSpec, Counters, ExchangeSpec, Line, Millis,
+    Party, QueueSpec, QueueType,
 };
 
 /// The policies that a queue or an exchange is under
@@ -31,8 +31,23 @@ pub struct ExchangeInfo {
     pub published_count: u64,
     /// The copies of those that queues were given
     pub routed_count: u64,
+    /// Those that no queue got, and that went back to their publishers
+    pub returned_count: u64,
+    /// Those that no queue got, and that were dropped
+    pub dropped_count: u64,
+    /// The bindings that lead out of it
+    pub binding_count: u64,
     /// Messages that wait for their `x-delay`, if it is a delayed exchange
     pub delayed_count: Option<u64>,
+}
+
+/// Some of a queue's messages
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    /// How many
+    pub count: u64,
+    /// The size of their bodies
+    pub bytes: u64,
 }
 
 /// A queue, now
@@ -56,6 +71,14 @@ pub struct QueueInfo {
     pub unacked_count: u64,
     /// The size of their bodies
     pub unacked_bytes: u64,
+    /// The ready and unacknowledged messages that would outlive the process
+    pub persistent: Amount,
+    /// The ready messages that have left memory for a spool
+    pub spilled: Amount,
+    /// Those of `spilled` that would not outlive the process
+    pub paged_out: Amount,
+    /// The property `timestamp` of the next ready message, while that is in memory
+    pub head_timestamp: Option<u64>,
     /// The memory that its ready messages take
     pub memory_bytes: u64,
     /// Its consumers
@@ -68,6 +91,16 @@ pub struct QueueInfo {
     pub carries_oslo: bool,
     /// What has happened to its messages
     pub counters: Counters,
+}
+
+impl QueueInfo {
+    /// The ready and unacknowledged messages that are not `spilled`
+    pub fn resident(&self) -> Amount {
+        Amount {
+            count: self.ready_count - self.spilled.count + self.unacked_count,
+            bytes: self.ready_bytes - self.spilled.bytes + self.unacked_bytes,
+        }
+    }
 }
 
 /// A channel, now
@@ -127,6 +160,8 @@ pub struct Totals {
     pub channel_count: usize,
     /// Consumers
     pub consumer_count: usize,
+    /// Open channels that have published
+    pub publisher_count: usize,
     /// Ready messages
     pub ready_count: u64,
     /// Unacknowledged messages
@@ -141,6 +176,60 @@ pub struct Totals {
     pub queues_deleted: u64,
     /// Channels ever opened
     pub channels_opened: u64,
+    /// The copies of published messages that queues were given
+    pub routed_count: u64,
+    /// Messages published in confirm mode
+    pub confirmable_count: u64,
+    /// Those whose publishers were sent an ack. The driver sends those, and so fills this in
+    pub confirmed_count: u64,
+    /// Of published messages
+    pub body_sizes: BodySizes,
+    /// How many messages have died for each [`Reason`](crate::Reason)
+    pub deaths: [u64; 4],
     /// What has happened to messages
     pub counters: Counters,
+}
+
+impl Totals {
+    /// The sums over both
+    pub fn plus(mut self, other: &Self) -> Self {
+        let add = |sums: &mut [u64], more: &[u64]| {
+            sums.iter_mut().zip(more).for_each(|(sum, it)| *sum += it)
+        };
+        self.exchange_count += other.exchange_count;
+        self.queue_count += other.queue_count;
+        self.channel_count += other.channel_count;
+        self.consumer_count += other.consumer_count;
+        self.publisher_count += other.publisher_count;
+        self.ready_count += other.ready_count;
+        self.unacked_count += other.unacked_count;
+        self.delayed_count += other.delayed_count;
+        self.queues_declared += other.queues_declared;
+        self.queues_created += other.queues_created;
+        self.queues_deleted += other.queues_deleted;
+        self.channels_opened += other.channels_opened;
+        self.routed_count += other.routed_count;
+        self.confirmable_count += other.confirmable_count;
+        self.confirmed_count += other.confirmed_count;
+        self.body_sizes.sum_bytes += other.body_sizes.sum_bytes;
+        add(&mut self.body_sizes.counts, &other.body_sizes.counts);
+        add(&mut self.deaths, &other.deaths);
+        self.counters += &other.counters;
+        self
+    }
+
+    /// What has happened, without what is there now
+    pub fn emptied(self) -> Self {
+        Self {
+            exchange_count: 0,
+            queue_count: 0,
+            channel_count: 0,
+            consumer_count: 0,
+            publisher_count: 0,
+            ready_count: 0,
+            unacked_count: 0,
+            delayed_count: 0,
+            ..self
+        }
+    }
 }

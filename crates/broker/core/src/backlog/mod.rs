@@ -209,6 +209,17 @@ impl Backlog {
         self.lanes.iter().map(|lane| lane.returned_bytes + lane.head_bytes).sum()
     }
 
+    /// The entries that are in runs
+    pub(crate) fn spilled(&self) -> Tally {
+        self.lanes.iter().flat_map(|lane| &lane.runs).map(Run::tally).sum()
+    }
+
+    /// The property `timestamp` of the next message, while that is in memory
+    pub(crate) fn head_timestamp(&self) -> Option<u64> {
+        let pick = self.next().filter(|pick| pick.lane.is_some() && pick.front.is_read())?;
+        self.entry(pick).message()?.properties().timestamp
+    }
+
     pub(crate) fn memory_bytes(&self) -> u64 {
         self.tail_bytes() + self.front_bytes()
     }

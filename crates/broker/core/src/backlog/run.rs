@@ -55,7 +55,7 @@ impl From<StoredRun> for Run {
             seqs,
             earliest,
             latest,
-            durable: Tally { count, bytes },
+            durable: Tally::new(count, bytes, true),
             transient: Tally::default(),
             referred_spools: stored.referred_spools,
             referred_bytes: stored.referred_bytes,
@@ -83,7 +83,7 @@ impl Run {
     pub(super) fn stored(&self) -> Option<StoredRun> {
         let Self { span, seqs, earliest, latest, referred_spools, referred_bytes, .. } =
             self.clone();
-        let Tally { count, bytes } = self.durable;
+        let Tally { count, bytes, .. } = self.durable;
         (count > 0).then_some(StoredRun {
             span,
             seqs,

@@ -32,6 +32,7 @@ impl Vhost {
         self.observe_entry(key, &entry, |spot, line| Observation::Died { spot, reason, line });
         self.spend_work(1);
         self.totals.counters.add(Counter::Died, 1);
+        self.totals.deaths[reason as usize] += 1;
         let queue = &mut self.queues[key];
         queue.counters.add(Counter::Died, 1);
         if queue.settings.dead_letter_exchange.is_none() {

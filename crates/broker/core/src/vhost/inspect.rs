@@ -12,8 +12,8 @@ use crate::exchange::{Exchange, Route};
 use crate::queue::Queue;
 use crate::routing::Router;
 use crate::{
-    BacklogImage, Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Destination,
-    ExchangeInfo, QueueInfo, Refusal, Totals,
+    Amount, BacklogImage, Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Counter,
+    Destination, ExchangeInfo, QueueInfo, Refusal, Totals,
 };
 
 /// A listing that is filled a page in each turn. It has all that existed from its first to its last
@@ -153,6 +153,11 @@ impl Vhost {
             queue_count: self.queue_names.len(),
             channel_count: self.channels.len(),
             consumer_count: self.consumers.len(),
+            publisher_count: self
+                .channels
+                .values()
+                .filter(|it| it.counters[Counter::Published] > 0)
+                .count(),
             ..self.totals
         };
         for queue in self.queues.values() {
@@ -178,6 +183,9 @@ impl Vhost {
             policy: exchange.policy.clone(),
             published_count: exchange.published_count,
             routed_count: exchange.routed_count,
+            returned_count: exchange.returned_count,
+            dropped_count: exchange.dropped_count,
+            binding_count: exchange.outgoing.len() as u64,
             delayed_count: exchange.holding_queue.map(|key| self.queues[key].backlog.ready.count),
         }
     }
@@ -218,6 +226,7 @@ impl Vhost {
     }
 
     fn describe_queue(&self, queue: &Queue) -> QueueInfo {
+        let spilled = queue.backlog.spilled();
         QueueInfo {
             spec: queue.spec.clone(),
             kind: queue.kind,
@@ -228,6 +237,13 @@ impl Vhost {
             ready_bytes: queue.backlog.ready.bytes,
             unacked_count: queue.unacked.count,
             unacked_bytes: queue.unacked.bytes,
+            persistent: (queue.backlog.ready + queue.unacked).durable,
+            spilled: Amount { count: spilled.count, bytes: spilled.bytes },
+            paged_out: Amount {
+                count: spilled.count - spilled.durable.count,
+                bytes: spilled.bytes - spilled.durable.bytes,
+            },
+            head_timestamp: queue.backlog.head_timestamp(),
             memory_bytes: queue.backlog.memory_bytes(),
             consumer_count: queue.consumers.len(),
             active_at: self.wall_time(queue.active_at),

@@ -102,7 +102,7 @@ impl Vhost {
         if self.observes(&message) {
             self.observe_publish(channel, &message, &routes, false);
         }
-        self.count_on_channel(channel, Counter::Published);
+        self.count_publish(channel, &message, &routes);
         message.share(&self.ledger);
         let queues = mem::take(&mut routes.queues).into();
         let is_refused = !routes.replies.is_empty() && self.enqueue(&message, &routes).is_refused;
@@ -144,7 +144,7 @@ impl Vhost {
         if self.observes(&message) {
             self.observe_publish(channel, &message, routes, mandatory);
         }
-        self.count_on_channel(channel, Counter::Published);
+        self.count_publish(channel, &message, routes);
         if let ([queue], []) = (&routes.queues[..], &routes.replies[..])
             && let Some(consumer) = self.waiting_consumer(*queue, &message)
         {
@@ -156,10 +156,7 @@ impl Vhost {
         if published.is_refused {
             self.count_on_channel(channel, Counter::Refused);
         } else if !published.is_routed {
-            self.count_on_channel(
-                channel,
-                if mandatory { Counter::Returned } else { Counter::Dropped },
-            );
+            self.count_unroutable(channel, &message, mandatory);
             if mandatory {
                 let (connection, channel) =
                     (self.channels[channel].connection, self.channels[channel].number);
@@ -168,6 +165,28 @@ impl Vhost {
         }
         self.do_chores();
         published
+    }
+
+    #[inline(always)]
+    fn count_publish(&mut self, channel: ChannelKey, message: &Message, routes: &Routes) {
+        let channel = &mut self.channels[channel];
+        channel.counters.add(Counter::Published, 1);
+        self.totals.counters.add(Counter::Published, 1);
+        self.totals.confirmable_count += u64::from(channel.confirms);
+        self.totals.routed_count += routes.len() as u64;
+        self.totals.body_sizes.add(message.body().len() as u64);
+    }
+
+    fn count_unroutable(&mut self, channel: ChannelKey, message: &Message, is_returned: bool) {
+        self.count_on_channel(
+            channel,
+            if is_returned { Counter::Returned } else { Counter::Dropped },
+        );
+        // It may have been deleted while a transaction was open.
+        if let Ok(key) = self.addressed_exchange(message.exchange()) {
+            self.exchanges[key].returned_count += u64::from(is_returned);
+            self.exchanges[key].dropped_count += u64::from(!is_returned);
+        }
     }
 
     #[inline]
