@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use arneb_ctl::Tool;
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
@@ -34,6 +35,9 @@ fn pages() -> io::Result<Vec<(String, Vec<u8>)>> {
         let name = command.get_name();
         let command = command.clone().display_name(format!("arneb-{name}"));
         pages.push(page(command.bin_name(format!("arneb {name}")), "1")?);
+    }
+    for tool in Tool::ALL {
+        pages.push(page(tool.command(), "8")?);
     }
     Ok(pages)
 }
@@ -86,6 +90,8 @@ mod tests {
             ("arneb.1", r"arneb\-broker(1)"),
             ("arneb-broker.1", r"\-\-data\-dir"),
             ("arneb-ctl.1", r"\-\-to\-queue"),
+            ("rabbitmqctl.8", "stop_app"),
+            ("rabbitmq-plugins.8", r"\-\-offline"),
         ] {
             let (_, text) = pages.iter().find(|page| page.0 == name).expect(name);
             assert!(String::from_utf8_lossy(text).contains(words), "{name} lacks {words}");

@@ -71,6 +71,11 @@ pub(crate) fn plain(value: &Value) -> String {
     }
 }
 
+/// The items of an array, and none of any other value
+pub(crate) fn elements(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
 fn erlang_term(value: &Value) -> String {
     match value {
         Value::Object(table) => {
@@ -106,7 +111,7 @@ fn pairs(
     list(map.iter().map(|(key, value)| format!("{{{}}}", pair(key, value))), separator)
 }
 
-fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
+pub(crate) fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
     format!("[{}]", items.collect::<Vec<_>>().join(separator))
 }
 

@@ -1,8 +1,12 @@
-//! `rabbitmqctl`'s verbs, with their arguments, output and exit statuses, as a client of the
-//! management HTTP API. It therefore works from any machine, on Arneb and on RabbitMQ.
+//! The verbs of `rabbitmqctl` and of RabbitMQ's other commands, with their arguments, output and
+//! exit statuses.
 //!
-//! [`Ctl`] is the parsed command line, and [`Ctl::run`] carries it out. Whatever the broker
-//! returns is escaped before it is printed, so no name or body can drive a terminal.
+//! Most verbs are requests to the management API, so they work on Arneb and on RabbitMQ, over HTTP
+//! or over a node's control socket. Those that stop or drain a node need the socket.
+//!
+//! [`Ctl`] is the command line of `arneb ctl`, and a [`Tool`] gives the same verbs one of RabbitMQ's
+//! names. Whatever the broker returns is escaped before it is printed, so no name or body can drive
+//! a terminal.
 //!
 //! [`Question`] does the same for the commands that ask Arneb's observer.
 
@@ -11,42 +15,60 @@ mod cell;
 mod error;
 mod output;
 mod rpc;
+mod target;
 mod text;
+mod tool;
 mod verbs;
 
 use std::io::Write;
 use std::time::Duration;
 
-use api::Endpoint;
+pub use api::{Api, Resource};
 pub use error::Error;
 use output::{Output, Style};
 pub use rpc::{Question, Source};
+use target::Target;
+pub use text::Escaped;
+pub use tool::{Invocation, Tool};
 use verbs::{Context, Verb};
 
-/// One invocation: a verb, and the flags that every verb takes
+/// One invocation of `arneb ctl`
 #[derive(clap::Args)]
 pub struct Ctl {
     #[command(flatten)]
-    endpoint: Endpoint,
+    target: Target,
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+/// The flags that every verb takes
+#[derive(clap::Args)]
+struct Flags {
     /// The virtual host, for the verbs that act on one
     #[arg(short = 'p', long, global = true, default_value = "/")]
     vhost: String,
-    /// How long to wait for each answer [default: 60; no limit for a move or an import]
+    /// How long to wait for each answer, or for what a verb awaits [default: 60 for most verbs]
     #[arg(short, long, global = true, value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     #[command(flatten)]
     style: Style,
-    #[command(subcommand)]
-    verb: Verb,
+}
+
+impl Flags {
+    fn timeout_or(&self, default_seconds: Option<u32>) -> Option<Duration> {
+        self.timeout.or(default_seconds).map(|seconds| Duration::from_secs(seconds.into()))
+    }
 }
 
 impl Ctl {
     /// Carries the verb out, and writes what it prints to `out`
     pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
-        let seconds = self.timeout.or(self.verb.default_timeout_seconds());
-        let timeout = seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        let api = &self.endpoint.open(timeout)?;
-        self.verb.run(&mut Context { api, vhost: &self.vhost, out: Output::new(out, self.style) })
+        let Self { target, flags, verb } = self;
+        let api = &target.open(flags.timeout_or(verb.default_timeout_seconds()))?;
+        let out = Output::new(out, flags.style);
+        verb.run(&mut Context { api, vhost: &flags.vhost, out, environment: None })
     }
 }

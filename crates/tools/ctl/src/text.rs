@@ -8,7 +8,7 @@ fn is_unsafe(character: char) -> bool {
 }
 
 /// Prints unsafe characters as `\t`, `\n`, `\r` or `\u{1b}`, and all others as they are
-pub(crate) struct Escaped<'a>(pub(crate) &'a str);
+pub struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,7 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
-use crate::api::{Api, Endpoint};
+use crate::api::Api;
+use crate::target::Target;
 use crate::text::{Escaped, SafeJson};
 use table::Table;
 
@@ -53,7 +54,7 @@ pub enum Question {
 #[derive(clap::Args)]
 pub struct Source {
     #[command(flatten)]
-    endpoint: Endpoint,
+    target: Target,
     /// Only this virtual host [default: all that the user may see]
     #[arg(short = 'p', long)]
     vhost: Option<String>,
@@ -106,7 +107,7 @@ fn pasted(words: &[String]) -> Result<String, Error> {
 
 impl Source {
     fn open(self) -> Result<Asker, Error> {
-        Ok(Asker { api: self.endpoint.open(Some(TIMEOUT))?, source: self })
+        Ok(Asker { api: self.target.open(Some(TIMEOUT))?, source: self })
     }
 }
 

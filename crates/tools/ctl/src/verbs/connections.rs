@@ -1,10 +1,9 @@
 use clap::Subcommand;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Context;
 use crate::Error;
-use crate::cell::plain;
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
@@ -21,7 +20,7 @@ pub(crate) enum Verb {
     All {
         /// What the clients are told
         explanation: String,
-        /// Close those to every virtual host
+        /// Close those that this node has, to every virtual host
         #[arg(long)]
         global: bool,
         /// Close at most this many
@@ -43,6 +42,7 @@ struct Connection {
     name: String,
     user: Option<String>,
     vhost: Option<String>,
+    node: Option<String>,
 }
 
 impl Verb {
@@ -57,8 +57,8 @@ impl Verb {
                 api.at(&["connections", &connection]).reason(&explanation).delete().map_err(missing)
             }
             Self::All { explanation, global, limit } => {
-                let which = if global {
-                    let node = plain(&api.at(&["overview"]).get::<Value>()?["node"]);
+                let node = global.then(|| context.node_name()).transpose()?;
+                let which = if let Some(node) = &node {
                     format!("all connections to node {node} (across all vhosts)")
                 } else {
                     let count = limit.map_or("all".to_owned(), |limit| limit.to_string());
@@ -68,7 +68,10 @@ impl Verb {
                 if !global {
                     context.vhost_named(vhost)?;
                 }
-                let chosen = |found: &Connection| global || found.vhost.as_deref() == Some(vhost);
+                let chosen = |found: &Connection| match global {
+                    true => found.node == node,
+                    false => found.vhost.as_deref() == Some(vhost),
+                };
                 let closed = close(context, chosen, limit, &explanation)?;
                 let text = format!("Closed {closed} connections");
                 context.out.result(&text, &json!({"result": "ok", "closed": closed}))
@@ -93,7 +96,7 @@ fn close(
 ) -> Result<usize, Error> {
     let api = context.api;
     let all: Vec<Connection> =
-        api.at(&["connections"]).query("columns", "name,user,vhost").get()?;
+        api.at(&["connections"]).query("columns", "name,user,vhost,node").get()?;
     let close = |Connection { name, .. }| {
         api.at(&["connections", &name]).reason(explanation).delete_if_present().map(usize::from)
     };

@@ -14,7 +14,12 @@ pub(crate) enum Verb {
     Vhosts(Items),
     /// List the queues in a virtual host
     #[command(name = "list_queues", after_help = QUEUES.help())]
-    Queues(Items),
+    Queues {
+        #[command(flatten)]
+        items: Items,
+        #[command(flatten)]
+        choice: QueueChoice,
+    },
     /// List the exchanges in a virtual host
     #[command(name = "list_exchanges", after_help = EXCHANGES.help())]
     Exchanges(Items),
@@ -39,10 +44,37 @@ pub(crate) struct Items {
     items: Vec<String>,
 }
 
-struct Listing {
-    default: &'static str,
+#[derive(Args)]
+pub(crate) struct QueueChoice {
+    /// Only those that are available
+    #[arg(long)]
+    online: bool,
+    /// Only those that are not
+    #[arg(long)]
+    offline: bool,
+    /// Only those that this node leads
+    #[arg(long)]
+    local: bool,
+}
+
+impl QueueChoice {
+    fn apply(&self, context: &Context<'_>, queues: &mut Vec<Value>) -> Result<(), Error> {
+        let node = self.local.then(|| context.node_name()).transpose()?;
+        if self.online || self.offline || self.local {
+            queues.retain(|queue| {
+                let is_asked_for =
+                    if queue["state"] == "down" { self.offline } else { self.online };
+                is_asked_for || node.as_ref().is_some_and(|node| queue["node"] == *node)
+            });
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Listing {
+    pub(super) default: &'static str,
     /// In the form of [`Column::list`]. The API has no Erlang pids, so names stand in for them.
-    known: &'static str,
+    pub(super) known: &'static str,
 }
 
 const VHOSTS: Listing = Listing {
@@ -56,7 +88,7 @@ const QUEUES: Listing = Listing {
         messages_ready_ram messages_unacknowledged_ram messages_persistent message_bytes
         message_bytes_ready message_bytes_unacknowledged message_bytes_ram message_bytes_persistent
         delivery_limit head_message_timestamp consumers consumer_utilisation consumer_capacity
-        exclusive_consumer_tag memory leader members online",
+        exclusive_consumer_tag memory leader members online pid=node",
 };
 const EXCHANGES: Listing = Listing {
     default: "name type",
@@ -91,7 +123,7 @@ impl Verb {
         let vhost = context.vhost;
         let (columns, path, saying): (_, &[&str], _) = match &self {
             Self::Vhosts(items) => (VHOSTS.choose(items)?, &["vhosts"], "vhosts ...".to_owned()),
-            Self::Queues(items) => {
+            Self::Queues { items, .. } => {
                 (QUEUES.choose(items)?, &["queues", vhost], format!("queues for vhost {vhost} ..."))
             }
             Self::Exchanges(items) => {
@@ -113,14 +145,18 @@ impl Verb {
                 (CHANNELS.choose(items)?, &["channels"], "channels ...".to_owned())
             }
         };
-        if let (Self::Queues(_), Some(timeout)) = (&self, context.api.timeout) {
+        if let (Self::Queues { .. }, Some(timeout)) = (&self, context.api.timeout) {
             context.out.say(format!("Timeout: {:.1} seconds ...", timeout.as_secs_f64()));
         }
         context.out.say(format!("Listing {saying}"));
 
         let keys = columns.iter().filter_map(|column| column.pointer.split('/').nth(1));
-        let resource = context.api.at(path).query("columns", keys.collect::<Vec<_>>().join(","));
+        let keys = Vec::from_iter(keys.chain(["node", "state"]));
+        let resource = context.api.at(path).query("columns", keys.join(","));
         let mut rows: Vec<Value> = resource.get().map_err(context.if_no_vhost())?;
+        if let Self::Queues { choice, .. } = &self {
+            choice.apply(context, &mut rows)?;
+        }
         if let Self::Bindings(_) = self {
             for row in rows.iter_mut().filter_map(Value::as_object_mut) {
                 row.insert("source_kind".to_owned(), "exchange".into());
@@ -131,7 +167,7 @@ impl Verb {
 }
 
 impl Listing {
-    fn choose(&self, Items { items }: &Items) -> Result<Vec<Column>, Error> {
+    pub(super) fn choose(&self, Items { items }: &Items) -> Result<Vec<Column>, Error> {
         let items = if items.is_empty() { self.default.to_owned() } else { items.join(" ") };
         let column = |item: &str| {
             let found = Column::list(self.known).into_iter().find(|column| column.item == item);
@@ -140,7 +176,7 @@ impl Listing {
         items.split_whitespace().map(column).collect()
     }
 
-    fn help(&self) -> String {
+    pub(super) fn help(&self) -> String {
         let known: Vec<_> =
             Column::list(self.known).into_iter().map(|column| column.item).collect();
         format!("Items: {} [default: {}]", known.join(", "), self.default)

@@ -1,16 +1,28 @@
 //! The verbs, a module to a subject. Each says what it does in `rabbitmqctl`'s words, since
 //! scripts match on them.
 
+mod alarms;
+mod checks;
 mod cluster;
+mod cluster_status;
 mod connections;
+mod context;
 mod definitions;
+mod eval;
+mod features;
+mod life;
 mod limits;
 mod lists;
-mod node;
 mod parameters;
 mod permissions;
+pub(crate) mod plugins;
 mod policies;
 mod queues;
+mod replicas;
+mod status;
+mod survey;
+mod unsupported;
+mod upgrade;
 mod users;
 mod vhosts;
 
@@ -18,8 +30,8 @@ use clap::Subcommand;
 use serde_json::Value;
 
 use crate::Error;
-use crate::api::Api;
-use crate::output::{Column, Output};
+use crate::tool::Tool;
+pub(crate) use context::Context;
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
@@ -44,9 +56,25 @@ pub(crate) enum Verb {
     #[command(flatten)]
     Definitions(definitions::Verb),
     #[command(flatten)]
-    Node(node::Verb),
-    #[command(flatten)]
     Cluster(cluster::Verb),
+    #[command(flatten)]
+    Status(status::Verb),
+    #[command(flatten)]
+    Life(life::Verb),
+    #[command(flatten)]
+    Checks(checks::Verb),
+    #[command(flatten)]
+    Alarms(alarms::Verb),
+    #[command(flatten)]
+    Features(features::Verb),
+    #[command(flatten)]
+    Upgrade(upgrade::Verb),
+    #[command(flatten)]
+    Replicas(replicas::Verb),
+    #[command(flatten)]
+    Eval(eval::Verb),
+    #[command(flatten)]
+    Unsupported(unsupported::Verb),
 }
 
 impl Verb {
@@ -55,7 +83,30 @@ impl Verb {
             // These take as long as their input is large, and go on if the client gives up.
             Self::Queues(queues::Verb::MoveMessages { .. })
             | Self::Definitions(definitions::Verb::ImportDefinitions { .. }) => None,
+            Self::Life(verb) => verb.default_timeout_seconds(),
+            Self::Cluster(cluster::Verb::AwaitOnlineNodes { .. }) => Some(300),
+            Self::Upgrade(upgrade::Verb::AwaitOnlineQuorumPlusOne) => Some(120),
             _ => Some(60),
+        }
+    }
+
+    /// Whether the help of `tool` lists the verb `name`
+    pub(crate) fn belongs_to(name: &str, tool: Tool) -> bool {
+        let is_replicas = replicas::Verb::has_subcommand(name);
+        let is_for_streams = name.contains("replica") || name.contains("stream");
+        match tool {
+            Tool::Ctl => !is_replicas,
+            Tool::Diagnostics => {
+                ["list_", "check_"].iter().any(|start| name.starts_with(start))
+                    || name.ends_with("status")
+                    || ["alarms", "wait"].contains(&name)
+                    || checks::Verb::has_subcommand(name)
+                    || status::Verb::has_subcommand(name)
+            }
+            Tool::Upgrade => upgrade::Verb::has_subcommand(name),
+            Tool::Queues => is_replicas && !is_for_streams || name == "peek",
+            Tool::Streams => is_replicas && is_for_streams,
+            Tool::Plugins => false,
         }
     }
 
@@ -71,35 +122,17 @@ impl Verb {
             Self::Queues(verb) => verb.run(context),
             Self::Connections(verb) => verb.run(context),
             Self::Definitions(verb) => verb.run(context),
-            Self::Node(verb) => verb.run(context),
             Self::Cluster(verb) => verb.run(context),
+            Self::Status(verb) => verb.run(context),
+            Self::Life(verb) => verb.run(context),
+            Self::Checks(verb) => verb.run(context),
+            Self::Alarms(verb) => verb.run(context),
+            Self::Features(verb) => verb.run(context),
+            Self::Upgrade(verb) => verb.run(context),
+            Self::Replicas(verb) => verb.run(context),
+            Self::Eval(verb) => verb.run(context),
+            Self::Unsupported(verb) => Err(verb.refusal()),
         }
-    }
-}
-
-pub(crate) struct Context<'a> {
-    pub(crate) api: &'a Api,
-    pub(crate) vhost: &'a str,
-    pub(crate) out: Output<'a>,
-}
-
-impl Context<'_> {
-    fn user(&self, name: &str) -> Result<Value, Error> {
-        self.api.at(&["users", name]).find()?.ok_or_else(|| Error::NoSuchUser(name.to_owned()))
-    }
-
-    fn vhost_named(&self, name: &str) -> Result<Value, Error> {
-        self.api.at(&["vhosts", name]).find()?.ok_or_else(|| Error::not_found(VHOST, name))
-    }
-
-    /// Prints a collection whose only possible 404 is for the vhost
-    fn list_in_vhost(&mut self, path: &[&str], columns: &str) -> Result<(), Error> {
-        let rows: Vec<Value> = self.api.at(path).get().map_err(self.if_no_vhost())?;
-        self.out.table(&Column::list(columns), &rows)
-    }
-
-    fn if_no_vhost(&self) -> impl FnOnce(Error) -> Error + use<> {
-        Error::if_missing(Error::not_found(VHOST, self.vhost))
     }
 }
 

@@ -1,8 +1,9 @@
 use clap::{Args, Subcommand};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Context, parse_json};
 use crate::Error;
+use crate::output::Column;
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -19,6 +20,13 @@ pub(crate) enum Verb {
     ClearOperatorPolicy { name: String },
     /// List the operator policies in a virtual host
     ListOperatorPolicies,
+    /// List the policies that mirror classic queues, which Arneb refuses as RabbitMQ 4 does
+    ListPoliciesWithClassicQueueMirroring,
+    /// The same for operator policies
+    ListOperatorPoliciesWithClassicQueueMirroring,
+    /// Fail if any policy mirrors classic queues
+    #[command(visible_alias = "remove_classic_queue_mirroring_from_policies")]
+    CheckIfClusterHasClassicQueueMirroringPolicy,
 }
 
 #[derive(Args)]
@@ -60,8 +68,34 @@ impl Verb {
                     .say(format!("Listing operator policy overrides for vhost \"{vhost}\" ..."));
                 context.list_in_vhost(&["operator-policies", vhost], COLUMNS)
             }
+            Self::ListPoliciesWithClassicQueueMirroring => {
+                context.out.say("Listing policies with classic queue mirroring ...");
+                context.out.table(&Column::list(COLUMNS), &mirroring(context, "policies")?)
+            }
+            Self::ListOperatorPoliciesWithClassicQueueMirroring => {
+                context.out.say("Listing operator policies with classic queue mirroring ...");
+                context.out.table(&Column::list(COLUMNS), &mirroring(context, "operator-policies")?)
+            }
+            Self::CheckIfClusterHasClassicQueueMirroringPolicy => {
+                context.out.say("Checking if cluster has any classic queue mirroring policy ...");
+                for collection in ["policies", "operator-policies"] {
+                    if let Some(policy) = mirroring(context, collection)?.first() {
+                        let name = &policy["name"];
+                        return Err(Error::Failed(format!("policy {name} mirrors classic queues")));
+                    }
+                }
+                context
+                    .out
+                    .passed("Cluster reported no policies that enable classic queue mirroring")
+            }
         }
     }
+}
+
+fn mirroring(context: &Context<'_>, collection: &str) -> Result<Vec<Value>, Error> {
+    let mut policies: Vec<Value> = context.api.at(&[collection]).get()?;
+    policies.retain(|policy| policy["definition"].get("ha-mode").is_some());
+    Ok(policies)
 }
 
 impl Policy {

@@ -34,6 +34,13 @@ pub(crate) enum Verb {
         #[arg(long, default_value_t = 50_000, value_name = "BYTES")]
         truncate: u64,
     },
+    /// Show the ready message at one position of a queue (Arneb only)
+    Peek {
+        queue: String,
+        /// 1 is the head
+        #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+        position: u64,
+    },
     /// Move ready messages out of a queue, each atomically (Arneb only)
     MoveMessages {
         queue: String,
@@ -79,11 +86,15 @@ impl Verb {
             }
             Self::PeekMessages { queue, count, offset, truncate } => {
                 context.out.say(format!("Peeking at queue '{queue}' in vhost '{vhost}' ..."));
-                require(context, &queue)?;
+                context.queue(&queue)?;
                 let path = ["queues", vhost, &queue, "peek"];
                 let peek = api.at(&path).query("count", count).query("offset", offset);
                 let messages = peek.query("truncate", truncate).get::<Vec<Value>>();
                 context.out.table(&Column::list(PEEK_COLUMNS), &messages.map_err(if_not_arneb)?)
+            }
+            Self::Peek { queue, position } => {
+                Self::PeekMessages { queue, count: 1, offset: position - 1, truncate: 64 }
+                    .run(context)
             }
             Self::MoveMessages { queue, destination, routing_key, count } => {
                 let mut body = json!({"to": destination.json(routing_key)});
@@ -94,11 +105,6 @@ impl Verb {
             }
         }
     }
-}
-
-fn require(context: &Context<'_>, queue: &str) -> Result<(), Error> {
-    let found = context.api.at(&["queues", context.vhost, queue]).find()?;
-    found.map(drop).ok_or_else(|| Error::not_found("queue", queue))
 }
 
 fn delete(
@@ -134,7 +140,7 @@ fn move_messages(context: &mut Context<'_>, queue: &str, body: &Value) -> Result
 
     let vhost = context.vhost;
     context.out.say(format!("Moving messages from queue '{queue}' in vhost '{vhost}' ..."));
-    require(context, queue)?;
+    context.queue(queue)?;
     let outcome = context.api.at(&["queues", vhost, queue, "move"]).post_and_read(body);
     let Outcome { moved, stopped } = outcome.map_err(if_not_arneb)?;
     let text = format!("Moved {moved} message{}", if moved == 1 { "" } else { "s" });

@@ -27,6 +27,12 @@ pub(crate) enum Verb {
     EnableVhostDeletionProtection { name: String },
     /// Let a virtual host be deleted again
     DisableVhostDeletionProtection { name: String },
+    /// Copy what a virtual host publishes and delivers to its exchange amq.rabbitmq.trace
+    TraceOn,
+    /// Undo trace_on
+    TraceOff,
+    /// Check that a virtual host is running, as each is for as long as the broker is
+    RestartVhost,
 }
 
 #[derive(Args, Default)]
@@ -85,8 +91,27 @@ impl Verb {
                 context.vhost_named(&name)?;
                 api.at(&["vhosts", &name, "deletion", "protection"]).delete()
             }
+            Self::TraceOn => trace(context, true),
+            Self::TraceOff => trace(context, false),
+            Self::RestartVhost => {
+                let (vhost, node) = (context.vhost, context.node_name()?);
+                context.out.say(format!("Trying to restart vhost '{vhost}' on node '{node}' ..."));
+                context.vhost_named(vhost)?;
+                context.require_health(&["virtual-hosts"])?;
+                context.out.passed(&format!("Vhost '{vhost}' is already running on node '{node}'"))
+            }
         }
     }
+}
+
+fn trace(context: &mut Context<'_>, is_on: bool) -> Result<(), Error> {
+    let vhost = context.vhost;
+    let (doing, done) = if is_on { ("Starting", "enabled") } else { ("Stopping", "disabled") };
+    context.out.say(format!("{doing} tracing for vhost \"{vhost}\" ..."));
+    let mut body = Metadata::default().over(&context.vhost_named(vhost)?);
+    body["tracing"] = is_on.into();
+    context.api.at(&["vhosts", vhost]).put(&body)?;
+    context.out.passed(&format!("Trace {done} for vhost {vhost}"))
 }
 
 impl Metadata {
