@@ -41,6 +41,10 @@ pub(crate) struct Settings {
     /// A definitions file, from Arneb or RabbitMQ, to import before any client is served
     #[arg(long, value_name = "FILE")]
     pub(super) definitions: Option<PathBuf>,
+    /// Let a queue be declared as either classic or quorum, and a queue or an exchange whatever its
+    /// durable and auto-delete flags. What exists stays as it is
+    #[arg(long)]
+    relaxed_redeclaration: bool,
     #[command(flatten)]
     pub(super) tls: super::tls::TlsSettings,
     #[command(flatten)]
@@ -125,6 +129,7 @@ impl Settings {
             heartbeat_seconds: limits.heartbeat,
             handshake_timeout: limits.handshake_timeout,
             consumer_timeout: limits.consumer_timeout.0,
+            relaxes_redeclaration: self.relaxed_redeclaration,
             busy_poll: limits.busy_poll.0,
             memory_bytes_max: Some(limits.memory_limit),
             disk_free_bytes_min: limits.disk_free_limit,

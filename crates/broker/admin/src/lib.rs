@@ -16,6 +16,7 @@ mod error;
 mod forms;
 mod listing;
 mod metrics;
+mod migration;
 mod rates;
 mod relay;
 mod request;

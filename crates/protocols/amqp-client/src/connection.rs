@@ -1,9 +1,10 @@
 //! What a connection's users share with the task that drives its socket.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arneb_amqp::{Method, ReplyCode};
+use arneb_amqp::{Method, ReplyCode, Table, TableBuf};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SetOnce, watch};
 
 use crate::channel::ChannelState;
@@ -23,7 +24,11 @@ pub struct Permit {
 
 pub(crate) struct Shared {
     pub(crate) tuning: Tuning,
+    server_properties: TableBuf,
     state: Mutex<State>,
+    /// The size of the deliveries that have not been dropped
+    held_bytes: AtomicUsize,
+    released: Notify,
     pub(crate) output_ready: Notify,
     /// The broker's reason, while it blocks publishers
     pub(crate) blocked: watch::Sender<Option<String>>,
@@ -42,10 +47,13 @@ pub(crate) struct State {
 }
 
 impl Connection {
-    pub(crate) fn new(tuning: Tuning) -> Self {
+    pub(crate) fn new(tuning: Tuning, server_properties: TableBuf) -> Self {
         Self(Arc::new(Shared {
             tuning,
+            server_properties,
             state: Mutex::default(),
+            held_bytes: AtomicUsize::new(0),
+            released: Notify::new(),
             output_ready: Notify::new(),
             blocked: watch::Sender::new(None),
             unconfirmed: Arc::new(Semaphore::new(UNCONFIRMED_MAX)),
@@ -56,6 +64,11 @@ impl Connection {
     /// Whether it has yet to end
     pub fn is_open(&self) -> bool {
         !self.0.ended.initialized()
+    }
+
+    /// What the broker said of itself at the login
+    pub fn server_properties(&self) -> Table<'_> {
+        self.0.server_properties.as_table()
     }
 
     /// Returns the broker's reason, if it blocks publishers now
@@ -128,6 +141,26 @@ impl Connection {
     pub(crate) fn send(&self, channel: u16, method: Method<'_>) {
         method.encode_frame(channel, &mut self.state().output);
         self.0.output_ready.notify_one();
+    }
+
+    pub(crate) fn hold(&self, bytes: usize) {
+        self.0.held_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn release(&self, bytes: usize) {
+        self.0.held_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        self.0.released.notify_one();
+    }
+
+    pub(crate) fn holds_more_than(&self, bytes: usize) -> bool {
+        self.0.held_bytes.load(Ordering::Relaxed) > bytes
+    }
+
+    /// For the driver alone, since a release wakes only one task
+    pub(crate) async fn holds_at_most(&self, bytes: usize) {
+        while self.holds_more_than(bytes) {
+            self.0.released.notified().await;
+        }
     }
 
     /// Returns a channel that is open, and not closing

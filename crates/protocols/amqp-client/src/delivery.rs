@@ -24,6 +24,7 @@ pub struct Delivery {
     pub received: Instant,
     route: Route,
     content: Content,
+    size: usize,
 }
 
 /// What `basic.deliver` or `basic.get-ok` says of the message that follows it
@@ -49,7 +50,26 @@ impl Route {
 impl Delivery {
     pub(crate) fn new(channel: Channel, announcement: Announcement, content: Content) -> Self {
         let Announcement { tag, redelivered, route } = announcement;
-        Self { channel, tag: Some(tag), redelivered, received: Instant::now(), route, content }
+        let size = route.names.len() + content.properties.len() + content.body.len();
+        channel.connection().hold(size);
+        Self {
+            channel,
+            tag: Some(tag),
+            redelivered,
+            received: Instant::now(),
+            route,
+            content,
+            size,
+        }
+    }
+
+    /// Acknowledges a channel's oldest unsettled deliveries, which must be in order, in one frame
+    pub fn ack_oldest(deliveries: &mut [Self]) {
+        let last =
+            deliveries.iter_mut().filter_map(|it| Some((it.tag.take()?, &it.channel))).last();
+        if let Some((delivery_tag, channel)) = last {
+            channel.send(Method::BasicAck { delivery_tag, multiple: true });
+        }
     }
 
     /// Removes the message from its queue, unless it is settled already
@@ -83,6 +103,16 @@ impl Delivery {
     /// The key that it was published with
     pub fn routing_key(&self) -> &[u8] {
         &self.route.names[self.route.exchange_len..]
+    }
+
+    /// Its body
+    pub fn body(&self) -> &[u8] {
+        &self.content.body
+    }
+
+    /// The size of all its parts, as it arrived
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Takes the body out, and leaves an empty one
@@ -125,5 +155,6 @@ impl Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         self.requeue();
+        self.channel.connection().release(self.size);
     }
 }

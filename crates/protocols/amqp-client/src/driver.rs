@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method};
+use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, TableBuf};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -27,6 +27,7 @@ pub struct Driver<S> {
     /// With whatever the broker has sent behind the login
     reader: FrameReader,
     beats_per_timeout: u32,
+    held_bytes_max: usize,
 }
 
 /// The method that announced a message
@@ -48,13 +49,27 @@ impl Drop for EndOnDrop {
 impl<S: AsyncRead + AsyncWrite> Driver<S> {
     /// Takes a stream that needs no login, such as one to a broker in memory
     pub fn without_login(stream: S, tuning: Tuning) -> (Connection, Self) {
-        Self::new(stream, FrameReader::default(), tuning)
+        Self::new(stream, FrameReader::default(), tuning, TableBuf::default())
     }
 
-    pub(crate) fn new(stream: S, reader: FrameReader, tuning: Tuning) -> (Connection, Self) {
-        let connection = Connection::new(tuning);
+    pub(crate) fn new(
+        stream: S,
+        reader: FrameReader,
+        tuning: Tuning,
+        server_properties: TableBuf,
+    ) -> (Connection, Self) {
+        let connection = Connection::new(tuning, server_properties);
         let guard = EndOnDrop(connection.clone());
-        (connection, Self { connection: guard, stream, reader, beats_per_timeout: 2 })
+        let (beats_per_timeout, held_bytes_max) = (2, usize::MAX);
+        (connection, Self { connection: guard, stream, reader, beats_per_timeout, held_bytes_max })
+    }
+
+    /// Reads nothing while the deliveries that have not been dropped are larger than this together
+    ///
+    /// A prefetch bounds only their number. No answer arrives either during such a pause.
+    pub fn with_held_bytes_max(mut self, bytes: usize) -> Self {
+        self.held_bytes_max = bytes;
+        self
     }
 
     /// Sends this many heartbeats in each timeout, and never fewer than the default of two
@@ -72,8 +87,8 @@ impl<S: AsyncRead + AsyncWrite> Driver<S> {
         let Err(fault) = tokio::select! {
             biased;
             ended = connection.write_all(&mut output) => ended,
-            ended = connection.read_all(&mut input, self.reader, &heard) => ended,
-            ended = connection.beat(&heard, self.beats_per_timeout) => ended,
+            ended = connection.read_all(&mut input, self.reader, &heard, self.held_bytes_max) => ended,
+            ended = connection.beat(&heard, self.beats_per_timeout, self.held_bytes_max) => ended,
             ended = connection.linger() => ended,
         };
         connection.end(&fault);
@@ -101,7 +116,12 @@ impl Connection {
     }
 
     /// Sends heartbeats, and gives up on a broker that is silent for two timeouts
-    async fn beat(&self, heard: &AtomicBool, beats_per_timeout: u32) -> Result<Infallible, Fault> {
+    async fn beat(
+        &self,
+        heard: &AtomicBool,
+        beats_per_timeout: u32,
+        held_bytes_max: usize,
+    ) -> Result<Infallible, Fault> {
         let timeout = self.0.tuning.heartbeat;
         if timeout.is_zero() {
             return std::future::pending().await;
@@ -112,7 +132,12 @@ impl Connection {
             sleep(timeout / beats_per_timeout).await;
             self.state().output.extend_from_slice(&HEARTBEAT);
             self.0.output_ready.notify_one();
-            silent_beats = if heard.swap(false, Ordering::Relaxed) { 0 } else { silent_beats + 1 };
+            let is_paused = self.holds_more_than(held_bytes_max);
+            silent_beats = if heard.swap(false, Ordering::Relaxed) || is_paused {
+                0
+            } else {
+                silent_beats + 1
+            };
         }
         Err(Fault::Lost(format!("no heartbeat from the broker for {:?}", 2 * timeout)))
     }
@@ -122,12 +147,14 @@ impl Connection {
         stream: &mut (impl AsyncRead + Unpin),
         mut reader: FrameReader,
         heard: &AtomicBool,
+        held_bytes_max: usize,
     ) -> Result<Infallible, Fault> {
         let mut assembler = Assembler::default();
         loop {
             while let Some(frame) = reader.next_frame()? {
                 self.handle_frame(frame, &mut assembler)?;
             }
+            self.holds_at_most(held_bytes_max).await;
             reader.fill(stream).await?;
             heard.store(true, Ordering::Relaxed);
         }

@@ -14,7 +14,7 @@ use crate::{Confirm, Connection, Delivery, Fault, Publish, Tuning};
 /// Each frame is a byte for its kind and channel, a byte for its length, and its payload. It panics
 /// if a publish is accepted without an ack, or if an operation outlives the connection.
 pub fn receive(mut input: &[u8]) {
-    let connection = Connection::new(Tuning::default());
+    let connection = Connection::new(Tuning::default(), Default::default());
     let channel = connection.allocate_channel().expect("a new connection has channels");
     channel.deliver_to(Arc::new(|mut delivery: Delivery| {
         _ = (delivery.expiration(), delivery.stream_offset(), delivery.routing_key());

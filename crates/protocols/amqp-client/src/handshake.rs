@@ -87,17 +87,17 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     login: &Login<'_>,
 ) -> Result<(Connection, Driver<S>), Fault> {
     let mut reader = FrameReader::default();
-    let tuning = handshake(&mut stream, &mut reader, login).await?;
-    Ok(Driver::new(stream, reader, tuning))
+    let (tuning, server_properties) = handshake(&mut stream, &mut reader, login).await?;
+    Ok(Driver::new(stream, reader, tuning, server_properties))
 }
 
-/// Opens a connection; whatever the broker sent after that stays in `reader`
+/// Opens a connection, and also returns the server properties. What follows stays in `reader`
 pub(crate) async fn handshake(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     reader: &mut FrameReader,
     login: &Login<'_>,
-) -> Result<Tuning, Fault> {
-    let mut tuning = Tuning::default();
+) -> Result<(Tuning, TableBuf), Fault> {
+    let (mut tuning, mut introduction) = (Tuning::default(), TableBuf::default());
     let mut out = PROTOCOL_HEADER.to_vec();
     loop {
         send(stream, &mut out).await?;
@@ -107,7 +107,8 @@ pub(crate) async fn handshake(
                 continue;
             }
             match Method::decode(frame.payload)? {
-                Method::ConnectionStart { mechanisms, .. } => {
+                Method::ConnectionStart { mechanisms, server_properties, .. } => {
+                    introduction = server_properties.iter().collect();
                     login.mechanism.check_offer(mechanisms)?;
                     login.encode_start_ok(&mut out);
                 }
@@ -115,7 +116,7 @@ pub(crate) async fn handshake(
                     tuning = login.encode_tune_ok(channel_max, frame_max, heartbeat, &mut out);
                     Method::ConnectionOpen { vhost: login.vhost }.encode_frame(0, &mut out);
                 }
-                Method::ConnectionOpenOk => return Ok(tuning),
+                Method::ConnectionOpenOk => return Ok((tuning, introduction)),
                 Method::ConnectionClose { code, text, .. } => {
                     let denials = [ReplyCode::AccessRefused as u16, ReplyCode::NotAllowed as u16];
                     let fault = Fault::refused(code, text);

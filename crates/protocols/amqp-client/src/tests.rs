@@ -42,7 +42,7 @@ async fn log_in(heartbeat_seconds: u16, script: &[Method<'_>]) -> (Result<Tuning
     let script = frames(0, script);
     let mut stream = tokio::io::join(&script[..], Vec::new());
     let outcome = handshake(&mut stream, &mut FrameReader::default(), &login).await;
-    (outcome, stream.into_inner().1)
+    (outcome.map(|(tuning, _)| tuning), stream.into_inner().1)
 }
 
 #[tokio::test]
@@ -93,6 +93,26 @@ async fn a_delivery_that_crosses_our_close_reaches_no_consumer() {
     script.extend(frames(0, &[Method::ConnectionCloseOk]));
     tokio::join!(connection.close(), async { broker.write_all(&script).await.unwrap() });
     assert!(deliveries.try_recv().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_read_while_deliveries_hold_too_much_and_that_is_no_silence() {
+    let (client, mut broker) = tokio::io::duplex(4096);
+    let tuning = Tuning { heartbeat: Duration::from_secs(1), ..Tuning::default() };
+    let (connection, driver) = Driver::without_login(client, tuning);
+    tokio::spawn(driver.with_held_bytes_max(1).run());
+    let channel = connection.allocate_channel().unwrap();
+    let (sink, mut deliveries) = tokio::sync::mpsc::unbounded_channel();
+    channel.deliver_to(Arc::new(move |delivery| _ = sink.send(delivery)));
+    let mut message = frames(1, &[DELIVER]);
+    encode_header_frame(1, &[0, 0], 0, &mut message);
+
+    broker.write_all(&message).await.unwrap();
+    let first = deliveries.recv().await.unwrap();
+    broker.write_all(&message).await.unwrap();
+    assert!(tokio::time::timeout(Duration::from_secs(60), deliveries.recv()).await.is_err());
+    drop(first);
+    assert!(deliveries.recv().await.is_some() && connection.is_open());
 }
 
 #[tokio::test]

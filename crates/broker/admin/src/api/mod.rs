@@ -30,7 +30,7 @@ use axum::{Extension, Router};
 use crate::app::{App, now};
 use crate::caller::Caller;
 use crate::rates::Window;
-use crate::{definitions, sessions};
+use crate::{definitions, migration, sessions};
 
 /// What the rows of one vhost have in common
 struct Place {
@@ -65,6 +65,7 @@ pub(crate) fn routes() -> Router<App> {
         .merge(access())
         .merge(settings())
         .merge(rpc::routes())
+        .merge(migration::routes())
 }
 
 fn node() -> Router<App> {

@@ -80,13 +80,32 @@ async fn import_document(
     document: Bytes,
     vhost: Option<Name>,
 ) -> Result<Vec<String>, DefinitionsError> {
-    let copy = engine.clone();
+    let warnings = plan(engine, document, vhost).await?.carry_out(engine).await?;
+    Ok(warnings.iter().map(|warning| Printable(warning).to_string()).collect())
+}
+
+async fn plan(
+    engine: &Engine,
+    document: Bytes,
+    vhost: Option<Name>,
+) -> Result<Plan, DefinitionsError> {
+    let engine = engine.clone();
     let planning = blocking(move || {
         let file = request::parse(&document).map_err(DefinitionsError::Malformed)?;
-        Plan::new(&copy, file, vhost)
+        Plan::new(&engine, file, vhost)
     });
-    let warnings = planning.await?.carry_out(engine).await?;
-    Ok(warnings.iter().map(|warning| Printable(warning).to_string()).collect())
+    planning.await
+}
+
+/// Says what an import would pass over or refuse, and changes nothing
+pub(crate) async fn check(Administrator(caller): Administrator, body: Body) -> Result {
+    let document = request::read(body, DEFINITIONS_BYTES_MAX).await?;
+    let (warnings, faults) = match plan(caller.engine(), document, None).await {
+        Ok(plan) => (plan.warnings, Vec::new()),
+        Err(DefinitionsError::Refused(faults)) => (Vec::new(), faults),
+        Err(error) => return Err(Error::bad(error)),
+    };
+    Ok(reply(&json!({ "warnings": warnings, "faults": faults })))
 }
 
 pub(crate) async fn import(

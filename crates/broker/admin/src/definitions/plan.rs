@@ -21,7 +21,7 @@ pub(super) struct Plan {
     edits: Vec<Edit>,
     /// By vhost. Each list has its policies first, and its bindings last
     steps: BTreeMap<Arc<str>, Vec<Step>>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 struct Planner {
