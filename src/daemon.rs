@@ -1,9 +1,10 @@
 //! What the commands that serve have in common: a log, a runtime, signals and a service manager.
 
-use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arneb_settings::{ConfigFile, value};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -50,6 +51,27 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// A file with this process's id. Dropping it removes the file
+pub(crate) struct PidFile(PathBuf);
+
+impl PidFile {
+    pub(crate) fn write(path: &Path) -> Result<Self> {
+        let write = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::write(path, std::process::id().to_string())
+        };
+        write().with_context(|| format!("cannot write the pid file {}", path.display()))?;
+        Ok(Self(path.into()))
+    }
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        // One that stays is no worse than after a crash.
+        _ = fs::remove_file(&self.0);
+    }
 }
 
 /// Tells systemd, if it started this process, that clients are served

@@ -63,7 +63,7 @@ fn main() -> ExitCode {
     };
     let result = match cli.command {
         Command::Up(args) => up::run(*args),
-        Command::Broker(args) => broker::run(*args),
+        Command::Broker(args) => broker::run(*args, reread_broker_args),
         Command::Volume(args) => volume::run(*args),
         Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),
@@ -79,5 +79,15 @@ fn main() -> ExitCode {
             eprintln!("arneb: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn reread_broker_args() -> anyhow::Result<broker::Args> {
+    let line = arneb_settings::complete(Cli::command(), env::args_os().collect(), |name| {
+        env::var_os(name)
+    })?;
+    match Cli::try_parse_from(line)?.command {
+        Command::Broker(args) => Ok(*args),
+        _ => unreachable!("the command line stays the same"),
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use arneb_cluster::{Membership, ServiceLogin};
@@ -11,8 +12,7 @@ use arneb_settings::value::address;
 use arneb_volume::{Api, Backbone, BoundApi, DatabaseUrl, Name, Node, Scheduler};
 use tokio::task::JoinSet;
 
-use crate::broker::cluster::{self, ClusterSettings, Serving};
-use crate::broker::{Addresses, service_login};
+use crate::broker::{Addresses, Broker, Serving, service_login};
 use crate::{broker, daemon, volume};
 
 /// Of its own, so that a real Cinder on `/` never shares the service's queues
@@ -22,9 +22,7 @@ const USER: &str = "arneb-volume";
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    broker: broker::Settings,
-    #[command(flatten)]
-    cluster: ClusterSettings,
+    broker: broker::Setup,
     #[command(flatten)]
     volume: Volumes,
     #[command(flatten)]
@@ -58,27 +56,31 @@ struct Volumes {
     notifications: volume::Notifications,
 }
 
-pub(crate) fn run(mut args: Args) -> Result<()> {
-    args.broker.has_service = true;
-    daemon::run(&args.daemon, async {
-        let signal = daemon::stop_signal()?;
+pub(crate) fn run(Args { broker: mut setup, volume, daemon }: Args) -> Result<()> {
+    setup.broker.has_service = true;
+    let setup = Rc::new(setup);
+    daemon::run(&daemon, async {
         // What can be refused is refused before the data folder is touched.
         ensure!(
-            args.broker.default_user() != Some(USER),
+            setup.broker.default_user() != Some(USER),
             "default_user cannot be {USER}, which is the volume service's own user"
         );
-        let membership = args.cluster.membership()?;
-        let service = Service::new(&args, membership.as_ref())?;
-        match membership {
-            Some(membership) => service.run_in_cluster(membership, signal).await,
-            None => service.run_alone(signal).await,
-        }
+        ensure!(
+            !setup.start.suspend_listeners,
+            "the volume service cannot start with suspend_listeners"
+        );
+        let service = Service::new(&volume, &setup.broker, setup.cluster.membership()?.as_ref())?;
+        // Only to check it: until the broker serves, a request should be refused, not held.
+        drop(service.bind_api().await?);
+        let serve = async |serving: Serving<'_>| service.serve(serving).await;
+        broker::supervise(setup.clone(), &|| Ok(setup.clone()), serve).await
     })
 }
 
 /// The volume service, before it has a broker
 struct Service<'a> {
-    args: &'a Args,
+    volume: &'a Volumes,
+    broker: &'a broker::Settings,
     setup: volume::Setup,
     host: Name,
     database: DatabaseUrl,
@@ -96,8 +98,12 @@ struct Parts {
 }
 
 impl<'a> Service<'a> {
-    fn new(args: &'a Args, membership: Option<&Membership>) -> Result<Self> {
-        let Volumes { api, host, cinder_conf, cloud, access, storage, .. } = &args.volume;
+    fn new(
+        volume: &'a Volumes,
+        broker: &'a broker::Settings,
+        membership: Option<&Membership>,
+    ) -> Result<Self> {
+        let Volumes { api, host, cinder_conf, cloud, access, storage, .. } = volume;
         let setup = volume::Setup::new(volume::Given {
             cinder_conf,
             host: host.as_ref(),
@@ -105,66 +111,49 @@ impl<'a> Service<'a> {
             api: Some((*api, access)),
             storage: Some(storage),
         })?;
-        let database = match &args.volume.database {
+        let database = match &volume.database {
             Some(url) => url.parse()?,
-            None => DatabaseUrl::sqlite(args.broker.data_dir.join("volume.db")),
+            None => DatabaseUrl::sqlite(broker.data_dir.join("volume.db")),
         };
         ensure!(
             membership.is_none() || database.is_shared(),
             "the nodes of a cluster cannot share SQLite: give them one PostgreSQL database, with --database"
         );
         let (host, password) = match membership {
-            Some(it) => (format!("arneb{}", it.number), it.secret.password_for(USER)),
+            Some(it) => {
+                (format!("arneb{}", it.member_address.number), it.secret.password_for(USER))
+            }
             None => ("arneb".into(), uuid::Uuid::new_v4().simple().to_string()),
         };
         let host = setup.host.clone().map_or_else(|| host.parse(), Ok)?;
         let login = ServiceLogin { user: USER.into(), vhost: VHOST.into() };
-        Ok(Self { args, setup, host, database, login, password })
+        Ok(Self { volume, broker, setup, host, database, login, password })
     }
 
-    async fn run_alone(&self, signal: impl Future<Output = ()>) -> Result<()> {
-        let (api, _reloader) = self.bind_api().await?;
-        let node = broker::Node::start(&self.args.broker).await?;
-        let (engine, addresses) = (node.server.engine().clone(), node.addresses.clone());
-        let serve = async {
-            service_login::admit(&engine, &self.login, &self.password).await?;
-            let parts = self.start(api, &addresses, engine.config().disk_free_bytes_min).await?;
-            signal.await;
-            parts.stop().await;
-            Ok(())
+    async fn serve(&self, Serving { broker, addresses, mut end, .. }: Serving<'_>) -> Result<()> {
+        let starting = async {
+            match broker {
+                Broker::Alone(engine) => {
+                    service_login::admit(engine, &self.login, &self.password).await?
+                }
+                Broker::Node(cluster) => {
+                    service_login::apply(cluster, &self.login, &self.password).await
+                }
+            }
+            let (api, reloader) = self.bind_api().await?;
+            let free_bytes_min = broker.engine().config().disk_free_bytes_min;
+            anyhow::Ok((self.start(api, addresses, free_bytes_min).await?, reloader))
         };
-        // The broker stops last, and cleanly even if the volume service could not start.
-        let mut outcome = Ok(());
-        node.run_until(async { outcome = serve.await }).await?;
-        outcome
-    }
-
-    async fn run_in_cluster(
-        &self,
-        membership: Membership,
-        signal: impl Future<Output = ()>,
-    ) -> Result<()> {
-        // Only to check it: while the node waits for a leader, a request should be refused, not held.
-        drop(self.bind_api().await?);
-        let serve = async |Serving { cluster, addresses, mut end }: Serving<'_>| {
-            let starting = async {
-                service_login::apply(cluster, &self.login, &self.password).await;
-                let (api, reloader) = self.bind_api().await?;
-                let free_bytes_min = cluster.engines().borrow().config().disk_free_bytes_min;
-                anyhow::Ok((self.start(api, addresses, free_bytes_min).await?, reloader))
-            };
-            // The start waits for as long as there is no leader.
-            let (parts, _reloader) =
-                tokio::select! { () = &mut end => return Ok(()), started = starting => started? };
-            end.await;
-            parts.stop().await;
-            Ok(())
-        };
-        cluster::run(&self.args.broker, membership, signal, serve).await
+        // In a cluster, the start waits for as long as there is no leader.
+        let (parts, _reloader) =
+            tokio::select! { () = &mut end => return Ok(()), started = starting => started? };
+        end.await;
+        parts.stop().await;
+        Ok(())
     }
 
     async fn bind_api(&self) -> Result<(BoundApi, JoinSet<()>)> {
-        self.args.volume.access.bind_api(&self.setup, "--volume-api").await
+        self.volume.access.bind_api(&self.setup, "--volume-api").await
     }
 
     async fn start(
@@ -173,8 +162,8 @@ impl<'a> Service<'a> {
         addresses: &Addresses,
         free_bytes_min: u64,
     ) -> Result<Parts> {
-        let Self { args, setup, host, database, password, .. } = self;
-        let Volumes { access, notifications, .. } = &args.volume;
+        let Self { volume, broker, setup, host, database, password, .. } = self;
+        let Volumes { access, notifications, .. } = volume;
         let amqp = reachable(addresses.for_service.expect("`has_service` is set"));
         let transport = Transport::new(&format!("rabbit://{USER}:{password}@{amqp}/{VHOST}"))?;
         let backbone = Backbone::open(database, transport.clone()).await?;
@@ -183,11 +172,11 @@ impl<'a> Service<'a> {
         // The API answers last, so that the very first create finds every backend.
         backbone.reset_host(host).await?;
         let scheduler = Scheduler::start(&backbone, host).await?;
-        let data_dir = &args.broker.data_dir;
+        let data_dir = &broker.data_dir;
         let nodes = setup.start_nodes(&backbone, host, data_dir, free_bytes_min).await?;
         let (volume_api, api) = (api.address(), api.serve(&backbone));
 
-        addresses.announce(&args.broker, Some(volume_api));
+        addresses.announce(broker, Some(volume_api));
         // A closed standard output is no reason to stop serving.
         _ = io::stdout().write_all(greeting(addresses, volume_api, access, setup).as_bytes());
         Ok(Parts { backbone, scheduler, nodes, api })

@@ -7,7 +7,7 @@ use super::{Cluster, PEER_PORT, assert_refused, start};
 use crate::harness::{Process, arneb};
 
 impl Cluster {
-    fn peer(&self, number: u16) -> String {
+    pub(super) fn peer(&self, number: u16) -> String {
         self.address(self.members[&number], PEER_PORT).to_string()
     }
 

@@ -6,6 +6,7 @@ mod fixtures;
 mod forming;
 mod members;
 mod mistakes;
+mod orders;
 mod serving;
 mod traffic;
 

@@ -24,14 +24,16 @@ impl Cluster {
         stream: Box<dyn Stream>,
         greeting: Greeting,
     ) -> io::Result<()> {
-        let link = Link(stream);
+        let mut link = Link(stream);
         match greeting.purpose {
             Purpose::Watch => {
                 let Greeting { from: address, cluster_id, has_data, .. } = greeting;
                 let _listed = self.callers.add(Caller { address, cluster_id, has_data });
                 self.send_reports(link).await?;
             }
-            Purpose::Join => self.answer_applicant(link, &greeting.from).await?,
+            Purpose::Identify => within(OPEN_TIMEOUT, link.send_json(&self.identity())).await?,
+            Purpose::Join => self.answer_petition(link, self.invite(&greeting.from)).await?,
+            Purpose::Leave => self.answer_petition(link, self.release(&greeting.from)).await?,
             Purpose::Raft(_) => answer_requests(self, self.raft(), link).await?,
             Purpose::Clients(traffic) => {
                 self.answer_clients(link.0, traffic, self.member_lost(greeting.from)).await?;
@@ -41,13 +43,10 @@ impl Cluster {
     }
 
     fn check_greeting(&self, greeting: &Greeting) -> Result<(), Refusal> {
-        greeting.check_version().map_err(Refusal::Reason)?;
-        if greeting.to.is_some_and(|to| to != self.member_address.address) {
-            return Err(Refusal::OtherNode(self.member_address.into()));
-        }
+        greeting.check_addressee(self.member_address)?;
         let is_copy = self.address_of(greeting.id).is_some_and(|it| it != greeting.from);
         let refusal = match greeting.purpose {
-            Purpose::Watch | Purpose::Join => return Ok(()),
+            Purpose::Watch | Purpose::Identify | Purpose::Join | Purpose::Leave => return Ok(()),
             _ if self.is_foreign(greeting.cluster_id) => "it is a node of another cluster",
             _ if is_copy => "it hears the caller's data folder at another address",
             Purpose::Raft(id) if id != self.id => "it has another data folder than it had",

@@ -16,7 +16,7 @@ use crate::link::{Dial, Dialer, Greeting, Link, PROTOCOL_VERSION, Purpose};
 use crate::liveness::LivenessMap;
 use crate::raft::{self, Local, Note, Raft, random_id};
 use crate::reports::Route;
-use crate::{Address, Error, Invitation, MemberAddress, MemberList, ServiceLogin};
+use crate::{Address, Error, Formation, Invitation, MemberAddress, MemberList, ServiceLogin};
 
 /// For Raft to stop, which may be waiting for a disk that has failed
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(300);
@@ -37,6 +37,10 @@ pub struct State {
     pub(crate) member_address: MemberAddress,
     /// As it was told; once there is a cluster, Raft's membership counts
     pub(crate) member_list: MemberList,
+    /// Set if its list has only itself, and it is to go by these and by `join_cluster`
+    pub(crate) peers: Option<Vec<Address>>,
+    /// Set once it has met a cluster to which it must yield
+    pub(crate) rival: watch::Sender<Option<Address>>,
     pub(crate) started_at: u64,
     pub(crate) facts: watch::Sender<serde_json::Value>,
     pub(crate) replica: Replica,
@@ -85,9 +89,17 @@ impl Cluster {
     pub(crate) fn new(
         replica: Replica,
         member_address: MemberAddress,
-        member_list: MemberList,
+        formation: Formation,
         network: Box<dyn Dial>,
     ) -> Result<Self, Error> {
+        let (member_list, peers) = match formation {
+            Formation::Listed(member_list) => (member_list, None),
+            Formation::Discovered(peers) => {
+                let peers = peers.iter().map(|peer| peer.address);
+                let others = peers.filter(|&address| address != member_address.address);
+                (MemberList::from_iter([member_address]), Some(others.collect()))
+            }
+        };
         let local = Local::load(&replica);
         let of_data = replica.committed().map(|position| Note::of(&position).cluster_id);
         let cluster_id = of_data.or_else(|| local.as_ref()?.cluster_id);
@@ -106,6 +118,8 @@ impl Cluster {
             cluster_id: cluster_id.map_or_else(OnceLock::new, OnceLock::from),
             member_address,
             member_list,
+            peers,
+            rival: watch::Sender::default(),
             started_at: replica.engine().status().started_at,
             facts: watch::Sender::default(),
             replica,
@@ -199,6 +213,7 @@ impl Cluster {
             biased;
             error = self.replica.failure() => Err(error.into()),
             outcome = taking_part => outcome,
+            Err(objection) = self.yield_to_rival() => Err(objection.into()),
             never = self.watch_others() => match never {},
             never = self.log_hindrances() => match never {},
         };

@@ -16,14 +16,6 @@ pub enum Error {
     /// It does not fit the nodes that it has found. Nothing has been changed
     #[error(transparent)]
     Objection(#[from] Objection),
-    /// The list of members must have this node too
-    #[error("node {number} is not in the list of members, {member_list}")]
-    NotListed {
-        /// This node
-        number: u16,
-        /// The list
-        member_list: MemberList,
-    },
     /// A folder is one node's for good
     #[error("the data folder is that of node {found}, so it cannot be started as node {given}")]
     OtherNumber {
@@ -34,11 +26,11 @@ pub enum Error {
     },
     /// Its own address is taken, or is another machine's
     #[error(
-        "{error}. That is the address of node {number}: is another process running as that node?"
+        "{error}. That is the address of node {node}: is another process running as that node?"
     )]
     Listen {
-        /// This node
-        number: u16,
+        /// This node's name or number
+        node: String,
         /// What the system said
         error: arneb_net::ListenError,
     },
@@ -99,6 +91,10 @@ pub enum Objection {
     )]
     BothHaveData { address: Box<Address> },
     #[error(
+        "the node at {address} serves another cluster, which has most of this node's peers. To join that one, start this node on an empty folder"
+    )]
+    Rival { address: Box<Address> },
+    #[error(
         "this node has been removed from the cluster, or another has taken its number: to join again, start it on an empty folder"
     )]
     Removed,
@@ -120,7 +116,7 @@ pub enum Stranger {
     OtherNode(String),
 }
 
-/// Why a running node has not joined another cluster. It goes on as it was
+/// Why a node has not joined another cluster, or left its own. It goes on as it was
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum JoinError {
@@ -134,7 +130,7 @@ pub enum JoinError {
         "this node would lose {0}. Have the other node join this one instead, or give up the data with --discard-data"
     )]
     HasData(String),
-    #[error("the other cluster has refused: {0}")]
+    #[error("the cluster has refused: {0}")]
     Refused(String),
 }
 

@@ -51,6 +51,7 @@ impl Cluster {
     fn addresses_to_watch(&self) -> BTreeSet<Address> {
         let mut addresses = BTreeSet::from([self.member_address.address]);
         addresses.extend(self.known_members().iter().map(|member| member.address));
+        addresses.extend(self.peers());
         let callers = self.callers.all().into_iter();
         let callers =
             callers.filter(|it| it.cluster_id.is_some() && !self.is_foreign(it.cluster_id));
@@ -77,7 +78,7 @@ impl Cluster {
                     Some(io::ErrorKind::TimedOut) => "it has fallen silent",
                     _ => "its link has closed",
                 };
-                warn!("node {} is gone: {how}", report.member_address.number);
+                warn!("node {} is gone: {how}", report.member_address.label());
             }
             if let Liveness::Stranger(stranger) = &state
                 && !matches!(&before, Some(Liveness::Stranger(known)) if known == stranger)
@@ -100,18 +101,19 @@ impl Cluster {
         loop {
             let report: Arc<Report> = within(SILENCE_MAX, link.receive_json()).await?;
             if self.is_foreign(report.cluster_id) {
+                self.heed_rival(&report);
                 return Ok(Stranger::OtherCluster);
             }
             // So that no deadline moves when this node takes over.
             if let Some(reign) = &report.reign {
                 self.replica.follow_time(reign.now);
             }
-            let number = report.member_address.number;
+            let member = report.member_address;
             self.liveness.send_modify(|liveness| {
                 let before =
                     liveness.insert(*address, Liveness::Running { report, at: Instant::now() });
                 if before.is_none_or(|before| before.report().is_none()) {
-                    info!("node {number} is running, at {address}");
+                    info!("node {} is running, at {address}", member.label());
                 }
             });
             self.update_route();

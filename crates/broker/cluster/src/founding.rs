@@ -57,7 +57,7 @@ impl Founding {
         let mut present = cluster.others_reports();
         present.push(cluster.report().into());
         present.retain(|report| list.contains(&report.member_address));
-        let founder = present.iter().min_by_key(|it| (!it.has_data, it.member_address.number));
+        let founder = present.iter().min_by_key(|it| it.founding_rank());
         let backs = founder.filter(|_| doubt.is_none()).map(|founder| founder.id);
         let doubter = present.iter().find(|it| it.id != cluster.id && it.backs.is_none());
         let doubter = doubter.map(|it| it.member_address.number);
@@ -77,7 +77,10 @@ impl Founding {
         cluster.forming.send_replace(Forming { backs, hindrance: Some(hindrance) });
 
         self.backed_since = is_backed.then(|| self.backed_since.unwrap_or_else(Instant::now));
-        let grace = if absent.is_empty() && list.len() > 1 { Duration::ZERO } else { GRACE };
+        // A single broker that another node has asked to join has been serving, and awaits nobody.
+        let is_asked = cluster.peers.as_ref().is_some_and(Vec::is_empty);
+        let is_complete = is_asked || absent.is_empty() && list.len() > 1;
+        let grace = if is_complete { Duration::ZERO } else { GRACE };
         if self.backed_since.is_none_or(|since| since.elapsed() < grace) {
             return Ok(None);
         }
@@ -93,6 +96,7 @@ impl Founding {
 
     /// Why there may be data that a new cluster would pass over
     fn find_doubt(&mut self, cluster: &Cluster, is_undisputed: bool) -> Option<Hindrance> {
+        let among_peers = cluster.find_doubt_among_peers();
         let (callers, liveness) = (cluster.callers.all(), cluster.liveness.borrow());
         for report in liveness.values().filter_map(Liveness::report) {
             match report.has_data || report.cluster_id.is_some() {
@@ -112,11 +116,11 @@ impl Founding {
             return Some(Hindrance::DataElsewhere { address: address.into() });
         }
         let others = cluster.member_list.iter().filter(|&&it| it != cluster.member_address);
-        let unknown = others.map(|member| member.address).find(|address| {
+        let unknown = others.map(|member| member.address).chain(cluster.peers()).find(|address| {
             matches!(liveness.get(address), None | Some(Liveness::Gone { is_silent: true, .. }))
         });
         let unanswered = unknown.map(|address| Hindrance::Unanswered { address: address.into() });
-        unanswered.or((!is_undisputed).then_some(Hindrance::Dispute))
+        unanswered.or(among_peers).or((!is_undisputed).then_some(Hindrance::Dispute))
     }
 }
 

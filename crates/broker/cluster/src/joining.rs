@@ -11,7 +11,7 @@ use crate::judge::Judge;
 use crate::raft::Local;
 use crate::readiness::Hindrance;
 use crate::reports::REPORT_EVERY;
-use crate::{Cluster, Error, MemberList, Objection};
+use crate::{Cluster, Error, Invitation, MemberList, Objection};
 
 impl Cluster {
     /// Waits until this node may take part in Raft
@@ -28,12 +28,21 @@ impl Cluster {
         loop {
             _ = timeout(REPORT_EVERY, liveness.changed()).await;
             let is_undisputed = judge.review(self)?;
+            if is_undisputed && self.cluster_id().is_none() && !self.replica.has_data() {
+                match self.apply_to_peers().await {
+                    Ok(Some(invitation)) => self.accept(invitation).await,
+                    Ok(None) => {}
+                    Err(hindrance) => {
+                        self.forming.send_modify(|it| it.hindrance = Some(hindrance));
+                        continue;
+                    }
+                }
+            }
             let mut others = self.others_reports().into_iter();
             let member = others.find(|it| is_undisputed && it.has_cluster_data());
             if let Some(cluster_id) = self.leaders_report().or(member).and_then(|it| it.cluster_id)
             {
-                self.cluster_id.get_or_init(|| cluster_id);
-                self.save_identity().await;
+                self.accept(Invitation { cluster_id }).await;
                 return Ok(());
             }
             if self.cluster_id().is_some() {
@@ -43,6 +52,12 @@ impl Cluster {
                 return Ok(());
             }
         }
+    }
+
+    /// Ties an empty folder to the cluster that has invited it
+    pub(crate) async fn accept(&self, Invitation { cluster_id }: Invitation) {
+        self.cluster_id.get_or_init(|| cluster_id);
+        self.save_identity().await;
     }
 
     /// Has a node that has moved look at its old address first. A folder and its copy would both vote
@@ -64,7 +79,7 @@ impl Cluster {
         let known = self.leaders_members();
         let is_new =
             Local::load(&self.replica).is_none_or(|local| local.member_list != self.member_list);
-        match is_new && !self.member_list.has_numbers_of(&known) {
+        match is_new && self.peers.is_none() && !self.member_list.has_numbers_of(&known) {
             true => Err(Objection::ChangedList { ours: self.member_list.clone(), known }),
             false => Ok(()),
         }
@@ -77,7 +92,7 @@ impl Cluster {
         let has_moved = others
             .iter()
             .any(|other| other.has_joined && !self.member_list.contains(&other.member_address));
-        if has_moved || !self.member_list.has_numbers_of(&known) {
+        if self.peers.is_none() && (has_moved || !self.member_list.has_numbers_of(&known)) {
             warn!("the list of members is out of date: they are {known}");
         }
         self.save_identity().await;

@@ -87,9 +87,11 @@ fn compare(me: &Report, other: &Report) -> Result<(), (Objection, bool)> {
             }
             _ => Ok(()),
         },
+        // Nodes that each list only themselves have met as peers.
         (None, None)
-            if me.member_list != other.member_list
-                || !me.member_list.contains(&other.member_address) =>
+            if (me.member_list.len() > 1 || other.member_list.len() > 1)
+                && (me.member_list != other.member_list
+                    || !me.member_list.contains(&other.member_address)) =>
         {
             Err((lists(), false))
         }

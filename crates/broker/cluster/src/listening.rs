@@ -9,20 +9,73 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use arneb_net::{Acceptor, ClusterTls, Listener};
+use arneb_net::{Acceptor, ClusterTls, Listener, Socket};
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
-use crate::link::SOCKET_COUNT_MAX;
-use crate::node::answer;
+use crate::link::{OPEN_TIMEOUT, SOCKET_COUNT_MAX, within};
 use crate::readiness::Hindrance;
-use crate::{Cluster, Error, MemberAddress};
+use crate::{Cluster, Error, MemberAddress, Secret, Stream};
 
 /// Between lookups, until the node listens somewhere
 const RETRY: Duration = Duration::from_millis(500);
 /// Between lookups after that
 const REFRESH: Duration = Duration::from_secs(5);
+
+/// Takes the connections of commands that have shown the secret, and have orders for this process
+pub type Controls = mpsc::Sender<Box<dyn Stream>>;
+
+pub(crate) type SecureSocket = Box<tokio_rustls::server::TlsStream<Socket>>;
+
+/// Lets in the holders of the secret, and sorts commands from nodes
+#[derive(Clone)]
+pub(crate) struct Gate {
+    tls: ClusterTls,
+    controls: Controls,
+    /// The runtime of `controls`, which outlasts a node's
+    runtime: Handle,
+}
+
+impl Gate {
+    pub(crate) fn new(secret: &Secret, controls: Controls) -> Self {
+        Self { tls: secret.tls(), controls, runtime: Handle::current() }
+    }
+
+    pub(crate) fn tls(&self) -> ClusterTls {
+        self.tls.clone()
+    }
+
+    /// Returns the stream unless it is a command's
+    async fn admit(&self, socket: Socket) -> io::Result<Option<SecureSocket>> {
+        let mut stream = Box::new(within(OPEN_TIMEOUT, self.tls.accept(socket)).await?);
+        if !ClusterTls::is_for_control(&stream) {
+            return Ok(Some(stream));
+        }
+        {
+            let _on_runtime = self.runtime.enter();
+            stream.get_mut().0.move_to_current_runtime()?;
+        }
+        _ = self.controls.send(stream).await;
+        Ok(None)
+    }
+}
+
+/// Serves one link
+pub(crate) trait Answerer: Clone + Send + Sync + 'static {
+    fn answer(&self, stream: SecureSocket) -> impl Future<Output = io::Result<()>> + Send;
+}
+
+impl<A, F> Answerer for A
+where
+    A: Fn(SecureSocket) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = io::Result<()>> + Send,
+{
+    fn answer(&self, stream: SecureSocket) -> impl Future<Output = io::Result<()>> + Send {
+        self(stream)
+    }
+}
 
 /// The sockets on which a node takes links
 pub(crate) struct Ports {
@@ -32,6 +85,7 @@ pub(crate) struct Ports {
     bound: BTreeSet<SocketAddr>,
     /// Bound, and not yet served. A node that dials one finds this one silent, and not absent
     waiting: Vec<Listener>,
+    gate: Gate,
     acceptor: Acceptor,
 }
 
@@ -40,10 +94,11 @@ impl Ports {
     pub(crate) fn bind(
         member_address: MemberAddress,
         listen: Option<SocketAddr>,
+        gate: Gate,
     ) -> Result<Self, Error> {
         let fixed = listen.or(member_address.address.socket());
         let (bound, waiting, acceptor) = Default::default();
-        let mut ports = Self { member_address, fixed, bound, waiting, acceptor };
+        let mut ports = Self { member_address, fixed, bound, waiting, gate, acceptor };
         ports.bind_more(match fixed {
             Some(socket) => vec![socket],
             None => {
@@ -53,8 +108,12 @@ impl Ports {
         Ok(ports)
     }
 
+    pub(crate) fn sockets(&self) -> Vec<SocketAddr> {
+        self.bound.iter().copied().collect()
+    }
+
     fn bind_more(&mut self, sockets: Vec<SocketAddr>) -> Result<(), Error> {
-        let MemberAddress { number, address } = self.member_address;
+        let address = self.member_address.address;
         for socket in sockets {
             if self.bound.contains(&socket) || self.bound.len() == SOCKET_COUNT_MAX {
                 continue;
@@ -62,7 +121,9 @@ impl Ports {
             match Listener::bind(socket) {
                 Ok(listener) => self.waiting.push(listener),
                 Err(it) if self.fixed.is_none() && is_not_ours(&it.error) => continue,
-                Err(error) => return Err(Error::Listen { number, error }),
+                Err(error) => {
+                    return Err(Error::Listen { node: self.member_address.label(), error });
+                }
             }
             self.bound.insert(socket);
             info!("the other nodes can connect at {socket}");
@@ -77,8 +138,11 @@ impl Ports {
     }
 
     /// Waits until the node listens somewhere, and serves links from then on
-    pub(crate) async fn open(&mut self, answerer: &Answerer) -> Result<(), Error> {
-        let Answerer { cluster, .. } = answerer;
+    pub(crate) async fn open(
+        &mut self,
+        cluster: &Cluster,
+        answerer: &impl Answerer,
+    ) -> Result<(), Error> {
         while self.bound.is_empty() {
             let address = self.member_address.address;
             let hindrance = Hindrance::NotListening { address: address.into() };
@@ -94,11 +158,15 @@ impl Ports {
     }
 
     /// Listens on each address that the name gains
-    pub(crate) async fn follow_name(&mut self, answerer: &Answerer) -> Infallible {
+    pub(crate) async fn follow_name(
+        &mut self,
+        cluster: &Cluster,
+        answerer: &impl Answerer,
+    ) -> Infallible {
         loop {
             sleep(REFRESH).await;
             if self.fixed.is_none() {
-                let sockets = answerer.cluster.dialer.resolve(&self.member_address.address).await;
+                let sockets = cluster.dialer.resolve(&self.member_address.address).await;
                 // No reason to stop a node that is serving.
                 if let Err(error) = self.bind_more(sockets.unwrap_or_default()) {
                     debug!("{error}");
@@ -108,13 +176,17 @@ impl Ports {
         }
     }
 
-    fn serve_waiting(&mut self, answerer: &Answerer) {
+    pub(crate) fn serve_waiting(&mut self, answerer: &impl Answerer) {
         for listener in self.waiting.drain(..) {
-            let answerer = answerer.clone();
+            let (gate, answerer) = (self.gate.clone(), answerer.clone());
             self.acceptor.serve(listener, move |socket, endpoints| {
-                let Answerer { cluster, tls, clients } = answerer.clone();
+                let (gate, answerer) = (gate.clone(), answerer.clone());
                 async move {
-                    if let Err(error) = answer(cluster, tls, socket, clients).await {
+                    let ended = match gate.admit(socket).await {
+                        Ok(Some(stream)) => answerer.answer(stream).await,
+                        other => other.map(drop),
+                    };
+                    if let Err(error) = ended {
                         debug!(peer = %endpoints.peer, "a link between nodes has ended: {error}");
                     }
                 }
@@ -133,15 +205,6 @@ fn is_not_ours(error: &io::Error) -> bool {
     !matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied)
 }
 
-/// What answers the links
-#[derive(Clone)]
-pub(crate) struct Answerer {
-    pub(crate) cluster: Cluster,
-    pub(crate) tls: ClusterTls,
-    /// The runtime that serves clients
-    pub(crate) clients: Handle,
-}
-
 #[cfg(test)]
 mod tests {
     use std::net::Ipv4Addr;
@@ -152,7 +215,7 @@ mod tests {
 
     use super::*;
     use crate::link::{Dial, Lookup};
-    use crate::{Address, Stream};
+    use crate::{Address, Formation};
 
     /// Gives these answers, from the last to the first
     struct NameService(Mutex<Vec<Option<SocketAddr>>>);
@@ -178,17 +241,18 @@ mod tests {
         let names = NameService(vec![Some(second), Some(first), Some(last_pod), None].into());
         let folder = tempfile::tempdir().unwrap();
         let replica = Replica::open(folder.path(), Config::default()).unwrap();
-        let list = [member].into_iter().collect();
+        let list = Formation::Listed([member].into_iter().collect());
         let cluster = Cluster::new(replica, member, list, Box::new(names)).unwrap();
-        let answerer = Answerer { cluster, tls: ClusterTls::new(b""), clients: Handle::current() };
+        let gate = Gate::new(&Secret::new("a secret for one node").unwrap(), mpsc::channel(1).0);
+        let answerer = |_| async { Ok(()) };
         let takes_links = |socket: SocketAddr| std::net::TcpStream::connect(socket).is_ok();
 
-        let mut ports = Ports::bind(member, None).unwrap();
-        ports.open(&answerer).await.unwrap();
+        let mut ports = Ports::bind(member, None, gate).unwrap();
+        ports.open(&cluster, &answerer).await.unwrap();
         assert_eq!([first, second].map(takes_links), [true, false]);
 
-        _ = tokio::time::timeout(2 * REFRESH, ports.follow_name(&answerer)).await;
+        _ = tokio::time::timeout(2 * REFRESH, ports.follow_name(&cluster, &answerer)).await;
         assert_eq!([first, second].map(takes_links), [true, true]);
-        answerer.cluster.replica.close();
+        cluster.replica.close();
     }
 }

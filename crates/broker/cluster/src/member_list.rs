@@ -6,27 +6,51 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, AddressError};
+use crate::{Address, AddressError, NodeName, NodeNameError};
 
-/// One member, written `NUMBER=HOST:PORT`
+/// One member, written `NUMBER=HOST:PORT`, `NAME@HOST:PORT` or `NUMBER=NAME@HOST:PORT`
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemberAddress {
-    /// What `--node` says there
+    /// What `--node` says there, or else what its name gives
     pub number: u16,
     /// Where the other nodes reach it
     pub address: Address,
+    /// What `--node-name` says there
+    pub node_name: Option<NodeName>,
 }
 
 impl MemberAddress {
+    /// One that has no name of its own
+    pub fn new(number: u16, address: Address) -> Self {
+        Self { number, address, node_name: None }
+    }
+
+    /// One that is reached at the host of its name
+    pub fn named(name: NodeName, port: u16) -> Result<Self, AddressError> {
+        let address = format!("{}:{port}", name.host()).parse()?;
+        Ok(Self { number: name.number(), address, node_name: Some(name) })
+    }
+
     /// What the management API calls it
     pub fn name(&self) -> String {
-        format!("arneb{}@{}", self.number, self.address.host())
+        let numbered = || format!("arneb{}@{}", self.number, self.address.host());
+        self.node_name.map_or_else(numbered, String::from)
+    }
+
+    /// What its operator knows it by, for the log
+    pub(crate) fn label(&self) -> String {
+        self.node_name.map_or_else(|| self.number.to_string(), String::from)
     }
 }
 
 impl fmt::Display for MemberAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.number, self.address)
+        let Self { number, address, node_name } = self;
+        match node_name {
+            None => write!(f, "{number}={address}"),
+            Some(name) if name.number() == *number => write!(f, "{name}:{}", address.port()),
+            Some(name) => write!(f, "{number}={name}:{}", address.port()),
+        }
     }
 }
 
@@ -34,13 +58,25 @@ impl FromStr for MemberAddress {
     type Err = MemberListError;
 
     fn from_str(text: &str) -> Result<Self, MemberListError> {
-        let (number, address) = text.split_once('=').ok_or(MemberListError::Malformed)?;
-        let number = number.trim().parse().map_err(|_| MemberListError::Malformed)?;
-        match address.parse() {
-            Ok(address) => Ok(Self { number, address }),
-            Err(AddressError::Malformed) => Err(MemberListError::Malformed),
-            Err(error) => Err(MemberListError::Address(error)),
-        }
+        use MemberListError::Malformed;
+        let (number, place) = match text.split_once('=') {
+            Some((number, place)) => (Some(number.trim().parse().map_err(|_| Malformed)?), place),
+            None => (None, text),
+        };
+        let member = match place.rsplit_once(':').filter(|_| place.contains('@')) {
+            Some((name, port)) => {
+                let named = Self::named(name.parse()?, port.trim().parse().map_err(|_| Malformed)?);
+                named.map(|named| Self { number: number.unwrap_or(named.number), ..named })
+            }
+            None => {
+                let number = number.ok_or(Malformed)?;
+                place.parse().map(|address| Self::new(number, address))
+            }
+        };
+        member.map_err(|error| match error {
+            AddressError::Malformed => Malformed,
+            error => MemberListError::Address(error),
+        })
     }
 }
 
@@ -52,8 +88,10 @@ pub struct MemberList(Vec<MemberAddress>);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum MemberListError {
-    #[error("expected NUMBER=HOST:PORT, such as 1=node1.example.com:25672")]
+    #[error("expected NUMBER=HOST:PORT, such as 1=node1.example.com:25672, or NAME@HOST:PORT")]
     Malformed,
+    #[error(transparent)]
+    Name(#[from] NodeNameError),
     #[error(transparent)]
     Address(AddressError),
     #[error("the members {0} and {1} have the same number or address")]
@@ -136,10 +174,21 @@ mod tests {
     }
 
     #[test]
+    fn a_name_keeps_its_case_and_gives_a_number_unless_it_has_one() {
+        let member_list = parse("rabbit@Control1:25672,7=rabbit@b.example:1").unwrap();
+        assert_eq!(member_list.to_string(), "7=rabbit@b.example:1,rabbit@Control1:25672");
+        let MemberAddress { number, address, .. } = member_list[1];
+        assert_eq!((number, address.host()), (1251, "control1"));
+        assert_eq!(member_list[1].name(), "rabbit@Control1");
+    }
+
+    #[test]
     fn a_list_that_could_not_work_is_refused() {
         for (text, cause) in [
             ("10.0.0.1:1", "expected NUMBER=HOST:PORT"),
             ("1=10.0.0.1", "expected NUMBER=HOST:PORT"),
+            ("rabbit@node", "or NAME@HOST:PORT"),
+            ("rab bit@node:1", "expected NAME@HOST"),
             ("1=0.0.0.0:1", "0.0.0.0:1 is not an address"),
             ("1=node:0", "node:0 is not an address"),
             ("1=node:1,2=NODE:1", "the same number or address"),

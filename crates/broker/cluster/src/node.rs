@@ -2,46 +2,27 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use arneb_engine::{Config, Replica};
-use arneb_net::{Acceptor, ClusterTls, Listener, Socket};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::link::{OPEN_TIMEOUT, Purpose, within};
-use crate::listening::{Answerer, Ports};
+use crate::link::Purpose;
+use crate::listening::{Controls, Gate, Ports, SecureSocket};
 use crate::raft::blocking;
-use crate::{Cluster, Error, Invitation, MemberList, Secret};
-
-/// What makes a broker a node
-#[derive(Clone, Debug)]
-pub struct Membership {
-    /// Which of `member_list` it is
-    pub number: u16,
-    /// All members
-    pub member_list: MemberList,
-    /// What they share
-    pub secret: Secret,
-    /// Where it listens for the others, if not on its address in `member_list`
-    pub listen: Option<SocketAddr>,
-    /// What [`Node::run_until`] has returned, if the node is starting again to join a cluster
-    pub invitation: Option<Invitation>,
-}
+use crate::{Cluster, Error, Invitation, Membership, Standing};
 
 /// One member of a cluster, with its data folder open
 ///
 /// It stays in the cluster when it is dropped, and the others take that for a crash.
 pub struct Node {
     cluster: Cluster,
-    data_dir: PathBuf,
     ports: Ports,
-    answerer: Answerer,
-    /// Of the clients
-    acceptor: Acceptor,
+    /// The runtime that serves clients
+    clients: Handle,
     raft_thread: RaftThread,
 }
 
@@ -67,15 +48,9 @@ impl Drop for RaftThread {
 }
 
 /// Serves another node's link on this thread or, if it carries a client, on those of `clients`
-pub(crate) async fn answer(
-    cluster: Cluster,
-    tls: ClusterTls,
-    socket: Socket,
-    clients: Handle,
-) -> io::Result<()> {
-    let mut stream = Box::new(within(OPEN_TIMEOUT, tls.accept(socket)).await?);
+async fn answer(cluster: Cluster, mut stream: SecureSocket, clients: Handle) -> io::Result<()> {
     let greeting = cluster.admit(&mut stream).await?;
-    if matches!(greeting.purpose, Purpose::Watch | Purpose::Raft(_) | Purpose::Join) {
+    if !matches!(greeting.purpose, Purpose::Clients(_)) {
         return cluster.answer(stream, greeting).await;
     }
     let serve = async move {
@@ -88,93 +63,100 @@ pub(crate) async fn answer(
     task.join_next().await.expect("one was started")?
 }
 
+fn open_data(data_dir: &Path, config: Config, membership: &Membership) -> Result<Cluster, Error> {
+    let Membership { member_address, formation, secret, .. } = membership.clone();
+    let config = Config { node_name: Some(member_address.name()), ..config };
+    let replica = Replica::open(data_dir, config)?;
+    Cluster::new(replica, member_address, formation, Box::new(secret.tls()))
+}
+
+async fn close_data(cluster: &Cluster) {
+    let replica = cluster.replica.clone();
+    blocking(move || replica.close()).await;
+}
+
 impl Node {
     /// Opens the data in `data_dir`, and listens for the other nodes. Call it inside a tokio runtime
-    pub fn open(data_dir: &Path, config: Config, membership: Membership) -> Result<Self, Error> {
-        let Membership { number, member_list, secret, listen, invitation } = membership;
-        let Some(member_address) = member_list.get(number) else {
-            return Err(Error::NotListed { number, member_list });
-        };
+    pub fn open(
+        data_dir: &Path,
+        config: Config,
+        membership: &Membership,
+        controls: Controls,
+    ) -> Result<Self, Error> {
         let raft_thread = RaftThread::start().map_err(arneb_engine::Error::Thread)?;
+        let gate = Gate::new(&membership.secret, controls);
         // Before the data is read, which can take minutes: meanwhile no empty nodes may found a cluster.
         let ports = {
             let _on_raft_thread = raft_thread.handle().enter();
-            Ports::bind(member_address, listen)?
+            Ports::bind(membership.member_address, membership.listen, gate)?
         };
-        let replica =
-            Replica::open(data_dir, Config { node_name: Some(member_address.name()), ..config })?;
-        let tls = secret.tls();
-        let cluster = Cluster::new(replica, member_address, member_list, Box::new(tls.clone()))?;
-        if let Some(Invitation { cluster_id }) = invitation {
-            cluster.cluster_id.get_or_init(|| cluster_id);
-        }
-        let answerer = Answerer { cluster: cluster.clone(), tls, clients: Handle::current() };
-        let (data_dir, acceptor) = (data_dir.into(), Acceptor::default());
-        Ok(Self { cluster, data_dir, ports, answerer, acceptor, raft_thread })
+        let cluster = open_data(data_dir, config, membership)?;
+        Ok(Self { cluster, ports, clients: Handle::current(), raft_thread })
     }
 
-    /// The handle for a management layer
+    /// Sets the data of a stopped broker aside, and leaves a folder that will join the inviting cluster
+    pub async fn accept(
+        data_dir: &Path,
+        config: Config,
+        membership: &Membership,
+        invitation: Invitation,
+    ) -> Result<Standing, Error> {
+        if let Some(folder) = arneb_engine::set_data_aside(data_dir)? {
+            info!("the data that this node had is kept in {}", folder.display());
+        }
+        let cluster = open_data(data_dir, config, membership)?;
+        cluster.accept(invitation).await;
+        close_data(&cluster).await;
+        Ok(cluster.standing())
+    }
+
+    /// The handle for clients and for a management layer
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
     }
 
-    /// Takes AMQP clients from now on
-    pub fn serve(&mut self, listener: Listener) {
-        let cluster = self.cluster.clone();
-        self.acceptor.serve(listener.for_clients(), move |socket, client| {
-            let cluster = cluster.clone();
-            async move { cluster.serve_client(socket, client).await }
-        });
+    /// Where it listens for the others, as far as its name has been resolved
+    pub fn sockets(&self) -> Vec<SocketAddr> {
+        self.ports.sockets()
     }
 
     /// Runs until `stop` completes, and then hands any leadership over
-    ///
-    /// If the node has been [invited](Cluster::invited), its data is set aside. Open it again with
-    /// the invitation that is returned.
-    pub async fn run_until(
-        self,
-        stop: impl Future<Output = ()>,
-    ) -> Result<Option<Invitation>, Error> {
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self { cluster, ports, clients, raft_thread } = self;
         let mut running = JoinSet::new();
-        running.spawn_on(take_part(self.ports, self.answerer), self.raft_thread.handle());
-        let (mut carrying, cluster) = (JoinSet::new(), self.cluster.clone());
-        carrying.spawn(async move { cluster.carry_clients().await });
+        running.spawn_on(take_part(cluster.clone(), ports, clients), raft_thread.handle());
+        let (mut carrying, carrier) = (JoinSet::new(), cluster.clone());
+        carrying.spawn(async move { carrier.carry_clients().await });
         let stopping = async {
             stop.await;
-            self.cluster.begin_stopping();
+            cluster.begin_stopping();
             std::future::pending().await
         };
         let outcome =
             tokio::select! { outcome = running.join_next() => outcome, never = stopping => never };
-        self.cluster.dismiss_clients().await;
-        self.acceptor.stop(Duration::ZERO).await;
+        cluster.close_clients().await;
         carrying.shutdown().await;
-        let replica = self.cluster.replica.clone();
-        blocking(move || replica.close()).await;
+        close_data(&cluster).await;
         outcome
             .expect("one was started")
-            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
-        let invitation = *self.cluster.invitation.borrow();
-        if invitation.is_some() {
-            let folder = blocking(move || Replica::set_aside(&self.data_dir)).await?;
-            info!("the data of this node's own cluster is kept in {}", folder.display());
-        }
-        Ok(invitation)
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 }
 
 /// All that runs on the thread of Raft
-async fn take_part(mut ports: Ports, answerer: Answerer) -> Result<(), Error> {
+async fn take_part(cluster: Cluster, mut ports: Ports, clients: Handle) -> Result<(), Error> {
+    let answerer = cluster.clone();
+    let answer = move |stream| answer(answerer.clone(), stream, clients.clone());
     let (opened, is_open) = oneshot::channel();
     let listening = async {
-        ports.open(&answerer).await?;
+        ports.open(&cluster, &answer).await?;
         _ = opened.send(());
-        match ports.follow_name(&answerer).await {}
+        match ports.follow_name(&cluster, &answer).await {}
     };
     let outcome = tokio::select! {
         biased;
         failed = listening => failed,
-        outcome = answerer.cluster.run(async { _ = is_open.await }) => outcome,
+        outcome = cluster.run(async { _ = is_open.await }) => outcome,
     };
     ports.close().await;
     outcome

@@ -30,6 +30,10 @@ pub enum Hindrance {
     Dispute,
     #[error("node {number} is not ready to found a cluster, and its log says why")]
     Doubter { number: u16 },
+    #[error("it is waiting for its peer at {address} to found the cluster")]
+    Founder { address: Box<Address> },
+    #[error("it has asked to join its peers: {0}")]
+    NotInvited(String),
     #[error("a new cluster is being founded, after a short wait for any node that has data")]
     Founding,
     #[error(

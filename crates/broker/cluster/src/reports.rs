@@ -50,6 +50,11 @@ impl Report {
     pub(crate) fn has_cluster_data(&self) -> bool {
         self.cluster_id.is_some() && self.next_index > RaftIndex::FIRST
     }
+
+    /// The node with the lowest founds a cluster
+    pub(crate) fn founding_rank(&self) -> impl Ord + use<> {
+        (!self.has_data, self.member_address.number)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -150,7 +155,7 @@ impl Cluster {
             match route {
                 _ if route == *known => return false,
                 Route::Here => info!("this node leads"),
-                Route::There { leader, .. } => info!("node {} leads", leader.number),
+                Route::There { leader, .. } => info!("node {} leads", leader.label()),
                 Route::Nowhere => info!("no node leads, so clients have to wait"),
             }
             *known = route;

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use arneb_cluster::{Cluster, MemberAddress, Membership, Node, Role, Secret};
+use arneb_cluster::{Cluster, Formation, MemberAddress, Membership, Node, Role, Secret};
 use arneb_engine::{Config, simulation};
 use tokio::runtime::{Builder, Runtime};
 
@@ -26,17 +26,20 @@ fn the_members_can_be_changed_while_the_leaders_vhost_and_clients_are_stuck() {
     let network = 127 << 24 | fastrand::u32(2..0xffff) << 8;
     let member = |number: u16| {
         let socket = SocketAddr::from((Ipv4Addr::from(network | u32::from(number)), 26604));
-        MemberAddress { number, address: socket.into() }
+        MemberAddress::new(number, socket.into())
     };
     // The one thread on which all three nodes would serve their clients.
     let clients = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let folder = tempfile::tempdir().unwrap();
     let nodes = [1, 2, 3].map(|number| {
         let (_inside, secret) = (clients.enter(), Secret::new("a secret for three nodes").unwrap());
-        let member_list = (1..=3).map(member).collect();
-        let membership = Membership { number, member_list, secret, listen: None, invitation: None };
+        let formation = Formation::Listed((1..=3).map(member).collect());
+        let membership =
+            Membership { member_address: member(number), formation, secret, listen: None };
         let data_dir = folder.path().join(number.to_string());
-        let node = Node::open(&data_dir, Config::default(), membership).unwrap();
+        let node =
+            Node::open(&data_dir, Config::default(), &membership, tokio::sync::mpsc::channel(1).0)
+                .unwrap();
         let cluster = node.cluster().clone();
         clients.spawn(node.run_until(std::future::pending()));
         cluster

@@ -77,6 +77,11 @@ impl Default for Internals {
 }
 
 impl Config {
+    /// The field of that name, or else `arneb@` and the machine's name
+    pub fn node_name(&self) -> String {
+        self.node_name.clone().unwrap_or_else(|| format!("arneb@{}", crate::machine::host_name()))
+    }
+
     /// The machine's memory or, if that is less, what this process's control groups allow
     pub fn machine_memory_bytes() -> u64 {
         crate::machine::memory_bytes()

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use arneb_core::{JournalPace, Ledger, Memory, Shortage, SocketLoad};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Config;
@@ -43,6 +44,15 @@ impl Alarms {
     fn from_bits(bits: u8) -> Self {
         Self { memory: bits & 1 != 0, disk: bits & 2 != 0 }
     }
+}
+
+/// Where an operator has moved the alarms to, while the broker runs. The budget's shares stay
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AlarmLimits {
+    /// In place of [`Config::memory_bytes_max`]
+    pub memory_bytes_max: Option<u64>,
+    /// In place of [`Config::disk_free_bytes_min`]
+    pub disk_free_bytes_min: Option<u64>,
 }
 
 /// A number of bytes that several threads add to and take from
@@ -132,6 +142,7 @@ pub(crate) struct Pressure {
     pub(crate) journal_is_stalled: AtomicBool,
     pub(crate) segments_are_stalled: AtomicBool,
     pub(crate) checkpoint_is_stalled: AtomicBool,
+    pub(crate) moved_limits: Mutex<AlarmLimits>,
     alarms: AtomicU8,
     /// Those of a cluster's other nodes
     others_alarms: AtomicU8,
@@ -156,6 +167,7 @@ impl Pressure {
             journal_is_stalled: AtomicBool::new(false),
             segments_are_stalled: AtomicBool::new(false),
             checkpoint_is_stalled: AtomicBool::new(false),
+            moved_limits: Mutex::default(),
             alarms: AtomicU8::new(0),
             others_alarms: AtomicU8::new(0),
             shortage: AtomicUsize::new(0),

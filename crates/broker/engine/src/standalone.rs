@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arneb_store::{Disk, LocalDisk, Sizes};
 use tokio::sync::mpsc;
 
+use crate::data_dir::data_folder;
 use crate::workers::Threads;
 use crate::{Clock, Config, Engine, Error, recovery};
 
@@ -21,7 +22,7 @@ pub struct Standalone {
 impl Standalone {
     /// Creates or recovers the data in `data_dir`, and starts the workers' threads. This blocks
     pub fn open(data_dir: &Path, config: Config) -> Result<Self, Error> {
-        let disk = LocalDisk::open(&recovery::data_folder(data_dir))?;
+        let disk = LocalDisk::open(&data_folder(data_dir))?;
         let sizes = Sizes::for_disk(&disk)?;
         Self::on_disk(Arc::new(disk), sizes, config)
     }

@@ -40,6 +40,8 @@ struct State {
     /// The `version` that `leader` came with
     leader_version: u64,
     is_closed: bool,
+    /// The `version` at which the clients were last sent away, and why
+    dismissal: Option<(u64, &'static str)>,
     tasks: BTreeMap<ProxyId, Waker>,
     next_id: u64,
 }
@@ -55,6 +57,7 @@ impl Hub {
                 leader: Leader::Awaited,
                 leader_version: 1,
                 is_closed: false,
+                dismissal: None,
                 tasks: BTreeMap::new(),
                 next_id: first_id,
             }),
@@ -78,6 +81,11 @@ impl Hub {
         });
     }
 
+    /// Closes every client that it has now
+    pub fn dismiss(&self, reason: &'static str) {
+        self.change(|state, version| state.dismissal = Some((version, reason)));
+    }
+
     /// Takes up the engine that has replaced this node's
     pub fn set_own_engine(&self, engine: Engine) {
         self.change(|state, _| state.own_engine = engine);
@@ -98,7 +106,8 @@ impl Hub {
         let id = ProxyId(state.next_id);
         state.next_id = state.next_id.wrapping_add(1);
         state.tasks.insert(id, task.clone());
-        Ticket { hub: self.clone(), id, task, seen_version: 0 }
+        let first_version = self.version.load(SeqCst);
+        Ticket { hub: self.clone(), id, task, first_version, seen_version: 0 }
     }
 }
 
@@ -107,6 +116,8 @@ pub(crate) struct Ticket {
     pub(crate) hub: Arc<Hub>,
     pub(crate) id: ProxyId,
     pub(crate) task: Waker,
+    /// The hub's, when this was made
+    first_version: u64,
     seen_version: u64,
 }
 
@@ -124,7 +135,10 @@ impl Ticket {
             return None;
         }
         let state = self.hub.state.lock();
-        let leader = (state.leader_version > self.seen_version).then(|| state.leader.clone());
+        let leader = match state.dismissal.filter(|&(version, _)| version > self.first_version) {
+            Some((_, reason)) => Some(Leader::Missing(reason)),
+            None => (state.leader_version > self.seen_version).then(|| state.leader.clone()),
+        };
         self.seen_version = self.hub.version.load(SeqCst);
         Some(News { own_engine: state.own_engine.clone(), leader })
     }

@@ -25,6 +25,8 @@ pub struct NodeStatus {
     pub listeners: Vec<ListenerStatus>,
     /// `HOST:PORT`, as [`Order::JoinCluster`] takes it. `None` if it has no cluster secret
     pub cluster_address: Option<String>,
+    /// What a share in `--memory-limit` is a share of
+    pub machine_memory_bytes: u64,
     /// As an absolute path
     pub data_dir: PathBuf,
 }

@@ -62,8 +62,13 @@ impl Cluster {
         }
     }
 
+    /// Closes the clients that this node has now with `reason`, and goes on serving later ones
+    pub fn dismiss_clients(&self, reason: &'static str) {
+        self.hub().dismiss(reason);
+    }
+
     /// Gives this node's clients a moment to hear that it stops
-    pub async fn dismiss_clients(&self) {
+    pub(crate) async fn close_clients(&self) {
         self.hub().close(Engine::STOPPING);
         _ = timeout(FAREWELL, self.clients.connections.closed()).await;
     }

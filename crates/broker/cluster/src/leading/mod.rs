@@ -88,6 +88,16 @@ impl Cluster {
         tokio::select! { biased; () = self.wished() => None, barrier = elected => Some(barrier) }
     }
 
+    /// Hands the leadership over if this node has it and another can take it, and waits for that
+    pub async fn step_down(&self) {
+        let mut route = self.route.subscribe();
+        let leads = *route.borrow() == Route::Here;
+        if leads && self.best_successor().is_some() && self.wish_for(Wish::StepDown) {
+            _ = timeout(HANDOVER_TIMEOUT, route.wait_for(|it| matches!(it, Route::There { .. })))
+                .await;
+        }
+    }
+
     /// Says whether the wish is taken up, which it is not while there is another
     fn wish_for(&self, new: Wish) -> bool {
         self.wish.send_if_modified(|wish| {
@@ -162,7 +172,7 @@ impl Cluster {
             if raised != known {
                 for (member_address, alarms) in &raised {
                     let reason = alarms.reason().unwrap_or_default();
-                    warn!("node {} is {reason}: publishers are blocked", member_address.number);
+                    warn!("node {} is {reason}: publishers are blocked", member_address.label());
                 }
                 if raised.is_empty() {
                     info!("no other node has an alarm any more");

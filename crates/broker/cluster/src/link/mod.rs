@@ -51,13 +51,39 @@ pub(crate) enum Purpose {
     Watch,
     /// Raft's requests, for the data folder with this id
     Raft(u64),
+    /// To be told who is there, which a process that runs no node tells too
+    Identify,
     /// To be invited into the cluster
     Join,
+    /// To be taken out of it
+    Leave,
     /// The clients that have connected there
     Clients(Traffic),
 }
 
 impl Greeting {
+    /// For a single question or request, for which no data folder matters
+    pub(crate) fn of_visitor(from: Address, to: Option<Address>, purpose: Purpose) -> Self {
+        Self {
+            version: PROTOCOL_VERSION,
+            from,
+            id: 0,
+            to,
+            cluster_id: None,
+            has_data: false,
+            purpose,
+        }
+    }
+
+    /// Refuses a link of another release, or one that is meant for another than `me`
+    pub(crate) fn check_addressee(&self, me: MemberAddress) -> Result<(), Refusal> {
+        self.check_version().map_err(Refusal::Reason)?;
+        match self.to.is_some_and(|to| to != me.address) {
+            true => Err(Refusal::OtherNode(me.into())),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn check_version(&self) -> Result<(), String> {
         match self.version {
             PROTOCOL_VERSION => Ok(()),

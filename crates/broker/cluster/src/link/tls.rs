@@ -41,6 +41,14 @@ impl Secret {
             .ok_or(SecretError)
     }
 
+    /// RabbitMQ's cookie, which may be as short as its operator likes
+    pub fn of_cookie(text: &str) -> Result<Self, SecretError> {
+        match text.trim() {
+            short if (1..Self::BYTES_MIN).contains(&short.len()) => Ok(Self(short.into())),
+            text => Self::new(text),
+        }
+    }
+
     /// A password for `user` that every node can work out, and that does not give the secret away
     pub fn password_for(&self, user: &str) -> String {
         let key = ClusterTls::derive_key(self.0.as_bytes(), &format!("arneb password of {user}"));

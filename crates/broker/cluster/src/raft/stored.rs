@@ -112,16 +112,19 @@ fn decode<T: Opaque>(bytes: &[u8]) -> T {
 }
 
 impl From<MemberAddress> for format::MemberAddress {
-    fn from(MemberAddress { number, address }: MemberAddress) -> Self {
+    fn from(MemberAddress { number, address, node_name }: MemberAddress) -> Self {
         let name = address.socket().is_none().then(|| address.host().into());
         let port_alone = SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port()));
-        Self { number, socket: address.socket().unwrap_or(port_alone), name, node_name: None }
+        let socket = address.socket().unwrap_or(port_alone);
+        Self { number, socket, name, node_name: node_name.map(String::from) }
     }
 }
 
 impl From<format::MemberAddress> for MemberAddress {
-    fn from(format::MemberAddress { number, socket, name, .. }: format::MemberAddress) -> Self {
+    fn from(stored: format::MemberAddress) -> Self {
+        let format::MemberAddress { number, socket, name, node_name } = stored;
         let named = |name| format!("{name}:{}", socket.port()).parse().expect("it was an address");
-        Self { number, address: name.map_or_else(|| socket.into(), named) }
+        let node_name = node_name.map(|name| name.parse().expect("it was a name"));
+        Self { number, address: name.map_or_else(|| socket.into(), named), node_name }
     }
 }

@@ -45,7 +45,7 @@ impl World {
 
     fn move_member(&mut self, number: u16, socket: SocketAddr) {
         self.move_machine(number, socket);
-        self.relist(MemberAddress { number, address: socket.into() });
+        self.relist(MemberAddress::new(number, socket.into()));
     }
 
     #[track_caller]

@@ -24,7 +24,7 @@ impl World {
     }
 
     #[track_caller]
-    fn wait_until_served_by(&self, number: u16) {
+    pub(super) fn wait_until_served_by(&self, number: u16) {
         let serves = || self.machines.node(number).is_some_and(|node| node.has_leader());
         self.wait_until("the node serves", serves);
     }

@@ -5,6 +5,7 @@
 mod addresses;
 mod clients;
 mod copies;
+mod discovery;
 mod faults;
 mod forming;
 mod levels;
@@ -18,6 +19,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,7 +35,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::link::within;
 use crate::reports::Route;
-use crate::{Cluster, MemberAddress, MemberList, Role};
+use crate::{Cluster, Formation, MemberAddress, MemberList, Role};
 use network::{Dialer, Network};
 pub(crate) use runtime::Runtime;
 use runtime::{kill, spawn_for};
@@ -48,7 +51,7 @@ fn socket_of(machine: u16) -> SocketAddr {
 }
 
 fn member_address(number: u16) -> MemberAddress {
-    MemberAddress { number, address: socket_of(number).into() }
+    MemberAddress::new(number, socket_of(number).into())
 }
 
 /// Opens a replica, whose workers stop with the other tasks of `owner`, or when one fails
@@ -95,6 +98,8 @@ struct Machines {
     disks: Mutex<BTreeMap<u16, SimDisk>>,
     /// The highest format level of each node that plays another release
     levels: Mutex<BTreeMap<u16, FormatLevel>>,
+    /// Whether the nodes take their lists for lists of peers
+    discovers: AtomicBool,
     /// Why each node that has stopped by itself did
     exits: Mutex<BTreeMap<u16, String>>,
 }
@@ -129,7 +134,11 @@ impl Machines {
             self.levels.lock().unwrap().get(&number).copied().unwrap_or(FormatLevel::NEWEST);
         let replica = replica_on(&self.disk(number), number, level, exit(self.clone()));
         let dialer = Box::new(Dialer { network: self.network.clone(), from: number });
-        let cluster = Cluster::new(replica, member, member_list, dialer).unwrap();
+        let formation = match self.discovers.load(Relaxed) {
+            true => Formation::Discovered(member_list),
+            false => Formation::Listed(member_list),
+        };
+        let cluster = Cluster::new(replica, member, formation, dialer).unwrap();
         self.network.listening.lock().unwrap().insert(number, cluster.clone());
         let carrier = cluster.clone();
         spawn_for(number, async move { match carrier.carry_clients().await {} });

@@ -19,7 +19,7 @@ pub use status::Status;
 use crate::roster::Roster;
 use crate::shared::Shared;
 use crate::signal::WaiterId;
-use crate::{Config, Connection, machine};
+use crate::{Config, Connection};
 
 /// A handle on a running engine. Clones are cheap, and all are the same engine
 #[derive(Clone)]
@@ -43,9 +43,8 @@ impl Engine {
     pub(crate) fn new(shared: Shared, config: Config, sizes: Sizes) -> Self {
         Descriptors::of_process().keep_for_store(LocalDisk::descriptor_share());
         let observer = config.observer_memory_bytes.map(|bytes| Observer::new(bytes as usize));
-        let default_name = || format!("arneb@{}", machine::host_name());
         Self(Arc::new(Inner {
-            node_name: config.node_name.clone().unwrap_or_else(default_name),
+            node_name: config.node_name(),
             config,
             segment_bytes: sizes.file_bytes,
             started_at: shared.clock.wall_now(),
@@ -62,7 +61,7 @@ impl Engine {
         &self.0.config
     }
 
-    /// What [`Config::node_name`] says, or else `arneb@` and the machine's name
+    /// What [`Config::node_name()`] says
     pub fn node_name(&self) -> &str {
         &self.0.node_name
     }

@@ -6,7 +6,7 @@ use arneb_core::Millis;
 use arneb_net::Descriptors;
 use serde::{Deserialize, Serialize};
 
-use crate::{Alarms, Engine, TurnTimes, machine};
+use crate::{AlarmLimits, Alarms, Engine, TurnTimes, machine};
 
 /// The broker's resources, now
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -50,14 +50,17 @@ impl Engine {
             let roster = self.roster();
             (roster.len() as u64, roster.opened_count)
         };
+        let moved = *pressure.moved_limits.lock();
         Status {
             started_at: self.0.started_at,
             alarms: pressure.alarms(),
             memory_bytes: machine::resident_bytes().unwrap_or(0),
-            memory_bytes_max: pressure.budget.limit_bytes,
+            memory_bytes_max: moved.memory_bytes_max.unwrap_or(pressure.budget.limit_bytes),
             message_bytes: pressure.message_bytes(),
             disk_free_bytes: pressure.disk_free_bytes.load(Relaxed),
-            disk_free_bytes_min: self.config().disk_free_bytes_min,
+            disk_free_bytes_min: moved
+                .disk_free_bytes_min
+                .unwrap_or(self.config().disk_free_bytes_min),
             socket_count: descriptors.socket_count(),
             socket_count_max: descriptors.socket_count_max(),
             descriptors_max: descriptors.max(),
@@ -76,6 +79,11 @@ impl Engine {
     /// What blocks publishers: what has run short here, or on another node of the cluster
     pub fn alarms(&self) -> Alarms {
         self.shared().pressure.all_alarms()
+    }
+
+    /// Moves the alarms, from the monitor's next look on
+    pub fn set_alarm_limits(&self, limits: AlarmLimits) {
+        *self.shared().pressure.moved_limits.lock() = limits;
     }
 
     /// Tells a leader's engine what has run short on the other nodes

@@ -9,8 +9,9 @@ use arneb_store::{Archive, Damage, Disk, LocalDisk, Sizes, StoreError};
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::{Replay, Replayer, data_folder};
+use super::{Replay, Replayer};
 use crate::commit::Replicated;
+use crate::data_dir::data_folder;
 use crate::replica::SharedLog;
 use crate::shared::Shared;
 use crate::workers::Reader;

@@ -4,9 +4,7 @@ mod check;
 mod first_user;
 mod holds;
 mod replay;
-mod set_aside;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arneb_auth::EditError;
@@ -29,11 +27,6 @@ use crate::workers::{
     Snapshotter, Spiller, Workers,
 };
 use crate::{Clock, Config, Engine, Error};
-
-/// The broker's part of a data directory, which other services may share
-pub(crate) fn data_folder(data_dir: &Path) -> PathBuf {
-    data_dir.join("broker")
-}
 
 /// Recovers an engine and starts its vhosts; refuses a folder that has lost confirmed data
 pub(crate) fn open(

@@ -26,6 +26,7 @@ pub(crate) use shared_log::SharedLog;
 use transfer::Arrival;
 pub use transfer::{Incoming, Outgoing};
 
+use crate::data_dir::data_folder;
 use crate::recovery;
 use crate::workers::{Threads, Workers};
 use crate::{Clock, Config, Engine, Error};
@@ -54,7 +55,7 @@ enum Crew {
 impl Replica {
     /// Creates or recovers the data in `data_dir`, and starts the workers' threads. This blocks
     pub fn open(data_dir: &Path, config: Config) -> Result<Self, Error> {
-        let disk = Arc::new(LocalDisk::open(&recovery::data_folder(data_dir))?);
+        let disk = Arc::new(LocalDisk::open(&data_folder(data_dir))?);
         let sizes = Sizes::for_disk(&*disk)?;
         let replica = Self::without_threads(disk, sizes, config, crate::Clock::system())?;
         replica.start_threads(&mut replica.0.crew.lock())?;

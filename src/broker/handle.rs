@@ -1,0 +1,104 @@
+//! A running broker, whether it is alone or a cluster's node.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use arneb_admin::{Admin, Deployment};
+use arneb_cluster::Cluster;
+use arneb_engine::{AlarmLimits, Engine};
+use arneb_gateway::Gateway;
+use arneb_net::{Acceptor, Listener};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::daemon;
+
+/// Clones are cheap, and all are the same broker
+#[derive(Clone)]
+pub(crate) enum Broker {
+    Alone(Engine),
+    Node(Cluster),
+}
+
+impl Broker {
+    /// This process's own, which a node replaces from time to time
+    pub(crate) fn engine(&self) -> Engine {
+        match self {
+            Self::Alone(engine) => engine.clone(),
+            Self::Node(cluster) => cluster.engines().borrow().clone(),
+        }
+    }
+
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        match self {
+            Self::Alone(_) => None,
+            Self::Node(cluster) => Some(cluster),
+        }
+    }
+
+    pub(super) fn admin(&self, deployment: Deployment) -> Admin {
+        match self {
+            Self::Alone(engine) => Admin::new(engine.clone(), deployment),
+            Self::Node(cluster) => Admin::for_node(cluster, deployment),
+        }
+    }
+
+    /// Has `clients` serve AMQP on `listener`
+    pub(super) fn serve(&self, clients: &mut Acceptor, listener: Listener) {
+        let listener = listener.for_clients();
+        // Apart, so that the task of a single broker's client has no room for a node's.
+        match self.clone() {
+            Self::Alone(engine) => clients.serve(listener, move |socket, client| {
+                arneb_amqp_server::serve(Gateway::Alone(engine.clone()), socket, client)
+            }),
+            Self::Node(cluster) => clients.serve(listener, move |socket, client| {
+                let cluster = cluster.clone();
+                async move { cluster.serve_client(socket, client).await }
+            }),
+        }
+    }
+
+    /// Closes the AMQP connections of this process with `CONNECTION_FORCED`
+    pub(super) fn dismiss_clients(&self, reason: &'static str) {
+        match self {
+            Self::Alone(engine) => engine.connections().iter().for_each(|it| it.close(reason)),
+            Self::Node(cluster) => cluster.dismiss_clients(reason),
+        }
+    }
+
+    /// Gives `limits` to each engine that this broker comes to have
+    pub(super) async fn follow_limits(
+        &self,
+        mut limits: watch::Receiver<AlarmLimits>,
+    ) -> Infallible {
+        let mut engines = self.cluster().map(Cluster::engines);
+        loop {
+            self.engine().set_alarm_limits(*limits.borrow_and_update());
+            let is_replaced = async {
+                match &mut engines {
+                    Some(engines) => _ = engines.changed().await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! { _ = limits.changed() => {} () = is_replaced => {} }
+        }
+    }
+
+    /// Keeps the service manager's status line current, and has it wait for as long as a node does
+    pub(super) async fn report_hindrances(&self) -> Infallible {
+        const POLL: Duration = Duration::from_millis(250);
+        let Some(cluster) = self.cluster() else { return pending().await };
+        loop {
+            let (hindrance, told_at) = (cluster.hindrance(), Instant::now());
+            match &hindrance {
+                Some(hindrance) => daemon::notify_waiting(&format!("Cannot serve: {hindrance}")),
+                None => daemon::notify_status("Serving"),
+            }
+            let is_due = || hindrance.is_some() && told_at.elapsed() > daemon::EXTENSION / 3;
+            while cluster.hindrance() == hindrance && !is_due() {
+                sleep(POLL).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! All that can be checked before the data folder is touched.
+
+use anyhow::{Result, ensure};
+use arneb_engine::Config;
+use arneb_net::ServerTls;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use crate::broker::definitions::Definitions;
+use crate::broker::{Setup, tls};
+
+pub(super) struct Prepared {
+    pub(super) config: Config,
+    pub(super) tls: Option<ServerTls>,
+    pub(super) definitions: Option<Definitions>,
+    pub(super) suspends_listeners: bool,
+    /// Ends when it is dropped
+    pub(super) reloader: JoinSet<()>,
+}
+
+impl Prepared {
+    pub(super) fn new(Setup { broker: settings, cluster, start }: &Setup) -> Result<Self> {
+        let has_address =
+            settings.listen.iter().chain(&settings.tls.tls_listen).any(|it| it.0.is_some());
+        ensure!(has_address, "no client could connect: give an address in listen or tls_listen");
+        let definitions = settings.definitions.as_deref().map(Definitions::read).transpose()?;
+        let config =
+            settings.config(definitions.as_ref().is_some_and(Definitions::may_bring_users))?;
+        let config = Config { node_name: cluster.node_name.map(String::from), ..config };
+        let tls = settings.tls.load(config.handshake_timeout)?;
+        let reloader =
+            JoinSet::from_iter([tls::keep_fresh(tls.clone(), signal(SignalKind::hangup())?)]);
+        Ok(Self { config, tls, definitions, suspends_listeners: start.suspend_listeners, reloader })
+    }
+}
