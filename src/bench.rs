@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use arneb_bench::{Bench, Report, Scenario, Settings, Shape, Target};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Subcommand, ValueEnum};
-use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::interrupt;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -82,11 +83,7 @@ impl Options {
     fn bench(&self) -> Result<Bench> {
         let target = Target::new(&self.url, self.ca_file.as_deref())?;
         let bench = Bench::new(target, self.settings.clone()).with_progress();
-        // The first signal asks for a clean-up. A second finds the flag set, and ends the process.
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, bench.interrupt_flag())?;
-            signal_hook::flag::register(signal, bench.interrupt_flag())?;
-        }
+        interrupt::watch(&bench.interrupt_flag())?;
         Ok(bench)
     }
 

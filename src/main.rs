@@ -8,8 +8,10 @@ mod check_data;
 mod completions;
 mod ctl;
 mod daemon;
+mod interrupt;
 mod logging;
 mod man;
+mod migrate;
 mod rpc;
 mod up;
 mod volume;
@@ -42,6 +44,8 @@ enum Command {
     Bench(bench::Args),
     /// Manage a broker with rabbitmqctl's verbs
     Ctl(arneb_ctl::Ctl),
+    /// Move definitions, streams and waiting messages from a running RabbitMQ
+    Migrate(arneb_migrate::Migrate),
     /// Print the tab completion script for a shell
     Completions(completions::Args),
     /// Write the man pages
@@ -68,6 +72,7 @@ fn main() -> ExitCode {
         Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Ctl(args) => return ctl::run(args),
+        Command::Migrate(args) => return migrate::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
         Command::Rpc(rpc::Command::Send(command)) => rpc::run(command),

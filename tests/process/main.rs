@@ -11,6 +11,7 @@ mod durability;
 mod frames;
 mod harness;
 mod management;
+mod migrate;
 mod pressure;
 mod queue_types;
 mod queues;

@@ -5,6 +5,7 @@ mod failures;
 mod fixtures;
 mod forming;
 mod members;
+mod migrating;
 mod mistakes;
 mod orders;
 mod serving;

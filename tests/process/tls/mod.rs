@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use rustls::version::{TLS12, TLS13};
 
 use crate::harness::{arneb, eventually, number_of, numbered};
+use crate::migrate::Said;
 use site::{Authority, EXTERNAL, Files, Site};
 
 #[test]
@@ -226,4 +227,26 @@ fn arnebs_own_clients_trust_the_authority_that_they_are_given_and_no_other() {
             assert!(error.contains(failure.unwrap_or_default()), "{words}: {error}");
         }
     }
+}
+
+#[test]
+fn a_migration_runs_over_tls_and_checks_the_certificates() {
+    let source = Site::start("");
+    let target = Site::start("");
+    let authorities = [&source, &target].map(|site| site.files.authority.0.pem());
+    source.files.write("both.pem", authorities.concat());
+    let mut old = source.client();
+    old.queue("q", &[]);
+    old.fill("q", &["a"]);
+    let run = |ca_file: &str| {
+        let url = |site: &Site| {
+            format!("https://guest:guest@localhost:{}", site.broker.address("https").port())
+        };
+        let mut command = arneb();
+        command.args(["migrate", "--from", &url(&source), "--to", &url(&target)]);
+        Said::by(command.args(["--ca-file", &source.files.path(ca_file)]))
+    };
+    run("ca.pem").assert(1, &["--to: ", "certificate"]);
+    run("both.pem").assert(0, &["Moved 1 message "]);
+    assert_eq!(target.client().drain_texts("q"), ["a"]);
 }

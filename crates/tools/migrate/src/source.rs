@@ -1,0 +1,107 @@
+//! What the source's management API tells.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Error;
+use crate::api::Api;
+use crate::mover::CONSUMER_TAG;
+
+/// A queue's vhost and its name
+pub(crate) type QueueName = (String, String);
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct Queue {
+    pub(crate) vhost: String,
+    pub(crate) name: String,
+    /// RabbitMQ before 3.8 has only one, and names none
+    #[serde(rename = "type")]
+    pub(crate) kind: Option<String>,
+    #[serde(default)]
+    pub(crate) exclusive: bool,
+    #[serde(default)]
+    pub(crate) auto_delete: bool,
+    #[serde(default)]
+    arguments: Value,
+    #[serde(default)]
+    effective_policy_definition: Value,
+}
+
+impl Queue {
+    /// What RabbitMQ 4 gives a quorum queue that has none
+    const DELIVERY_LIMIT_DEFAULT: u64 = 20;
+
+    pub(crate) fn full_name(&self) -> QueueName {
+        (self.vhost.clone(), self.name.clone())
+    }
+
+    pub(crate) fn is_stream(&self) -> bool {
+        self.kind.as_deref() == Some("stream")
+    }
+
+    fn is_quorum(&self) -> bool {
+        self.kind.as_deref() == Some("quorum")
+    }
+
+    /// The lower of a policy's key and of the argument that has `x-` before it
+    pub(crate) fn limit(&self, key: &str) -> Option<u64> {
+        let values = [&self.effective_policy_definition[key], &self.arguments[format!("x-{key}")]];
+        values.into_iter().filter_map(Value::as_u64).min()
+    }
+
+    pub(crate) fn delivery_limit(&self) -> Option<u64> {
+        let limit = self.limit("delivery-limit").unwrap_or(Self::DELIVERY_LIMIT_DEFAULT);
+        self.is_quorum().then_some(limit)
+    }
+
+    pub(crate) fn refuses_gets(&self) -> bool {
+        self.is_stream() || self.is_quorum() && self.arguments["x-single-active-consumer"] == true
+    }
+}
+
+/// The queues of each of `vhosts`, or of every vhost if that is empty
+pub(crate) async fn queues(
+    api: &Api,
+    vhosts: &[String],
+) -> Result<BTreeMap<String, Vec<Queue>>, Error> {
+    // The statistics are seconds old, and slow to gather for many queues.
+    let all: Vec<Queue> =
+        api.call(|api| api.at(&["queues"]).query("disable_stats", true).get()).await?;
+    let mut by_vhost = BTreeMap::<_, Vec<_>>::new();
+    for queue in all.into_iter().filter(|it| vhosts.is_empty() || vhosts.contains(&it.vhost)) {
+        by_vhost.entry(queue.vhost.clone()).or_default().push(queue);
+    }
+    Ok(by_vhost)
+}
+
+/// The queues that others consume from, which for a stream AMQP does not tell
+///
+/// It is `None` if the source gathers no statistics.
+pub(crate) async fn consumed_queues(api: &Api) -> Result<Option<BTreeSet<QueueName>>, Error> {
+    let Some(consumers) = statistics(api, "consumers", "consumer_tag,queue").await? else {
+        return Ok(None);
+    };
+    let others = consumers.iter().filter(|it| it["consumer_tag"] != CONSUMER_TAG);
+    let text = |it: &Value, key| it["queue"][key].as_str().unwrap_or_default().to_owned();
+    Ok(Some(others.map(|it| (text(it, "vhost"), text(it, "name"))).collect()))
+}
+
+/// The protocols in which clients are connected
+pub(crate) async fn protocols_in_use(api: &Api) -> Result<BTreeSet<String>, Error> {
+    let connections = statistics(api, "connections", "protocol").await?.unwrap_or_default();
+    Ok(connections.iter().filter_map(|it| Some(it["protocol"].as_str()?.to_owned())).collect())
+}
+
+/// With `management.disable_stats`, RabbitMQ answers some listings with 400
+async fn statistics(
+    api: &Api,
+    list: &'static str,
+    columns: &'static str,
+) -> Result<Option<Vec<Value>>, Error> {
+    match api.call(move |api| api.at(&[list]).query("columns", columns).get()).await {
+        Err(error) if error.status() == Some(400) => Ok(None),
+        rows => rows.map(Some),
+    }
+}
