@@ -181,6 +181,7 @@ fn node_options(options: &Options) -> Result<NodeOptions> {
             cache_count_max: limit("image_volume_cache_max_count")?.filter(|count| *count > 0),
             ..ImageSettings::default()
         },
+        ..NodeOptions::default()
     })
 }
 

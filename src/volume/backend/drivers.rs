@@ -1,6 +1,5 @@
 //! The options of each driver but the files'. Names and defaults are Cinder's.
 
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
@@ -11,6 +10,7 @@ use arneb_volume::driver::{
 };
 
 use super::{DEFAULT, Options, ReadDriver, Storage};
+use crate::volume::cinder_conf::read_text;
 
 /// Each driver's name in `--backend`, and the end of its `volume_driver`
 pub(super) const DRIVERS: &[(&str, &str, ReadDriver)] = &[
@@ -94,8 +94,7 @@ fn nfs(storage: &Storage, options: &Options) -> Result<DriverSettings> {
         _ => {
             let path =
                 text(options, "nfs_shares_config")?.unwrap_or("/etc/cinder/nfs_shares".into());
-            let share =
-                fs::read_to_string(&path).map_err(Into::into).and_then(|it| only_share(&it));
+            let share = read_text(path.as_ref()).map_err(Into::into).and_then(|it| only_share(&it));
             share.with_context(|| {
                 format!("an NFS backend needs nas_host and nas_share_path, or a share in {path}")
             })?
@@ -112,11 +111,10 @@ fn nfs(storage: &Storage, options: &Options) -> Result<DriverSettings> {
 
 /// Reads a file of lines such as `HOST:/PATH -o OPTIONS`
 fn only_share(listing: &str) -> Result<(String, Option<String>)> {
-    let lines = Vec::from_iter(
-        listing.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#')),
-    );
+    let lines = listing.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
+    let lines = Vec::from_iter(lines.filter(|it| !it.is_empty() && !it.starts_with('#')));
     ensure!(lines.len() == 1, "it lists {} shares, and a backend has one", lines.len());
-    Ok(match lines[0].split_once(' ') {
+    Ok(match lines[0].split_once(char::is_whitespace) {
         Some((share, options)) => (share.into(), Some(bare_options(options))),
         None => (lines[0].into(), None),
     })
@@ -141,7 +139,7 @@ mod tests {
 
     #[test]
     fn list_of_shares_must_have_exactly_one() {
-        let share = only_share("# ours\n\nfiler:/volumes -o vers=4.1,hard\n").unwrap();
+        let share = only_share("\u{feff}# ours\r\n\nfiler:/volumes\t-o vers=4.1,hard\n").unwrap();
         assert_eq!(share, ("filer:/volumes".into(), Some("vers=4.1,hard".into())));
         assert!(only_share("a:/x\nb:/y").is_err() && only_share("").is_err());
     }

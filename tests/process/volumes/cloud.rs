@@ -171,6 +171,11 @@ impl Cloud {
         Client::connect_as(self.amqp, Login { vhost: &self.vhost, ..Login::default() }).unwrap()
     }
 
+    pub(super) fn has_instant_copies(&self) -> bool {
+        let pools = self.api.get("/scheduler-stats/get_pools?detail=true");
+        pools["pools"][0]["capabilities"]["online_copy_support"] == true
+    }
+
     pub(super) fn backend_folder(&self, backend: &str) -> PathBuf {
         self.folder.path().join("arneb-data/volumes").join(backend)
     }

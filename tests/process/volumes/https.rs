@@ -1,4 +1,4 @@
-//! The API over TLS.
+//! The API, and its calls to the rest of the cloud, over TLS.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -9,9 +9,13 @@ use arneb_net::{Authorities, ClientTls};
 use arneb_testing::Client;
 use rustix::process::Signal;
 use rustls::{ClientConnection, StreamOwned};
+use serde_json::json;
 use tempfile::TempDir;
 
+use super::client::NO_BODY;
 use super::cloud::{Cloud, new_folder, up};
+use super::images::{contents, from_image};
+use super::peers::{MIB, Peers};
 
 /// Writes a new self-signed certificate and its key, and returns the settings that name them
 fn issue(folder: &TempDir) -> [String; 2] {
@@ -61,6 +65,19 @@ fn renewed_certificate_is_served_after_a_sighup() {
     cloud.parts[0].process.signal(Signal::HUP);
     cloud.parts[0].process.wait_for_log("the TLS files are reloaded");
     assert!(get(cloud.parts[0].address("volume_api"), &certificate, "/v3").contains("CURRENT"));
+}
+
+#[test]
+fn keystone_and_glance_are_trusted_only_through_the_cloud_ca() {
+    let (files, other_files) = (new_folder(), new_folder());
+    let ([certificate, key], [other, _]) = (issue(&files), issue(&other_files));
+    let peers = Peers::start_with_tls(&certificate, &key);
+    let cloud = peers.cloud(Cloud::start_with, &[("CLOUD_CA", &certificate)]);
+    cloud.api.create(from_image(&peers.add_image(&contents(MIB), json!({}))));
+
+    for settings in [&[("CLOUD_CA", &*other)][..], &[]] {
+        peers.cloud(Cloud::start_with, settings).api.refusal(503, "GET /volumes", NO_BODY);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use serde_json::{Value, json};
 
 use super::attaching::INSTANCE;
-use super::client::{NO_BODY, action, assert_says, items, text};
+use super::client::{action, assert_says, items, text};
 use super::cloud::Cloud;
 use super::peers::{MIB, Peers};
 use crate::harness::eventually;
@@ -220,24 +220,24 @@ fn cache_evicts_the_least_recently_used_and_takes_only_room_that_the_pool_has() 
 }
 
 #[test]
-fn reimage_leaves_none_of_the_old_bytes_and_keeps_them_if_the_image_is_bad() {
-    let (peers, old, new) = (Peers::start(), contents(2 * MIB), contents(MIB));
-    let cloud = peers.cloud(Cloud::start_with, &[]);
-    let reimage = |id, image| cloud.api.act(id, json!({"os-reimage": {"image_id": image}}));
-    let first = peers.add_image(&old, json!({"old": "yes"}));
-    let (second, bad) =
-        (peers.add_image(&new, json!({})), peers.add_image(&new, json!({"os_hash_value": "0"})));
-    let ids = [(); 2].map(|()| cloud.api.create(from_image(&first)));
-    let snapshot = cloud.api.take_snapshot(&ids[1]);
-    for id in &ids {
-        assert_eq!(reimage(id, &bad)["status"], "error");
-        assert_holds(&cloud, id, &old);
-        let volume = reimage(id, &second);
-        assert_eq!(
-            [&volume["status"], &volume["volume_image_metadata"]["old"]],
-            [&json!("available"), &NO_BODY]
-        );
-        assert_holds(&cloud, id, &new);
-    }
-    assert_holds(&cloud, &cloud.api.create(json!({"snapshot_id": snapshot})), &old);
+fn cached_images_are_no_volumes_and_follow_their_storage_to_a_new_host_name() {
+    let (peers, bytes) = (Peers::start(), contents(MIB));
+    let mut cloud = peers.cloud(Cloud::apart, &[]);
+    let image = peers.add_image(&bytes, json!({}));
+    let use_image = |cloud: &Cloud| {
+        let id = cloud.api.create(from_image(&image));
+        assert_holds(cloud, &id, &bytes);
+        cloud.api.delete("volume", &id);
+        peers.state().downloads.len()
+    };
+    assert_eq!(use_image(&cloud), 1);
+
+    cloud.parts.pop().unwrap().stop();
+    peers.add_node(&mut cloud, &[("HOST", "new")]);
+    assert_eq!(use_image(&cloud), 1);
+
+    cloud.parts.pop().unwrap().stop();
+    fs::remove_dir_all(cloud.backend_folder("a").parent().unwrap()).unwrap();
+    peers.add_node(&mut cloud, &[("HOST", "new")]);
+    assert_eq!(use_image(&cloud), 2, "other storage has none of them");
 }

@@ -18,6 +18,7 @@ mod operations;
 mod peers;
 mod placement;
 mod races;
+mod reimaging;
 mod setup;
 mod stalls;
 mod starting;

@@ -29,8 +29,7 @@ impl SlowCopy {
     /// Returns `None` on a file system whose copies are instant
     fn begin() -> Option<Self> {
         let cloud = Cloud::apart(&[("BACKEND", "a=10 volume_copy_bps_limit=262144")]);
-        let pools = cloud.api.get("/scheduler-stats/get_pools?detail=true");
-        if pools["pools"][0]["capabilities"]["online_copy_support"] == true {
+        if cloud.has_instant_copies() {
             return None;
         }
         let source = cloud.api.create(json!({"size": 1}));

@@ -4,10 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
+use arneb_net::{Authorities, ClientTls};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::cloud::{Cloud, Settings};
@@ -44,11 +48,15 @@ pub(super) struct State {
     pub(super) attachments: BTreeMap<String, String>,
 }
 
+trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
+
 struct Request {
     /// The method and the path
     line: String,
     headers: BTreeMap<String, String>,
-    body: io::Take<BufReader<TcpStream>>,
+    body: io::Take<BufReader<Box<dyn Stream>>>,
 }
 
 impl Request {
@@ -69,17 +77,39 @@ impl Request {
 
 impl Peers {
     pub(super) fn start() -> Self {
+        Self::start_at("http://127.0.0.1", None)
+    }
+
+    /// The certificate is for `localhost`
+    pub(super) fn start_with_tls(certificate: &str, key: &str) -> Self {
+        let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
+        let key = PrivateKeyDer::from_pem_file(key).unwrap();
+        let client = ClientTls::new(Authorities::load(Some(certificate.as_ref())).unwrap());
+        let provider = client.into_config().crypto_provider().clone();
+        let config =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = config.unwrap().with_no_client_auth().with_single_cert(chain, key);
+        Self::start_at("https://localhost", Some(config.unwrap().into()))
+    }
+
+    fn start_at(origin: &str, tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let peers = Self {
-            url: format!("http://{}", listener.local_addr().unwrap()),
-            shared: Arc::default(),
-        };
+        let url = format!("{origin}:{}", listener.local_addr().unwrap().port());
+        let peers = Self { url, shared: Arc::default() };
         let server = peers.clone();
         thread::spawn(move || {
-            for stream in listener.incoming().map(Result::unwrap) {
-                let server = server.clone();
-                // The service hangs up when it is killed, or cancels a transfer.
-                thread::spawn(move || _ = server.serve(stream));
+            for socket in listener.incoming().map(Result::unwrap) {
+                let (server, tls) = (server.clone(), tls.clone());
+                thread::spawn(move || {
+                    let stream: Box<dyn Stream> = match tls {
+                        Some(tls) => {
+                            Box::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket))
+                        }
+                        None => Box::new(socket),
+                    };
+                    // The service hangs up when it is killed, or cancels a transfer.
+                    _ = server.serve(stream);
+                });
             }
         });
         peers
@@ -87,11 +117,19 @@ impl Peers {
 
     /// Starts the service with an account here, and a backend `a` unless `more` says otherwise
     pub(super) fn cloud(&self, start: fn(Settings) -> Cloud, more: Settings) -> Cloud {
-        let account =
-            [("KEYSTONE", &*self.url), ("SERVICE_USER", "cinder"), ("SERVICE_PASSWORD", PASSWORD)];
-        let mut cloud = start(&[&account[..], &[("BACKEND", "a=100")], more].concat());
+        let mut cloud = start(&self.settings(more));
         cloud.api = cloud.api.with_token("admin@demo");
         cloud
+    }
+
+    pub(super) fn add_node(&self, cloud: &mut Cloud, more: Settings) {
+        cloud.add("node", &self.settings(more));
+    }
+
+    fn settings<'a>(&'a self, more: Settings<'a>) -> Vec<(&'a str, &'a str)> {
+        let account =
+            [("KEYSTONE", &*self.url), ("SERVICE_USER", "cinder"), ("SERVICE_PASSWORD", PASSWORD)];
+        [&account[..], &[("BACKEND", "a=100")], more].concat()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -119,8 +157,8 @@ impl Peers {
         id
     }
 
-    fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
-        let mut reader = BufReader::new(stream.try_clone()?);
+    fn serve(&self, stream: Box<dyn Stream>) -> io::Result<()> {
+        let mut reader = BufReader::new(stream);
         let head = Vec::from_iter(
             reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()),
         );
@@ -135,7 +173,7 @@ impl Peers {
 
         let (status, body) = self.answer(&mut request)?;
         io::copy(&mut request.body, &mut io::sink())?;
-        let length = body.len();
+        let (stream, length) = (request.body.get_mut().get_mut(), body.len());
         write!(stream, "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {length}\r\n")?;
         write!(stream, "x-subject-token: {SERVICE_TOKEN}\r\n\r\n")?;
         let stall_at = self.state().stall_at.filter(|_| request.line.ends_with("/file"));

@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use arneb_rpc::Transport;
 use arneb_volume::driver::{
     Access, Blocks, ConnectionInfo, Disk, Driver, Error, Export, Exporter, FileDriver,
     FileSettings, Progress, Result, Stats,
 };
-use arneb_volume::{Backbone, Node};
+use arneb_volume::{Backbone, Node, NodeOptions};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::Signal;
 use serde_json::json;
@@ -17,7 +19,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::attaching::{INSTANCE, attach};
-use super::client::{Api, NO_BODY, text};
+use super::client::{Api, NO_BODY, action, text};
 use super::cloud::{Cloud, new_folder};
 use crate::harness::eventually;
 
@@ -33,6 +35,7 @@ struct State {
     /// These hang until they are taken out
     hanging: HashSet<String>,
     timing_out: HashSet<String>,
+    panicking: HashSet<String>,
     /// The calls that have begun, in order
     begun: Vec<String>,
 }
@@ -65,7 +68,10 @@ impl Faults {
         let mut state = self.state.lock().unwrap();
         state.begun.push(call.into());
         let state = self.changed.wait_while(state, |it| it.hanging.contains(call)).unwrap();
-        if state.timing_out.contains(call) { Err(Error::transient("timed out")) } else { Ok(()) }
+        let [times_out, panics] = [&state.timing_out, &state.panicking].map(|it| it.contains(call));
+        drop(state);
+        assert!(!panics, "{call} has a bug");
+        if times_out { Err(Error::transient("timed out")) } else { Ok(()) }
     }
 }
 
@@ -97,7 +103,8 @@ impl Driver for FaultyDriver {
         progress: &Progress,
     ) -> Result<()> {
         source.map_or(Ok(()), |_| self.1.enter("copy"))?;
-        self.0.create(disk, size_gib, source, progress)
+        self.0.create(disk, size_gib, source, progress)?;
+        self.1.enter("end of create")
     }
 
     fn delete(&self, disk: Disk<'_>, progress: &Progress) -> Result<()> {
@@ -106,6 +113,8 @@ impl Driver for FaultyDriver {
     }
 
     fn extend(&self, volume_id: &str, size_gib: u64, progress: &Progress) -> Result<()> {
+        self.1.enter("extend")?;
+        progress.check()?;
         self.0.extend(volume_id, size_gib, progress)
     }
 
@@ -148,23 +157,31 @@ impl Exporter for FaultyDriver {
 struct Site {
     api: Api,
     faults: Arc<Faults>,
+    files: PathBuf,
     _running: (Node, Runtime, TempDir, Cloud),
 }
 
 impl Site {
     fn start() -> Self {
+        Self::start_with(NodeOptions::default())
+    }
+
+    fn start_with(options: NodeOptions) -> Self {
         let (mut cloud, folder, faults) = (Cloud::api_alone(&[]), new_folder(), Arc::default());
         cloud.add("scheduler", &[]);
         let name = "a".parse().unwrap();
         let files = FileDriver::open(folder.path(), &name, FileSettings::default()).unwrap();
-        let driver = FaultyDriver(files, Arc::clone(&faults));
+        let driver = Arc::new(FaultyDriver(files, Arc::clone(&faults)));
         let runtime = Runtime::new().unwrap();
         let node = runtime.block_on(async {
             let transport = Transport::new(&cloud.transport_url()).unwrap();
             let backbone = Backbone::open(&cloud.database.parse().unwrap(), transport).await;
-            Node::start(&backbone.unwrap(), &name, &name, &name, driver).await.unwrap()
+            Node::start_with(&backbone.unwrap(), &name, &name, &name, driver, options)
+                .await
+                .unwrap()
         });
-        Self { api: cloud.api.clone(), faults, _running: (node, runtime, folder, cloud) }
+        let files = folder.path().join("volumes/a");
+        Self { api: cloud.api.clone(), faults, files, _running: (node, runtime, folder, cloud) }
     }
 
     #[track_caller]
@@ -250,6 +267,40 @@ fn delete_and_detach_that_time_out_in_the_driver_are_tried_again() {
     assert_eq!(text(&api.get(&format!("/volumes/{id}"))["volume"]["status"]), "deleting");
     faults.clear();
     assert!(api.volume(&id).is_null());
+}
+
+#[test]
+fn operation_that_meets_only_timeouts_is_given_up_with_a_message() {
+    let options = NodeOptions { retry_patience: Some(Duration::ZERO), ..NodeOptions::default() };
+    let Site { api, faults, .. } = &Site::start_with(options);
+    let id = api.create(json!({"size": 1}));
+    faults.time_out("extend");
+    assert_eq!(api.act(&id, json!({"os-extend": {"new_size": 2}}))["status"], "error_extending");
+    faults.wait_for("extend", 2);
+    assert!(!api.message_about(&id).is_empty());
+    assert_eq!(api.get("/os-quota-sets/demo?usage=true")["quota_set"]["gigabytes"]["reserved"], 0);
+}
+
+#[test]
+fn call_that_hangs_is_left_behind_and_made_again() {
+    let options =
+        NodeOptions { silence_max: Some(Duration::from_secs(2)), ..NodeOptions::default() };
+    let Site { api, faults, .. } = &Site::start_with(options);
+    let id = api.create(json!({"size": 1}));
+    faults.hang("extend");
+    api.must(202, &action(&id), json!({"os-extend": {"new_size": 2}}));
+    faults.wait_for("extend", 2);
+    faults.clear();
+    assert_eq!(api.volume(&id)["size"], 2);
+}
+
+#[test]
+fn create_in_which_the_driver_panics_leaves_no_file() {
+    let Site { api, faults, files, .. } = &Site::start();
+    faults.change(|state| _ = state.panicking.insert("end of create".into()));
+    api.failure_to_create(json!({"size": 1}));
+    faults.wait_for("end of create", 1);
+    assert_eq!(fs::read_dir(files).unwrap().count(), 0);
 }
 
 #[test]

@@ -1,11 +1,43 @@
 use std::fs::File;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use super::Result;
+
+/// What direct I/O asks of a buffer's address and length, and of the offset, on any disk
+pub(super) const ALIGNMENT_BYTES: usize = 4096;
+
+/// Zeroed memory that begins at a multiple of [`ALIGNMENT_BYTES`]
+pub(crate) struct Buffer {
+    memory: Vec<u8>,
+    start: usize,
+}
+
+impl Buffer {
+    pub(crate) fn new(length_bytes: usize) -> Self {
+        let mut memory = vec![0; length_bytes + ALIGNMENT_BYTES];
+        let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT_BYTES;
+        memory.truncate(start + length_bytes);
+        Self { memory, start }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.start..]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..]
+    }
+}
 
 /// What [`Driver::open`](super::Driver::open) allows
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

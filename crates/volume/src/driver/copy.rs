@@ -4,7 +4,7 @@ use std::iter;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::{Blocks, Error, Progress, Result};
+use super::{Blocks, Buffer, Error, Progress, Result};
 
 const CHUNK_BYTES: usize = 4 << 20;
 /// A run of zeros this long is not written, and so stays a hole
@@ -31,7 +31,7 @@ pub(super) fn overwrite(
     progress: &Progress,
 ) -> Result<()> {
     let (source_bytes, size_bytes) = (source.size_bytes()?, target.size_bytes()?);
-    let (mut wanted, mut found) = (vec![0; CHUNK_BYTES], vec![0; CHUNK_BYTES]);
+    let (mut wanted, mut found) = (Buffer::new(CHUNK_BYTES), Buffer::new(CHUNK_BYTES));
     let mut checkpoints = Checkpoints::every(CHECKPOINT_BYTES);
     for start in (progress.checkpoint()..size_bytes).step_by(CHUNK_BYTES) {
         let length_in = |end: u64| end.saturating_sub(start).min(CHUNK_BYTES as u64) as usize;
@@ -60,7 +60,7 @@ fn copy_in_chunks(
     if size_bytes > room_bytes {
         return Err(Error::failed(format!("{size_bytes} bytes do not fit in {room_bytes}")));
     }
-    let (mut buffer, mut offset) = (vec![0; chunk_bytes], progress.checkpoint());
+    let (mut buffer, mut offset) = (Buffer::new(chunk_bytes), progress.checkpoint());
     let mut checkpoints = Checkpoints::every(checkpoint_bytes);
     while let Some(data) = source.next_data(offset)? {
         for start in data.clone().step_by(chunk_bytes) {

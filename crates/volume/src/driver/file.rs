@@ -8,10 +8,9 @@ use std::path::Path;
 use super::export::Local;
 use super::extents::distinct_bytes;
 use super::folder::Folder;
+use super::in_folder::InFolder;
 use super::iscsi::Tgt;
-use super::{
-    Access, Blocks, Disk, Driver, Exporter, GIB, Iscsi, Location, Progress, Result, Stats,
-};
+use super::{Exporter, GIB, Iscsi, Location, Result, Stats};
 use crate::model::new_id;
 use crate::{Error, Name};
 
@@ -87,7 +86,11 @@ impl FileDriver {
     }
 }
 
-impl Driver for FileDriver {
+impl InFolder for FileDriver {
+    fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     fn stats(&self) -> Result<Stats> {
         let FileSettings { total_gib, thin_ratio, ref iscsi } = self.settings;
         Ok(Stats {
@@ -110,42 +113,6 @@ impl Driver for FileDriver {
     fn check(&self) -> Result<()> {
         self.folder.file_system()?;
         self.exporter.restore(&[])
-    }
-
-    fn exists(&self, disk: Disk<'_>) -> Result<bool> {
-        self.folder.exists(disk)
-    }
-
-    fn create(
-        &self,
-        disk: Disk<'_>,
-        size_gib: u64,
-        source: Option<Disk<'_>>,
-        progress: &Progress,
-    ) -> Result<()> {
-        self.folder.create(disk, size_gib, source, progress)
-    }
-
-    fn delete(&self, disk: Disk<'_>, _: &Progress) -> Result<()> {
-        self.folder.delete(disk)
-    }
-
-    fn extend(&self, volume_id: &str, size_gib: u64, _: &Progress) -> Result<()> {
-        self.folder.extend(volume_id, size_gib)
-    }
-
-    fn revert(
-        &self,
-        volume_id: &str,
-        size_gib: u64,
-        snapshot_id: &str,
-        progress: &Progress,
-    ) -> Result<()> {
-        self.folder.revert(volume_id, size_gib, snapshot_id, progress)
-    }
-
-    fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {
-        self.folder.open_disk(disk, access)
     }
 
     fn exporter(&self) -> &dyn Exporter {

@@ -10,6 +10,7 @@ mod export;
 mod extents;
 mod file;
 mod folder;
+mod in_folder;
 mod iscsi;
 mod location;
 mod lvm;
@@ -22,6 +23,7 @@ mod stats;
 
 use std::fmt;
 
+pub(crate) use self::blocks::Buffer;
 pub use self::blocks::{Access, Blocks};
 pub use self::copy::copy;
 pub use self::error::{Error, Result};
@@ -77,6 +79,17 @@ pub trait Driver: Send + Sync + 'static {
         source: Option<Disk<'_>>,
         progress: &Progress,
     ) -> Result<()>;
+
+    /// Makes a volume from the volume `cached_id`, which holds a cached image and so never changes
+    fn clone_cached(
+        &self,
+        volume_id: &str,
+        size_gib: u64,
+        cached_id: &str,
+        progress: &Progress,
+    ) -> Result<()> {
+        self.create(Disk::Volume(volume_id), size_gib, Some(Disk::Volume(cached_id)), progress)
+    }
 
     /// Makes a volume that shares the blocks of a raw image, which Glance keeps at `location`
     ///

@@ -10,10 +10,8 @@ use md5::{Digest, Md5};
 use serde_json::json;
 
 use super::folder::Folder;
-use super::{
-    Access, Blocks, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Progress, Result,
-    Stats, run,
-};
+use super::in_folder::InFolder;
+use super::{ConnectionInfo, Disk, Error, Export, Exporter, GIB, Result, Stats, run};
 
 const MOUNT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Cinder's with `nas_secure_file_permissions`: QEMU reaches a file through its group
@@ -65,7 +63,11 @@ impl NfsDriver {
     }
 }
 
-impl Driver for NfsDriver {
+impl InFolder for NfsDriver {
+    fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     fn stats(&self) -> Result<Stats> {
         let share = self.folder.file_system()?;
         Ok(Stats {
@@ -90,42 +92,6 @@ impl Driver for NfsDriver {
             true => Ok(()),
             false => Err(Error::failed(format!("{} is no longer mounted", self.settings.share))),
         }
-    }
-
-    fn exists(&self, disk: Disk<'_>) -> Result<bool> {
-        self.folder.exists(disk)
-    }
-
-    fn create(
-        &self,
-        disk: Disk<'_>,
-        size_gib: u64,
-        source: Option<Disk<'_>>,
-        progress: &Progress,
-    ) -> Result<()> {
-        self.folder.create(disk, size_gib, source, progress)
-    }
-
-    fn delete(&self, disk: Disk<'_>, _: &Progress) -> Result<()> {
-        self.folder.delete(disk)
-    }
-
-    fn extend(&self, volume_id: &str, size_gib: u64, _: &Progress) -> Result<()> {
-        self.folder.extend(volume_id, size_gib)
-    }
-
-    fn revert(
-        &self,
-        volume_id: &str,
-        size_gib: u64,
-        snapshot_id: &str,
-        progress: &Progress,
-    ) -> Result<()> {
-        self.folder.revert(volume_id, size_gib, snapshot_id, progress)
-    }
-
-    fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {
-        self.folder.open_disk(disk, access)
     }
 
     fn exporter(&self) -> &dyn Exporter {

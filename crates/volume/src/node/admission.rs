@@ -5,7 +5,7 @@
 use super::{Backend, PROGRAM};
 use crate::db::{Result, Tx};
 use crate::driver::{Disk, Stats};
-use crate::model::{Lease, Pool, Service};
+use crate::model::{CachedImage, Lease, Pool, Service};
 use crate::{Error, Name};
 
 /// What the storage has of the pool's finished volumes
@@ -21,12 +21,18 @@ impl Backend {
     pub(super) async fn admit(&self, zone: &Name, stats: Stats) -> Result<(), Error> {
         let (name, zone, evidence) = (self.name.clone(), zone.clone(), self.evidence().await?);
         let admit = move |tx: &Tx| {
-            check_storage(tx, &name, &stats, evidence)?;
+            let inherited = check_storage(tx, &name, &stats, evidence)?;
             if !stats.is_shared {
                 // The driver keeps out any other node, so their holder is dead.
                 Lease::revoke_all(tx, &name)?;
             }
-            Ok(register(tx, &name, &zone, stats)?)
+            register(tx, &name, &zone, stats)?;
+            for entry in inherited {
+                // The room that it claims moves with it only in this way.
+                tx.delete::<CachedImage>(&entry.id)?;
+                tx.insert(&CachedImage { backend: name.clone(), ..entry })?;
+            }
+            Ok(())
         };
         self.backbone.database.write(admit).await
     }
@@ -49,7 +55,13 @@ impl Backend {
     }
 }
 
-fn check_storage(tx: &Tx, backend: &str, stats: &Stats, evidence: Evidence) -> Result<(), Error> {
+/// Returns the images that the storage has cached under earlier names
+fn check_storage(
+    tx: &Tx,
+    backend: &str,
+    stats: &Stats,
+    evidence: Evidence,
+) -> Result<Vec<CachedImage>, Error> {
     let Some(known) = Pool::find(tx, backend)? else {
         return retire_other_names(tx, backend, stats);
     };
@@ -60,30 +72,59 @@ fn check_storage(tx: &Tx, backend: &str, stats: &Stats, evidence: Evidence) -> R
     {
         return Err(Error::Unmounted(backend.into(), before.mount_point));
     }
-    let has_claims = known.service.claimed_gib > 0;
-    // On different storage, two nodes under one name would share a queue, and each make some of the volumes.
-    if (has_claims || known.service.is_up()) && known.stats.storage_id != stats.storage_id {
-        return Err(Error::OtherStorage(backend.into()));
+    let cached = cached_images(tx, backend)?;
+    let has_volumes = has_volumes(&known.service, &cached);
+    if known.stats.storage_id != stats.storage_id {
+        // Two nodes under one name would share a queue, and each make some of the volumes.
+        if has_volumes || known.service.is_up() {
+            return Err(Error::OtherStorage(backend.into()));
+        }
+        // Their disks are on the old storage.
+        cached.iter().try_for_each(|entry| tx.delete::<CachedImage>(&entry.id))?;
     }
     if let Evidence::LacksAll(missing) = evidence {
         return Err(Error::VolumesMissing(backend.into(), missing));
     }
-    // If two names both had claims, to refuse each for the other would strand every volume.
-    if has_claims { Ok(()) } else { retire_other_names(tx, backend, stats) }
+    // If two names both had volumes, to refuse each for the other would strand them all.
+    if has_volumes || stats.is_shared {
+        Ok(Vec::new())
+    } else {
+        retire_other_names(tx, backend, stats)
+    }
 }
 
-/// Marks the storage's earlier names as down, unless one of them has volumes
-fn retire_other_names(tx: &Tx, backend: &str, stats: &Stats) -> Result<(), Error> {
+/// Marks the storage's earlier names as down, unless one of them has volumes. Returns their cached images.
+fn retire_other_names(tx: &Tx, backend: &str, stats: &Stats) -> Result<Vec<CachedImage>, Error> {
+    let mut inherited = Vec::new();
     for Pool { service, stats: other } in Pool::all(tx)? {
-        if other.storage_id == stats.storage_id && service.host != backend {
-            if service.claimed_gib > 0 {
-                return Err(Error::OtherName(backend.into(), service.host));
-            }
-            // If it was killed, it would be given volumes until its silence is noticed.
-            Service::report(tx, PROGRAM, &service.host, true)?;
+        if other.storage_id != stats.storage_id
+            || service.host == backend
+            || stats.is_shared && is_neighbour(&service, backend)
+        {
+            continue;
         }
+        let cached = cached_images(tx, &service.host)?;
+        if has_volumes(&service, &cached) {
+            return Err(Error::OtherName(backend.into(), service.host));
+        }
+        // If it was killed, it would be given volumes until its silence is noticed.
+        Service::report(tx, PROGRAM, &service.host, true)?;
+        inherited.extend(cached);
     }
-    Ok(())
+    Ok(inherited)
+}
+
+/// Shared storage may hold several backends, and the same one of several hosts
+fn is_neighbour(other: &Service, backend: &str) -> bool {
+    other.is_up() || other.host.rsplit('@').next() != backend.rsplit('@').next()
+}
+
+fn cached_images(tx: &Tx, backend: &str) -> Result<Vec<CachedImage>> {
+    tx.select("WHERE backend = ?1", &[&backend])
+}
+
+fn has_volumes(service: &Service, cached: &[CachedImage]) -> bool {
+    service.claimed_gib > cached.iter().map(|entry| entry.size_gib).sum()
 }
 
 fn register(tx: &Tx, backend: &str, zone: &Name, stats: Stats) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The link between a job's thread and its lease.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use arneb_rpc::Timestamp;
@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tracing::warn;
 
 use crate::db::{self, Tx};
-use crate::driver::{Error, Mark, Result, Supervisor};
+use crate::driver::{Error, Mark, Progress, Result, Supervisor};
 use crate::model::{Lease, Standing};
 use crate::outbox::Outbox;
 use crate::{Backbone, lock};
@@ -58,8 +58,12 @@ impl Holder {
         let (lease, asked_at) = (self.lease.clone(), Instant::now());
         let renew = move |tx: &Tx| lease.renew(tx, percent, Timestamp::now());
         match self.backbone.database.write(renew).await {
-            Ok(Standing::Held) => lock(&self.state).renewed_at = asked_at,
-            Ok(standing) => self.stop(standing),
+            Ok(standing) => {
+                lock(&self.state).renewed_at = asked_at;
+                if standing != Standing::Held {
+                    self.stop(standing);
+                }
+            }
             Err(error) => warn!(%error, "a lease could not be renewed"),
         }
     }
@@ -67,6 +71,19 @@ impl Holder {
     /// For how long the job has not checked or reported
     pub(super) fn silence(&self) -> Duration {
         lock(&self.state).checked_at.elapsed()
+    }
+
+    /// Returns the progress of work that tidies up, and so goes on after a cancel
+    pub(super) fn tidying(self: &Arc<Self>) -> Progress {
+        Progress::resume(Arc::new(Tidying(Arc::clone(self))), None, Mark::default())
+    }
+
+    /// Notes that the job is alive, and fails unless the lease is fresh and stands as `allowed`
+    fn check_standing(&self, allowed: &[Standing]) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.checked_at = Instant::now();
+        let is_fresh = state.renewed_at.elapsed() + CLOCK_SKEW_MAX < Lease::TERM;
+        if allowed.contains(&state.standing) && is_fresh { Ok(()) } else { Err(Error::Stopped) }
     }
 
     /// Makes every further check fail
@@ -105,10 +122,7 @@ impl Holder {
 
 impl Supervisor for Holder {
     fn check(&self) -> Result<()> {
-        let mut state = lock(&self.state);
-        state.checked_at = Instant::now();
-        let is_fresh = state.renewed_at.elapsed() + CLOCK_SKEW_MAX < Lease::TERM;
-        if state.standing == Standing::Held && is_fresh { Ok(()) } else { Err(Error::Stopped) }
+        self.check_standing(&[Standing::Held])
     }
 
     fn is_cancelled(&self) -> bool {
@@ -118,5 +132,22 @@ impl Supervisor for Holder {
     fn save(&self, mark: Mark) -> Result<()> {
         let lease = self.lease.clone();
         self.write(move |tx, _| lease.save(tx, mark).map(drop))
+    }
+}
+
+struct Tidying(Arc<Holder>);
+
+impl Supervisor for Tidying {
+    fn check(&self) -> Result<()> {
+        self.0.check_standing(&[Standing::Held, Standing::Cancelled])
+    }
+
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+
+    /// The operation's mark belongs to its own work
+    fn save(&self, _: Mark) -> Result<()> {
+        self.check()
     }
 }

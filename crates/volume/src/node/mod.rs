@@ -18,6 +18,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use arneb_rpc::service::{self, Identity};
 use arneb_rpc::{BoxError, Context, Timestamp};
@@ -55,6 +56,13 @@ pub struct NodeOptions {
     pub capabilities: Map<String, Value>,
     /// How it gets and keeps images
     pub images: ImageSettings,
+    /// An operation fails once it has met only transient errors for so long; 2 minutes by default. A
+    /// delete never does.
+    pub retry_patience: Option<Duration>,
+    /// A call that neither returns nor checks its progress for so long is left behind, and counts as a
+    /// transient error; 10 minutes by default. This is the deadline of calls that have none of their
+    /// own, such as those to a hard NFS mount.
+    pub silence_max: Option<Duration>,
 }
 
 impl NodeOptions {
@@ -239,5 +247,9 @@ async fn drive<T: Send + 'static>(
         drop(driver);
         _ = caller.send(outcome);
     })?;
-    outcome.await.map_err(|_| driver::Error::failed("the driver panicked"))?
+    outcome.await.map_err(|_| panicked())?
+}
+
+fn panicked() -> driver::Error {
+    driver::Error::failed("the driver panicked")
 }

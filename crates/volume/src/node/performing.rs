@@ -1,16 +1,17 @@
 //! One attempt at an operation: lock, lease, run, record.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arneb_rpc::{BoxError, Timestamp};
 use tracing::{info, warn};
 
-use super::Backend;
 use super::holder::Holder;
 use super::images::ImageWork;
 use super::job::Job;
 use super::locks::Key;
+use super::{Backend, panicked};
 use crate::db::{Result, Tx};
 use crate::driver::{self, Disk, Driver, Error, Progress};
 use crate::model::{Lease, Operation, Snapshot, Standing, Task, Volume};
@@ -18,12 +19,11 @@ use crate::outbox::Outbox;
 
 /// Also how soon a job learns that it has been cancelled
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
-/// A job that is silent for so long is left behind, as if its node had frozen. This is the deadline
-/// of calls that have none of their own, such as those to a hard NFS mount.
+/// See [`NodeOptions::silence_max`](super::NodeOptions::silence_max)
 const SILENCE_MAX: Duration = Duration::from_secs(600);
 /// The wait after a transient error
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-/// An operation fails once it has met only transient errors for so long. A delete never does.
+/// See [`NodeOptions::retry_patience`](super::NodeOptions::retry_patience)
 const RETRY_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Stops a job's thread when the node stops, which drops the future that waits for it
@@ -49,8 +49,9 @@ impl Backend {
         let holder = Holder::new(&self.backbone, &publisher_id, lease.clone(), claimed_at);
         let outcome = self.run(Arc::clone(&job), Arc::new(holder)).await;
         drop(place);
+        let patience = self.options.retry_patience.unwrap_or(RETRY_PATIENCE);
         let conclude = move |tx: &Tx, outbox: &Outbox| {
-            lease.release(tx, || conclude(tx, outbox, &job, outcome))
+            lease.release(tx, || conclude(tx, outbox, &job, outcome, patience))
         };
         if !self.backbone.write(&publisher_id, conclude).await? {
             warn!(id = operation.resource_id, "another node has taken an operation over");
@@ -106,7 +107,7 @@ impl Backend {
             move |driver| {
                 progress.check()?;
                 let (operation, volume) = (&job.operation, &job.volume);
-                let (settings, progress, holder) = (&settings, &*progress, &*holder);
+                let (settings, progress, holder) = (&settings, &*progress, &holder);
                 let images = ImageWork {
                     settings,
                     driver,
@@ -116,11 +117,13 @@ impl Backend {
                     volume,
                     can_clone_images,
                 };
-                clear_failed_create(driver, operation, progress, job.run(driver, progress, &images))
+                let run = AssertUnwindSafe(|| job.run(driver, progress, &images));
+                let outcome = catch_unwind(run).unwrap_or_else(|_| Err(panicked()));
+                tidy_up(driver, &job, progress, holder, outcome)
             }
         });
         let renewing = async {
-            while holder.silence() < SILENCE_MAX {
+            while holder.silence() < self.options.silence_max.unwrap_or(SILENCE_MAX) {
                 tokio::time::sleep(RENEWAL_INTERVAL).await;
                 holder.renew(progress.percent()).await;
             }
@@ -152,39 +155,63 @@ impl Backend {
     }
 }
 
-/// A volume whose create fails loses its backend, so nothing of it may stay there
-fn clear_failed_create(
+/// Brings the storage in line with the volume's record, after work that will not be tried again
+fn tidy_up(
     driver: &dyn Driver,
-    operation: &Operation,
+    Job { operation, volume, .. }: &Job,
     progress: &Progress,
+    holder: &Arc<Holder>,
     outcome: driver::Result<()>,
 ) -> driver::Result<()> {
-    if matches!(operation.task, Task::CreateVolume { .. })
-        && matches!(outcome, Err(Error::Failed(_) | Error::Refused(_)))
-    {
-        progress.rewind()?;
-        match driver.delete(Disk::Volume(&operation.volume_id), progress) {
-            Err(error @ (Error::Transient(_) | Error::Stopped)) => return Err(error),
-            Err(error) => {
-                warn!(id = operation.volume_id, %error, "a failed create was not cleared")
-            }
-            Ok(()) => {}
+    let has_failed = matches!(outcome, Err(Error::Failed(_) | Error::Refused(_)));
+    let tidied = match operation.task {
+        // The volume loses its backend, so nothing of it may stay there.
+        Task::CreateVolume { .. } if has_failed => {
+            progress.rewind().and_then(|()| driver.delete(Disk::Volume(&volume.id), progress))
         }
+        Task::ReimageVolume { .. } if has_failed || outcome.is_err() && progress.is_cancelled() => {
+            replace_missing_disk(driver, volume, &holder.tidying())
+        }
+        _ => Ok(()),
+    };
+    match tidied {
+        Err(error @ (Error::Transient(_) | Error::Stopped)) => return Err(error),
+        Err(error) => warn!(id = volume.id, %error, "the storage was not tidied after a failure"),
+        Ok(()) => {}
     }
     outcome
 }
 
+/// A reimage deletes the old disk before it makes the new one
+fn replace_missing_disk(
+    driver: &dyn Driver,
+    volume: &Volume,
+    progress: &Progress,
+) -> driver::Result<()> {
+    let disk = Disk::Volume(&volume.id);
+    if driver.exists(disk)? {
+        return Ok(());
+    }
+    // A part of the new one may be there.
+    driver.delete(disk, progress)?;
+    driver.create(disk, volume.size.cast_unsigned(), None, progress)
+}
+
 /// Records the outcome, or leaves the operation for another attempt
-fn conclude(tx: &Tx, outbox: &Outbox, job: &Job, outcome: driver::Result<()>) -> Result<()> {
+fn conclude(
+    tx: &Tx,
+    outbox: &Outbox,
+    job: &Job,
+    outcome: driver::Result<()>,
+    patience: Duration,
+) -> Result<()> {
     let id = &job.operation.resource_id;
     match (outcome, tx.find::<Operation>(&job.operation.id)?) {
         (Err(Error::Stopped), _) => {
             info!(id, "an operation was stopped");
             Ok(())
         }
-        (Err(Error::Transient(error)), Some(mut operation))
-            if may_retry(&operation, Timestamp::now()) =>
-        {
+        (Err(Error::Transient(error)), Some(mut operation)) if may_retry(&operation, patience) => {
             warn!(id, %error, "a step failed, and will be tried again");
             let now = Timestamp::now();
             operation.failing_since.get_or_insert(now);
@@ -195,9 +222,9 @@ fn conclude(tx: &Tx, outbox: &Outbox, job: &Job, outcome: driver::Result<()>) ->
     }
 }
 
-fn may_retry(operation: &Operation, now: Timestamp) -> bool {
+fn may_retry(operation: &Operation, patience: Duration) -> bool {
     is_delete(operation)
-        || operation.failing_since.is_none_or(|since| now.0 < since.0 + RETRY_PATIENCE)
+        || operation.failing_since.is_none_or(|since| Timestamp::now().0 < since.0 + patience)
 }
 
 fn is_delete(operation: &Operation) -> bool {

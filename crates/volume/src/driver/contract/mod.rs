@@ -180,6 +180,26 @@ fn deletes_of_a_chain_of_clones_in_every_order_leave_nothing() {
 }
 
 #[test]
+fn cached_image_and_its_clones_are_deleted_in_every_order_and_outlast_kills() {
+    let site = Site::open();
+    let make_cached = || Model { is_cached: true, ..site.make_marked() };
+    for order in orders(&[0, 1, 2]) {
+        let cached = make_cached();
+        let [mut same, larger] = [1, 2].map(|gib| site.make(cached.copy(gib), Some(&cached)));
+        site.mark(&mut same, 1);
+        delete_in_order(&site, &[cached, same, larger], &order);
+    }
+    kill_at_each_step(|fuse, progress| {
+        let cached = make_cached();
+        let clone = cached.copy(2);
+        let outcome = site.create(&clone, Some(&cached), &progress);
+        site.create(&clone, Some(&cached), &fuse.allow(usize::MAX)).unwrap();
+        delete_in_order(&site, &[cached, clone], &[0, 1]);
+        outcome
+    });
+}
+
+#[test]
 fn deletes_of_a_long_chain_all_at_once_leave_nothing() {
     let site = Site::open();
     let chain = make_chain(&site, 5);

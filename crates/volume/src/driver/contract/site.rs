@@ -26,15 +26,17 @@ static TURN: Mutex<()> = Mutex::new(());
 pub(super) struct Model {
     pub(super) id: String,
     /// For a snapshot
-    volume_id: Option<String>,
+    pub(super) volume_id: Option<String>,
     pub(super) size_gib: u64,
+    /// Whether it stands for a cached image
+    pub(super) is_cached: bool,
     /// The byte that fills each mark, by its offset. All else is zeros.
     pub(super) marks: BTreeMap<u64, u8>,
 }
 
 impl Model {
     pub(super) fn empty(size_gib: u64) -> Self {
-        Self { id: new_id(), volume_id: None, size_gib, marks: BTreeMap::new() }
+        Self { id: new_id(), volume_id: None, size_gib, is_cached: false, marks: BTreeMap::new() }
     }
 
     pub(super) fn copy(&self, size_gib: u64) -> Self {
@@ -138,7 +140,14 @@ impl Site {
         source: Option<&Model>,
         progress: &Progress,
     ) -> Result<()> {
-        self.driver.create(model.disk(), model.size_gib, source.map(Model::disk), progress)
+        match source {
+            Some(Model { is_cached: true, id, .. }) => {
+                self.driver.clone_cached(&model.id, model.size_gib, id, progress)
+            }
+            _ => {
+                self.driver.create(model.disk(), model.size_gib, source.map(Model::disk), progress)
+            }
+        }
     }
 
     pub(super) fn make(&self, model: Model, source: Option<&Model>) -> Model {

@@ -66,6 +66,8 @@ impl Exporter for Lio {
             )?;
             make(&Path::new(ROOT).join("iscsi"))?;
         }
+        // LIO writes a file there at each change of a SCSI reservation, which fails without the folder.
+        make(&Path::new(&read(&Path::new(ROOT).join("dbroot"))).join("pr"))?;
         let restore = |export: &Export| match (initiator(export), Login::given_to(export)) {
             (Some(initiator), Some(login)) => self.admit(export, &initiator, &login),
             _ => Ok(()),

@@ -62,7 +62,7 @@ impl Login {
 
 /// Returns the other exports to the same initiator
 fn neighbours<'a>(export: &'a Export, others: &'a [Export]) -> impl Iterator<Item = &'a Export> {
-    others.iter().filter(|it| it.connector.initiator == export.connector.initiator)
+    others.iter().filter(|it| initiator(it) == initiator(export))
 }
 
 /// Cinder's name for a volume's target
@@ -71,12 +71,14 @@ fn volume_iqn(volume_id: &str) -> String {
 }
 
 /// Returns the connector's iSCSI name, if it is one. It becomes a folder's name, or an argument.
+///
+/// Such names ignore case, and LIO looks for an ACL under the one in lower case.
 fn initiator(export: &Export) -> Option<String> {
-    let name = export.connector.initiator.as_deref()?;
+    let name = export.connector.initiator.as_deref()?.to_ascii_lowercase();
     let is_valid = name.len() <= NAME_BYTES_MAX
         && ["iqn.", "eui.", "naa."].iter().any(|prefix| name.starts_with(prefix))
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".:_-".contains(&byte));
-    is_valid.then(|| name.into())
+    is_valid.then_some(name)
 }
 
 #[cfg(test)]

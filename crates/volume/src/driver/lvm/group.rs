@@ -125,10 +125,12 @@ impl Group {
 
     /// A thick snapshot gets room for all of its origin, so that it never overflows
     pub(super) fn create_snapshot(&self, name: &str, origin: &str, is_thin: bool) -> Result<()> {
-        let origin = self.path(origin);
-        let room: [&dyn AsRef<OsStr>; 2] =
-            if is_thin { [&"--setactivationskip", &"n"] } else { [&"--extents", &"100%ORIGIN"] };
-        change("lvcreate", &[&"--snapshot", room[0], room[1], &"--name", &name, &origin])
+        // The kernel keeps each chunk that has changed in memory, and LVM's default is only 4 KiB.
+        let room: &[&dyn AsRef<OsStr>] = match is_thin {
+            true => &[&"--setactivationskip", &"n"],
+            false => &[&"--extents", &"100%ORIGIN", &"--chunksize", &"64k"],
+        };
+        change("lvcreate", &[room, &[&"--snapshot", &"--name", &name, &self.path(origin)]].concat())
     }
 
     /// Takes the new extents from `ranges`, if there are any

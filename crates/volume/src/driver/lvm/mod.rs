@@ -1,12 +1,13 @@
 //! Volumes as logical volumes of LVM, thin or thick, with Cinder's names.
 
+mod device;
 mod group;
 mod thick;
-mod wipe;
 
 use std::fs::File;
 use std::net::SocketAddr;
 
+use self::device::Device;
 use self::group::Group;
 use self::thick::Thick;
 use super::copy::overwrite;
@@ -80,12 +81,13 @@ impl LvmDriver {
         })?;
         let group = Group { name };
         let pool = prepare_pool(&group, provisioning)?;
-        let (folder, can_discard) = (group.folder(), pool.is_some());
+        let folder = group.folder();
         let target: Box<dyn Exporter> = match target {
+            // tgt discards by punching a hole, which a thin volume answers with an error.
             Target::Tgt(daemon) => {
-                Box::new(Tgt { daemon, folder, has_cinder_names: true, can_discard })
+                Box::new(Tgt { daemon, folder, has_cinder_names: true, can_discard: false })
             }
-            Target::Lio { portal } => Box::new(Lio { portal, folder, can_discard }),
+            Target::Lio { portal } => Box::new(Lio { portal, folder, can_discard: pool.is_some() }),
         };
         let thick = Thick { group, allocating: Default::default() };
         Ok(Self { thick, pool, thin_ratio, target, _lock: lock })
@@ -215,8 +217,7 @@ impl Driver for LvmDriver {
     }
 
     fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {
-        let device = self.group().activate(&lv_name(disk))?;
-        Ok(Box::new(File::options().read(true).write(access == Access::Write).open(device)?))
+        Ok(Box::new(Device::open(&self.group().activate(&lv_name(disk))?, access)?))
     }
 
     fn exporter(&self) -> &dyn Exporter {

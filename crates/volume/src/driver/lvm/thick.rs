@@ -9,14 +9,13 @@
 //! | `clone-snap-ID` | the source of that volume, held still |
 //! | `volume-ID.growth` | the extents that an extension will add |
 
-use std::fs::File;
 use std::sync::Mutex;
 
-use super::group::Group;
+use super::device::{Device, wipe};
+use super::group::{Group, Logical};
 use super::lv_name;
-use super::wipe::wipe;
 use crate::driver::copy::overwrite;
-use crate::driver::{Disk, Error, Progress, Result};
+use crate::driver::{Access, Disk, Error, Progress, Result};
 use crate::lock;
 
 pub(super) struct Thick {
@@ -63,7 +62,12 @@ impl Thick {
             progress.check()?;
             self.group.rename(&partial, &name)?;
         }
-        if let Some(Disk::Volume(_)) = source { self.remove(&passing, progress) } else { Ok(()) }
+        if let Some(Disk::Volume(_)) = source
+            && let Some(snapshot) = self.group.find(&passing)?
+        {
+            self.remove(&snapshot, progress)?;
+        }
+        Ok(())
     }
 
     fn fill(&self, name: &str, source: Option<&str>, progress: &Progress) -> Result<()> {
@@ -71,8 +75,8 @@ impl Thick {
         let Some(source) = source else {
             return wipe(&device, progress.checkpoint(), true, progress);
         };
-        let source = File::open(self.group.activate(source)?)?;
-        overwrite(&source, &File::options().read(true).write(true).open(device)?, progress)
+        let source = Device::open(&self.group.activate(source)?, Access::Read)?;
+        overwrite(&source, &Device::open(&device, Access::Write)?, progress)
     }
 
     pub(super) fn delete(&self, disk: Disk<'_>, progress: &Progress) -> Result<()> {
@@ -89,11 +93,11 @@ impl Thick {
         let mut known = self.group.list()?;
         known.retain(|it| names.contains(&it.lv_name) || it.origin == name);
         known.sort_by_key(|it| it.lv_name == name);
-        known.iter().try_for_each(|it| self.remove(&it.lv_name, progress))
+        known.iter().try_for_each(|it| self.remove(it, progress))
     }
 
-    fn remove(&self, name: &str, progress: &Progress) -> Result<()> {
-        let Some(volume) = self.group.find(name)? else { return Ok(()) };
+    fn remove(&self, volume: &Logical, progress: &Progress) -> Result<()> {
+        let name = &volume.lv_name;
         let device = self.group.activate(name)?;
         if volume.is_thick_snapshot() {
             wipe(&self.group.cow_device(name), 0, false, progress)?;
@@ -111,7 +115,24 @@ impl Thick {
     }
 
     pub(super) fn extend(&self, name: &str, size_bytes: u64, progress: &Progress) -> Result<()> {
-        let (growth, known) = (format!("{name}.growth"), self.group.list()?);
+        let growth = format!("{name}.growth");
+        let outcome = self.extend_by(name, &growth, size_bytes, progress);
+        // No attempt will follow, and the extents would take room that nothing claims.
+        let is_over = matches!(outcome, Err(Error::Failed(_))) || progress.is_cancelled();
+        if is_over && self.group.find(&growth)?.is_some() {
+            self.group.remove(&growth)?;
+        }
+        outcome
+    }
+
+    fn extend_by(
+        &self,
+        name: &str,
+        growth: &str,
+        size_bytes: u64,
+        progress: &Progress,
+    ) -> Result<()> {
+        let known = self.group.list()?;
         let missing_bytes = size_bytes.saturating_sub(self.group.get(name)?.size_bytes());
         if missing_bytes == 0 {
             let _allocating = lock(&self.allocating);
@@ -127,17 +148,17 @@ impl Thick {
         match known.iter().find(|it| it.lv_name == growth) {
             Some(begun) if begun.size_bytes() == missing_bytes => {}
             stale => {
-                stale.map_or(Ok(()), |_| self.group.remove(&growth))?;
+                stale.map_or(Ok(()), |_| self.group.remove(growth))?;
                 progress.save(0)?;
                 let _allocating = lock(&self.allocating);
-                self.group.create_thick(&growth, missing_bytes)?;
+                self.group.create_thick(growth, missing_bytes)?;
             }
         }
-        wipe(&self.group.activate(&growth)?, progress.checkpoint(), true, progress)?;
-        let ranges = self.group.extents(&growth)?;
+        wipe(&self.group.activate(growth)?, progress.checkpoint(), true, progress)?;
+        let ranges = self.group.extents(growth)?;
         progress.check()?;
         let _allocating = lock(&self.allocating);
-        self.group.remove(&growth)?;
+        self.group.remove(growth)?;
         if has_snapshots {
             self.group.deactivate(name)?;
         }
@@ -151,7 +172,7 @@ impl Thick {
         self.group.activate(origin)?;
         let mut snapshots = self.group.list()?;
         snapshots.retain(|it| it.origin == origin && it.size_bytes() <= size_bytes);
-        // It needs 16 bytes for each chunk of 4 KiB, and LVM gives it no more than it can use.
+        // It needs 16 bytes for each chunk, of 4 KiB at the least, and LVM gives it no more than it can use.
         let room_bytes = size_bytes + size_bytes / 128;
         snapshots.iter().try_for_each(|it| self.group.extend(&it.lv_name, room_bytes, &[]))
     }

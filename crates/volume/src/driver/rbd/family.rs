@@ -2,7 +2,8 @@
 //!
 //! As in Cinder, a clone of a volume hangs on the snapshot `SOURCE@CLONE.clone_snap`. A source that is
 //! deleted before its clones is only renamed to `SOURCE.deleted`, and goes with the last of them. A
-//! user's snapshot is removed at once, so its clones are flattened first.
+//! user's snapshot is removed at once, so its clones are flattened first. The clones of a cached image
+//! share one `.clone_snap`, which stays for as long as that image, since to take one waits for the monitors.
 //!
 //! Cloning and parting each take several calls. So that a crash between two leaves nothing behind, a
 //! *note* is written before the first and removed after the last. It is a plain object that names the
@@ -22,6 +23,7 @@ use arneb_rbd::{Image, Link, OnProgress, Pool};
 use crate::driver::{Error, Progress, Result};
 
 const CLONE_SNAP: &str = ".clone_snap";
+const CACHED_SNAP: &str = "cached.clone_snap";
 const DELETED: &str = ".deleted";
 
 /// A pool, for the length of one call
@@ -33,8 +35,14 @@ pub(super) struct Family<'a> {
 /// What a clone is made from
 #[derive(Clone, Copy)]
 pub(super) enum Parent<'a> {
-    Snapshot { pool: &'a Pool, image: &'a str, snapshot: &'a str },
+    Snapshot {
+        pool: &'a Pool,
+        image: &'a str,
+        snapshot: &'a str,
+    },
     Volume(&'a str),
+    /// A volume that never changes
+    Cached(&'a str),
 }
 
 impl Family<'_> {
@@ -82,6 +90,7 @@ impl Family<'_> {
     fn clone_anew(&self, name: &str, size_bytes: u64, parent: Parent) -> Result<()> {
         let (note, clone_snap) = (cloning_note(name), format!("{name}{CLONE_SNAP}"));
         self.progress.check()?;
+        let mut must_grow = true;
         let (pool, image, snapshot) = match parent {
             Parent::Snapshot { pool, image, snapshot } => {
                 self.pool.write_object(&note, b"")?;
@@ -92,11 +101,22 @@ impl Family<'_> {
                 self.take_snapshot(image, &clone_snap)?;
                 (&*self.pool, image, &*clone_snap)
             }
+            Parent::Cached(image) => {
+                self.pool.write_object(&note, format!("{image}@{CACHED_SNAP}").as_bytes())?;
+                let cached = self.pool.view_image(image, None)?;
+                if if_found(cached.is_protected(CACHED_SNAP))? != Some(true) {
+                    self.take_snapshot(image, CACHED_SNAP)?;
+                }
+                must_grow = cached.size_bytes()? < size_bytes;
+                (&*self.pool, image, CACHED_SNAP)
+            }
         };
         self.progress.check()?;
         self.pool.clone_image(name, pool, image, snapshot)?;
-        self.progress.check()?;
-        self.pool.open_image(name)?.grow(size_bytes)?;
+        if must_grow {
+            self.progress.check()?;
+            self.pool.open_image(name)?.grow(size_bytes)?;
+        }
         self.progress.check()?;
         Ok(self.pool.remove_object(&note)?)
     }
@@ -235,7 +255,8 @@ impl Family<'_> {
             let hidden = format!("{parent}{DELETED}");
             // In this order, since the parent may be renamed meanwhile.
             for name in [parent, &hidden] {
-                if self.children(name, snapshot)?.is_empty() {
+                let is_kept = name == parent && snapshot == CACHED_SNAP;
+                if !is_kept && self.children(name, snapshot)?.is_empty() {
                     self.remove_snapshot(name, snapshot)?;
                 }
             }

@@ -140,6 +140,19 @@ impl Driver for RbdDriver {
         if must_flatten { family.flatten(&name) } else { Ok(()) }
     }
 
+    fn clone_cached(
+        &self,
+        volume_id: &str,
+        size_gib: u64,
+        cached_id: &str,
+        progress: &Progress,
+    ) -> Result<()> {
+        let family = self.family(progress)?;
+        let [name, cached] = [volume_id, cached_id].map(|id| Disk::Volume(id).to_string());
+        family.clone(&name, size_gib.saturating_mul(GIB), Parent::Cached(&cached))?;
+        if self.settings.clone_depth_max == 0 { family.flatten(&name) } else { Ok(()) }
+    }
+
     fn clone_image(
         &self,
         volume_id: &str,

@@ -10,7 +10,7 @@
 //! not exist. One that exists holds zeros or some of the image's bytes, so a copy completes it.
 
 use super::{ImageWork, inspect, is_zeros};
-use crate::driver::{self, Access, Blocks, Disk, Error, Result};
+use crate::driver::{self, Access, Blocks, Buffer, Disk, Error, Result};
 use crate::model::{CacheState, CachedImage, DiskFormat, GIB, ImageSource};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -131,18 +131,20 @@ impl ImageWork<'_> {
     }
 
     fn deliver(&self, origin: Origin) -> Result<()> {
-        let create =
-            |source| self.driver.create(self.disk(), self.size_gib(), source, self.progress);
+        let (id, size_gib) = (&self.volume.id, self.size_gib());
         let source = match &origin {
             Origin::Cached(entry)
                 if !self.has_done(Step::CloneEntry) && !self.driver.exists(self.disk())? =>
             {
-                return self.step(Step::CloneEntry, || create(Some(Disk::Volume(&entry.id))));
+                let clone = || self.driver.clone_cached(id, size_gib, &entry.id, self.progress);
+                return self.step(Step::CloneEntry, clone);
             }
             Origin::Cached(entry) => &self.driver.open(Disk::Volume(&entry.id), Access::Read)?,
             Origin::Downloaded(disk) => disk,
         };
-        self.step(Step::MakeBlank, || create(None))?;
+        self.step(Step::MakeBlank, || {
+            self.driver.create(self.disk(), size_gib, None, self.progress)
+        })?;
         self.step(Step::Copy, || self.copy(&**source, self.disk()))
     }
 
@@ -195,7 +197,7 @@ fn for_each_chunk(
     disk: &dyn Blocks,
     mut each: impl FnMut(&mut [u8], u64) -> Result<()>,
 ) -> Result<()> {
-    let (mut buffer, mut offset) = (vec![0; CHUNK_BYTES], 0);
+    let (mut buffer, mut offset) = (Buffer::new(CHUNK_BYTES), 0);
     while let Some(data) = disk.next_data(offset)? {
         for start in data.clone().step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..(data.end - start).min(CHUNK_BYTES as u64) as usize];

@@ -55,6 +55,17 @@ fn what_is_written_is_read_back_and_holes_take_no_room() {
     }
 }
 
+/// Unpacks an image whose first cluster is compressed. `kind` is 0 for zlib, and 1 for zstd.
+fn unpack_compressed(kind: u8, packed: &[u8]) -> Result<File> {
+    let (image, offset) = (small_image(), 6 * CLUSTER + 7);
+    let entry = (1 << 62) | ((packed.len() as u64).div_ceil(512) << 54) | offset;
+    image.write_at(&entry.to_be_bytes(), L2_OFFSET).unwrap();
+    image.write_at(packed, offset).unwrap();
+    image.write_at(&[kind << 3], 79).unwrap();
+    image.write_at(&[kind], 104).unwrap();
+    unpack(image)
+}
+
 #[test]
 fn compressed_cluster_is_read_and_a_damaged_one_is_refused() {
     let plain = b"0123456789abcdef".repeat(CLUSTER as usize / 16);
@@ -63,18 +74,20 @@ fn compressed_cluster_is_read_and_a_damaged_one_is_refused() {
     let zstd =
         ruzstd::encoding::compress_to_vec(&plain[..], ruzstd::encoding::CompressionLevel::Fastest);
     for (kind, packed) in [(0, deflate.finish().unwrap()), (1, zstd)] {
-        let with = |packed: &[u8]| {
-            let (image, offset) = (small_image(), 6 * CLUSTER + 7);
-            let entry = (1 << 62) | ((packed.len() as u64).div_ceil(512) << 54) | offset;
-            image.write_at(&entry.to_be_bytes(), L2_OFFSET).unwrap();
-            image.write_at(packed, offset).unwrap();
-            image.write_at(&[kind << 3], 79).unwrap();
-            image.write_at(&[kind], 104).unwrap();
-            unpack(image)
-        };
-        assert!(bytes_at(&with(&packed).unwrap(), 0, plain.len()) == plain);
-        assert!(matches!(with(&packed[..packed.len() / 2]), Err(Error::Refused(_))));
+        assert!(bytes_at(&unpack_compressed(kind, &packed).unwrap(), 0, plain.len()) == plain);
+        let damaged = unpack_compressed(kind, &packed[..packed.len() / 2]);
+        assert!(matches!(damaged, Err(Error::Refused(_))));
     }
+}
+
+#[test]
+fn zstd_cluster_that_asks_for_a_large_window_is_refused() {
+    // RFC 8878: a frame with a window of 2^bits bytes, and one last block that repeats the byte 7.
+    let block = ((CLUSTER << 3) | 0b011).to_le_bytes();
+    let frame =
+        |bits: u8| [&[0x28, 0xb5, 0x2f, 0xfd, 0, (bits - 10) << 3], &block[..3], &[7]].concat();
+    assert_eq!(bytes_at(&unpack_compressed(1, &frame(17)).unwrap(), CLUSTER - 1, 2), [7, 0]);
+    assert!(matches!(unpack_compressed(1, &frame(18)), Err(Error::Refused(_))));
 }
 
 #[test]
