@@ -46,7 +46,7 @@ class BlockStorage:
         return list(self.request("GET", "/scheduler-stats/get_pools?detail=true", (200,))["pools"])
 
     def lift_quota(self) -> None:
-        quota = {"quota_set": {"volumes": -1, "gigabytes": -1}}
+        quota = {"quota_set": {"volumes": -1, "snapshots": -1, "gigabytes": -1}}
         self.request("PUT", f"/os-quota-sets/{self.project}", (200,), quota)
 
     def volumes(self) -> list[Any]:
@@ -70,6 +70,8 @@ class BlockStorage:
             status = reply[kind]["status"] if reply else "gone"
             if status == goal:
                 return
+            # Only some ways to make a volume from an image pass through it.
+            status = "creating" if (status, meanwhile) == ("downloading", "creating") else status
             waited = time.monotonic() - began
             if status != meanwhile or waited > self.patience_seconds:
                 raise WrongAnswerError(f"{kind} {name} is {status}, not {goal}")

@@ -1,12 +1,14 @@
-"""Cinder's API, scheduler and volume service with two backends, on a private MySQL.
+"""Cinder's API, scheduler and volume service on a private MySQL.
 
 SQLite will not do: concurrent requests fail with "database is locked".
 """
 
 import getpass
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from interop.cinder.api import BlockStorage
@@ -21,24 +23,42 @@ _PINS = ("cinder==29.0.0", "pymysql")
 _MYSQL = "mysql-server=9.6.0"
 
 
-def start(context: Context, broker: Broker) -> BlockStorage:
+@dataclass(frozen=True)
+class Storage:
+    backends: Mapping[str, str]
+    """The lines of each one's section."""
+    defaults: str = ""
+    """Further lines of `[DEFAULT]`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+FILES = Storage(dict.fromkeys(BACKENDS, "volume_driver = interop.cinder.driver.SparseFiles\n"))
+
+
+def start(context: Context, broker: Broker, storage: Storage = FILES) -> BlockStorage:
     """Returns once the scheduler has heard from every backend, through the broker."""
     venv, folder = install.venv("cinder", *_PINS), context.folder
     shutil.copytree(_migrated_database(context, venv), folder / "database")
     context.cleanup.enter_context(_mysql(folder / "database", folder))
     api = BlockStorage(free_port())
     config = folder / "cinder.conf"
-    config.write_text(_service_config(venv, folder, broker, api.port) + _database_config(folder))
+    services = _service_config(venv, folder, broker, api.port, storage)
+    config.write_text(services + _database_config(folder))
+
+    # Its helper for what needs root is found on the PATH.
+    env = {**storage.env, "PATH": f"{storage.env.get('PATH', os.environ['PATH'])}:{venv}"}
 
     def launch(service: str) -> Process:
         command = [f"{venv}/cinder-{service}", f"--config-file={config}"]
-        process = Process(command, folder / f"{service}.log", cwd=folder)
+        process = Process(command, folder / f"{service}.log", env, folder)
         context.cleanup.callback(process.kill)
         return process
 
     _, volume_service, api_service = map(launch, ("scheduler", "volume", "api"))
     api_service.wait_until("Cinder's API", lambda: accepts(api.port), 300)
-    volume_service.wait_until("the backends", lambda: len(api.pools()) == len(BACKENDS), 180)
+    volume_service.wait_until(
+        "the backends", lambda: len(api.pools()) == len(storage.backends), 180
+    )
     return api
 
 
@@ -84,8 +104,9 @@ def _database_config(folder: Path) -> str:
     return f"[database]\nconnection = {url}\n"
 
 
-def _service_config(venv: Path, folder: Path, broker: Broker, api_port: int) -> str:
-    driver = "volume_driver = interop.cinder.driver.SparseFiles\n"
+def _service_config(
+    venv: Path, folder: Path, broker: Broker, api_port: int, storage: Storage
+) -> str:
     return f"""\
 [DEFAULT]
 host = interop
@@ -98,10 +119,11 @@ auth_strategy = noauth
 api_paste_config = {venv.parent}/etc/cinder/api-paste.ini
 resource_query_filters_file = {venv.parent}/etc/cinder/resource_filters.json
 state_path = {folder}
-enabled_backends = {",".join(BACKENDS)}
+enabled_backends = {",".join(storage.backends)}
+{storage.defaults}
 [oslo_concurrency]
 lock_path = {folder}/locks
 [key_manager]
 backend = cinder.keymgr.conf_key_mgr.ConfKeyManager
 fixed_key = {"0" * 64}
-""" + "".join(f"[{backend}]\n{driver}" for backend in BACKENDS)
+""" + "".join(f"[{name}]\n{lines}" for name, lines in storage.backends.items())

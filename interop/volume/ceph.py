@@ -16,7 +16,7 @@ from interop.cinder.api import BlockStorage
 from interop.harness import install
 from interop.harness.process import Process, accepts, free_port, run
 from interop.harness.suite import Context, Result, Suite, check
-from interop.volume import service
+from interop.volume import brick, service
 from interop.volume.contract import contract, os_brick
 
 _TOOL = install.INTEROP / "ceph"
@@ -25,11 +25,11 @@ _QUICK = "osd_client_watch_timeout = 5\nrados_osd_op_timeout = 10"
 
 
 class Ceph:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, conf: str = _QUICK) -> None:
         self._port = str(free_port())
         context.cleanup.callback(install.step, _TOOL, "stop", self._port)
         data = context.new_folder("ceph")
-        install.step(_TOOL, "start", self._port, data, env={"CEPH_EXTRA_CONF": _QUICK})
+        install.step(_TOOL, "start", self._port, data, env={"CEPH_EXTRA_CONF": conf})
         self.runner: list[str | Path] = [_TOOL, "run", self._port]
         exports = shlex.split(run([_TOOL, "env", self._port], 60).output)[1:]
         self.env = dict(export.split("=", 1) for export in exports)
@@ -74,11 +74,10 @@ class Cloud:
         self.front.wait_until("the API", lambda: accepts(self.api.port))
         self._start("scheduler")
         self.nodes = [self.start_node(), self.start_node()]
-        quota = {"quota_set": {"volumes": -1, "snapshots": -1, "gigabytes": -1}}
-        self.api.request("PUT", f"/os-quota-sets/{self.api.project}", (200,), quota)
+        self.api.lift_quota()
 
-    def start_node(self) -> Process:
-        return self._start("node", self.ceph.backend)
+    def start_node(self, backend: str | None = None) -> Process:
+        return self._start("node", backend or self.ceph.backend)
 
     def failure_to_start(self, options: str) -> str:
         command: list[str | Path] = [service.binary(self._context), "volume", "node"]
@@ -155,6 +154,15 @@ def key_is_in_no_reply_and_no_log(cloud: Cloud) -> None:
     cloud.delete_all()
 
 
+def pool_holds_a_second_backend_beside_one_that_has_volumes(cloud: Cloud) -> None:
+    cloud.api.create()
+    for _ in range(2):
+        node = cloud.start_node(cloud.ceph.backend.replace("=a=", "=b="))
+        assert len(cloud.api.pools()) == 2
+        node.terminate()
+    cloud.delete_all()
+
+
 def one_node_finishes_the_work_of_another_that_is_killed(cloud: Cloud) -> None:
     api, chance = cloud.api, random.Random(1)
     for _ in range(2):
@@ -212,9 +220,10 @@ def work_waits_for_a_frozen_ceph(cloud: Cloud) -> None:
 def _run(context: Context) -> Iterator[Result]:
     ceph = Ceph(context)
     yield from contract(context, "clones v1", ceph.runner, "rbd:volumes")
-    yield from os_brick(context, "ceph", ceph.runner, ceph.backend)
+    tests = (*brick.TESTS, brick.image_in_the_same_ceph_is_cloned_and_another_volume_is_not)
+    yield from os_brick(context, "ceph", ceph.runner, ceph.backend, tests)
     ceph.do("ceph osd set-require-min-compat-client mimic")
-    for only in "copies_", "deletes_of_a_long", "volume_that_is_deleted":
+    for only in "copies_", "cached_", "deletes_of_a_long", "volume_that_is_deleted":
         yield from contract(context, "clones v2", ceph.runner, "rbd:volumes", only)
 
 
@@ -224,6 +233,7 @@ def _run_nodes(context: Context) -> Iterator[Result]:
         images_have_cinders_names_and_share_their_blocks,
         multiattach_volume_has_no_exclusive_lock,
         key_is_in_no_reply_and_no_log,
+        pool_holds_a_second_backend_beside_one_that_has_volumes,
         one_node_finishes_the_work_of_another_that_is_killed,
         node_that_was_frozen_leaves_nothing_behind,
         work_waits_for_a_frozen_ceph,

@@ -41,17 +41,24 @@ def contract(
 
 
 def os_brick(
-    context: Context, label: str, runner: Sequence[str | Path], *flags: str
+    context: Context,
+    label: str,
+    runner: Sequence[str | Path],
+    backend: str,
+    tests: Sequence[brick.Test] = brick.TESTS,
 ) -> Iterator[Result]:
-    if context.selects(name := f"{label}: os-brick writes, sees an extension, and reads a clone"):
+    """The tests share one process, since os-brick is slow to load in a guest."""
+    if names := [it.__name__ for it in tests if context.selects(f"{label}: {it.__name__}")]:
         python: list[str | Path] = [brick.python(), "-B", "-m", brick.__name__]
-        command = [*runner, *python, service.binary(context), *flags]
+        command = [*runner, *python, service.binary(context), ",".join(names), backend]
         done = process.run(command, _SECONDS, cwd=install.REPOSITORY)
-        yield Result(name, None if done.code == 0 else done.output)
+        for name in names:
+            has_passed = done.code == 0 and f"passed: {name}\n" in done.output
+            yield Result(f"{label}: {name}", None if has_passed else done.output)
 
 
 def _run(context: Context) -> Iterator[Result]:
     return os_brick(context, "files", [], "--backend=a=100")
 
 
-SUITE = Suite("volume-brick", "os-brick connects to a volume's file", _run, needs_arneb=True)
+SUITE = Suite("volume-brick", "os-brick and images on files", _run, needs_arneb=True)

@@ -1,7 +1,6 @@
 """Real bytes through a real target and a real initiator."""
 
 import os
-import random
 import shlex
 import shutil
 import signal
@@ -13,17 +12,15 @@ from typing import Any
 from interop.harness import install
 from interop.harness.process import Process, accepts, free_port, run
 from interop.harness.suite import Context, Result, Suite, check
-from interop.volume import service
-from interop.volume.libiscsi import BLOCK_BYTES, IscsiError, Session
+from interop.volume import service, sessions
+from interop.volume.libiscsi import BLOCK_BYTES, Session
+from interop.volume.sessions import DATA, GIB_BLOCKS, ZEROS, Client, fails
 
 _BACKEND = "--backend=a=100"
-_DATA = random.Random(1).randbytes(64 << 10)
-_ZEROS = bytes(len(_DATA))
-_GIB_BLOCKS = (1 << 30) // BLOCK_BYTES
-_PLACES = (0, 12345, _GIB_BLOCKS - len(_DATA) // BLOCK_BYTES)
+_PLACES = (0, 12345, GIB_BLOCKS - len(DATA) // BLOCK_BYTES)
 
 
-class Storage:
+class Storage(Client):
     """`arneb up` with a tgtd of its own."""
 
     def __init__(self, context: Context, folder: Path | None = None) -> None:
@@ -45,10 +42,7 @@ class Storage:
         context.cleanup.callback(lambda: self.tgtd.kill())
         flags = (_BACKEND, f"--iscsi-portal=127.0.0.1:{self._port}")
         self.arneb = service.up(context, *flags, env=self._env, folder=folder)
-        self.api = self.arneb.volumes
-        self.api.lift_quota()
-        shared = {"name": "shared", "extra_specs": {"multiattach": "<is> True"}}
-        self.api.request("POST", "/types", (200,), {"volume_type": shared})
+        super().__init__(self.arneb.volumes)
 
     def start_tgtd(self) -> None:
         command = ["tgtd", "--foreground", "--iscsi", f"portal=127.0.0.1:{self._port}"]
@@ -57,19 +51,6 @@ class Storage:
         self.tgtd.wait_until(
             "tgtd", lambda: accepts(self._port) and run(show, 5, self._env).code == 0
         )
-
-    def attach(self, volume: str, mode: str = "rw", initiator: str | None = None) -> Any:
-        """Returns the `connection_info`, with the initiator if one is given."""
-        named = {"initiator": initiator} if initiator else {}
-        fields = {"volume_uuid": volume, "mode": mode, "connector": {"host": "compute-1", **named}}
-        attachment = self.api.request("POST", "/attachments", (200,), {"attachment": fields})
-        info = attachment["attachment"]["connection_info"]
-        path = f"/attachments/{info['attachment_id']}/action"
-        self.api.request("POST", path, (204,), {"os-complete": None})
-        return info | named
-
-    def detach(self, info: Any) -> None:
-        self.api.request("DELETE", f"/attachments/{info['attachment_id']}", (200,))
 
 
 def _fill(info: Any, data: bytes) -> None:
@@ -83,37 +64,29 @@ def _holds(info: Any, data: bytes) -> bool:
         return all(disk.read(block, len(data)) == data for block in _PLACES)
 
 
-def _fails(action: Callable[[], object]) -> bool:
-    try:
-        action()
-    except IscsiError:
-        return True
-    return False
-
-
 def bytes_come_back_from_a_volume_made_from_a_snapshot(storage: Storage) -> None:
     api = storage.api
     assert api.pools()[0]["capabilities"]["storage_protocol"] == "iSCSI"
     info = storage.attach(source := api.create())
     assert info["driver_volume_type"] == "iscsi"
-    assert _holds(info, _ZEROS)
-    _fill(info, _DATA)
+    assert _holds(info, ZEROS)
+    _fill(info, DATA)
     storage.detach(info)
     snapshot = api.take_snapshot(source)
-    _fill(storage.attach(source), _DATA[::-1])
+    _fill(storage.attach(source), DATA[::-1])
 
     info = storage.attach(api.create(snapshot_id=snapshot, size=2))
-    assert _holds(info, _DATA)
+    assert _holds(info, DATA)
     with Session(info) as disk:
-        assert disk.read(2 * _GIB_BLOCKS - 1, BLOCK_BYTES) == bytes(BLOCK_BYTES)
+        assert disk.read(2 * GIB_BLOCKS - 1, BLOCK_BYTES) == bytes(BLOCK_BYTES)
 
 
 def login_needs_the_attachments_own_secret(storage: Storage) -> None:
     info, other = (storage.attach(storage.api.create()) for _ in range(2))
     others_login = {key: other[key] for key in ("auth_username", "auth_password")}
     for wrong in ({"auth_method": None}, {"auth_password": "x" * 32}, others_login):
-        assert _fails(partial(Session, info | wrong)), f"it got in with {list(wrong)}"
-    assert _holds(info, _ZEROS)
+        assert fails(partial(Session, info | wrong)), f"it got in with {list(wrong)}"
+    assert _holds(info, ZEROS)
 
 
 def secret_is_in_no_log_and_no_command_line(storage: Storage) -> None:
@@ -127,52 +100,12 @@ def detach_cuts_off_that_client_alone(storage: Storage) -> None:
     volume = storage.api.create(volume_type="shared")
     leaving, staying = storage.attach(volume), storage.attach(volume, "ro")
     with Session(leaving) as writer, Session(staying) as reader:
-        writer.write(0, _DATA)
+        writer.write(0, DATA)
         storage.detach(leaving)
-        assert _fails(lambda: writer.write(0, _ZEROS))
-        assert _fails(lambda: Session(leaving))
-        assert _fails(lambda: reader.write(0, _ZEROS)), "a read-only attachment can write"
-        assert reader.read(0, len(_DATA)) == _DATA
-
-
-def reservation_of_one_writer_fences_the_other(storage: Storage) -> None:
-    volume = storage.api.create(volume_type="shared")
-    first, second = (storage.attach(volume, initiator=f"iqn.2030-01.test:{it}") for it in "ab")
-    with Session(first) as holder, Session(second) as other:
-        other.write(0, _ZEROS)
-        holder.reserve()
-        holder.write(0, _DATA)
-        assert _fails(lambda: other.write(0, _ZEROS))
-
-
-def writers_share_a_target_and_are_cut_off_host_by_host(storage: Storage) -> None:
-    volume = storage.api.create(volume_type="shared")
-    first, twin, other = (
-        storage.attach(volume, initiator=f"iqn.2030-01.test:{it}") for it in "aab"
-    )
-    assert (
-        first["target_iqn"] == other["target_iqn"] == f"iqn.2010-10.org.openstack:volume-{volume}"
-    )
-    with Session(first) as leaving, Session(other) as staying:
-        storage.detach(first)
-        leaving.write(0, _DATA)
-        storage.detach(twin)
-        assert _fails(lambda: leaving.write(0, _ZEROS))
-        assert _fails(lambda: Session(twin))
-        assert _fails(lambda: Session(other | {"auth_method": None}))
-        assert staying.read(0, len(_DATA)) == _DATA
-
-
-def session_sees_an_extension(storage: Storage) -> None:
-    volume = storage.api.create()
-    with Session(storage.attach(volume)) as disk:
-        disk.write(0, _DATA)
-        assert _fails(lambda: disk.write(_GIB_BLOCKS, _DATA))
-        extend = {"os-extend": {"new_size": 2}}
-        storage.api.request("POST", f"/volumes/{volume}/action", (202,), extend)
-        storage.api.wait("volume", volume, "extending", "in-use")
-        disk.write(_GIB_BLOCKS, _DATA)
-        assert disk.read(0, len(_DATA)) == disk.read(_GIB_BLOCKS, len(_DATA)) == _DATA
+        assert fails(lambda: writer.write(0, ZEROS))
+        assert fails(lambda: Session(leaving))
+        assert fails(lambda: reader.write(0, ZEROS)), "a read-only attachment can write"
+        assert reader.read(0, len(DATA)) == DATA
 
 
 def discard_gives_room_back(storage: Storage) -> None:
@@ -180,43 +113,43 @@ def discard_gives_room_back(storage: Storage) -> None:
     file = storage.arneb.data_dir / f"volumes/a/volume-{volume}"
     assert info["discard"]
     with Session(info) as disk:
-        disk.write(0, _DATA)
+        disk.write(0, DATA)
         taken = file.stat().st_blocks
-        disk.discard(0, len(_DATA))
+        disk.discard(0, len(DATA))
         assert file.stat().st_blocks < taken
-        assert disk.read(0, len(_DATA)) == _ZEROS
+        assert disk.read(0, len(DATA)) == ZEROS
 
 
 def older_actions_connect_and_disconnect(storage: Storage) -> None:
     path = f"/volumes/{storage.api.create()}/action"
     connector = {"connector": {"initiator": "iqn.2030-01.test:initiator"}}
     reply = storage.api.request("POST", path, (200,), {"os-initialize_connection": connector})
-    assert _holds(info := reply["connection_info"]["data"], _ZEROS)
+    assert _holds(info := reply["connection_info"]["data"], ZEROS)
     storage.api.request("POST", path, (202,), {"os-terminate_connection": connector})
-    assert _fails(lambda: Session(info))
+    assert fails(lambda: Session(info))
 
 
 def exports_come_back_after_a_restart(storage: Storage) -> None:
     kept, ended = (storage.attach(storage.api.create()) for _ in range(2))
     storage.detach(ended)
-    _fill(kept, _DATA)
+    _fill(kept, DATA)
 
     with Session(kept) as disk:
         storage.arneb.kill()
         storage.arneb.start()
-        assert disk.read(0, len(_DATA)) == _DATA, "a restart of Arneb interrupts no session"
+        assert disk.read(0, len(DATA)) == DATA, "a restart of Arneb interrupts no session"
 
     storage.arneb.kill()
     storage.tgtd.kill()
     storage.start_tgtd()
     storage.arneb.start()
-    assert _holds(kept, _DATA)
+    assert _holds(kept, DATA)
 
     storage.tgtd.kill()
     storage.start_tgtd()
-    storage.tgtd.wait_until("the export", lambda: not _fails(lambda: _holds(kept, _DATA)), 30)
-    assert _holds(kept, _DATA)
-    assert _fails(lambda: Session(ended))
+    storage.tgtd.wait_until("the export", lambda: not fails(lambda: _holds(kept, DATA)), 30)
+    assert _holds(kept, DATA)
+    assert fails(lambda: Session(ended))
 
 
 def node_without_its_portal_does_not_pretend_to_detach(storage: Storage) -> None:
@@ -226,7 +159,7 @@ def node_without_its_portal_does_not_pretend_to_detach(storage: Storage) -> None
     storage.api.request("DELETE", path, (504,))
     storage.arneb.restart(*flags)
     storage.tgtd.wait_until("the detach", lambda: not storage.api.request("GET", path, (200, 404)))
-    assert _fails(lambda: Session(info))
+    assert fails(lambda: Session(info))
 
 
 def frozen_tgtd_stalls_only_what_needs_it(storage: Storage) -> None:
@@ -244,7 +177,7 @@ def frozen_tgtd_stalls_only_what_needs_it(storage: Storage) -> None:
         tgtd.wait_until("the service to be down", lambda: state() == "down", 60)
         os.kill(tgtd.pid, signal.SIGCONT)
         api.wait("volume", attached, "detaching", "available")
-        assert _fails(lambda: Session(info))
+        assert fails(lambda: Session(info))
         tgtd.wait_until("the service to be up", lambda: state() == "up", 60)
 
         calls = storage.tgtadm_calls.read_text()
@@ -259,15 +192,15 @@ def frozen_tgtd_stalls_only_what_needs_it(storage: Storage) -> None:
 def attached_volume_is_copied_in_an_instant(storage: Storage) -> None:
     api = storage.api
     info = storage.attach(source := api.create())
-    _fill(info, _DATA)
+    _fill(info, DATA)
     snapshot, clone = api.take_snapshot(source), api.create(source_volid=source)
-    _fill(info, _DATA[::-1])
-    assert _holds(storage.attach(clone), _DATA)
-    assert _holds(storage.attach(api.create(snapshot_id=snapshot)), _DATA)
+    _fill(info, DATA[::-1])
+    assert _holds(storage.attach(clone), DATA)
+    assert _holds(storage.attach(api.create(snapshot_id=snapshot)), DATA)
     storage.detach(info)
     api.request("POST", f"/volumes/{source}/action", (202,), {"revert": {"snapshot_id": snapshot}})
     api.wait("volume", source, "reverting", "available")
-    assert _holds(storage.attach(source), _DATA)
+    assert _holds(storage.attach(source), DATA)
     files = (storage.arneb.data_dir / "volumes/a").iterdir()
     assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
@@ -285,9 +218,7 @@ def _run(context: Context) -> Iterator[Result]:
         login_needs_the_attachments_own_secret,
         secret_is_in_no_log_and_no_command_line,
         detach_cuts_off_that_client_alone,
-        reservation_of_one_writer_fences_the_other,
-        writers_share_a_target_and_are_cut_off_host_by_host,
-        session_sees_an_extension,
+        *sessions.TESTS,
         discard_gives_room_back,
         older_actions_connect_and_disconnect,
         exports_come_back_after_a_restart,
@@ -296,12 +227,17 @@ def _run(context: Context) -> Iterator[Result]:
     )
 
 
-def _run_on_xfs(context: Context) -> Iterator[Result]:
+def mount_xfs(context: Context) -> Path:
     image, folder = context.folder / "xfs.img", context.new_folder("xfs")
     install.step("truncate", "--size=2G", image)
     install.step("mkfs.xfs", "-m", "reflink=1", image)
     install.step("mount", "-o", "loop", image, folder)
     context.cleanup.callback(install.step, "umount", folder)
+    return folder
+
+
+def _run_on_xfs(context: Context) -> Iterator[Result]:
+    folder = mount_xfs(context)
     yield from _check(context, Storage(context, folder), attached_volume_is_copied_in_an_instant)
 
 

@@ -73,10 +73,11 @@ class Keystone:
         """Returns the new record's id."""
         return str(self.request("POST", f"{kind}s", {kind: fields})[kind]["id"])
 
-    def add_user(self, name: str, role: str, project_id: str) -> None:
+    def add_user(self, name: str, role: str, project_id: str, *further_roles: str) -> None:
         user_id = self.create("user", name=name, password=name)
-        role_id = self.request("GET", f"roles?name={role}")["roles"][0]["id"]
-        self.request("PUT", f"projects/{project_id}/users/{user_id}/roles/{role_id}")
+        for each in (role, *further_roles):
+            role_id = self.request("GET", f"roles?name={each}")["roles"][0]["id"]
+            self.request("PUT", f"projects/{project_id}/users/{user_id}/roles/{role_id}")
 
     def add_block_storage(self, url: str) -> None:
         service = self.create("service", type="block-storage", name="cinder")
