@@ -11,8 +11,6 @@ use crate::File;
 
 /// `O_DIRECT` needs the offset, the length and the buffer to be aligned to the disk's sectors
 const BLOCK_BYTES: usize = 4096;
-/// A longer write is made in pieces, which bounds the buffer
-const PIECE_BYTES: usize = (2 << 20) - BLOCK_BYTES;
 
 /// See [`Disk::open_to_append`](crate::Disk::open_to_append)
 pub(crate) struct DirectFile {
@@ -28,7 +26,6 @@ struct State {
     end: u64,
     /// What lies before `end` in its block, which the next write has to write again
     tail: Vec<u8>,
-    buffer: Vec<u8>,
 }
 
 impl DirectFile {
@@ -36,44 +33,48 @@ impl DirectFile {
     pub(crate) fn new(cached: fs::File, direct: fs::File) -> Self {
         Self { cached, direct, state: Mutex::default() }
     }
-
-    fn write_piece(&self, state: &mut State, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let head_len = (offset % BLOCK_BYTES as u64) as usize;
-        let (start, len) = (offset - head_len as u64, head_len + bytes.len());
-        let blocks = aligned(&mut state.buffer, len.next_multiple_of(BLOCK_BYTES));
-        match offset == state.end {
-            true => blocks[..head_len].copy_from_slice(&state.tail),
-            false => self.cached.read(start, &mut blocks[..head_len])?,
-        }
-        blocks[head_len..len].copy_from_slice(bytes);
-        blocks[len..].fill(0);
-        match self.direct.write(start, blocks) {
-            // The disk's sectors are larger, or it has filled up and taken only a part.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                self.cached.write(offset, bytes)?;
-            }
-            written => written?,
-        }
-        state.end = offset + bytes.len() as u64;
-        blocks[len - len % BLOCK_BYTES..len].clone_into(&mut state.tail);
-        Ok(())
-    }
-}
-
-/// `len` bytes of `buffer` that begin at a multiple of `BLOCK_BYTES` in memory
-fn aligned(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    if buffer.len() < len + BLOCK_BYTES {
-        *buffer = vec![0; len.next_power_of_two() + BLOCK_BYTES];
-    }
-    let address = buffer.as_ptr().addr();
-    &mut buffer[address.next_multiple_of(BLOCK_BYTES) - address..][..len]
 }
 
 impl File for DirectFile {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_out(offset, &mut bytes.to_vec())
+    }
+
+    /// Aligns the bytes within their own allocation, since a second buffer would be as large
+    fn write_out(&self, offset: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
         let mut state = self.state.lock().expect("no write panics");
-        let mut pieces = (offset..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES));
-        pieces.try_for_each(|(offset, piece)| self.write_piece(&mut state, offset, piece))
+        let (head_len, len) = ((offset % BLOCK_BYTES as u64) as usize, bytes.len());
+        let start = offset - head_len as u64;
+        if offset != state.end {
+            let mut tail = vec![0; head_len];
+            self.cached.read(start, &mut tail)?;
+            *state = State { end: offset, tail };
+        }
+        let (used_len, blocks_len) =
+            (head_len + len, (head_len + len).next_multiple_of(BLOCK_BYTES));
+        bytes.reserve_exact(blocks_len + BLOCK_BYTES - len);
+        let shift = bytes.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+        bytes.resize(shift + blocks_len, 0);
+        bytes.copy_within(..len, shift + head_len);
+        let blocks = &mut bytes[shift..];
+        blocks[..head_len].copy_from_slice(&state.tail);
+
+        let written = match self.direct.write(start, blocks) {
+            // The disk's sectors are larger, or it has filled up and taken only a part.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.cached.write(offset, &blocks[head_len..used_len])
+            }
+            written => written,
+        };
+        if written.is_ok() {
+            state.end = offset + len as u64;
+            blocks[used_len - used_len % BLOCK_BYTES..used_len].clone_into(&mut state.tail);
+            bytes.clear();
+        } else {
+            bytes.truncate(shift + used_len);
+            bytes.drain(..shift + head_len);
+        }
+        written
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -118,7 +119,7 @@ mod tests {
         reader.write(0, &expected).unwrap();
 
         let writer = disk.open_to_append("file").unwrap();
-        for len in [1, BLOCK_BYTES - 9, BLOCK_BYTES, 5, 3 * BLOCK_BYTES, PIECE_BYTES + 7, 100] {
+        for len in [1, BLOCK_BYTES - 9, BLOCK_BYTES, 5, 3 * BLOCK_BYTES, (2 << 20) + 7, 100] {
             let (offset, mut bytes) = (expected.len() as u64, vec![0; len]);
             rng.fill(&mut bytes);
             writer.write(offset, &bytes).unwrap();
@@ -134,5 +135,15 @@ mod tests {
             assert!(written == expected, "after {len} bytes");
             assert!(padding.len() < BLOCK_BYTES && padding.iter().all(|&byte| byte == 0));
         }
+    }
+
+    #[test]
+    fn bytes_that_could_not_be_written_are_left_as_they_were() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "a header").unwrap();
+        let [cached, direct] = [(); 2].map(|()| fs::File::open(&file).unwrap());
+        let mut bytes = b"an entry".to_vec();
+        DirectFile::new(cached, direct).write_out(8, &mut bytes).unwrap_err();
+        assert_eq!(bytes, b"an entry");
     }
 }

@@ -46,6 +46,10 @@ pub trait File: Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
     /// Writes all of `bytes`; after an error, any prefix may have been written
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// As [`Self::write`], and then empties `bytes`, whose allocation it may use. After an error they are as they were
+    fn write_out(&self, offset: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
+        self.write(offset, bytes).map(|()| bytes.clear())
+    }
     /// Cuts the file to `len`
     fn truncate(&self, len: u64) -> io::Result<()>;
     /// Takes disk space for `len` bytes without writing them

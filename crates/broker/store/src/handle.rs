@@ -93,6 +93,16 @@ impl Handle {
         }
     }
 
+    /// See [`File::write_out`]
+    pub(crate) fn write_out(&self, offset: u64, bytes: &mut Vec<u8>) -> Result<(), StoreError> {
+        match self.file.write_out(offset, bytes) {
+            Err(error) if is_unreadable(&error) => {
+                self.write_whole_pages(offset, bytes).map(|()| bytes.clear())
+            }
+            written => written.map_err(self.failed("write")),
+        }
+    }
+
     /// To write part of a page, Linux reads the rest. Only a write of all of it mends a bad one
     fn write_whole_pages(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
         let (size, end) = (self.size()?, offset + bytes.len() as u64);
@@ -133,9 +143,11 @@ impl Handle {
     pub(crate) fn fill(&self, len: u64) -> Result<(), StoreError> {
         const PIECE_BYTES: u64 = 256 << 10;
         let len = len.next_multiple_of(PAGE_BYTES);
-        let zeros = vec![0; len.min(PIECE_BYTES) as usize];
-        let write = |offset| self.write(offset, &zeros[..PIECE_BYTES.min(len - offset) as usize]);
-        (0..len).step_by(PIECE_BYTES as usize).try_for_each(write)
+        let mut zeros = Vec::new();
+        (0..len).step_by(PIECE_BYTES as usize).try_for_each(|offset| {
+            zeros.resize(PIECE_BYTES.min(len - offset) as usize, 0);
+            self.write_out(offset, &mut zeros)
+        })
     }
 
     /// Makes durable what was written through this handle. Once it has failed, it always does

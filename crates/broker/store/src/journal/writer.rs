@@ -134,14 +134,13 @@ impl Journal {
             });
             start += EntryHeader::LEN + len as usize;
         }
-        file.handle.write(file.offset, &self.batch)?;
+        file.handle.write_out(file.offset, &mut self.batch)?;
         file.handle.sync()?;
 
         file.offset += batch_len;
         self.committed_index += self.staged.len() as u64;
         self.unsealed = Some(Seal { synced_index: self.committed_index, file: file.number, salt });
         self.staged.clear();
-        self.batch.clear();
         self.handle_round(batch_len);
         Ok(batch_len)
     }
