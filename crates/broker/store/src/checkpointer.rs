@@ -1,6 +1,6 @@
 use crate::folder::{Folder, Name};
 use crate::journal::JournalFiles;
-use crate::manifest::{self, Summary};
+use crate::manifest::{self, ManifestWriter, Summary};
 use crate::{JournalIndex, JournalMark, JournalMarks, Sizes, StoreError, Unsynced};
 
 /// Where a state stands in the journal and the segments
@@ -58,22 +58,21 @@ impl Checkpointer {
         self.files.marks().clone()
     }
 
-    /// Makes `records` the state that recovery starts from, and returns their size
+    /// Makes what `write_records` writes the state that recovery starts from, and returns its size
     ///
-    /// `records` may be called twice. None may be empty, or begin with the byte 255. After an error,
-    /// the previous checkpoint or this one stands.
-    pub fn checkpoint<R: Iterator>(
+    /// That may be called twice, and is dropped before the slow part, with all that it holds. After
+    /// an error, the previous checkpoint or this one stands.
+    pub fn checkpoint(
         &mut self,
         checkpoint: &Checkpoint,
-        records: impl Fn() -> R,
-        encode: impl Fn(R::Item, &mut Vec<u8>),
+        write_records: impl Fn(&mut ManifestWriter) -> Result<(), StoreError>,
     ) -> Result<u64, StoreError> {
         let Checkpoint { index: JournalIndex(index), mark, ref note, ref segments } = *checkpoint;
         let summary =
             Summary { index, mark, note: note.clone(), segments: segments.lengths.clone() };
         let (folder, reserve_bytes) = (self.folder.clone(), self.reserve_bytes);
         let write_draft = || {
-            let draft = manifest::draft(&folder, &summary, &segments.extents, records(), &encode);
+            let draft = manifest::draft(&folder, &summary, &segments.extents, &write_records);
             if draft.as_ref().is_err_and(|error| !error.is_fatal()) {
                 folder.remove(Name::NextManifest)?;
             }
@@ -81,6 +80,7 @@ impl Checkpointer {
         };
         // The manifest comes first, since its room can be had back and that of the segments cannot.
         let draft = self.with_reserve(0, 0, write_draft)?;
+        drop(write_records);
         let manifest_bytes = draft.bytes;
         if let Err(error) = self.complete_segments(segments, manifest_bytes) {
             if !error.is_fatal() {

@@ -35,6 +35,7 @@ pub use disk::{Disk, File, LocalDisk, Space};
 pub use error::{Damage, StoreError};
 pub use frames::{FRAME_OVERHEAD_BYTES, Frames};
 pub use journal::{Journal, JournalIndex, JournalMark, JournalMarks, JournalPlace};
+pub use manifest::ManifestWriter;
 pub use recovery::{Found, Recovery, Store};
 pub use segments::{SegmentRead, Segments, Unsynced};
 #[cfg(feature = "sim")]

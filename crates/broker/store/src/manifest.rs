@@ -38,12 +38,12 @@ impl Summary {
 }
 
 /// A manifest that is being written under a temporary name
-pub(crate) struct Writer {
+pub struct ManifestWriter {
     file: Handle,
     frames: Frames,
 }
 
-impl Writer {
+impl ManifestWriter {
     pub(crate) fn new(folder: &Folder, summary: &Summary) -> Result<Self, StoreError> {
         let mut frames = Frames::after(KEY, 0, Vec::new());
         frames.bytes.extend(FileHeader::new(KEY).encode());
@@ -52,7 +52,8 @@ impl Writer {
         Ok(Self { file: folder.create(Name::NextManifest)?, frames })
     }
 
-    pub(crate) fn push(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<(), StoreError> {
+    /// Adds the record that `encode` appends, which must not be empty, or begin with the byte 255
+    pub fn push(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<(), StoreError> {
         self.frames.push(encode);
         if self.frames.bytes.len() >= STRETCH_BYTES {
             self.file.write(self.frames.offset, &self.frames.bytes)?;
@@ -82,19 +83,18 @@ impl Draft {
     }
 }
 
-pub(crate) fn draft<R>(
+pub(crate) fn draft(
     folder: &Folder,
     summary: &Summary,
     extents: &[Extent],
-    records: impl IntoIterator<Item = R>,
-    encode: impl Fn(R, &mut Vec<u8>),
+    write_records: impl Fn(&mut ManifestWriter) -> Result<(), StoreError>,
 ) -> Result<Draft, StoreError> {
-    let mut writer = Writer::new(folder, summary)?;
+    let mut writer = ManifestWriter::new(folder, summary)?;
     for some in extents.chunks(EXTENTS_PER_FRAME) {
         let frame = postcard::to_stdvec(&(EXTENTS_TAG, some)).expect("an extent is plain data");
         writer.push(|out| out.extend(frame))?;
     }
-    records.into_iter().try_for_each(|record| writer.push(|out| encode(record, out)))?;
+    write_records(&mut writer)?;
     writer.finish()
 }
 

@@ -62,7 +62,9 @@ impl Recovery {
         let names = folder.list()?;
         let summary = Summary::empty();
         if names.iter().all(|&name| name == Name::NextManifest) {
-            manifest::Writer::new(&folder, &summary)?.finish()?.install(&folder, Name::Manifest)?;
+            manifest::ManifestWriter::new(&folder, &summary)?
+                .finish()?
+                .install(&folder, Name::Manifest)?;
         }
         let journal = JournalReader::new(folder.clone(), summary.mark, summary.index, false)?;
         let segments = Segments::new(folder.clone(), sizes);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::folder::{Folder, Name};
 use crate::frames::Scanner;
 use crate::handle::Handle;
-use crate::manifest::{self, Summary, Writer};
+use crate::manifest::{self, ManifestWriter, Summary};
 use crate::segments::{BASE, Extent};
 use crate::{Disk, Found, JournalIndex, JournalMark, JournalPlace, StoreError};
 
@@ -196,7 +196,7 @@ impl Import {
         self.sync()?;
         let (folder, segments) = (&self.folder, self.summary()?.segments);
         folder.sync()?;
-        let mut writer = Writer::new(folder, &Summary { index, mark, note, segments })?;
+        let mut writer = ManifestWriter::new(folder, &Summary { index, mark, note, segments })?;
         let incoming = folder.open(Name::Incoming(None))?;
         read_whole(folder, &incoming, |payload| writer.push(|out| out.extend(payload)))?;
         writer.finish()?.install(folder, Name::Imported)

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use arneb_core::Millis;
 use arneb_format::Change;
-use arneb_store::{Checkpointer, StoreError};
+use arneb_store::{Checkpointer, ManifestWriter, StoreError};
 use tracing::debug;
 
 use super::snapshots::CheckpointJob;
@@ -93,18 +93,19 @@ impl CheckpointWorker {
     pub(super) fn write(&mut self, job: &mut CheckpointJob) -> Result<(), StoreError> {
         // Taken out, so that this thread is the one that frees them.
         let (directory, vhosts) = (mem::take(&mut job.directory), mem::take(&mut job.vhosts));
+        let level = job.level;
         // One record to a frame, so that damage costs as little as it can.
-        let changes = || {
+        let write_records = move |manifest: &mut ManifestWriter| {
             let edits = directory.snapshot().into_iter().map(|edit| Change::Directory(vec![edit]));
             let records = vhosts.iter().flat_map(|(name, snapshot)| {
                 snapshot
                     .records()
                     .map(|record| Change::Vhost { name: name.clone(), records: vec![record] })
             });
-            [Change::Level(job.level)].into_iter().chain(edits).chain(records)
+            let mut changes = [Change::Level(level)].into_iter().chain(edits).chain(records);
+            changes.try_for_each(|change| manifest.push(|out| change.encode(out)))
         };
-        let encode = |change: Change, out: &mut _| change.encode(out);
-        job.manifest_bytes = self.checkpointer.checkpoint(&job.checkpoint, changes, encode)?;
+        job.manifest_bytes = self.checkpointer.checkpoint(&job.checkpoint, write_records)?;
         Ok(())
     }
 

@@ -116,7 +116,8 @@ impl Snapshotter {
         spiller: &mut Spiller,
     ) -> Result<CheckpointJob, StoreError> {
         let (shared, pressure) = (engine.shared(), &engine.shared().pressure);
-        // A few small tails ride in the manifest; more would be written again with each.
+        // A few small tails ride in the manifest. More would be written again with each, and the
+        // snapshot would keep them in memory after their spill.
         spiller.spill_durable(&mut Outlet { engine, runner, segments }, self.sizes.file_bytes / 8);
         let mark = self.marks.now();
         let mut gate = shared.gate.write();

@@ -113,25 +113,36 @@ impl Spiller {
 
     /// Moves durable tails to disk, but for the smallest `kept_bytes` of each vhost
     pub(super) fn spill_durable(&mut self, outlet: &mut Outlet<'_>, kept_bytes: u64) {
-        for vhost in outlet.engine.vhosts() {
-            if vhost.tail_bytes.load(SeqCst) > kept_bytes {
-                self.spill(outlet, &vhost, |vhost| vhost.plan_durable_spill(kept_bytes));
+        /// Publishers refill the tails during each round, though more slowly than it empties them
+        const ROUNDS_MAX: usize = 8;
+        let (vhosts, plan) =
+            (outlet.engine.vhosts(), |it: &Vhost| it.plan_durable_spill(kept_bytes));
+        for _ in 0..ROUNDS_MAX {
+            let mut has_spilled = false;
+            for vhost in vhosts.iter().filter(|vhost| vhost.tail_bytes.load(SeqCst) > kept_bytes) {
+                has_spilled |= self.spill(outlet, vhost, plan);
+            }
+            if !has_spilled || !self.may_write {
+                break;
             }
         }
     }
 
     fn spill_all(&mut self, outlet: &mut Outlet<'_>, make_plan: impl Fn(&Vhost) -> SpillPlan) {
-        outlet.engine.vhosts().iter().for_each(|vhost| self.spill(outlet, vhost, &make_plan));
+        outlet.engine.vhosts().iter().for_each(|vhost| _ = self.spill(outlet, vhost, &make_plan));
     }
 
     /// Runs each turn's jobs before the next, so that they do not pile up in memory
+    ///
+    /// Says whether the plan has chosen anything.
     fn spill(
         &mut self,
         Outlet { engine, runner, segments }: &mut Outlet<'_>,
         vhost: &Arc<VhostHandle>,
         make_plan: impl Fn(&Vhost) -> SpillPlan,
-    ) {
+    ) -> bool {
         let mut plan = make_plan(&vhost.turn("the plan for a spill"));
+        let has_chosen = !plan.is_empty();
         while !plan.is_empty() {
             if !self.may_write {
                 plan = plan.without_writes();
@@ -140,5 +151,6 @@ impl Spiller {
             runner.run_waiting(&engine.shared().jobs, segments, &engine.shared().pressure);
             self.may_write &= runner.error.is_none();
         }
+        has_chosen
     }
 }

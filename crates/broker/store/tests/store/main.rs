@@ -7,7 +7,9 @@ mod transfer;
 
 use std::sync::Arc;
 
-use arneb_store::{Checkpoint, Damage, Disk, Found, Recovery, SimDisk, Sizes, Store, StoreError};
+use arneb_store::{
+    Checkpoint, Damage, Disk, Found, ManifestWriter, Recovery, SimDisk, Sizes, Store, StoreError,
+};
 
 const SIZES: Sizes = Sizes { file_bytes: 4096, reserve_bytes: 4096 };
 
@@ -53,16 +55,19 @@ fn stage(store: &mut Store, number: u64) {
     assert_eq!(store.journal.stage(|out| out.extend(payload(number))).0, number);
 }
 
+fn records_up_to(last: u64) -> impl Fn(&mut ManifestWriter) -> Result<(), StoreError> {
+    move |manifest| {
+        (1..=last).try_for_each(|number| manifest.push(|out| out.extend(payload(number))))
+    }
+}
+
 fn checkpoint(store: &mut Store, index: u64, spools: &[u64]) {
     let spools = spools.iter().map(|&spool| spool..spool + 1);
     let (mark, segments) =
         (store.checkpointer.marks().now(), store.segments.begin_checkpoint(spools).unwrap());
     let checkpoint =
         Checkpoint { index: arneb_store::JournalIndex(index), mark, note: Vec::new(), segments };
-    store
-        .checkpointer
-        .checkpoint(&checkpoint, || 1..=index, |number, out| out.extend(payload(number)))
-        .unwrap();
+    store.checkpointer.checkpoint(&checkpoint, records_up_to(index)).unwrap();
     store.segments.end_checkpoint(checkpoint.segments, false).unwrap();
 }
 

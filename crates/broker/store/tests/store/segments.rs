@@ -1,6 +1,6 @@
 use arneb_store::{Checkpoint, Disk, Frames, JournalIndex, SimDisk, Store, StoreError};
 
-use crate::{SIZES, checkpoint, payload, recover};
+use crate::{SIZES, checkpoint, payload, records_up_to, recover};
 
 const SPOOL: std::ops::Range<u64> = 7..8;
 
@@ -62,7 +62,7 @@ fn a_checkpoint_that_does_not_fit_leaves_the_reserve_to_the_next() {
     let (mark, segments) =
         (store.checkpointer.marks().now(), store.segments.begin_checkpoint([SPOOL]).unwrap());
     let large = Checkpoint { index: JournalIndex(0), mark, note: Vec::new(), segments };
-    let outcome = store.checkpointer.checkpoint(&large, || 1..=3, |n, out| out.extend(payload(n)));
+    let outcome = store.checkpointer.checkpoint(&large, records_up_to(3));
     assert!(outcome.unwrap_err().is_disk_full());
     assert_eq!(disk.open("reserve").unwrap().size().unwrap(), SIZES.reserve_bytes);
 
@@ -131,8 +131,7 @@ fn a_write_that_the_kernel_loses_later_fails_the_checkpoint_however_many_files_a
         let segments = store.segments.begin_checkpoint([SPOOL]).unwrap();
         let (mark, note) = (store.checkpointer.marks().now(), Vec::new());
         let checkpoint = Checkpoint { index: Default::default(), mark, note, segments };
-        let outcome =
-            store.checkpointer.checkpoint(&checkpoint, || [(); 0].into_iter(), |(), _| {});
+        let outcome = store.checkpointer.checkpoint(&checkpoint, records_up_to(0));
         assert!(outcome.unwrap_err().is_fatal());
     }
 }
