@@ -56,6 +56,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(tool) = ctl::invoked_tool() {
+        return ctl::run_as(tool);
+    }
     let line = env::args_os().collect();
     let cli = match arneb_settings::complete(Cli::command(), line, |name| env::var_os(name)) {
         Ok(line) => Cli::parse_from(line),

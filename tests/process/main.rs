@@ -2,6 +2,7 @@
 
 mod amqp_client;
 mod cluster;
+mod commands;
 mod configuration;
 mod connections;
 mod consumers;

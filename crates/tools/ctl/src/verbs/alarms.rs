@@ -119,10 +119,9 @@ fn parse_size(size: &str) -> Option<u64> {
 }
 
 fn of_memory(context: &Context<'_>, factor: &str, max: f64) -> Result<u64, Error> {
-    let Some(factor) = factor.parse::<f64>().ok().filter(|it| (0.0..=max).contains(it)) else {
+    let Some(factor) = factor.parse().ok().filter(|it| (0.0..=max).contains(it)) else {
         let range = if max == 1.0 { "from 0 to 1" } else { "of 0 or more" };
         return Err(Error::BadValue(format!("{factor:?} is not a number {range}")));
     };
-    let node = context.node_name()?;
-    Err(Error::Failed(format!("{node} does not tell its memory: give a size in place of {factor}")))
+    Ok((context.api.control()?.status()?.machine_memory_bytes as f64 * factor) as u64)
 }

@@ -73,9 +73,7 @@ impl Verb {
                 let node = context.node_name()?;
                 context.out.passed(&format!("Node {node} is already a {kind} node"))
             }
-            Self::JoinCluster { address, .. }
-                if address.contains('@') || !address.contains(':') =>
-            {
+            Self::JoinCluster { address, .. } if is_name(context, &address) => {
                 join_by_name(context, &address)
             }
             Self::AddNode { number, address } => {
@@ -121,6 +119,11 @@ fn await_online_nodes(context: &mut Context<'_>, count: usize) -> Result<(), Err
         Err(Error::TimedOut(_)) => Err(Error::TooFewNodes(count)),
         outcome => outcome,
     }
+}
+
+/// To RabbitMQ's commands, a bare word is the name of a node on this machine
+fn is_name(context: &Context<'_>, node: &str) -> bool {
+    node.contains('@') || context.is_rabbitmqctl() && !node.contains(':')
 }
 
 fn join_by_name(context: &mut Context<'_>, name: &str) -> Result<(), Error> {
