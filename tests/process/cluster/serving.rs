@@ -49,13 +49,16 @@ fn status_metrics_and_health_show_roles_and_lag() {
     assert_eq!(row(&status, leader)[..2], ["true", "leader"]);
     assert_eq!(row(&status, follower)[..2], ["false", "follower"]);
     assert!(row(&status, follower)[2].parse::<u64>().unwrap() > 0);
-    assert_eq!(cluster.get(other, "/api/health/checks/node-is-quorum-critical").0, 503);
+    let (status, verdict) = cluster.get(other, "/api/health/checks/node-is-quorum-critical");
+    assert!(status == 503 && verdict.contains("rabbitmq_metadata"), "{verdict}");
     let [leaders, others] = [leader, other].map(|number| cluster.get(number, "/metrics").1);
-    assert!(leaders.contains("rabbitmq_queues 1") && !others.contains("rabbitmq_queues "));
+    assert!(leaders.contains("rabbitmq_queues 1") && others.contains("rabbitmq_queues 0"));
     assert!(
         others.contains("arneb_cluster_is_leader 0")
             && others.contains("arneb_cluster_member_lag_entries{")
     );
+
+    assert!(leaders.contains("rabbitmq_unreachable_cluster_peers_count 1"));
 
     cluster.kill(leader);
     eventually("the last node says that it is of no use", || {

@@ -1,5 +1,7 @@
 //! What Prometheus scrapes.
 
+use arneb_amqp::Value;
+use arneb_testing::Letter;
 use serde_json::json;
 
 use super::{HOSTILE, Http, escaped, start};
@@ -64,4 +66,65 @@ fn each_request_is_counted_in_the_histogram_of_turns() {
     let before = turn_count();
     (0..100).for_each(|_| client.queue("q", &[]));
     assert!(turn_count() >= before + 100);
+}
+
+#[test]
+fn publishes_are_counted_by_size_by_copy_and_by_their_answer() {
+    let (broker, _admin, mut client) = start();
+    client.queue("roomy", &[]);
+    client
+        .queue("full", &[("x-max-length", Value::I32(1)), ("x-overflow", "reject-publish".into())]);
+    for queue in ["roomy", "full"] {
+        client.bind(queue, "amq.fanout", "");
+    }
+    client.publish(Letter::to("nowhere", &[0; 100]).via("amq.direct"));
+    client.select_confirms();
+    let mut publish = || client.publish_confirmed(Letter::to("", &[0; 101]).via("amq.fanout"));
+    assert_eq!([publish(), publish()], [true, false]);
+
+    let page = Http::anonymous(&broker).send("GET /metrics", "").text;
+    for (family, value) in [
+        ("global_publishers", 1),
+        ("global_messages_received_total", 3),
+        ("global_messages_received_confirm_total", 2),
+        ("global_messages_confirmed_total", 1),
+        ("global_messages_routed_total", 4),
+        ("message_size_bytes_sum", 302),
+        ("auth_attempts_succeeded_total", 1),
+    ] {
+        assert_has(&page, &format!(r#"rabbitmq_{family}{{protocol="amqp091"}} {value}"#));
+    }
+    assert_has(&page, r#"rabbitmq_message_size_bytes_bucket{protocol="amqp091",le="100"} 1"#);
+    assert_has(&page, r#"rabbitmq_message_size_bytes_bucket{protocol="amqp091",le="1000"} 3"#);
+}
+
+#[test]
+fn details_are_those_of_the_families_and_vhosts_that_are_asked_for() {
+    let (_broker, admin, mut client) = start();
+    client.queue("here", &[]);
+    client.fill("here", &["a"]);
+    admin.must("PUT vhosts/v", json!({}));
+    admin.must("PUT queues/v/there", json!({}));
+    let ask = |query| admin.send(&format!("GET /metrics/detailed?{query}"), "").text;
+
+    let page = ask("family=queue_coarse_metrics&family=unknown&vhost=%2F");
+    assert_has(&page, r#"rabbitmq_detailed_queue_messages{vhost="/",queue="here"} 1"#);
+    assert!(!page.contains("there") && !page.contains("queue_consumers"), "{page}");
+    let page = ask("family=queue_consumer_count&family=queue_metrics&family=vhost_status");
+    assert_eq!(page.matches(r#"queue_consumers{vhost="v",queue="there"} 0"#).count(), 1);
+    assert_has(&page, r#"rabbitmq_cluster_vhost_status{vhost="v"} 1"#);
+}
+
+#[test]
+fn details_need_no_login_only_for_as_long_as_guest_could_log_in() {
+    let (broker, admin, _client) = start();
+    let status = |http: &Http| http.send("GET /metrics/detailed", "").status;
+    let anonymous = Http::anonymous(&broker);
+    assert_eq!(status(&anonymous), 200);
+    assert_eq!(status(&anonymous.with("x-forwarded-for", "192.0.2.1")), 401);
+    admin.add_user("nova", "management");
+    assert_eq!(status(&Http::user(&broker, "nova")), 401);
+
+    admin.must("PUT users/guest", json!({"password": "another", "tags": "administrator"}));
+    assert_eq!(status(&anonymous), 401);
 }

@@ -9,6 +9,7 @@ mod identity;
 mod messages;
 mod metrics;
 mod migrating;
+mod monitors;
 mod objects;
 mod rights;
 mod rpc;

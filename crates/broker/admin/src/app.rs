@@ -7,6 +7,7 @@ use arneb_core::Millis;
 use arneb_engine::Engine;
 use tokio::sync::{Semaphore, watch};
 
+use crate::api::nodes::facts;
 use crate::bulk::Bulk;
 use crate::deployment::Deployment;
 use crate::metrics::Scrapes;
@@ -37,7 +38,7 @@ impl App {
         deployment: watch::Receiver<Deployment>,
     ) -> Self {
         Self(Arc::new(Shared {
-            rates: Rates::new(&engine),
+            rates: Rates::new(&engine, cluster.as_ref()),
             engine,
             cluster,
             deployment,
@@ -50,6 +51,14 @@ impl App {
     /// As it is now
     pub(crate) fn deployment(&self) -> Deployment {
         self.deployment.borrow().clone()
+    }
+
+    /// Tells the cluster's other nodes how this one is now
+    pub(crate) fn introduce(&self) {
+        if let Some(cluster) = &self.cluster {
+            // The borrow lasts until they are told, so that older facts never overtake newer ones.
+            cluster.introduce(facts(&cluster.member_address().name(), &self.deployment.borrow()));
+        }
     }
 
     /// Runs work that grows with the broker's contents away from the threads that serve AMQP

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arneb_auth::{LoginError, Principal, User};
 use arneb_cluster::Entrance;
-use arneb_engine::{Engine, Reply, Request, VhostHandle, Visit};
+use arneb_engine::{Engine, Failure, Reply, Request, VhostHandle, Visit};
 use arneb_net::Endpoints;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -33,6 +33,8 @@ pub(crate) struct Caller {
     /// If so, `user` is no account, and no permission applies
     is_local_administrator: bool,
     via: Option<Arc<str>>,
+    /// Whether the request is a PUT or a POST
+    is_adding: bool,
 }
 
 impl FromRequestParts<App> for Caller {
@@ -69,8 +71,23 @@ impl Caller {
     fn local_administrator(app: &App, parts: &Parts) -> Self {
         let tags = vec!["administrator".into()];
         let user = User { name: LOCAL_ADMINISTRATOR.into(), tags, ..User::default() }.into();
-        let via = endpoints(parts).via.clone();
-        Self { app: app.clone(), user, is_local_administrator: true, via }
+        Self { is_local_administrator: true, ..Self::new(app, parts, user) }
+    }
+
+    fn new(app: &App, parts: &Parts, user: Arc<User>) -> Self {
+        Self {
+            app: app.clone(),
+            user,
+            is_local_administrator: false,
+            via: endpoints(parts).via.clone(),
+            is_adding: matches!(parts.method, Method::PUT | Method::POST),
+        }
+    }
+
+    /// `guest`, if its well-known password would let this client in
+    pub(crate) fn guest(app: &App, parts: &Parts) -> Result<Self> {
+        let user = app.engine.log_in("guest", b"guest", endpoints(parts).origin);
+        Self::admit(app, parts, user.map_err(|_| Error::LoginFailed(NO_LOGIN))?)
     }
 
     pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
@@ -97,8 +114,7 @@ impl Caller {
         {
             return Err(Error::LoginFailed(NOT_LOCAL));
         }
-        let via = endpoints(parts).via.clone();
-        let caller = Self { app: app.clone(), user, is_local_administrator: false, via };
+        let caller = Self::new(app, parts, user);
         let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
         require(has_tag, "Not management user").map(|()| caller)
     }
@@ -170,8 +186,13 @@ impl Caller {
     }
 
     fn vhost(&self, name: &str, sees_all: bool) -> Result<Arc<VhostHandle>> {
-        let vhost = self.engine().vhost(name).ok_or(Error::NotFound)?;
+        let vhost = self.engine().vhost(name).ok_or_else(|| self.no_vhost())?;
         require(sees_all || self.may_enter(name), NO_ACCESS).map(|()| vhost)
+    }
+
+    /// What RabbitMQ answers when the vhost in the path does not exist
+    pub(crate) fn no_vhost(&self) -> Error {
+        if self.is_adding { Error::Missing("vhost_not_found".into()) } else { Error::NotFound }
     }
 
     fn vhosts(&self, sees_all: bool) -> Vec<Arc<VhostHandle>> {
@@ -199,7 +220,10 @@ impl Caller {
             true => Principal::Operator,
             false => Principal::User(self.user.clone()),
         };
-        Ok(self.engine().visit(&who, vhost).await?)
+        self.engine().visit(&who, vhost).await.map_err(|failure| match failure {
+            Failure::NoVhost(_) => self.no_vhost(),
+            _ => failure.into(),
+        })
     }
 
     /// Makes one request in a vhost, and waits until it is committed

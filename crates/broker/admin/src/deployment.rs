@@ -4,12 +4,17 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use arneb_net::ServerTls;
+use axum::http::HeaderValue;
 
-/// What the API tells of a process, and its engine does not know
+/// What the API needs to know of a process, and its engine does not
 #[derive(Clone, Default)]
 pub struct Deployment {
     /// Where it keeps its data
     pub data_dir: PathBuf,
+    /// The files that its settings came from
+    pub config_files: Vec<PathBuf>,
+    /// The files that its log goes to
+    pub log_files: Vec<PathBuf>,
     /// Where it listens
     pub listeners: Vec<(Protocol, SocketAddr)>,
     /// What its TLS listeners serve
@@ -18,6 +23,14 @@ pub struct Deployment {
     pub plugins: Vec<String>,
     /// Whether it has been drained, and not yet revived
     pub is_under_maintenance: bool,
+    /// What the paths of the API and the console begin with, such as `/rabbitmq`
+    pub path_prefix: Option<String>,
+    /// The header `Strict-Transport-Security` of the API's and the console's answers
+    pub hsts_policy: Option<HeaderValue>,
+    /// Whether `/metrics` on a Prometheus listener answers as `/metrics/per-object`
+    pub metrics_per_object: bool,
+    /// Whether all metrics, on every listener, need a login with the tag `monitoring`
+    pub metrics_need_login: bool,
 }
 
 /// What a listener speaks

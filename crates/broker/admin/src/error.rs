@@ -16,6 +16,11 @@ pub(crate) type Result<T = Response, E = Error> = std::result::Result<T, E>;
 pub(crate) enum Error {
     #[error("{0}")]
     BadRequest(String),
+    /// A policy, a limit or a parameter is not valid. Clients match on the first words
+    #[error("Validation failed\n\n{0}")]
+    Invalid(String),
+    #[error("page_out_of_range")]
+    PageOutOfRange,
     /// The request has no login, or a wrong one
     #[error("{0}")]
     LoginFailed(&'static str),
@@ -51,12 +56,21 @@ impl Error {
     pub(crate) fn bad(reason: impl ToString) -> Self {
         Self::BadRequest(reason.to_string())
     }
+
+    /// Makes a bad request a failed validation, and leaves any other error as it is
+    pub(crate) fn in_validation(self) -> Self {
+        match self {
+            Self::BadRequest(reason) => Self::Invalid(reason),
+            other => other,
+        }
+    }
 }
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (status, error) = match self {
-            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::BadRequest(_) | Self::Invalid(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::PageOutOfRange => (StatusCode::BAD_REQUEST, "page_out_of_range"),
             Self::LoginFailed(_) => (StatusCode::UNAUTHORIZED, "not_authorized"),
             Self::NotAuthorised(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
             Self::CrossSite => (StatusCode::FORBIDDEN, "forbidden"),

@@ -17,6 +17,7 @@ mod forms;
 mod listing;
 mod metrics;
 mod migration;
+mod prefix;
 mod rates;
 mod relay;
 mod request;
@@ -25,6 +26,7 @@ mod sessions;
 mod site;
 mod table;
 
+pub use axum::http::HeaderValue;
 pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
 pub use deployment::{Deployment, Protocol};
 pub use server::{Admin, HttpPort};

@@ -126,7 +126,7 @@ impl Listing {
             return Err(Error::BadRequest(reason));
         }
         let items = rows.chunks(page_size).nth(page - 1).or(rows.is_empty().then_some(&[]));
-        let items = items.ok_or_else(|| Error::bad("page_out_of_range"))?;
+        let items = items.ok_or(Error::PageOutOfRange)?;
         Ok(reply(&json!({
             "items": Items(items, &columns),
             "page": page,

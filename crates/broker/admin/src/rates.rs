@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use arneb_cluster::Cluster;
 use arneb_core::{
-    ChannelInfo, ChannelKey, Counter, Counters, ExchangeInfo, Millis, QueueInfo, Totals,
+    ChannelInfo, ChannelKey, Counter, Counters, ExchangeInfo, Millis, QueueInfo, QueueType, Totals,
 };
-use arneb_engine::{Connection, Engine, VhostHandle};
+use arneb_engine::{Connection, Engine, Status, VhostHandle};
 use foldhash::HashMap;
 use serde_json::{Map, Value, json};
 
@@ -24,11 +25,12 @@ const HISTORY_LEN_MAX: usize = 1800;
 pub(crate) struct Traffic {
     pub(crate) ready_count: u64,
     pub(crate) unacked_count: u64,
+    pub(crate) confirmed_count: u64,
     pub(crate) counters: Counters,
 }
 
 /// A number that the API reports, with a rate beside it in `NAME_details`
-pub(crate) type Measure = (&'static str, fn(&Traffic) -> u64);
+pub(crate) type Measure<T = Traffic> = (&'static str, fn(&T) -> u64);
 
 pub(crate) const DEPTHS: [Measure; 3] = [
     ("messages", |it| it.ready_count + it.unacked_count),
@@ -36,7 +38,7 @@ pub(crate) const DEPTHS: [Measure; 3] = [
     ("messages_unacknowledged", |it| it.unacked_count),
 ];
 
-pub(crate) const MESSAGE_STATS: [Measure; 11] = [
+pub(crate) const MESSAGE_STATS: [Measure; 12] = [
     ("publish", |it| it.counters[Counter::Published]),
     ("deliver", |it| it.counters[Counter::Delivered]),
     ("deliver_no_ack", |it| it.counters[Counter::DeliveredNoAck]),
@@ -48,26 +50,32 @@ pub(crate) const MESSAGE_STATS: [Measure; 11] = [
     ("ack", |it| it.counters[Counter::Acked]),
     ("return_unroutable", |it| it.counters[Counter::Returned]),
     ("drop_unroutable", |it| it.counters[Counter::Dropped]),
+    ("confirm", |it| it.confirmed_count),
 ];
+
+/// The last three concern a publisher, and no one queue
+pub(crate) const QUEUE_STATS: &[Measure] = MESSAGE_STATS.split_at(9).0;
 
 impl Traffic {
     pub(crate) fn of_queue(info: &QueueInfo) -> Self {
         let &QueueInfo { ready_count, unacked_count, counters, .. } = info;
-        Self { ready_count, unacked_count, counters }
+        Self { ready_count, unacked_count, counters, confirmed_count: 0 }
     }
 
     pub(crate) fn of_vhost(totals: &Totals) -> Self {
-        let &Totals { ready_count, unacked_count, counters, .. } = totals;
-        Self { ready_count, unacked_count, counters }
+        let &Totals { ready_count, unacked_count, confirmed_count, counters, .. } = totals;
+        Self { ready_count, unacked_count, confirmed_count, counters }
     }
 
-    pub(crate) fn of_channel(info: &ChannelInfo) -> Self {
-        Self { counters: info.counters, ..Self::default() }
+    pub(crate) fn of_channel(connection: &Connection, info: &ChannelInfo) -> Self {
+        let confirmed_count = connection.confirmed_count(info.number);
+        Self { confirmed_count, counters: info.counters, ..Self::default() }
     }
 
     pub(crate) fn plus(mut self, other: Self) -> Self {
         self.ready_count += other.ready_count;
         self.unacked_count += other.unacked_count;
+        self.confirmed_count += other.confirmed_count;
         self.counters += &other.counters;
         self
     }
@@ -83,7 +91,8 @@ struct Held<T> {
 #[derive(Default)]
 struct Sample {
     at: Millis,
-    vhosts: HashMap<usize, Held<Traffic>>,
+    nodes: HashMap<String, Status>,
+    vhosts: HashMap<usize, Held<Totals>>,
     queues: HashMap<usize, Held<Traffic>>,
     exchanges: HashMap<usize, Held<[u64; 2]>>,
     channels: HashMap<(usize, ChannelKey), Traffic>,
@@ -102,11 +111,27 @@ fn held<O, T: Copy + Default>(map: &HashMap<usize, Held<T>>, object: &Arc<O>) ->
     map.get(&address(object)).map(|held| held.value).unwrap_or_default()
 }
 
+/// The channels of these connections, with one listing of each vhost
+pub(crate) fn channels(connections: &[Arc<Connection>]) -> Vec<(&Connection, ChannelInfo)> {
+    let vhosts: HashMap<_, _> =
+        connections.iter().map(|it| (address(&it.vhost), &it.vhost)).collect();
+    let by_key: HashMap<_, _> =
+        connections.iter().map(|it| ((address(&it.vhost), it.key), &**it)).collect();
+    let all =
+        vhosts.iter().flat_map(|(&at, vhost)| vhost.channels().into_iter().map(move |it| (at, it)));
+    all.filter_map(|(at, info)| Some((*by_key.get(&(at, info.connection))?, info))).collect()
+}
+
 impl Sample {
-    fn take(engine: &Engine) -> Self {
+    fn take(engine: &Engine, cluster: Option<&Cluster>) -> Self {
         let mut sample = Self { at: now(), ..Self::default() };
+        let members = cluster.map(Cluster::nodes).unwrap_or_default().into_iter();
+        sample
+            .nodes
+            .extend(members.filter_map(|it| Some((it.member_address.name(), it.running?.1))));
+        sample.nodes.insert(engine.node_name().into(), engine.status());
         for vhost in engine.vhosts() {
-            let traffic = Traffic::of_vhost(&vhost.totals());
+            let totals = vhost.totals();
             let queues = vhost.queues().into_iter().map(|it| (Traffic::of_queue(&it), it.spec));
             let queues = queues.filter(|it| it.0 != Traffic::default());
             sample.queues.extend(queues.map(|(traffic, spec)| hold(spec, traffic)));
@@ -114,9 +139,11 @@ impl Sample {
             sample
                 .exchanges
                 .extend(exchanges.map(|it| hold(it.spec, [it.published_count, it.routed_count])));
-            let channel = |it: &ChannelInfo| ((address(&vhost), it.key), Traffic::of_channel(it));
-            sample.channels.extend(vhost.channels().iter().map(channel));
-            sample.vhosts.extend([hold(vhost, traffic)]);
+            sample.vhosts.extend([hold(vhost, totals)]);
+        }
+        for (connection, channel) in channels(&engine.connections()) {
+            let key = (address(&connection.vhost), channel.key);
+            sample.channels.insert(key, Traffic::of_channel(connection, &channel));
         }
         for connection in engine.connections() {
             let bytes = [connection.received_bytes(), connection.sent_bytes()];
@@ -126,7 +153,10 @@ impl Sample {
     }
 
     fn total(&self) -> Traffic {
-        self.vhosts.values().map(|held| held.value).fold(Traffic::default(), Traffic::plus)
+        self.vhosts
+            .values()
+            .map(|held| Traffic::of_vhost(&held.value))
+            .fold(Traffic::default(), Traffic::plus)
     }
 }
 
@@ -137,8 +167,8 @@ pub(crate) struct Rates {
 }
 
 impl Rates {
-    pub(crate) fn new(engine: &Engine) -> Self {
-        let first = Arc::new(Sample::take(engine));
+    pub(crate) fn new(engine: &Engine, cluster: Option<&Cluster>) -> Self {
+        let first = Arc::new(Sample::take(engine, cluster));
         let history = Mutex::new([(first.at, first.total())].into());
         Self { samples: Mutex::new([first.clone(), first]), history }
     }
@@ -153,8 +183,8 @@ impl Rates {
 
     /// Starts from the older sample, so that it is never too short for a steady rate
     pub(crate) fn window(&self) -> Window {
-        let start = lock(&self.samples)[0].clone();
-        Window { seconds: now().saturating_sub(start.at).max(1000) as f64 / 1000.0, start }
+        let [start, middle] = lock(&self.samples).clone();
+        Window { seconds: now().saturating_sub(start.at).max(1000) as f64 / 1000.0, start, middle }
     }
 
     /// The last sample of each step, newest first
@@ -175,7 +205,8 @@ pub(crate) async fn keep_sampling(app: &App) -> Infallible {
         let shared = app.clone();
         let sampling = app.offload(move || {
             let began = Instant::now();
-            shared.rates.push(Sample::take(&shared.engine));
+            shared.rates.push(Sample::take(&shared.engine, shared.cluster.as_ref()));
+            shared.introduce();
             began.elapsed()
         });
         period = (sampling.await * 100).clamp(PERIOD, PERIOD_MAX);
@@ -186,16 +217,32 @@ pub(crate) async fn keep_sampling(app: &App) -> Infallible {
 #[derive(Clone)]
 pub(crate) struct Window {
     start: Arc<Sample>,
+    middle: Arc<Sample>,
     seconds: f64,
 }
 
 impl Window {
-    pub(crate) fn vhost(&self, vhost: &Arc<VhostHandle>) -> Traffic {
+    pub(crate) fn node(&self, name: &str) -> Option<&Status> {
+        self.start.nodes.get(name)
+    }
+
+    pub(crate) fn vhost(&self, vhost: &Arc<VhostHandle>) -> Totals {
         held(&self.start.vhosts, vhost)
     }
 
     pub(crate) fn queue(&self, info: &QueueInfo) -> Traffic {
         held(&self.start.queues, &info.spec)
+    }
+
+    /// How much of the time a queue's consumers could take a message at once; a stream has none
+    ///
+    /// A message waits only while they cannot, so this is the share of three looks that found none.
+    pub(crate) fn consumer_capacity(&self, info: &QueueInfo) -> Option<f64> {
+        let earlier =
+            [&self.start, &self.middle].map(|it| held(&it.queues, &info.spec).ready_count);
+        let looks = [earlier[0], earlier[1], info.ready_count];
+        let free = looks.iter().filter(|&&ready_count| ready_count == 0 && info.consumer_count > 0);
+        (info.kind != QueueType::Stream).then(|| free.count() as f64 / looks.len() as f64)
     }
 
     /// Messages in, and out
@@ -222,7 +269,7 @@ impl Window {
     }
 
     /// Each measure, and its details
-    pub(crate) fn report(&self, measures: &[Measure], before: &Traffic, now: &Traffic) -> Value {
+    pub(crate) fn report<T>(&self, measures: &[Measure<T>], before: &T, now: &T) -> Value {
         let mut report = Map::new();
         for (name, measure) in measures {
             report.insert((*name).into(), measure(now).into());

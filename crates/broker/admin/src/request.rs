@@ -71,6 +71,18 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     }
 }
 
+/// As [`Json`], for what RabbitMQ refuses with [`Error::Invalid`]
+pub(crate) struct Validated<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Validated<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let json = Json::from_request(request, state).await;
+        json.map(|json| Self(json.0)).map_err(Error::in_validation)
+    }
+}
+
 /// The length that a body announces, or else `bytes_max`
 pub(crate) fn most_bytes(body: &Body, bytes_max: usize) -> Result<usize> {
     match body.size_hint().exact() {

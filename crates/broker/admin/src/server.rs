@@ -10,13 +10,15 @@ use arneb_engine::Engine;
 use arneb_net::{Accept, Acceptor, Endpoints, Listener};
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::header::STRICT_TRANSPORT_SECURITY;
 use axum::response::Response;
 use tokio::sync::watch;
 
 use crate::app::App;
 use crate::deployment::Deployment;
+use crate::prefix::{self, Found};
 use crate::site::Site;
-use crate::{api, rates, relay};
+use crate::{rates, relay};
 
 /// For a request's line and headers, and so also for a connection that sits idle
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,7 +60,7 @@ impl Admin {
     pub fn for_node(cluster: &Cluster, deployment: Deployment) -> Self {
         let engine = cluster.engines().borrow().clone();
         let admin = Self::assemble(engine, Some(cluster.clone()), deployment);
-        admin.introduce();
+        admin.site().app.introduce();
         admin
     }
 
@@ -71,14 +73,7 @@ impl Admin {
     /// Changes what the API, the health checks and the metrics tell of this process
     pub fn update(&self, change: impl FnOnce(&mut Deployment)) {
         self.0.deployment.send_modify(change);
-        self.introduce();
-    }
-
-    fn introduce(&self) {
-        if let Some(cluster) = &self.0.cluster {
-            let name = cluster.member_address().name();
-            cluster.introduce(api::nodes::facts(&name, &self.0.deployment.borrow()));
-        }
+        self.site().app.introduce();
     }
 
     /// Samples the rates and, in a cluster, answers what the other nodes pass on to this one
@@ -86,8 +81,10 @@ impl Admin {
         let Some(cluster) = &self.0.cluster else {
             return rates::keep_sampling(&self.site().app).await;
         };
-        let _forwarded = [Entrance::Port, Entrance::Control]
-            .map(|entrance| self.serve_api(relay::Forwarded(cluster.clone(), entrance), entrance));
+        let _forwarded = [Entrance::Port, Entrance::Control].map(|entrance| {
+            let source = relay::Forwarded(cluster.clone(), entrance);
+            self.serve_with(source, move |admin, request| admin.answer(request, entrance))
+        });
         let mut engines = cluster.engines();
         loop {
             let engine = engines.borrow_and_update().clone();
@@ -102,16 +99,12 @@ impl Admin {
 
     /// Serves the management API, the console and the metrics
     pub fn serve(&self, listener: Listener) -> HttpPort {
-        self.serve_api(listener, Entrance::Port)
+        self.serve_with(listener, Self::answer_client)
     }
 
     /// Serves all the metrics and nothing else, with no login, as RabbitMQ's port 15692 does
     pub fn serve_metrics(&self, listener: Listener) -> HttpPort {
-        let (admin, mut acceptor) = (self.clone(), Acceptor::default());
-        acceptor.serve_http(listener, IDLE_TIMEOUT, move |request| {
-            admin.site().answer_scrape(request.map(Body::new))
-        });
-        HttpPort(acceptor)
+        self.serve_with(listener, |admin, request| admin.site().answer_scrape(request))
     }
 
     /// Answers a request as the local administrator, who has no account and every right
@@ -120,19 +113,37 @@ impl Admin {
     pub async fn answer_as_local_administrator(&self, mut request: Request) -> Response {
         let here = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         request.extensions_mut().insert(Endpoints::new(here, here));
-        self.answer(request, Entrance::Control).await
+        self.clone().answer(request, Entrance::Control).await
     }
 
-    fn serve_api(&self, source: impl Accept, entrance: Entrance) -> HttpPort {
+    fn serve_with<F: Future<Output = Response> + Send + 'static>(
+        &self,
+        source: impl Accept,
+        answer: impl Fn(Self, Request) -> F + Clone + Send + 'static,
+    ) -> HttpPort {
         let (admin, mut acceptor) = (self.clone(), Acceptor::default());
         acceptor.serve_http(source, IDLE_TIMEOUT, move |request| {
-            let admin = admin.clone();
-            async move { admin.answer(request.map(Body::new), entrance).await }
+            answer(admin.clone(), request.map(Body::new))
         });
         HttpPort(acceptor)
     }
 
-    async fn answer(&self, mut request: Request, entrance: Entrance) -> Response {
+    /// The node that has the client's socket applies its own prefix and its own HSTS policy
+    async fn answer_client(self, mut request: Request) -> Response {
+        let Deployment { path_prefix, hsts_policy, .. } = self.0.deployment.borrow().clone();
+        let found = prefix::strip(path_prefix.as_deref().unwrap_or_default(), request.uri());
+        let mut response = match found {
+            Found::Inside(uri) => {
+                *request.uri_mut() = uri;
+                self.answer(request, Entrance::Port).await
+            }
+            Found::Outside(response) => response,
+        };
+        response.headers_mut().extend(hsts_policy.map(|it| (STRICT_TRANSPORT_SECURITY, it)));
+        response
+    }
+
+    async fn answer(self, mut request: Request, entrance: Entrance) -> Response {
         // An extension, since no client can write one.
         request.extensions_mut().insert(entrance);
         match &self.0.cluster {

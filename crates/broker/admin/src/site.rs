@@ -10,6 +10,7 @@ use tower_service::Service;
 
 use crate::app::App;
 use crate::error::Error;
+use crate::metrics::Port;
 use crate::{api, caller, console, metrics, sessions};
 
 /// All routes, for one broker
@@ -26,13 +27,14 @@ impl Site {
         let router = Router::new()
             .nest("/api", api::routes())
             .route("/health", get(api::health::takes_clients))
-            .merge(metrics::routes())
+            .merge(metrics::routes(Port::Management))
             .merge(console::routes())
             .fallback(async || Error::NotFound)
             .method_not_allowed_fallback(async || Error::MethodNotAllowed)
             .with_state(app.clone());
-        let metrics =
-            metrics::open_routes().fallback(async || Error::NotFound).with_state(app.clone());
+        let metrics = metrics::routes(Port::Prometheus)
+            .fallback(async || Error::NotFound)
+            .with_state(app.clone());
         Self { app, router, metrics }
     }
 

@@ -1,6 +1,7 @@
 //! Copies of what is in a vhost. A long listing takes many turns, and blocks its caller meanwhile.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use arneb_core::{
@@ -20,7 +21,9 @@ impl VhostHandle {
 
     /// Sums over the whole vhost
     pub fn totals(self: &Arc<Self>) -> Totals {
-        self.turn(LISTING).totals()
+        // Read first, so that it is never above the count of publishes.
+        let confirmed_count = self.confirmed_count.load(Relaxed);
+        Totals { confirmed_count, ..self.turn(LISTING).totals() }
     }
 
     /// Every queue, in no order

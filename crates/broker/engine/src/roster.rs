@@ -12,9 +12,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::VhostHandle;
 use crate::client::Doorbell;
 use crate::signal::WaiterId;
+use crate::{Engine, VhostHandle};
 
 /// What the client chose of what was offered
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +95,14 @@ pub struct Connection {
     /// Whether memory is held for bytes that its client has yet to read
     pub(crate) owes_reading: AtomicBool,
     /// By channel, for as long as that is open
-    pub(crate) unconfirmed_counts: Mutex<HashMap<u16, Weak<AtomicU64>>>,
+    pub(crate) confirm_counts: Mutex<HashMap<u16, Weak<ConfirmCounts>>>,
+}
+
+/// The publishes of one channel in confirm mode. Only its client writes them
+#[derive(Debug, Default)]
+pub(crate) struct ConfirmCounts {
+    pub(crate) unconfirmed: AtomicU64,
+    pub(crate) confirmed: AtomicU64,
 }
 
 impl Connection {
@@ -116,8 +123,20 @@ impl Connection {
 
     /// The publishes of one of its channels that wait for their confirms
     pub fn unconfirmed_count(&self, channel: u16) -> u64 {
-        let count = self.unconfirmed_counts.lock().get(&channel).and_then(Weak::upgrade);
-        count.map_or(0, |count| count.load(Relaxed))
+        self.confirm_counts_of(channel).map_or(0, |it| it.unconfirmed.load(Relaxed))
+    }
+
+    /// The publishes of one of its channels that have been acked
+    pub fn confirmed_count(&self, channel: u16) -> u64 {
+        self.confirm_counts_of(channel).map_or(0, |it| it.confirmed.load(Relaxed))
+    }
+
+    fn confirm_counts_of(&self, channel: u16) -> Option<Arc<ConfirmCounts>> {
+        self.confirm_counts.lock().get(&channel)?.upgrade()
+    }
+
+    fn add_bytes_to(&self, [received, sent]: [u64; 2]) -> [u64; 2] {
+        [received + self.received_bytes(), sent + self.sent_bytes()]
     }
 
     /// What has been read from it
@@ -155,6 +174,28 @@ pub(crate) struct Roster {
     channels_by_node: Sums,
     pub(crate) channel_count: u64,
     pub(crate) opened_count: u64,
+    /// What closed connections had received, and sent
+    closed_bytes: [u64; 2],
+    /// Logins that were accepted, and refused
+    login_counts: [u64; 2],
+}
+
+impl Engine {
+    /// The bytes that all connections, open or closed, have received and sent
+    pub fn connection_bytes(&self) -> [u64; 2] {
+        let roster = self.roster();
+        roster.values().fold(roster.closed_bytes, |sums, it| it.add_bytes_to(sums))
+    }
+
+    /// How many logins of clients it has accepted, and refused
+    pub fn login_counts(&self) -> [u64; 2] {
+        self.roster().login_counts
+    }
+
+    /// Counts a client's login
+    pub fn count_login(&self, is_accepted: bool) {
+        self.roster().login_counts[usize::from(!is_accepted)] += 1;
+    }
 }
 
 impl Roster {
@@ -211,6 +252,7 @@ impl Roster {
     pub(crate) fn remove(&mut self, id: WaiterId) {
         let Some(connection) = self.connections.remove(&id) else { return };
         self.set_channel_count(&connection, 0);
+        self.closed_bytes = connection.add_bytes_to(self.closed_bytes);
         self.by_vhost.change(connection.vhost.name(), 1, 0);
         self.by_user.change(&connection.user, 1, 0);
         self.by_node.change(&connection.profile.node(), 1, 0);

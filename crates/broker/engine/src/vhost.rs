@@ -38,6 +38,8 @@ pub struct VhostHandle {
     /// Copies of what the vhost would answer, so that the workers need not lock it to ask
     pub(crate) tail_bytes: AtomicU64,
     pub(crate) timeout_at: AtomicU64,
+    /// The publishes that have been acked, which happens outside any turn
+    pub(crate) confirmed_count: Arc<AtomicU64>,
 }
 
 struct State {
@@ -75,6 +77,7 @@ impl VhostHandle {
             shared,
             observer: observer.map(|observer| (observer.clone(), observer.add_vhost())),
             has_news: AtomicBool::new(true),
+            confirmed_count: Arc::default(),
             config: config.into(),
             tracing_node: Mutex::default(),
             is_deleted: AtomicBool::new(false),

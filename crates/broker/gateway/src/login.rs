@@ -51,7 +51,14 @@ pub enum LoginFailure {
 }
 
 impl Credentials {
-    pub(crate) fn check(&self, engine: &Engine) -> Result<Arc<User>, LoginFailure> {
+    /// As [`Self::check`], for a login's first check, which is the one that is counted
+    pub(crate) fn judge(&self, engine: &Engine) -> Result<Arc<User>, LoginFailure> {
+        let verdict = self.check(engine);
+        engine.count_login(verdict.is_ok());
+        verdict
+    }
+
+    fn check(&self, engine: &Engine) -> Result<Arc<User>, LoginFailure> {
         let Self { user: name, proof, from } = self;
         let known = || engine.directory().user(name).cloned();
         let user = match proof {
@@ -116,7 +123,7 @@ enum Stage {
 
 impl Login {
     pub(crate) fn alone(engine: Engine, credentials: Credentials, task: Waker) -> Self {
-        let user = credentials.check(&engine);
+        let user = credentials.judge(&engine);
         Self { credentials, stage: Stage::Alone { engine, task, user } }
     }
 
@@ -140,7 +147,7 @@ impl Login {
             *line = None;
             match leader {
                 Leader::Here(engine) => {
-                    return Poll::Ready(self.credentials.check(&engine).map(drop));
+                    return Poll::Ready(self.credentials.judge(&engine).map(drop));
                 }
                 Leader::There(uplink) => {
                     let line = line.insert(uplink.attach(ticket));

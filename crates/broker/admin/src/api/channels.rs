@@ -49,7 +49,11 @@ impl Channel {
     fn message_stats(&self) -> Value {
         let place = &self.connection.place;
         let before = place.window.channel(&place.vhost, &self.info);
-        place.window.report(&MESSAGE_STATS, &before, &Traffic::of_channel(&self.info))
+        place.window.report(
+            &MESSAGE_STATS,
+            &before,
+            &Traffic::of_channel(&self.connection.live, &self.info),
+        )
     }
 }
 

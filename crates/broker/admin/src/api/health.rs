@@ -1,8 +1,10 @@
 //! Health checks: 200 with `"status": "ok"`, or 503 with a reason.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use arneb_cluster::Cluster;
+use arneb_core::QueueType;
 use arneb_net::ServerTls;
 use axum::Router;
 use axum::extract::State;
@@ -15,10 +17,8 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::deployment::Protocol;
 use crate::error::{Error, Result};
-use crate::forms::Name;
+use crate::forms::{Name, queue_module};
 use crate::request::{Path, Scope, reply};
-
-const UNDER_MAINTENANCE: &str = "this node is under maintenance";
 
 pub(super) fn routes() -> Router<App> {
     let leaders = Router::new()
@@ -33,7 +33,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/local-alarms", get(local_alarms))
         .route("/is-in-service", get(is_in_service))
         .route("/metadata-store/initialized", get(is_syncing))
-        .route("/metadata-store/initialized/with-data", get(is_syncing))
+        .route("/metadata-store/initialized/with-data", get(has_data))
         .route("/virtual-hosts", get(is_syncing))
         .route("/node-is-quorum-critical", get(is_dispensable))
         .route("/ready-to-serve-clients", get(is_ready))
@@ -45,7 +45,7 @@ pub(super) fn routes() -> Router<App> {
         .nest("/health/checks", checks)
         .route("/aliveness-test/{vhost}", get(is_alive))
         .route("/healthchecks/node", get(is_syncing))
-        .route("/healthchecks/node/{node}", get(is_node_in_service))
+        .route("/healthchecks/node/{node}", get(is_node_syncing))
 }
 
 fn verdict(failure: Option<&str>, mut details: Value) -> Response {
@@ -55,26 +55,36 @@ fn verdict(failure: Option<&str>, mut details: Value) -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, reply(&details)).into_response()
 }
 
+/// Why this node sends clients away, if it does
+fn hindrance(app: &App) -> Option<&'static str> {
+    if app.deployment().is_under_maintenance {
+        return Some("this node is under maintenance");
+    }
+    app.cluster.as_ref().and_then(Cluster::hindrance).map(|_| "this node knows of no leader")
+}
+
 /// For load balancers, so it needs no login and tells nothing else
 pub(crate) async fn takes_clients(State(app): State<App>) -> Response {
-    if app.deployment().is_under_maintenance {
-        return verdict(Some(UNDER_MAINTENANCE), json!({}));
-    }
-    let is_hindered = app.cluster.as_ref().and_then(Cluster::hindrance).is_some();
-    verdict(is_hindered.then_some("this node knows of no leader"), json!({}))
+    verdict(hindrance(&app), json!({}))
+}
+
+/// RabbitMQ's words begin with `the` in one check and with `this` in another
+fn out_of_service(article: &str, hindrance: &str) -> Response {
+    let reason = format!("{article} rabbit node is not currently available to serve: {hindrance}");
+    verdict(Some(&reason), json!({}))
 }
 
 async fn alarms(caller: Caller) -> Response {
-    alarms_of(&super::nodes::all(&caller.app))
+    alarms_of(&super::nodes::all(&caller.app), "There are alarms in effect in the cluster")
 }
 
 async fn local_alarms(caller: Caller) -> Response {
     let mut nodes = super::nodes::all(&caller.app);
     nodes.retain(|node| node["name"] == caller.node_name());
-    alarms_of(&nodes)
+    alarms_of(&nodes, "There are alarms in effect on the node")
 }
 
-fn alarms_of(nodes: &[Value]) -> Response {
+fn alarms_of(nodes: &[Value], reason: &str) -> Response {
     let raised = nodes.iter().flat_map(|node| {
         let raised = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")]
             .into_iter()
@@ -83,19 +93,55 @@ fn alarms_of(nodes: &[Value]) -> Response {
     });
     match raised.collect::<Vec<_>>() {
         raised if raised.is_empty() => verdict(None, json!({})),
-        raised => verdict(Some("resource alarm(s) in effect"), json!({ "alarms": raised })),
+        raised => verdict(Some(reason), json!({ "alarms": raised })),
     }
 }
 
 /// Whether a majority would be left if the node that was asked stopped
-async fn is_dispensable(caller: Caller) -> Response {
-    let Some(cluster) = &caller.app.cluster else { return is_syncing(caller).await };
-    let is_critical = !cluster.has_majority_without(caller.node_name());
-    verdict(is_critical.then_some("without this node, no majority would be running"), json!({}))
+async fn is_dispensable(caller: Caller) -> Result {
+    const REASON: &str =
+        "There are quorum queues that would lose their quorum if the target node is shut down";
+    let Some(cluster) = caller.app.cluster.as_ref().filter(|it| it.nodes().len() > 1) else {
+        return Ok(verdict(None, json!({ "reason": "single node cluster" })));
+    };
+    if cluster.has_majority_without(caller.node_name()) {
+        return Ok(verdict(None, json!({})));
+    }
+    let queues = caller.app.clone().offload(move || endangered(&caller)).await?;
+    Ok(verdict(Some(REASON), json!({ "queues": queues })))
+}
+
+/// One log replicates everything, so all is endangered at once, as RabbitMQ would list it
+fn endangered(caller: &Caller) -> Result<Vec<Value>> {
+    let describe = |readable_name: &str, name: &str, vhost: &str, kind: &str| json!({ "readable_name": readable_name, "name": name, "virtual_host": vhost, "type": kind });
+    let mut all = Vec::new();
+    for vhost in caller.own_scope(None)? {
+        for queue in vhost.queues().iter().filter(|it| it.kind != QueueType::Classic) {
+            let (name, vhost) = (&queue.spec.name, vhost.name());
+            let readable_name = format!("queue '{name}' in vhost '{vhost}'");
+            all.push(describe(&readable_name, name, vhost, queue_module(queue.kind)));
+        }
+    }
+    all.push(describe("rabbitmq_metadata", "rabbitmq_metadata", "(not applicable)", "process"));
+    Ok(all)
 }
 
 async fn is_in_service(caller: Caller) -> Response {
-    takes_clients(State(caller.app)).await
+    match hindrance(&caller.app) {
+        Some(hindrance) => out_of_service("this", hindrance),
+        // A leader whose disk is stuck steps down by itself.
+        None if caller.app.cluster.is_some() => verdict(None, json!({})),
+        None => is_syncing(caller).await,
+    }
+}
+
+async fn has_data(caller: Caller) -> Response {
+    const REASON: &str =
+        "Metadata store has not yet been initialized: it reports to have no virtual hosts";
+    match caller.engine().vhosts().is_empty() {
+        true => verdict(Some(REASON), json!({})),
+        false => is_syncing(caller).await,
+    }
 }
 
 /// HTTP is served only while every vhost is, so what is left to check is that the journal syncs
@@ -112,15 +158,18 @@ async fn have_leaders(caller: Caller, scope: Scope) -> Result {
 }
 
 async fn is_complete(caller: Caller) -> Response {
-    let is_short = super::nodes::all(&caller.app).iter().any(|node| node["running"] == false);
-    verdict(is_short.then_some("not every node of the cluster is running"), json!({}))
+    let nodes = super::nodes::all(&caller.app);
+    let (online, target) = (nodes.iter().filter(|it| it["running"] == true).count(), nodes.len());
+    if online == target {
+        return verdict(None, json!({}));
+    }
+    let reason = format!("target cluster size not reached: {online} of {target} nodes are online");
+    verdict(Some(&reason), json!({ "online": online, "target": target }))
 }
 
-async fn is_node_in_service(caller: Caller, Path(node): Path<Name>) -> Result {
-    let is_known = super::nodes::all(&caller.app)
-        .iter()
-        .any(|it| it["name"] == *node && it["running"] == true);
-    if is_known { Ok(is_syncing(caller).await) } else { Err(Error::NotFound) }
+async fn is_node_syncing(caller: Caller, Path(node): Path<Name>) -> Result {
+    super::nodes::running(&caller.app, &node)?;
+    Ok(is_syncing(caller).await)
 }
 
 async fn is_alive(caller: Caller, Path(vhost): Path<Name>) -> Result {
@@ -131,19 +180,20 @@ async fn is_alive(caller: Caller, Path(vhost): Path<Name>) -> Result {
 async fn is_ready(caller: Caller) -> Response {
     let deployment = caller.app.deployment();
     let mut listeners = deployment.listeners.iter();
-    if deployment.is_under_maintenance {
-        verdict(Some(UNDER_MAINTENANCE), json!({}))
-    } else if !caller.app.cluster.as_ref().is_none_or(Cluster::has_leader) {
-        takes_clients(State(caller.app)).await
+    if let Some(hindrance) = hindrance(&caller.app) {
+        out_of_service("the", hindrance)
     } else if listeners.any(|it| matches!(it.0, Protocol::Amqp | Protocol::Amqps)) {
         has_room(caller).await
     } else {
-        verdict(Some("no active listeners for messaging protocols"), json!({}))
+        verdict(Some("no active listeners for AMQP/AMQPS"), json!({}))
     }
 }
 
 async fn has_room(caller: Caller) -> Response {
-    let is_full = !caller.engine().has_room_for_clients();
+    let (engine, cluster) = (caller.engine(), caller.app.cluster.as_ref());
+    let count = cluster.map_or_else(|| engine.status().connection_count, Cluster::connection_count);
+    let is_at_limit = engine.config().node_connection_count_max.is_some_and(|max| count >= max);
+    let is_full = is_at_limit || !engine.has_room_for_clients();
     verdict(is_full.then_some("node connection limit is reached"), json!({}))
 }
 
@@ -153,7 +203,9 @@ async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, Strin
         .into_iter()
         .find(|it| it.0.eq_ignore_ascii_case(&unit))
         .map(|it| it.1 * u64::from(count));
-    let days = days.ok_or_else(|| Error::bad("the unit must be days, weeks, months or years"))?;
+    let days = days.ok_or_else(|| {
+        Error::bad("Time unit not recognised. Supported units: days, weeks, months, years.")
+    })?;
     let until = SystemTime::now() + Duration::from_hours(24 * days);
     Ok(
         match caller
@@ -176,23 +228,35 @@ async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, Strin
     )
 }
 
-async fn listens_on(caller: Caller, Path(port): Path<u16>) -> Response {
-    let ports: Vec<_> = caller.app.deployment().listeners.iter().map(|it| it.1.port()).collect();
-    if ports.contains(&port) {
-        verdict(None, json!({ "port": port }))
-    } else {
-        verdict(Some("No active listener"), json!({ "missing": port, "ports": ports }))
+async fn listens_on(caller: Caller, Path(port): Path<String>) -> Result {
+    let port: i64 = port.parse().map_err(|_| Error::bad("Invalid port"))?;
+    let listeners = caller.app.deployment().listeners;
+    let ports: Vec<_> = listeners.iter().map(|it| i64::from(it.1.port())).collect();
+    Ok(match ports.contains(&port) {
+        true => verdict(None, json!({ "port": port })),
+        false => verdict(Some("No active listener"), json!({ "missing": port, "ports": ports })),
+    })
+}
+
+/// The name under which a protocol is listed
+fn listed_name(alias: &str) -> &str {
+    match alias {
+        "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" => Protocol::Amqp.name(),
+        "amqps" => Protocol::Amqps.name(),
+        "http1" | "http1.1" | "http_api" | "management" | "management_ui" | "ui" => {
+            Protocol::Http.name()
+        }
+        "cli" | "distribution" => Protocol::Clustering.name(),
+        name => name,
     }
 }
 
 async fn speaks(caller: Caller, Path(wanted): Path<String>) -> Response {
-    let spoken: Vec<_> = caller.app.deployment().listeners.iter().map(|it| it.0.name()).collect();
-    let is_spoken = |name: &str| match &*name.to_ascii_lowercase() {
-        "amqp091" | "amqp0-9-1" | "amqp0.9.1" => spoken.contains(&Protocol::Amqp.name()),
-        "amqps" => spoken.contains(&Protocol::Amqps.name()),
-        name => spoken.contains(&name),
-    };
-    let missing: Vec<_> = wanted.split(',').filter(|name| !is_spoken(name)).collect();
+    let spoken: BTreeSet<_> =
+        caller.app.deployment().listeners.iter().map(|it| it.0.name()).collect();
+    let wanted = wanted.to_ascii_lowercase();
+    let wanted: BTreeSet<_> = wanted.split(',').map(listed_name).collect();
+    let missing: Vec<_> = wanted.difference(&spoken).collect();
     if missing.is_empty() {
         verdict(None, json!({ "protocols": spoken }))
     } else {

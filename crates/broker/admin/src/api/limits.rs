@@ -10,7 +10,7 @@ use crate::caller::{Administrator, Caller};
 use crate::error::{Error, Result};
 use crate::forms::{Integer, Limited, Name};
 use crate::listing::Listing;
-use crate::request::{Json, Path, Query, Scope};
+use crate::request::{Json, Path, Query, Scope, Validated};
 
 const NO_LIMIT: i64 = -1;
 
@@ -85,7 +85,10 @@ async fn set_of_vhost(
     value: i64,
 ) -> Result<StatusCode> {
     let changing = vhosts::change(&caller, &name, |spec| {
-        spec.limits.set(&limit, value).map(|()| StatusCode::NO_CONTENT)
+        spec.limits
+            .set(&limit, value)
+            .map(|()| StatusCode::NO_CONTENT)
+            .map_err(Error::in_validation)
     });
     changing.await
 }
@@ -105,7 +108,7 @@ pub(super) async fn delete_of_user(by: Administrator, path: LimitPath) -> Result
 pub(super) async fn put_of_vhost(
     by: Administrator,
     path: LimitPath,
-    Json(limit): Json<Limit>,
+    Validated(limit): Validated<Limit>,
 ) -> Result<StatusCode> {
     set_of_vhost(by.0, path, limit.value.0).await
 }

@@ -8,6 +8,7 @@ mod exchanges;
 mod feature_flags;
 pub(crate) mod health;
 mod limits;
+pub(crate) mod memory;
 mod messages;
 pub(crate) mod nodes;
 mod overview;
@@ -26,6 +27,7 @@ use arneb_core::{Millis, PolicyKind};
 use arneb_engine::VhostHandle;
 use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
+use serde_json::Value;
 
 use crate::app::{App, now};
 use crate::caller::Caller;
@@ -51,11 +53,18 @@ impl Place {
     }
 }
 
+/// The fields of all these objects, of which a later one wins
+fn merged(objects: impl IntoIterator<Item = Value>) -> Value {
+    let fields = |object| if let Value::Object(fields) = object { Some(fields) } else { None };
+    Value::Object(objects.into_iter().filter_map(fields).flatten().collect())
+}
+
 pub(crate) fn routes() -> Router<App> {
     let definitions = get(definitions::export).post(definitions::import);
     Router::new()
         .route("/login", post(sessions::log_in).delete(sessions::log_out))
         .route("/definitions", definitions.clone())
+        .route("/all-configuration", definitions.clone())
         .route("/definitions/{vhost}", definitions)
         .merge(node())
         .merge(cluster::routes())
@@ -77,6 +86,9 @@ fn node() -> Router<App> {
         .route("/cluster-name", get(overview::cluster_name).put(overview::set_cluster_name))
         .route("/nodes", get(nodes::list))
         .route("/nodes/{name}", get(nodes::get))
+        .route("/nodes/{name}/memory", get(memory::get))
+        .route("/nodes/{name}/memory/relative", get(memory::get_relative))
+        .route("/auth/attempts/{name}", get(nodes::login_attempts))
         .route("/extensions", get(overview::none))
         .route("/feature-flags", get(feature_flags::list))
         .route("/feature-flags/{name}/enable", put(feature_flags::enable))
@@ -143,6 +155,7 @@ fn access() -> Router<App> {
         .route("/vhosts", get(vhosts::list))
         .route("/vhosts/{vhost}", get(vhosts::get).put(vhosts::put).delete(vhosts::delete))
         .route("/vhosts/{vhost}/deletion/protection", post(vhosts::protect).delete(vhosts::protect))
+        .route("/vhosts/{vhost}/start/{node}", post(vhosts::start))
         .route("/vhosts/{vhost}/permissions", get(permissions::list))
         .route("/vhosts/{vhost}/topic-permissions", get(list_topic))
         .route("/permissions", get(permissions::list))

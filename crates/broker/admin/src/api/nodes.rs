@@ -1,17 +1,30 @@
 //! What the API tells of the process that serves it and, in a cluster, of the others.
 
+use std::path::PathBuf;
+
 use arneb_cluster::{NodeStatus, Role};
 use arneb_engine::Status;
 use arneb_engine::identity::{IMPLEMENTATION_VERSION, PRODUCT_VERSION};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::{memory, merged};
 use crate::app::{App, now, open_file_count};
 use crate::caller::Caller;
 use crate::deployment::{Deployment, Protocol};
 use crate::error::{Error, Result};
 use crate::forms::Name;
 use crate::listing::Listing;
-use crate::request::{Path, Query};
+use crate::rates::Measure;
+use crate::request::{Path, Query, reply};
+
+const MEASURES: [Measure<Status>; 5] = [
+    ("mem_used", |it| it.memory_bytes),
+    ("disk_free", |it| it.disk_free_bytes),
+    ("sockets_used", |it| it.socket_count),
+    ("io_sync_count", |it| it.journal_sync_count),
+    ("io_write_bytes", |it| it.journal_bytes),
+];
 
 /// What a process tells the other nodes of itself, besides its resources
 pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
@@ -35,7 +48,14 @@ pub(crate) fn facts(name: &str, deployment: &Deployment) -> Value {
             "port": address.port().to_string(),
         })
     });
+    let names = |files: &[PathBuf]| Value::from_iter(files.iter().map(|it| it.to_string_lossy()));
+    // A task is to Arneb what a process is to Erlang.
+    let runtime = tokio::runtime::Handle::current().metrics();
     json!({
+        "proc_used": runtime.num_alive_tasks(),
+        "run_queue": runtime.global_queue_depth(),
+        "config_files": names(&deployment.config_files),
+        "log_files": names(&deployment.log_files),
         "contexts": Value::from_iter(contexts),
         "product_version": IMPLEMENTATION_VERSION,
         "rabbitmq_version": PRODUCT_VERSION,
@@ -81,28 +101,36 @@ fn describe(app: &App, name: &str, is_leader: bool, running: Option<(&Value, Sta
     });
     let Some((facts, status)) = running else { return always };
     let open_file_count = (name == app.engine.node_name()).then(open_file_count).flatten();
+    let descriptors_max = status.descriptors_max.min(u32::MAX.into());
     let resources = json!({
         "uptime": now().saturating_sub(status.started_at),
-        "mem_used": status.memory_bytes,
         "mem_limit": status.memory_bytes_max,
         "mem_alarm": status.alarms.memory,
         "mem_messages": status.message_bytes,
-        "disk_free": status.disk_free_bytes,
         "disk_free_limit": status.disk_free_bytes_min,
         "disk_free_alarm": status.alarms.disk,
         "fd_used": open_file_count.unwrap_or(status.socket_count),
-        "fd_total": status.descriptors_max.min(u32::MAX.into()),
-        "sockets_used": status.socket_count,
+        "fd_total": descriptors_max,
         "sockets_total": status.socket_count_max,
-        "io_sync_count": status.journal_sync_count,
-        "io_write_bytes": status.journal_bytes,
+        "mem_calculation_strategy": "rss",
+        // A connection has one task, so the limit of descriptors is also that of tasks.
+        "proc_total": descriptors_max,
     });
-    merged([always, facts.clone(), resources])
+    let window = app.rates.window();
+    let measures = window.report(&MEASURES, window.node(name).unwrap_or(&status), &status);
+    merged([always, facts.clone(), resources, measures])
 }
 
-fn merged(objects: impl IntoIterator<Item = Value>) -> Value {
-    let fields = |object| if let Value::Object(fields) = object { Some(fields) } else { None };
-    Value::Object(objects.into_iter().filter_map(fields).flatten().collect())
+/// The resources of the node with this name, which must be running
+pub(super) fn running(app: &App, name: &str) -> Result<Status> {
+    let status = match &app.cluster {
+        None => (name == app.engine.node_name()).then(|| app.engine.status()),
+        Some(cluster) => {
+            let node = cluster.nodes().into_iter().find(|it| it.member_address.name() == name);
+            node.and_then(|node| node.running).map(|(_, status)| status)
+        }
+    };
+    status.ok_or(Error::NotFound)
 }
 
 /// The items of a list that each node has, such as its `listeners`
@@ -115,8 +143,41 @@ pub(super) async fn list(caller: Caller, listing: Query<Listing>) -> Result {
     listing.0.answer(caller, |caller| Ok(all(&caller.app))).await
 }
 
-pub(super) async fn get(caller: Caller, Path(name): Path<Name>, listing: Query<Listing>) -> Result {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Extras {
+    memory: String,
+}
+
+pub(super) async fn get(
+    caller: Caller,
+    Path(name): Path<Name>,
+    Query(extras): Query<Extras>,
+    listing: Query<Listing>,
+) -> Result {
     caller.require_monitor()?;
-    let nodes = caller.app.clone().offload(move || all(&caller.app)).await;
-    listing.0.one(nodes.iter().find(|node| node["name"] == *name).ok_or(Error::NotFound)?)
+    let app = caller.app.clone();
+    let nodes = caller.app.offload(move || all(&app)).await;
+    let mut node = nodes.into_iter().find(|node| node["name"] == *name).ok_or(Error::NotFound)?;
+    if extras.memory == "true"
+        && let Ok(status) = running(&caller.app, &name)
+    {
+        node["memory"] = memory::breakdown(&status);
+    }
+    listing.0.one(&node)
+}
+
+/// In a cluster, the leader judges every login and so counts it
+pub(super) async fn login_attempts(caller: Caller, Path(name): Path<Name>) -> Result {
+    caller.require_monitor()?;
+    running(&caller.app, &name)?;
+    let is_here = *name == *caller.engine().node_name();
+    let [logins_accepted, logins_refused] =
+        if is_here { caller.engine().login_counts() } else { [0; 2] };
+    Ok(reply(&json!([{
+        "protocol": "amqp091",
+        "auth_attempts": logins_accepted + logins_refused,
+        "auth_attempts_succeeded": logins_accepted,
+        "auth_attempts_failed": logins_refused,
+    }])))
 }

@@ -8,11 +8,12 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::merged;
 use crate::caller::{Administrator, Caller};
 use crate::error::Result;
 use crate::forms::Name;
 use crate::listing::Listing;
-use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic};
+use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic, Window};
 use crate::request::{Json, Query, reply};
 
 const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-delayed-message"];
@@ -39,7 +40,8 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
     let window = app.rates.window();
     let totals: Vec<_> = vhosts.iter().map(|vhost| vhost.totals()).collect();
     let sum = |count: fn(&Totals) -> u64| totals.iter().map(count).sum::<u64>();
-    let before = vhosts.iter().map(|it| window.vhost(it)).fold(Traffic::default(), Traffic::plus);
+    let earlier: Vec<_> = vhosts.iter().map(|vhost| window.vhost(vhost)).collect();
+    let before = earlier.iter().map(Traffic::of_vhost).fold(Traffic::default(), Traffic::plus);
     let current = totals.iter().map(Traffic::of_vhost).fold(Traffic::default(), Traffic::plus);
     let report = |measures: &[Measure], age: Option<u64>, step: Option<u64>| {
         let mut report = window.report(measures, &before, &current);
@@ -51,11 +53,6 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
     };
     let mut connections = engine.connections();
     connections.retain(|connection| caller.sees_clients_of(&connection.user));
-    let opened_count = if caller.is_monitor() {
-        engine.status().connections_opened
-    } else {
-        connections.len() as u64
-    };
     let exchange_types =
         EXCHANGE_TYPES.map(|name| json!({ "name": name, "description": "", "enabled": true }));
     json!({
@@ -91,16 +88,32 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
             "exchanges": sum(|it| it.exchange_count as u64),
             "queues": sum(|it| it.queue_count as u64),
         },
-        "churn_rates": {
-            "connection_created": opened_count,
-            "connection_closed": opened_count.saturating_sub(connections.len() as u64),
-            "channel_created": sum(|it| it.channels_opened),
-            "channel_closed": sum(|it| it.channels_opened - it.channel_count as u64),
-            "queue_declared": sum(|it| it.queues_declared),
-            "queue_created": sum(|it| it.queues_created),
-            "queue_deleted": sum(|it| it.queues_deleted),
-        },
+        "churn_rates": churn(caller, &window, [&earlier, &totals], connections.len() as u64),
     })
+}
+
+/// What has been opened and closed. One who is no monitor is told of its open connections only
+fn churn(caller: &Caller, window: &Window, totals: [&[Totals]; 2], own_count: u64) -> Value {
+    const CONNECTIONS: [Measure<[u64; 2]>; 2] = [
+        ("connection_created", |&[opened, _]| opened),
+        ("connection_closed", |&[opened, open]| opened - open),
+    ];
+    const OTHERS: [Measure<Totals>; 5] = [
+        ("channel_created", |it| it.channels_opened),
+        ("channel_closed", |it| it.channels_opened - it.channel_count as u64),
+        ("queue_declared", |it| it.queues_declared),
+        ("queue_created", |it| it.queues_created),
+        ("queue_deleted", |it| it.queues_deleted),
+    ];
+    let (engine, status) = (caller.engine(), caller.engine().status());
+    let statuses = [window.node(engine.node_name()).unwrap_or(&status), &status];
+    let [before, now] = statuses.map(|it| match caller.is_monitor() {
+        true => [it.connections_opened, it.connection_count],
+        false => [own_count; 2],
+    });
+    let connections = window.report(&CONNECTIONS, &before, &now);
+    let [before, now] = totals.map(|all| all.iter().fold(Totals::default(), Totals::plus));
+    merged([connections, window.report(&OTHERS, &before, &now)])
 }
 
 fn add_samples(report: &mut Value, measures: &[Measure], history: &[(Millis, Traffic)]) {

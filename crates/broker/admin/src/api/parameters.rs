@@ -15,7 +15,7 @@ use crate::caller::{Administrator, Caller};
 use crate::error::{Error, Result};
 use crate::forms::{Limited, Name, Parameter, Valued};
 use crate::listing::Listing;
-use crate::request::{Json, Path, Query, delete_status, put_status};
+use crate::request::{Json, Path, Query, Validated, delete_status, put_status};
 
 const OPERATOR: Extension<PolicyKind> = Extension(PolicyKind::Operator);
 
@@ -71,9 +71,9 @@ pub(super) async fn put(
     Path((component, vhost, name)): ParameterPath,
     Json(Valued { value }): Json<Valued>,
 ) -> Result<StatusCode> {
-    match Parameter::parse(&component, value)? {
+    match Parameter::parse(&component, value).map_err(Error::in_validation)? {
         Some(Parameter::OperatorPolicy(form)) => {
-            policies::put(caller, OPERATOR, Path((vhost, name)), Json(form)).await
+            policies::put(caller, OPERATOR, Path((vhost, name)), Validated(form)).await
         }
         Some(Parameter::Limits(limits)) => {
             let changing = vhosts::change(&caller, &vhost, |spec| {
@@ -83,7 +83,7 @@ pub(super) async fn put(
             });
             changing.await
         }
-        None => Err(Error::bad(format_args!(
+        None => Err(Error::Invalid(format!(
             "the component '{}' is unsupported: Arneb has no shovels, federation or other plugins",
             &*component
         ))),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arneb_auth::{Directory, Edit, Permission, TopicPermission};
+use arneb_auth::{Directory, Edit, EditError, Permission, TopicPermission};
 use axum::http::StatusCode;
 use serde::Deserialize;
 
@@ -82,12 +82,23 @@ pub(super) async fn get(
     listing.0.one(caller.engine().directory().permission(&user, &vhost).ok_or(Error::NotFound)?)
 }
 
+/// Refuses in RabbitMQ's words, and adds which of the two is missing
+fn check_ends(directory: &Directory, vhost: &Name, user: &Name) -> Result<()> {
+    let missing = match (directory.user(user), directory.vhost(vhost)) {
+        (None, _) => EditError::NoSuchUser(user.shared()),
+        (_, None) => EditError::NoSuchVhost(vhost.shared()),
+        _ => return Ok(()),
+    };
+    Err(Error::bad(format_args!("vhost_or_user_not_found: {missing}")))
+}
+
 pub(super) async fn put(
     Administrator(caller): Administrator,
     Path((vhost, user)): Path<(Name, Name)>,
     Json(form): Json<PermissionForm>,
 ) -> Result<StatusCode> {
     let editing = caller.engine().edit(|directory| {
+        check_ends(directory, &vhost, &user)?;
         let status = put_status(directory.permission(&user, &vhost).is_none());
         Ok((vec![Edit::PutPermission(form.permission(&vhost, &user))], status))
     });
@@ -134,6 +145,7 @@ pub(super) async fn put_topic(
 ) -> Result<StatusCode> {
     let new = form.permission(&vhost, &user);
     let editing = caller.engine().edit(|directory| {
+        check_ends(directory, &vhost, &user)?;
         let mut all = directory.topic_permissions();
         let is_new = !all.any(|old| (&old.user, &old.vhost) == (&new.user, &new.vhost));
         Ok((vec![Edit::PutTopicPermission(new)], put_status(is_new)))

@@ -13,7 +13,7 @@ use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::forms::{Name, PolicyForm};
 use crate::listing::Listing;
-use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
+use crate::request::{Path, Query, Scope, Validated, delete_status, put_status};
 use crate::table;
 
 pub(crate) fn of_kind(vhost: &Arc<VhostHandle>, kind: PolicyKind) -> Vec<Arc<PolicySpec>> {
@@ -77,10 +77,11 @@ pub(super) async fn put(
     caller: Caller,
     Extension(kind): Extension<PolicyKind>,
     Path((vhost, name)): Path<(Name, Name)>,
-    Json(form): Json<PolicyForm>,
+    Validated(form): Validated<PolicyForm>,
 ) -> Result<StatusCode> {
     let mut visit = govern(&caller, kind, &vhost).await?;
-    let reply = visit.change(Request::SetPolicies(vec![form.policy(kind, name)?])).await?;
+    let policy = form.policy(kind, name).map_err(Error::in_validation)?;
+    let reply = visit.change(Request::SetPolicies(vec![policy])).await?;
     Ok(put_status(reply == Reply::Changed(true)))
 }
 

@@ -7,12 +7,13 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::connections::ConnectionRow;
 use super::{Place, channels};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::forms::{Declaration, Name};
 use crate::listing::{Listing, Row, row};
-use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic};
+use crate::rates::{DEPTHS, Measure, QUEUE_STATS, Traffic};
 use crate::request::{Json, Path, Query, Scope, delete_status, put_status};
 use crate::table;
 
@@ -50,11 +51,22 @@ row!(Queue, |it| &it.info.spec.name, {
     "message_bytes" => it.info.ready_bytes + it.info.unacked_bytes,
     "message_bytes_ready" => it.info.ready_bytes,
     "message_bytes_unacknowledged" => it.info.unacked_bytes,
+    "messages_ram" => it.info.resident().count,
+    "messages_ready_ram" => it.info.resident().count - it.info.unacked_count,
+    "messages_unacknowledged_ram" => it.info.unacked_count,
+    "message_bytes_ram" => it.info.resident().bytes,
+    "messages_persistent" => it.info.persistent.count,
+    "message_bytes_persistent" => it.info.persistent.bytes,
+    "messages_paged_out" => it.info.paged_out.count,
+    "message_bytes_paged_out" => it.info.paged_out.bytes,
+    "head_message_timestamp" => it.info.head_timestamp,
     "messages_died" => it.info.counters[Counter::Died],
     "dead_letters_dropped" => it.info.counters[Counter::DeadLetterDropped],
     "messages_damaged" => it.info.counters[Counter::Damaged],
 } optional {
     "message_stats" => it.message_stats(),
+    "consumer_capacity" => it.place.window.consumer_capacity(&it.info),
+    "consumer_utilisation" => it.place.window.consumer_capacity(&it.info),
     "delivery_limit" => it.delivery_limit(),
     "idle_since" => it.idle_since(),
     "leader" => it.member(),
@@ -71,7 +83,7 @@ impl Queue {
     /// As in RabbitMQ, a queue has none until a message has come or gone
     fn message_stats(&self) -> Option<Value> {
         let (window, now) = (&self.place.window, Traffic::of_queue(&self.info));
-        let report = || window.report(&MESSAGE_STATS, &window.queue(&self.info), &now);
+        let report = || window.report(QUEUE_STATS, &window.queue(&self.info), &now);
         (now.counters != Default::default()).then(report)
     }
 
@@ -111,6 +123,11 @@ pub(super) async fn get(
     let vhost = caller.own_vhost(&vhost)?;
     let info = vhost.queue(&name).map_err(|_| Error::NotFound)?;
     let queue = Queue { place: Place::new(&caller, &vhost), info };
+    let owner = queue.info.owner.and_then(|key| {
+        let mut open = caller.engine().connections().into_iter();
+        let live = open.find(|it| it.key == key && Arc::ptr_eq(&it.vhost, &vhost))?;
+        Some(ConnectionRow::new(&caller, live).details())
+    });
     let consumers = match queue.info.consumer_count {
         0 => json!([]),
         _ => {
@@ -129,6 +146,9 @@ pub(super) async fn get(
     object["exclusive_consumer_tag"] = tag_where("exclusive", true.into());
     object["single_active_consumer_tag"] = tag_where("activity_status", "single_active".into());
     object["consumer_details"] = consumers;
+    if let Some(owner) = owner {
+        object["owner_pid_details"] = owner;
+    }
     listing.one(&object)
 }
 

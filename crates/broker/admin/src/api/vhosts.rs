@@ -29,13 +29,14 @@ pub(crate) fn metadata(spec: &VhostSpec) -> Value {
 fn describe(caller: &Caller, vhost: &Arc<VhostHandle>) -> Option<Value> {
     let spec = caller.engine().directory().vhost(vhost.name())?.clone();
     let window = caller.app.rates.window();
-    let (before, now) = (window.vhost(vhost), Traffic::of_vhost(&vhost.totals()));
+    let (before, now) =
+        (Traffic::of_vhost(&window.vhost(vhost)), Traffic::of_vhost(&vhost.totals()));
     let mut object = window.report(&DEPTHS, &before, &now);
     object.as_object_mut()?.append(metadata(&spec).as_object_mut()?);
     object["name"] = (*spec.name).into();
     object["metadata"] = metadata(&spec);
     object["protected_from_deletion"] = spec.is_protected.into();
-    object["tracing"] = false.into();
+    object["tracing"] = vhost.is_traced().into();
     object["cluster_state"] = json!({ caller.engine().node_name(): "running" });
     object["message_stats"] = window.report(&MESSAGE_STATS, &before, &now);
     Some(object)
@@ -57,9 +58,6 @@ pub(super) async fn put(
     Path(name): Path<Name>,
     Json(form): Json<VhostForm>,
 ) -> Result<StatusCode> {
-    if form.tracing.0 {
-        return Err(Error::bad("tracing is not supported"));
-    }
     let editing = caller.engine().edit(|directory| {
         let old = directory.vhost(&name);
         let mut edits = vec![Edit::PutVhost(
@@ -75,7 +73,12 @@ pub(super) async fn put(
         }
         Ok((edits, put_status(old.is_none())))
     });
-    editing.await
+    let status: Result<_> = editing.await;
+    if let (Ok(_), Some(is_on), Some(vhost)) = (&status, form.tracing, caller.engine().vhost(&name))
+    {
+        caller.engine().set_tracing(&vhost, is_on.0);
+    }
+    status
 }
 
 pub(super) async fn delete(
@@ -87,6 +90,15 @@ pub(super) async fn delete(
         Ok((vec![Edit::DeleteVhost(name.shared())], status))
     });
     editing.await
+}
+
+/// A vhost runs on every node for as long as it exists, so there is nothing to start
+pub(super) async fn start(
+    Administrator(caller): Administrator,
+    Path((name, node)): Path<(Name, Name)>,
+) -> Result<StatusCode> {
+    caller.own_vhost(&name)?;
+    super::nodes::running(&caller.app, &node).map(|_| StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn protect(
@@ -108,7 +120,7 @@ pub(super) async fn change(
     change: impl FnOnce(&mut VhostSpec) -> Result<StatusCode>,
 ) -> Result<StatusCode> {
     let editing = caller.engine().edit(|directory| {
-        let mut spec = VhostSpec::clone(directory.vhost(name).ok_or(Error::NotFound)?);
+        let mut spec = VhostSpec::clone(directory.vhost(name).ok_or_else(|| caller.no_vhost())?);
         let status = change(&mut spec)?;
         Ok((vec![Edit::PutVhost(spec.into())], status))
     });

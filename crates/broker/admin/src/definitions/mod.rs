@@ -120,7 +120,10 @@ pub(crate) async fn import(
         let vhost = vhost.map(|vhost| Name((**vhost.name()).into()));
         import_document(caller.engine(), document, vhost).await
     });
-    let warnings = importing.await.map_err(Error::bad)?.map_err(Error::bad)?;
+    let warnings = importing.await.map_err(Error::bad)?.map_err(|error| match error {
+        DefinitionsError::Refused(_) => Error::Invalid(error.to_string()),
+        _ => Error::bad(error),
+    })?;
     warnings.iter().for_each(|warning| warn!("importing definitions: {warning}"));
     Ok(match warnings.is_empty() {
         true => StatusCode::NO_CONTENT.into_response(),

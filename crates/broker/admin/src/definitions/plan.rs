@@ -21,6 +21,8 @@ pub(super) struct Plan {
     edits: Vec<Edit>,
     /// By vhost. Each list has its policies first, and its bindings last
     steps: BTreeMap<Arc<str>, Vec<Step>>,
+    /// The vhosts whose tracing is to be turned on or off
+    tracing: Vec<(Arc<str>, bool)>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -66,7 +68,7 @@ impl Plan {
 
     /// Returns the warnings
     pub(super) async fn carry_out(self, engine: &Engine) -> Result<Vec<String>, DefinitionsError> {
-        let Self { edits, steps, warnings } = self;
+        let Self { edits, steps, tracing, warnings } = self;
         let interrupted = |why: &dyn Display| DefinitionsError::Interrupted(why.to_string());
         engine.edit(|_| Ok::<_, Error>((edits, ()))).await.map_err(|it| interrupted(&it))?;
         for (vhost, steps) in steps {
@@ -74,6 +76,9 @@ impl Plan {
                 engine.visit(&Principal::Operator, &vhost).await?.change_all(requests(steps)).await
             };
             taking.await.map_err(|it| interrupted(&it))?;
+        }
+        for (name, is_on) in tracing {
+            engine.vhost(&name).inspect(|vhost| engine.set_tracing(vhost, is_on));
         }
         Ok(warnings)
     }
@@ -142,9 +147,7 @@ impl Planner {
             self.edit(format_args!("user '{name}'"), user.map(Edit::PutUser));
         }
         for Named { name, form, .. } in &mut file.vhosts {
-            if form.tracing.0 {
-                self.skip(format_args!("the tracing of vhost '{name}'"), "Arneb has none");
-            }
+            self.plan.tracing.extend(form.tracing.map(|is_on| (name.shared(), is_on.0)));
             // Unlike its PUT, RabbitMQ's import reads the default only from the `metadata`.
             let overlooked = form.default_queue_type.take().and_then(|it| queue_type(&it));
             let spec = form.vhost(name, self.directory.vhost(name), &self.defaults);

@@ -115,7 +115,7 @@ pub(crate) struct VhostForm {
     pub(crate) default_queue_type: Option<String>,
     protected_from_deletion: Option<Flag>,
     limits: Limits,
-    pub(crate) tracing: Flag,
+    pub(crate) tracing: Option<Flag>,
     metadata: Option<Box<Self>>,
 }
 
@@ -152,6 +152,15 @@ impl VhostForm {
 /// Also knows the names of RabbitMQ's modules, which some of its versions export
 pub(crate) fn queue_type(name: &str) -> Option<QueueType> {
     QueueType::parse(name.trim_start_matches("rabbit_").trim_end_matches("_queue"))
+}
+
+/// The name of RabbitMQ's module for a type of queue
+pub(crate) fn queue_module(kind: QueueType) -> &'static str {
+    match kind {
+        QueueType::Classic => "rabbit_classic_queue",
+        QueueType::Quorum => "rabbit_quorum_queue",
+        QueueType::Stream => "rabbit_stream_queue",
+    }
 }
 
 #[derive(Deserialize)]

@@ -1,206 +1,132 @@
-//! Metrics for Prometheus.
+//! Metrics for Prometheus, at RabbitMQ's paths. Those that begin with `rabbitmq_` mean what they mean there.
 //!
-//! `/metrics` has only sums, and like RabbitMQ's it needs no login. `/metrics/per-object` names
-//! every queue and connection, so it is for monitors. With a login, both also name the RPC methods
-//! of the vhosts that the user may see.
+//! On a Prometheus listener nobody logs in. On the management API's, the sums need no login, and
+//! what names a queue, a connection or an RPC method is for those who may see it.
 
-mod families;
+mod node;
+mod objects;
 mod rpc;
 mod text;
+mod totals;
+mod view;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arneb_cluster::{Cluster, NodeStatus, Role};
-use arneb_core::Totals;
-use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT_VERSION};
-use arneb_engine::{Engine, TurnTimes, VhostHandle};
+use arneb_engine::VhostHandle;
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{FromRequestParts, State};
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use tokio::sync::Mutex;
 
 use crate::app::App;
 use crate::caller::Caller;
 use crate::error::Result;
-use families::{
-    CHANNEL, CLUSTER, CONNECTION, Depth, GLOBAL, MEMBER, MEMBER_LAG, NODE, QUEUE, QUEUE_TRAFFIC,
-    TOTALS,
-};
-use text::{Labels, Page};
+use crate::request::Query;
+use text::Page;
+use totals::Ledger;
+use view::{Filter, View};
 
-const TURNS: [&str; 2] =
-    ["arneb_turn_duration_seconds", "For how long one request or job has had a vhost to itself"];
 const REST_MAX: Duration = Duration::from_millis(250);
 
 /// What one scrape leaves for the next. They run one at a time
 #[derive(Clone, Default)]
-pub(crate) struct Scrapes(Arc<Mutex<Ledger>>);
+pub(crate) struct Scrapes(Arc<Mutex<LastScrape>>);
 
 #[derive(Default)]
-struct Ledger {
-    /// As the last scrape found them, in the order of their names
-    vhosts: Vec<Arc<VhostHandle>>,
-    /// What deleted vhosts had counted. Without it, Prometheus would see every counter restart
-    departed: Totals,
+struct LastScrape {
+    ledger: Ledger,
     /// Anybody may scrape, so scrapes get a tenth of the time at most
     rests_until: Option<Instant>,
 }
 
-pub(crate) fn routes() -> Router<App> {
-    Router::new().route("/metrics", get(aggregated)).route("/metrics/per-object", get(per_object))
+/// Which kind of listener is asked
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Port {
+    Management,
+    Prometheus,
 }
 
-/// The routes of a Prometheus listener, where nobody logs in
-pub(crate) fn open_routes() -> Router<App> {
-    let sums = async |State(app): State<App>| scrape(app, "aggregated", vec![], write_sums).await;
-    let objects = async |State(app): State<App>| {
-        let visible = app.engine.vhosts();
-        scrape(app, "per-object", visible, |page, engine, _| write_objects(page, engine)).await
+pub(crate) fn routes(port: Port) -> Router<App> {
+    let of = |view: View| {
+        get(move |State(app): State<App>, parts: Parts| answer(app, port, view, parts))
     };
-    Router::new().route("/metrics", get(sums)).route("/metrics/per-object", get(objects))
+    let detailed =
+        move |State(app): State<App>, Query(pairs): Query<Vec<(String, String)>>, parts: Parts| {
+            answer(app, port, View::Detailed(Filter::new(pairs)), parts)
+        };
+    Router::new()
+        .route("/metrics", of(View::Aggregated))
+        .route("/metrics/per-object", of(View::PerObject))
+        .route("/metrics/memory-breakdown", of(View::MemoryBreakdown))
+        .route("/metrics/detailed", get(detailed))
 }
 
-async fn aggregated(State(app): State<App>, caller: Result<Caller>) -> Response {
-    let visible = caller.map(|caller| caller.visible_vhosts()).unwrap_or_default();
-    scrape(app, "aggregated", visible, write_sums).await
-}
-
-async fn per_object(caller: Caller) -> Result {
-    caller.require_monitor()?;
-    let visible = caller.visible_vhosts();
-    Ok(scrape(caller.app, "per-object", visible, |page, engine, _| write_objects(page, engine))
-        .await)
-}
-
-async fn scrape(
-    app: App,
-    endpoint: &'static str,
-    visible: Vec<Arc<VhostHandle>>,
-    write: fn(&mut Page, &Engine, &Totals),
-) -> Response {
-    let mut ledger = app.scrapes.0.clone().lock_owned().await;
-    if let Some(until) = ledger.rests_until {
+async fn answer(app: App, port: Port, mut view: View, mut parts: Parts) -> Result {
+    if port == Port::Prometheus && view == View::Aggregated && app.deployment().metrics_per_object {
+        view = View::PerObject;
+    }
+    let visible = admit(&app, port, &view, &mut parts).await?;
+    let mut last = app.scrapes.0.clone().lock_owned().await;
+    if let Some(until) = last.rests_until {
         tokio::time::sleep_until(until.into()).await;
     }
-    let (engine, cluster) = (app.engine.clone(), app.cluster.clone());
+    let shared = app.clone();
     let writing = app.offload(move || {
-        let (began, mut page) = (Instant::now(), Page::default());
-        write_identity(&mut page, &engine, endpoint);
-        page.one(NODE, engine.status());
-        let TurnTimes { counts, sum_micros } = engine.turn_times();
-        page.histograms(TURNS, &TurnTimes::BOUNDS_MICROS, [(vec![], &counts[..], sum_micros)]);
-        // Only the leader tells of queues, so that a sum over the nodes counts each once.
-        if cluster.is_none_or(|cluster| write_members(&mut page, &cluster)) {
-            let totals = ledger.totals(&engine);
-            page.one(TOTALS, totals);
-            page.each(GLOBAL, &[(Labels::new(&[("protocol", "amqp091")]), totals.counters)]);
-            write(&mut page, &engine, &totals);
-            if let Some(observer) = engine.observer() {
-                rpc::write(&mut page, observer, &visible);
-            }
-        }
-        ledger.rests_until = Some(Instant::now() + REST_MAX.min(began.elapsed() * 9));
-        page.0
+        let began = Instant::now();
+        let page = write(&shared, &view, &mut last.ledger, &visible);
+        last.rests_until = Some(Instant::now() + REST_MAX.min(began.elapsed() * 9));
+        page.text
     });
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], writing.await)
-        .into_response()
+    let media_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    Ok((media_type, writing.await).into_response())
 }
 
-impl Ledger {
-    fn totals(&mut self, engine: &Engine) -> Totals {
-        for old in std::mem::replace(&mut self.vhosts, engine.vhosts()) {
-            let index = self.vhosts.binary_search_by(|vhost| vhost.name().cmp(old.name()));
-            if !index.is_ok_and(|index| Arc::ptr_eq(&self.vhosts[index], &old)) {
-                add_counts(&mut self.departed, &old.totals());
-            }
+/// Checks that the client may have this view, and returns the vhosts whose RPC methods it may see
+async fn admit(
+    app: &App,
+    port: Port,
+    view: &View,
+    parts: &mut Parts,
+) -> Result<Vec<Arc<VhostHandle>>> {
+    let has_login = parts.headers.contains_key(header::AUTHORIZATION);
+    let caller = match (port, view) {
+        _ if app.deployment().metrics_need_login => Caller::from_request_parts(parts, app).await?,
+        (Port::Prometheus, View::PerObject) => return Ok(app.engine.vhosts()),
+        (Port::Prometheus, _) => return Ok(Vec::new()),
+        (Port::Management, View::Aggregated | View::MemoryBreakdown) => {
+            let caller = Caller::from_request_parts(parts, app).await;
+            return Ok(caller.map(|caller| caller.visible_vhosts()).unwrap_or_default());
         }
-        let mut sum = self.departed;
-        for totals in self.vhosts.iter().map(|vhost| vhost.totals()) {
-            add_counts(&mut sum, &totals);
-            sum.exchange_count += totals.exchange_count;
-            sum.queue_count += totals.queue_count;
-            sum.channel_count += totals.channel_count;
-            sum.consumer_count += totals.consumer_count;
-            sum.delayed_count += totals.delayed_count;
+        // RabbitMQ's scrapers send no login. This shows them nothing that they could not get as `guest`.
+        (Port::Management, View::Detailed(_)) if !has_login => {
+            Caller::from_request_parts(parts, app).await.or_else(|_| Caller::guest(app, parts))?
         }
-        sum
+        (Port::Management, _) => Caller::from_request_parts(parts, app).await?,
+    };
+    caller.require_monitor().map(|()| caller.visible_vhosts())
+}
+
+fn write(app: &App, view: &View, ledger: &mut Ledger, visible: &[Arc<VhostHandle>]) -> Page {
+    let (mut page, status) = (Page::default(), app.engine.status());
+    node::write_identity(&mut page, &app.engine, view.name());
+    if *view == View::MemoryBreakdown {
+        page.one(node::MEMORY, crate::api::memory::parts(&status));
+        return page;
     }
-}
-
-fn add_counts(sum: &mut Totals, totals: &Totals) {
-    sum.queues_declared += totals.queues_declared;
-    sum.queues_created += totals.queues_created;
-    sum.queues_deleted += totals.queues_deleted;
-    sum.channels_opened += totals.channels_opened;
-    sum.counters += &totals.counters;
-}
-
-/// RabbitMQ's dashboards join every other series with these
-fn write_identity(page: &mut Page, engine: &Engine, endpoint: &str) {
-    let build = [
-        ("rabbitmq_version", PRODUCT_VERSION),
-        ("product_name", IMPLEMENTATION),
-        ("product_version", IMPLEMENTATION_VERSION),
-    ];
-    page.each(&[("rabbitmq_build_info", "The versions", |()| 1)], &[(Labels::new(&build), ())]);
-    let identity = Labels::new(&[
-        ("rabbitmq_node", engine.node_name()),
-        ("rabbitmq_cluster", &engine.cluster_name()),
-        ("rabbitmq_endpoint", endpoint),
-    ]);
-    page.each(&[("rabbitmq_identity_info", "The node and its cluster", |()| 1)], &[(identity, ())]);
-}
-
-/// Says whether this node leads
-fn write_members(page: &mut Page, cluster: &Cluster) -> bool {
-    let nodes = cluster.nodes();
-    let leads = nodes
-        .iter()
-        .any(|node| node.member_address == cluster.member_address() && node.role == Role::Leader);
-    page.one(CLUSTER, [leads, cluster.has_leader()]);
-    let label = |node: NodeStatus| (Labels::new(&[("member", &node.member_address.name())]), node);
-    let mut members: Vec<_> = nodes.into_iter().map(label).collect();
-    page.each(MEMBER, &members);
-    members.retain(|(_, node)| node.lag.is_some());
-    page.each(MEMBER_LAG, &members);
-    leads
-}
-
-fn write_sums(page: &mut Page, engine: &Engine, totals: &Totals) {
-    let add = |sum: Depth, vhost: &Arc<VhostHandle>| vhost.queues().iter().fold(sum, Depth::plus);
-    page.one(QUEUE, engine.vhosts().iter().fold(Depth::default(), add));
-    page.one(CHANNEL, totals.counters);
-}
-
-fn write_objects(page: &mut Page, engine: &Engine) {
-    let (mut depths, mut traffic) = (Vec::new(), Vec::new());
-    for vhost in engine.vhosts() {
-        for queue in vhost.queues() {
-            let labels = || Labels::new(&[("vhost", vhost.name()), ("queue", &queue.spec.name)]);
-            depths.push((labels(), Depth::default().plus(&queue)));
-            // As in RabbitMQ, a queue has no counters until a message has come or gone.
-            if queue.counters != Default::default() {
-                traffic.push((labels(), queue.counters));
-            }
-        }
+    // A follower has no queue of its own, so that a sum over the nodes counts each once.
+    let leads = app.cluster.as_ref().is_none_or(node::leads);
+    let vhosts = if leads { app.engine.vhosts() } else { Vec::new() };
+    let totals = ledger.totals(&vhosts);
+    page.is_detailed = matches!(view, View::Detailed(_));
+    node::write(&mut page, view, app, status);
+    totals::write(&mut page, view, totals);
+    objects::write(&mut page, view, app, &vhosts, &totals);
+    if let Some(observer) = app.engine.observer().filter(|_| leads && view.is_whole()) {
+        rpc::write(&mut page, observer, visible);
     }
-    page.each(QUEUE, &depths);
-    page.each(QUEUE_TRAFFIC, &traffic);
-
-    let (mut connections, mut channels) = (Vec::new(), Vec::new());
-    for connection in engine.connections() {
-        let (name, vhost) = (connection.name(), connection.vhost.name());
-        let numbers =
-            [connection.received_bytes(), connection.sent_bytes(), connection.channel_count()];
-        connections.push((Labels::new(&[("vhost", vhost), ("connection", &name)]), numbers));
-        channels.extend(connection.vhost.channels_of(connection.key).iter().map(|it| {
-            let name = format!("{name} ({})", it.number);
-            (Labels::new(&[("vhost", vhost), ("channel", &name)]), it.counters)
-        }));
-    }
-    page.each(CONNECTION, &connections);
-    page.each(CHANNEL, &channels);
+    page
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arneb_engine::VhostHandle;
 use arneb_observer::{Histogram, Observer, Tally};
 
-use super::text::{Family, Labels, Page};
+use super::text::{Buckets, Family, Labels, Page};
 
 const SUMS: &[Family<Tally>] = &[
     ("arneb_rpc_calls_total", "RPC calls", |it| it.calls),
@@ -51,5 +51,9 @@ fn write_histograms<'a>(
     histograms: impl IntoIterator<Item = (Vec<(&'a str, &'a str)>, &'a Histogram)>,
 ) {
     let series = histograms.into_iter().map(|(labels, it)| (labels, &it.counts[..], it.sum_micros));
-    page.histograms([name, "From a call to its reply"], &Histogram::BOUNDS_MICROS, series);
+    page.histograms(
+        [name, "From a call to its reply"],
+        Buckets::of_micros(&Histogram::BOUNDS_MICROS),
+        series,
+    );
 }

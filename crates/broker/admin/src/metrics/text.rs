@@ -1,14 +1,15 @@
 //! Prometheus's text format.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
+use std::iter::Sum;
 
 /// A family's name, its help, and how to read its value from an object
 ///
 /// As Prometheus's conventions have it, it is a counter if its name ends in `_total`.
-pub(super) type Family<T> = (&'static str, &'static str, fn(&T) -> u64);
+pub(super) type Family<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
 
 /// A set of labels, escaped once for all the families that share it
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Labels(pub(super) String);
 
 impl Labels {
@@ -30,32 +31,78 @@ impl Labels {
 }
 
 #[derive(Default)]
-pub(super) struct Page(pub(super) String);
+pub(super) struct Page {
+    pub(super) text: String,
+    /// While it is set, `rabbitmq_` in a family's name is written as `rabbitmq_detailed_`
+    pub(super) is_detailed: bool,
+}
+
+/// The bounds of a histogram's buckets, and how many of their unit make one of Prometheus's
+pub(super) struct Buckets<'a> {
+    pub(super) bounds: &'a [u64],
+    pub(super) scale: f64,
+}
+
+impl<'a> Buckets<'a> {
+    pub(super) fn of_micros(bounds: &'a [u64]) -> Self {
+        Self { bounds, scale: 1e6 }
+    }
+}
 
 impl Page {
     /// Writes each family, with a sample for each object
-    pub(super) fn each<T>(&mut self, families: &[Family<T>], objects: &[(Labels, T)]) {
+    pub(super) fn each<T, V: Display>(
+        &mut self,
+        families: &[Family<T, V>],
+        objects: &[(Labels, T)],
+    ) {
+        self.some(families, objects, |_| true);
+    }
+
+    /// Writes each family, with a sample for each object that `has_samples`
+    pub(super) fn some<T, V: Display>(
+        &mut self,
+        families: &[Family<T, V>],
+        objects: &[(Labels, T)],
+        has_samples: impl Fn(&T) -> bool,
+    ) {
         for &(name, help, value) in families {
+            let name = match self.is_detailed {
+                true => &name.replacen("rabbitmq_", "rabbitmq_detailed_", 1),
+                false => name,
+            };
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            _ = writeln!(self.0, "# TYPE {name} {kind}\n# HELP {name} {help}");
-            for (labels, object) in objects {
-                self.0.extend([name, &labels.0, " "]);
-                _ = writeln!(self.0, "{}", value(object));
+            _ = writeln!(self.text, "# TYPE {name} {kind}\n# HELP {name} {help}");
+            for (labels, object) in objects.iter().filter(|it| has_samples(&it.1)) {
+                self.text.extend([name, &labels.0, " "]);
+                _ = writeln!(self.text, "{}", value(object));
             }
         }
     }
 
-    /// Writes a family of durations. A series has its labels, each bucket's own count, and the sum
+    /// Writes each family, with one sample: the sum over the objects
+    pub(super) fn sum<T, V: Display + Sum + Copy>(
+        &mut self,
+        families: &[Family<T, V>],
+        objects: &[(Labels, T)],
+    ) {
+        for &(name, help, value) in families {
+            let sum: V = objects.iter().map(|it| value(&it.1)).sum();
+            self.one(&[(name, help, |&sum: &V| sum)], sum);
+        }
+    }
+
+    /// Writes a family of histograms. A series has its labels, each bucket's own count, and the sum
     pub(super) fn histograms<'a>(
         &mut self,
         [name, help]: [&str; 2],
-        bounds_micros: &[u64],
+        Buckets { bounds, scale }: Buckets<'_>,
         series: impl IntoIterator<Item = (Vec<(&'a str, &'a str)>, &'a [u64], u64)>,
     ) {
-        let (text, seconds) = (&mut self.0, |micros: u64| (micros as f64 / 1e6).to_string());
-        let bounds = Vec::from_iter(bounds_micros.iter().copied().map(seconds));
+        let (text, scaled) = (&mut self.text, |number: u64| (number as f64 / scale).to_string());
+        let bounds = Vec::from_iter(bounds.iter().copied().map(scaled));
         _ = writeln!(text, "# TYPE {name} histogram\n# HELP {name} {help}");
-        for (labels, counts, sum_micros) in series {
+        for (labels, counts, sum) in series {
             let mut count = 0;
             for (bound, more) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(counts) {
                 count += more;
@@ -63,13 +110,13 @@ impl Page {
                 _ = writeln!(text, "{name}_bucket{} {count}", labels.0);
             }
             let labels = if labels.is_empty() { Labels::default() } else { Labels::new(&labels) };
-            _ = writeln!(text, "{name}_sum{} {}", labels.0, seconds(sum_micros));
+            _ = writeln!(text, "{name}_sum{} {}", labels.0, scaled(sum));
             _ = writeln!(text, "{name}_count{} {count}", labels.0);
         }
     }
 
     /// Writes each family, with one sample that has no label
-    pub(super) fn one<T>(&mut self, families: &[Family<T>], object: T) {
+    pub(super) fn one<T, V: Display>(&mut self, families: &[Family<T, V>], object: T) {
         self.each(families, &[(Labels::default(), object)]);
     }
 }

@@ -65,6 +65,11 @@ impl Cluster {
         *self.route.borrow() != Route::Nowhere
     }
 
+    /// How many AMQP connections have their sockets on this node
+    pub fn connection_count(&self) -> u64 {
+        self.clients.connections.receiver_count() as u64
+    }
+
     /// Completes once the leader of this moment has ended its reign, or cannot be heard. Cancel safe
     pub fn leader_changed(&self) -> impl Future<Output = ()> + use<> {
         let mut route = self.route.subscribe();

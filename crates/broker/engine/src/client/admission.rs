@@ -124,7 +124,7 @@ impl Client {
             doorbell: self.doorbell.clone(),
             channel_count: 0.into(),
             owes_reading: false.into(),
-            unconfirmed_counts: Default::default(),
+            confirm_counts: Default::default(),
         });
         roster.insert(self.id, self.connection.insert(connection).clone());
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use arneb_core::{ChangeNumber, Published};
 
 use super::Confirm;
+use crate::roster::ConfirmCounts;
 
 /// Consecutive publishes that get the same answer at the same moment
 #[derive(Clone, Copy, Debug)]
@@ -27,17 +28,23 @@ pub(super) struct Confirms {
     waiting: VecDeque<Group>,
     published_tag: u64,
     answered_tag: u64,
-    /// The difference of the two at the last poll, for listings
-    unanswered_count: Arc<AtomicU64>,
+    /// As of the last poll, for listings
+    counts: Arc<ConfirmCounts>,
+    /// Shared by the vhost's channels
+    vhost_confirmed_count: Arc<AtomicU64>,
 }
 
 impl Confirms {
+    pub(super) fn new(vhost_confirmed_count: Arc<AtomicU64>) -> Self {
+        Self { vhost_confirmed_count, ..Self::default() }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    pub(super) fn unanswered_count(&self) -> Weak<AtomicU64> {
-        Arc::downgrade(&self.unanswered_count)
+    pub(super) fn counts(&self) -> Weak<ConfirmCounts> {
+        Arc::downgrade(&self.counts)
     }
 
     #[inline]
@@ -78,7 +85,7 @@ impl Confirms {
 
     /// The next answer that is safe now that `committed` would survive a power cut
     pub(super) fn poll(&mut self, committed: ChangeNumber) -> Option<Confirm> {
-        self.unanswered_count.store(self.published_tag - self.answered_tag, Relaxed);
+        self.counts.unconfirmed.store(self.published_tag - self.answered_tag, Relaxed);
         let is_safe = |group: &Group| group.awaited <= committed;
         let mut last = self.waiting.pop_front_if(|group| is_safe(group))?;
         while let Some(next) =
@@ -86,8 +93,12 @@ impl Confirms {
         {
             last = next;
         }
-        let multiple = last.last_tag - std::mem::replace(&mut self.answered_tag, last.last_tag) > 1;
-        Some(Confirm { tag: last.last_tag, multiple, is_refused: last.is_refused })
+        let count = last.last_tag - std::mem::replace(&mut self.answered_tag, last.last_tag);
+        if !last.is_refused {
+            self.counts.confirmed.store(self.counts.confirmed.load(Relaxed) + count, Relaxed);
+            self.vhost_confirmed_count.fetch_add(count, Relaxed);
+        }
+        Some(Confirm { tag: last.last_tag, multiple: count > 1, is_refused: last.is_refused })
     }
 }
 
@@ -124,5 +135,6 @@ mod tests {
             ]
         );
         assert_eq!(answers(9), [Confirm { tag: 6, multiple: false, is_refused: false }]);
+        assert_eq!(confirms.vhost_confirmed_count.load(Relaxed), 5, "a nack is no confirm");
     }
 }

@@ -7,6 +7,7 @@ use arneb_core::{
     ChangeNumber, ChannelKey, ConsumerSpec, MoveTarget, Moved, Refusal, TaskId, Vhost,
 };
 
+use super::confirms::Confirms;
 use super::{Channel, Client, Event, Failure, Reply, Request, rights};
 
 /// A request, with how far it has come
@@ -145,9 +146,10 @@ impl Client {
                 Err(Failure::ModeClash { from: "tx", to: "confirm" })?
             }
             Request::SelectConfirms => {
-                let count = channel.confirms.get_or_insert_default().unanswered_count();
+                let new = || Confirms::new(self.vhost.confirmed_count.clone());
+                let counts = channel.confirms.get_or_insert_with(new).counts();
                 if let Some(connection) = &self.connection {
-                    connection.unconfirmed_counts.lock().insert(number, count);
+                    connection.confirm_counts.lock().insert(number, counts);
                 }
                 vhost.select_confirms(key);
             }

@@ -147,7 +147,7 @@ impl Agents {
                 (ToLeader::HangUp, Some((agent, _))) => agent.handle_hangup(),
                 (ToLeader::Leave, Some((agent, _))) => agent.handle_leave(),
                 (ToLeader::LogIn(credentials), _) => {
-                    answer(Mail::Verdict(credentials.check(&self.engine).map(drop)))
+                    answer(Mail::Verdict(credentials.judge(&self.engine).map(drop)))
                 }
                 (ToLeader::Open(application), None) => {
                     self.open(id, &application).into_iter().for_each(&mut answer);

@@ -1,3 +1,5 @@
+mod phash2;
+
 use std::sync::Arc;
 
 use arneb_amqp::TableBuf;
@@ -8,7 +10,6 @@ use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use crate::caller::Caller;
 use crate::error::{Error, Result};
@@ -50,10 +51,11 @@ fn properties_key(binding: &Binding) -> String {
     }
 }
 
+/// Terraform's state names a binding by this, so it has to be the very hash that RabbitMQ gives
 fn arguments_hash(binding: &Binding) -> String {
-    match binding.arguments.as_table().as_bytes() {
-        [] => String::new(),
-        bytes => BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(bytes)[..9]),
+    match binding.arguments.as_table() {
+        table if table.as_bytes().is_empty() => String::new(),
+        table => BASE64_URL_SAFE_NO_PAD.encode(phash2::of_table(table).to_be_bytes()),
     }
 }
 
