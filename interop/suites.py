@@ -26,11 +26,13 @@ from interop.volume import (
     readme,
     tempest,
 )
+from interop.volume.cloud import suite as cloud
 
 SUITES: list[Suite] = [
     *ceph.SUITES,
     *lvm.SUITES,
     cinder.SUITE,
+    cloud.SUITE,
     *tempest.SUITES,
     *apart.SUITES,
     link.SUITE,

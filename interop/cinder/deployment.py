@@ -3,14 +3,13 @@
 SQLite will not do: concurrent requests fail with "database is locked".
 """
 
-import getpass
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from interop.cinder import mysql
 from interop.cinder.api import BlockStorage
 from interop.harness import install
 from interop.harness.brokers import Broker
@@ -20,7 +19,6 @@ from interop.harness.suite import Context
 BACKENDS = ("a", "b")
 
 _PINS = ("cinder==29.0.0", "pymysql")
-_MYSQL = "mysql-server=9.6.0"
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def start(context: Context, broker: Broker, storage: Storage = FILES) -> BlockSt
     """Returns once the scheduler has heard from every backend, through the broker."""
     venv, folder = install.venv("cinder", *_PINS), context.folder
     shutil.copytree(_migrated_database(context, venv), folder / "database")
-    context.cleanup.enter_context(_mysql(folder / "database", folder))
+    context.cleanup.enter_context(mysql.running(folder / "database", folder))
     api = BlockStorage(free_port())
     config = folder / "cinder.conf"
     services = _service_config(venv, folder, broker, api.port, storage)
@@ -65,43 +63,17 @@ def start(context: Context, broker: Broker, storage: Storage = FILES) -> BlockSt
 def _migrated_database(context: Context, venv: Path) -> Path:
     def migrate(home: Path) -> None:
         data, folder = home / "data", context.new_folder("migration")
-        (folder / "init.sql").write_text("CREATE DATABASE cinder CHARACTER SET utf8mb3;\n")
         (config := folder / "cinder.conf").write_text(_database_config(folder))
-        install.step(*_mysqld(data), "--initialize-insecure", f"--init-file={folder}/init.sql")
-        with _mysql(data, folder) as server:
+        mysql.initialize(data, folder, ["cinder"])
+        with mysql.running(data, folder) as server:
             install.step(venv / "cinder-manage", f"--config-file={config}", "db", "sync")
             server.terminate()
 
-    return install.installed("cinder-database", f"{_PINS} {_MYSQL}", migrate) / "data"
-
-
-def _mysqld(data: Path) -> list[str]:
-    return [
-        f"{install.conda(_MYSQL)}/mysqld",
-        "--no-defaults",
-        f"--user={getpass.getuser()}",
-        f"--datadir={data}",
-        "--skip-networking",
-        "--mysqlx=off",
-        "--skip-log-bin",
-        "--performance-schema=off",
-        "--innodb-redo-log-capacity=16M",
-    ]
-
-
-@contextmanager
-def _mysql(data: Path, folder: Path) -> Iterator[Process]:
-    server = Process([*_mysqld(data), f"--socket={folder}/mysql.sock"], folder / "mysql.log")
-    try:
-        server.wait_until("MySQL", lambda: "ready for connections" in server.output())
-        yield server
-    finally:
-        server.kill()
+    return install.installed("cinder-database", f"{_PINS} {mysql.PIN}", migrate) / "data"
 
 
 def _database_config(folder: Path) -> str:
-    url = f"mysql+pymysql://root@localhost/cinder?charset=utf8&unix_socket={folder}/mysql.sock"
-    return f"[database]\nconnection = {url}\n"
+    return f"[database]\nconnection = {mysql.url(folder, 'cinder')}\n"
 
 
 def _service_config(

@@ -1,8 +1,6 @@
 """Real bytes through a real target and a real initiator."""
 
 import os
-import shlex
-import shutil
 import signal
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from interop.harness import install
-from interop.harness.process import Process, accepts, free_port, run
 from interop.harness.suite import Context, Result, Suite, check
 from interop.volume import service, sessions
 from interop.volume.libiscsi import BLOCK_BYTES, Session
 from interop.volume.sessions import DATA, GIB_BLOCKS, ZEROS, Client, fails
+from interop.volume.tgt import Tgt
 
 _BACKEND = "--backend=a=100"
 _PLACES = (0, 12345, GIB_BLOCKS - len(DATA) // BLOCK_BYTES)
@@ -24,33 +22,9 @@ class Storage(Client):
     """`arneb up` with a tgtd of its own."""
 
     def __init__(self, context: Context, folder: Path | None = None) -> None:
-        self._port = free_port()
-        self._log = context.folder / "tgtd.log"
-        # Keeps it apart from any tgtd that the machine runs.
-        self._env = {"TGT_IPC_SOCKET": str(context.folder / "tgt")}
-        self._env["PATH"] = f"{os.environ['PATH']}:/usr/sbin"
-        if not (tgtadm := shutil.which("tgtadm", path=self._env["PATH"])):
-            raise install.SetupError("tgt is not installed; interop/README.md lists what is needed")
-        # Writes down what `ps` would show of each call.
-        self.tgtadm_calls = context.folder / "tgtadm.log"
-        wrapper = context.new_folder("bin") / "tgtadm"
-        log = shlex.quote(str(self.tgtadm_calls))
-        wrapper.write_text(f'#!/bin/sh\necho "$@" >>{log}\nexec {tgtadm} "$@"\n')
-        wrapper.chmod(0o755)
-        self._env["PATH"] = f"{wrapper.parent}:{self._env['PATH']}"
-        self.start_tgtd()
-        context.cleanup.callback(lambda: self.tgtd.kill())
-        flags = (_BACKEND, f"--iscsi-portal=127.0.0.1:{self._port}")
-        self.arneb = service.up(context, *flags, env=self._env, folder=folder)
+        self.tgt = tgt = Tgt(context)
+        self.arneb = service.up(context, _BACKEND, tgt.flag, env=tgt.env, folder=folder)
         super().__init__(self.arneb.volumes)
-
-    def start_tgtd(self) -> None:
-        command = ["tgtd", "--foreground", "--iscsi", f"portal=127.0.0.1:{self._port}"]
-        self.tgtd = Process(command, self._log, self._env)
-        show = ["tgtadm", "--mode", "system", "--op", "show"]
-        self.tgtd.wait_until(
-            "tgtd", lambda: accepts(self._port) and run(show, 5, self._env).code == 0
-        )
 
 
 def _fill(info: Any, data: bytes) -> None:
@@ -91,7 +65,7 @@ def login_needs_the_attachments_own_secret(storage: Storage) -> None:
 
 def secret_is_in_no_log_and_no_command_line(storage: Storage) -> None:
     info = storage.attach(storage.api.create())
-    calls = storage.tgtadm_calls.read_text()
+    calls = storage.tgt.calls.read_text()
     assert info["auth_username"] in calls
     assert info["auth_password"] not in calls + storage.arneb.process.output()
 
@@ -140,14 +114,14 @@ def exports_come_back_after_a_restart(storage: Storage) -> None:
         assert disk.read(0, len(DATA)) == DATA, "a restart of Arneb interrupts no session"
 
     storage.arneb.kill()
-    storage.tgtd.kill()
-    storage.start_tgtd()
+    storage.tgt.process.kill()
+    storage.tgt.start()
     storage.arneb.start()
     assert _holds(kept, DATA)
 
-    storage.tgtd.kill()
-    storage.start_tgtd()
-    storage.tgtd.wait_until("the export", lambda: not fails(lambda: _holds(kept, DATA)), 30)
+    storage.tgt.process.kill()
+    storage.tgt.start()
+    storage.tgt.process.wait_until("the export", lambda: not fails(lambda: _holds(kept, DATA)), 30)
     assert _holds(kept, DATA)
     assert fails(lambda: Session(ended))
 
@@ -158,12 +132,14 @@ def node_without_its_portal_does_not_pretend_to_detach(storage: Storage) -> None
     storage.arneb.restart(_BACKEND)
     storage.api.request("DELETE", path, (504,))
     storage.arneb.restart(*flags)
-    storage.tgtd.wait_until("the detach", lambda: not storage.api.request("GET", path, (200, 404)))
+    storage.tgt.process.wait_until(
+        "the detach", lambda: not storage.api.request("GET", path, (200, 404))
+    )
     assert fails(lambda: Session(info))
 
 
 def frozen_tgtd_stalls_only_what_needs_it(storage: Storage) -> None:
-    api, tgtd = storage.api, storage.tgtd
+    api, tgtd = storage.api, storage.tgt.process
 
     def state() -> str:
         reply = api.request("GET", "/os-services?binary=cinder-volume", (200,))
@@ -180,9 +156,9 @@ def frozen_tgtd_stalls_only_what_needs_it(storage: Storage) -> None:
         assert fails(lambda: Session(info))
         tgtd.wait_until("the service to be up", lambda: state() == "up", 60)
 
-        calls = storage.tgtadm_calls.read_text()
+        calls = storage.tgt.calls.read_text()
         os.kill(tgtd.pid, signal.SIGSTOP)
-        tgtd.wait_until("a call that hangs", lambda: storage.tgtadm_calls.read_text() != calls)
+        tgtd.wait_until("a call that hangs", lambda: storage.tgt.calls.read_text() != calls)
         storage.arneb.stop()
     finally:
         os.kill(tgtd.pid, signal.SIGCONT)

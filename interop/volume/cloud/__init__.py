@@ -1,0 +1,1 @@
+"""The volume service under unmodified Keystone, Glance, Placement and Nova."""
