@@ -18,7 +18,7 @@ _CONNECTION_NAME = r"127\.0\.0\.1:\d+ -> 127\.0\.0\.1:\d+(?: \(\d+\))?"
 # What differs between any two nodes, and the tool's own name.
 _MASKS = [
     (re.compile(f"{_ERLANG_PID}|{_CONNECTION_NAME}"), "PID"),
-    (re.compile(r"node \S+@\S+"), "node NODE"),
+    (re.compile(r"([Nn]ode|of) '?[\w.-]+@[\w.-]+"), r"\1 NODE"),
     (re.compile(r"'(rabbitmqctl|arneb ctl) help"), "'TOOL help"),
 ]
 

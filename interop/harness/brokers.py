@@ -121,7 +121,8 @@ class RabbitMQ(Broker):
     def environment(self) -> dict[str, str]:
         """What RabbitMQ's commands need to find this node."""
         return {
-            "PATH": f"{self._bin}:{os.environ['PATH']}",
+            # Only the second folder has rabbitmq-streams.
+            "PATH": f"{self._bin}:{self._bin.parent}/lib/rabbitmq/sbin:{os.environ['PATH']}",
             "HOME": str(self.folder),
             "LC_ALL": "C.UTF-8",
             "ERL_EPMD_ADDRESS": "127.0.0.1",

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 use crate::cell::Notation;
-use crate::text::{Escaped, SafeJson};
+use crate::text::{Escaped, SafeJson, padded};
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Style {
@@ -207,7 +207,8 @@ fn framed(rows: &[Vec<String>], has_header: bool) -> Vec<String> {
     };
     let mut lines = vec![rule("┌", "┬", "┐")];
     lines.extend(rows.iter().map(|row| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!(" {cell:width$} "));
+        let cells =
+            row.iter().zip(&widths).map(|(cell, &width)| format!(" {} ", padded(cell, width)));
         format!("│{}│", Vec::from_iter(cells).join("│"))
     }));
     if has_header {
@@ -215,4 +216,15 @@ fn framed(rows: &[Vec<String>], has_header: bool) -> Vec<String> {
     }
     lines.push(rule("└", "┴", "┘"));
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_fits_a_cell_of_any_width() {
+        let lines = framed(&[vec!["payload".to_owned()], vec!["é".repeat(70_000)]], true);
+        assert_eq!(Vec::from_iter(lines.iter().map(|line| line.chars().count())), [70_004; 5]);
+    }
 }

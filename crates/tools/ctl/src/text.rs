@@ -19,6 +19,11 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// `text` with spaces after it. The formatter's own padding panics at a width over 65,535
+pub(crate) fn padded(text: &str, width: usize) -> String {
+    text.to_owned() + &" ".repeat(width.saturating_sub(text.chars().count()))
+}
+
 /// Compact JSON that also escapes the unsafe characters that JSON itself allows in a string
 pub(crate) struct SafeJson<'a>(pub(crate) &'a serde_json::Value);
 

@@ -61,6 +61,9 @@ impl Answer {
             // Or a wrong port would look like a broker on which nothing exists.
             404 if error.is_null() => Error::NotTheApi { address },
             503 if error["error"] == Refusal::NOT_RUNNING => Error::NotRunning,
+            503 if error["status"] == "failed" => {
+                Error::CheckFailed { message: reason, details: error }
+            }
             status => Error::Refused { status, reason },
         })
     }

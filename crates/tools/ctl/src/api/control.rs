@@ -79,7 +79,11 @@ impl Control {
                 Err(reason) => reasons.push(reason.clone()),
             }
         }
-        Err(Error::Unreachable(reasons.join("; ")))
+        let reasons = reasons.join("; ");
+        Err(Error::Unreachable(match &self.name {
+            Some(name) => format!("unable to perform an operation on node '{name}': {reasons}"),
+            None => reasons,
+        }))
     }
 
     async fn probe(&self, endpoint: &Endpoint) -> Result<(), Error> {

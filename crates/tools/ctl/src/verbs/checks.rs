@@ -145,12 +145,14 @@ fn listens(context: &mut Context<'_>, node: &str, kind: &str, what: &str) -> Res
     context
         .out
         .say(format!("Asking node {node} if there's an active listener {place} {kind} {what} ..."));
-    match context.health(&[&format!("{kind}-listener"), what])? {
-        None => Ok(format!("A listener for {kind} {what} is running on node {node}.")),
-        Some(_) => Err(Error::CheckFailed {
-            message: format!("No listener for {kind} {what} is active on node {node}"),
-            details: json!({"missing": what}),
-        }),
+    match context.require_health(&[&format!("{kind}-listener"), what]) {
+        Err(Error::CheckFailed { details, .. }) => {
+            let message = format!("No listener for {kind} {what} is active on node {node}");
+            Err(Error::CheckFailed { message, details })
+        }
+        outcome => {
+            outcome.map(|()| format!("A listener for {kind} {what} is running on node {node}."))
+        }
     }
 }
 

@@ -88,16 +88,16 @@ impl Context<'_> {
         }
     }
 
-    /// Why one of the API's health checks fails, if it does
-    pub(super) fn health(&self, check: &[&str]) -> Result<Option<String>, Error> {
-        match self.api.at(&[&["health", "checks"], check].concat()).get::<Value>() {
-            Err(Error::Refused { status: 503, reason }) => Ok(Some(reason)),
-            answer => answer.map(|_| None),
+    pub(super) fn is_healthy(&self, check: &[&str]) -> Result<bool, Error> {
+        match self.require_health(check) {
+            Err(Error::CheckFailed { .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
         }
     }
 
+    /// Runs one of the API's health checks
     pub(super) fn require_health(&self, check: &[&str]) -> Result<(), Error> {
-        self.health(check)?.map_or(Ok(()), |reason| Err(Error::Failed(reason)))
+        self.api.at(&[&["health", "checks"], check].concat()).get::<Value>().map(drop)
     }
 
     pub(super) fn user(&self, name: &str) -> Result<Value, Error> {

@@ -48,7 +48,7 @@ fn evaluate(context: &Context<'_>, expression: &str) -> Result<(String, Value), 
         ("node().", _) => context.node_name().map(|name| (atom(&name), name.into())),
         ("rabbit:is_running().", _) => Ok(truth(context.phase()? == Phase::Serving)),
         ("rabbit_nodes:reached_target_cluster_size().", _) => {
-            Ok(truth(context.health(&["reached-target-cluster-size"])?.is_none()))
+            Ok(truth(context.is_healthy(&["reached-target-cluster-size"])?))
         }
         ("rabbit_nodes:cluster_name().", _) => {
             let name = context.api.at(&["cluster-name"]).get::<Value>()?["name"].take();

@@ -13,6 +13,7 @@ use super::Context;
 use super::survey::Survey;
 use crate::Error;
 use crate::cell::{elements, plain};
+use crate::text::padded;
 
 type Names = BTreeSet<String>;
 
@@ -28,6 +29,11 @@ pub(crate) enum Verb {
     /// Enable these plugins, and disable all others
     Set {
         plugins: Vec<String>,
+        #[command(flatten)]
+        mode: Mode,
+    },
+    /// Print where the file is. The plugins are built in, and have no folder
+    Directories {
         #[command(flatten)]
         mode: Mode,
     },
@@ -92,6 +98,14 @@ impl Verb {
         let old = EnabledPlugins::read(&path)?;
         let (doing, plugins, names, mode) = match self {
             Self::List(choice) => return list(context, environment, &old, &choice, version),
+            Self::Directories { mode } => {
+                if mode.online {
+                    context.node_name()?;
+                }
+                let path = path.to_string_lossy();
+                let answer = json!({"enabled_plugins_file": path});
+                return context.out.result(&format!("Enabled plugins file: {path}"), &answer);
+            }
             Self::IsEnabled { plugins, mode } => {
                 let enabled = if mode.offline { in_effect(&old) } else { running(context)? };
                 return match plugins.iter().find(|&name| !enabled.contains(name)) {
@@ -256,7 +270,7 @@ fn list(
     let width = names.iter().map(String::len).max().unwrap_or(0);
     for name in &names {
         let (mark, star) = (state(name).1, if is_running(name) { '*' } else { ' ' });
-        context.out.line(&format!("[{mark}{star}] {name:width$} {}", version(name)))?;
+        context.out.line(&format!("[{mark}{star}] {} {}", padded(name, width), version(name)))?;
         if choice.verbose {
             context.out.line(&format!("     Dependencies: [{}]", dependencies(name).join(",")))?;
         }

@@ -54,7 +54,7 @@ const REASONS: &[(&str, &str)] = &[
         "list_unresponsive_queues restart_stream force_checkpoint",
         "a queue has no process or log of its own; see check_virtual_hosts",
     ),
-    ("directories", "Arneb's plugins are built in, and have no files"),
+    ("reset_stats_db", "Arneb's counts are current, and there is no database of them"),
 ];
 
 pub(crate) struct Verb {

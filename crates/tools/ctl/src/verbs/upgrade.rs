@@ -2,13 +2,11 @@
 
 use arneb_control::Order;
 use clap::Subcommand;
-use serde_json::{Value, json};
 
 use super::Context;
 use super::life::order;
 use super::survey::{Survey, members};
 use crate::Error;
-use crate::cell::plain;
 
 const QUORUM_CHECK: &[&str] = &["node-is-quorum-critical"];
 
@@ -58,7 +56,7 @@ impl Verb {
                          the command does not apply",
                     );
                 }
-                let is_spare = || Ok(context.health(QUORUM_CHECK)?.is_none());
+                let is_spare = || context.is_healthy(QUORUM_CHECK);
                 context.wait_until("a majority would be left without this node", is_spare)
             }
             Self::CheckIfNewQuorumQueueReplicasHaveFinishedInitialSync => {
@@ -90,25 +88,6 @@ fn check_quorum(context: &mut Context<'_>) -> Result<(), Error> {
             "Node {node} seems to be the only one in a single node cluster, the check does not apply"
         ));
     }
-    let Some(message) = context.health(QUORUM_CHECK)? else {
-        return context
-            .out
-            .passed(&format!("Node {node} reported no queues/streams with minimum quorum"));
-    };
-    // Every member keeps every queue, so all would lose their majority at once.
-    let queues: Vec<Value> =
-        context.api.at(&["queues"]).query("columns", "name,vhost,type").get()?;
-    let queues = queues.iter().filter_map(|queue| {
-        let kind = plain(&queue["type"]);
-        let (name, vhost) = (plain(&queue["name"]), plain(&queue["vhost"]));
-        (kind != "classic").then(|| {
-            json!({
-                "name": name,
-                "virtual_host": vhost,
-                "type": format!("rabbit_{kind}_queue"),
-                "readable_name": format!("queue '{name}' in vhost '{vhost}'"),
-            })
-        })
-    });
-    Err(Error::CheckFailed { message, details: json!({"queues": Value::from_iter(queues)}) })
+    context.require_health(QUORUM_CHECK)?;
+    context.out.passed(&format!("Node {node} reported no queues/streams with minimum quorum"))
 }
