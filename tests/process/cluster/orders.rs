@@ -142,6 +142,18 @@ fn the_local_administrator_needs_no_account_and_a_stranger_gets_no_hearing() {
 }
 
 #[test]
+fn a_follower_passes_on_the_local_administrator_and_makes_nobody_else_one() {
+    let cluster = Cluster::formed();
+    let follower = cluster.follower();
+    let status = |line| request(&cluster.socket(follower), line, "").unwrap().0;
+    assert_eq!([status("PUT /api/vhosts/v"), status("PUT /api/queues/v/q")], [201; 2]);
+    assert_eq!(cluster.api(follower, "vhosts/v/permissions"), serde_json::json!([]));
+
+    assert_eq!(status("DELETE /api/users/guest"), 204);
+    assert_eq!(cluster.get(follower, "/api/users").0, 401);
+}
+
+#[test]
 fn suspended_listeners_keep_their_clients_and_a_drain_sends_them_away() {
     let mut cluster = Cluster::new();
     cluster.start_named(1, &["--suspend-listeners"]);

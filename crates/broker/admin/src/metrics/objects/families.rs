@@ -126,7 +126,7 @@ pub(super) const CHANNEL_TRAFFIC: &[Group<Traffic>] = &[
     ]),
 ];
 
-/// These three are the same on every node of RabbitMQ's, and are written only when they are asked for
+/// This and the next two are written only when `/metrics/detailed` asks for them
 pub(super) const VHOST_STATUS: &[Family<()>] =
     &[("rabbitmq_cluster_vhost_status", "1 for a vhost that is running", |()| 1)];
 pub(super) const EXCHANGE_NAMES: &[Family<u64>] =

@@ -83,10 +83,16 @@ impl Writer<'_> {
     }
 
     fn queues(&mut self) {
+        let wants_consumers =
+            self.view.has("queue_metrics") || self.view.has("queue_consumer_count");
+        let wants_gauges = wants_consumers || self.wants(QUEUE);
+        if !(wants_gauges || self.wants(QUEUE_TRAFFIC) || self.wants(QUEUE_INFLOW)) {
+            return;
+        }
         let (window, mut queues, mut kinds) = (self.app.rates.window(), Vec::new(), Vec::new());
         for vhost in &self.vhosts {
             for info in vhost.queues() {
-                if !self.is_summing() {
+                if wants_gauges && !self.is_summing() {
                     let labels = Labels::new(&[
                         ("vhost", vhost.name()),
                         ("queue", &info.spec.name),
@@ -103,9 +109,9 @@ impl Writer<'_> {
         if self.is_summing() {
             self.page.sum(QUEUE_CONSUMERS, &queues);
             self.page.sum(QUEUE_CAPACITY, &queues);
-        } else {
+        } else if wants_gauges {
             self.page.each(QUEUE_INFO, &kinds);
-            if self.view.has("queue_metrics") || self.view.has("queue_consumer_count") {
+            if wants_consumers {
                 self.page.each(QUEUE_CONSUMERS, &queues);
             }
             if self.view.has("queue_metrics") {
@@ -187,7 +193,11 @@ impl Writer<'_> {
         for (_, families) in groups.into_iter().filter(|it| self.view.names(it.0)) {
             let mut rows = Vec::new();
             for vhost in &self.vhosts {
-                for it in vhost.exchanges().iter().filter(|it| !it.spec.is_built_in()) {
+                for it in vhost
+                    .exchanges()
+                    .iter()
+                    .filter(|it| !it.spec.internal && !it.spec.name.is_empty())
+                {
                     let labels = [
                         ("vhost", &**vhost.name()),
                         ("exchange", &it.spec.name),

@@ -1,0 +1,1 @@
+"""Monitoring and provisioning tools, and the dashboard and alerts in packaging/."""
