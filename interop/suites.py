@@ -9,6 +9,8 @@ from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
+from interop.migrate import nova
+from interop.migrate import suite as migrate
 from interop.observer import masking
 from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
@@ -32,6 +34,7 @@ SUITES: list[Suite] = [
     *ceph.SUITES,
     *lvm.SUITES,
     cinder.SUITE,
+    nova.SUITE,
     cloud.SUITE,
     *tempest.SUITES,
     *apart.SUITES,
@@ -47,6 +50,7 @@ SUITES: list[Suite] = [
     *python.SUITES,
     *oslo.SUITES,
     *rpc.SUITES,
+    *migrate.SUITES,
     celery.SUITE,
     cluster.SUITE,
     cluster_up.SUITE,

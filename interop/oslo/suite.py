@@ -26,12 +26,21 @@ _TEST_SECONDS = 90
 _TESTS_AT_ONCE = 4
 _RETRIES_MAX = 3
 
+KOLLA: dict[str, bool | int | str] = {
+    "rabbit_quorum_queue": True,
+    "rabbit_transient_quorum_queue": True,
+    "rabbit_stream_fanout": True,
+    "rabbit_qos_prefetch_count": 50,
+    "use_queue_manager": True,
+}
+"""What kolla-ansible sets in `[oslo_messaging_rabbit]`."""
+
 
 @dataclass(frozen=True)
 class Mode:
     name: str
     summary: str
-    options: dict[str, bool | int]
+    options: dict[str, bool | int | str]
     left_out: tuple[str, ...] = ()
 
 
@@ -41,13 +50,7 @@ _MODES = (
     Mode(
         "quorum",
         "quorum queues and streams, as kolla-ansible sets it up",
-        {
-            "rabbit_quorum_queue": True,
-            "rabbit_transient_quorum_queue": True,
-            "rabbit_stream_fanout": True,
-            "rabbit_qos_prefetch_count": 50,
-            "use_queue_manager": True,
-        },
+        KOLLA,
         # A batch of 100 cannot fill under a prefetch of 50.
         left_out=("test_functional.NotifyTestCase.test_simple_batch",),
     ),

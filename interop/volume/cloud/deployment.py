@@ -3,6 +3,7 @@
 import json
 import shutil
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +24,16 @@ class OpenStack:
     """Its users are `admin`, `demo` and `service`, each with that name as password and project."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._folder = context, context.new_folder("openstack")
+        self._context, self.folder = context, context.new_folder("openstack")
         self.venv, self.keystone = pytest_venv("openstack", *_PINS), Keystone(context)
         self._ports = {kind: free_port() for kind in _PATHS}
-        self._urls = {it: f"http://127.0.0.1:{self._ports[it]}{_PATHS[it]}" for it in _PATHS}
+        self.urls = {it: f"http://127.0.0.1:{self._ports[it]}{_PATHS[it]}" for it in _PATHS}
+        self.nova_processes: list[Process] = []
         keystone = self.keystone
         keystone.add_user("demo", "member", keystone.create("project", name="demo"))
         project = keystone.create("project", name="service")
         keystone.add_user("service", "service", project, "admin")
-        for kind, url in self._urls.items():
+        for kind, url in self.urls.items():
             service = keystone.create("service", type=kind, name=kind)
             for interface in ("public", "internal"):
                 place = {"interface": interface, "region_id": "RegionOne", "url": url}
@@ -44,12 +46,12 @@ class OpenStack:
         fields += "user_domain_id = default\nproject_domain_id = default\n"
         return "".join(f"[{section}]\n{fields}" for section in sections)
 
-    def start(self, transport_url: str) -> None:
-        """Returns once servers can be scheduled."""
-        data = self._folder / "database"
-        mysql.initialize(data, self._folder, ("glance", "placement", "nova_api", "nova", "cell0"))
-        self._context.cleanup.enter_context(mysql.running(data, self._folder))
-        self._configure(transport_url)
+    def start(self, transport_url: str, more_config: Callable[[], str] = str) -> None:
+        """Returns once servers can be scheduled. `more_config` is for each of Nova's hosts."""
+        data = self.folder / "database"
+        mysql.initialize(data, self.folder, ("glance", "placement", "nova_api", "nova", "cell0"))
+        self._context.cleanup.enter_context(mysql.running(data, self.folder))
+        self._configure(transport_url, more_config)
         self._manage("glance", "glance-api", "db_sync")
         self._manage("placement", "placement", "db", "sync")
         self._manage("nova", "nova", "api_db", "sync")
@@ -61,27 +63,33 @@ class OpenStack:
             ("network", _STANDINS),
             ("placement", "placement.wsgi.api"),
             ("image", "glance.wsgi.api"),
-            ("compute", "nova.wsgi.osapi_compute"),
         ):
             self._serve(kind, module)
-        for name in ("nova-conductor", "nova-scheduler"):
-            self._launch(name, self.venv / name, f"--config-file={self._folder}/nova.conf")
-        for name in ("compute1", "compute2"):
-            config = f"--config-file={self._folder}/{name}.conf"
-            compute = self._launch(name, self.venv / "python", "-m", _STANDINS, "compute", config)
-        compute.wait_until("both computes", lambda: self._candidate_count() == 2)
+        self.start_nova()
+        self.nova_processes[-1].wait_until("both computes", lambda: self._candidate_count() == 2)
         self._manage("nova", "nova", "cell_v2", "discover_hosts")
 
+    def start_nova(self) -> None:
+        """Returns once its API listens."""
+        started = self.nova_processes = [self._serve("compute", "nova.wsgi.osapi_compute")]
+        for name in ("nova-conductor", "nova-scheduler"):
+            config = f"--config-file={self.folder}/nova.conf"
+            started.append(self._launch(name, self.venv / name, config))
+        for name in ("compute1", "compute2"):
+            config = f"--config-file={self.folder}/{name}.conf"
+            command = ("-m", _STANDINS, "compute", config)
+            started.append(self._launch(name, self.venv / "python", *command))
+
     def _candidate_count(self) -> int:
-        url = f"{self._urls['placement']}/allocation_candidates?resources=VCPU:1"
+        url = f"{self.urls['placement']}/allocation_candidates?resources=VCPU:1"
         headers = {"X-Auth-Token": self.keystone.token("admin", "admin")}
         headers["OpenStack-API-Version"] = "placement 1.12"
         with _HTTP.open(urllib.request.Request(url, headers=headers), timeout=60) as response:
             found: Any = json.load(response)
         return len(found["allocation_requests"])
 
-    def _configure(self, transport_url: str) -> None:
-        folder, etc = self._folder, self.venv.parent / "etc"
+    def _configure(self, transport_url: str, more_config: Callable[[], str]) -> None:
+        folder, etc = self.folder, self.venv.parent / "etc"
         shutil.copy(etc / "nova/api-paste.ini", folder)
         shared = f"[oslo_concurrency]\nlock_path = {folder}\n{self.login('keystone_authtoken')}"
         shared += "service_token_roles_required = true\ninterface = public\n"
@@ -125,26 +133,27 @@ driver = nova.quota.NoopQuotaDriver
 [vnc]
 enabled = false
 {self.login("placement", "neutron", "cinder", "service_user")}send_service_user_token = true
-"""
+{more_config()}"""
         for section, name in (("api_database", "nova_api"), ("database", "nova")):
             configs["nova"] += f"[{section}]\nconnection = {self._database(name)}\n"
         for name, text in configs.items():
             (folder / f"{name}.conf").write_text(text + shared)
 
     def _database(self, name: str) -> str:
-        return mysql.url(self._folder, name)
+        return mysql.url(self.folder, name)
 
     def _manage(self, service: str, config: str, *arguments: str) -> None:
-        config_file = f"--config-file={self._folder}/{config}.conf"
+        config_file = f"--config-file={self.folder}/{config}.conf"
         install.step(self.venv / f"{service}-manage", config_file, *arguments)
 
-    def _serve(self, kind: str, module: str) -> None:
+    def _serve(self, kind: str, module: str) -> Process:
         port = self._ports[kind]
         server = self._launch(kind, self.venv / "python", "-m", _STANDINS, module, str(port))
         server.wait_until(kind, lambda: accepts(port))
+        return server
 
     def _launch(self, name: str, *command: str | Path) -> Process:
-        env = {f"OS_{it}_CONFIG_DIR": str(self._folder) for it in ("NOVA", "GLANCE", "PLACEMENT")}
-        process = Process(command, self._folder / f"{name}.log", env)
+        env = {f"OS_{it}_CONFIG_DIR": str(self.folder) for it in ("NOVA", "GLANCE", "PLACEMENT")}
+        process = Process(command, self.folder / f"{name}.log", env)
         self._context.cleanup.callback(process.kill)
         return process

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use crate::api::{Api, Overview};
 use crate::definitions::Definitions;
@@ -17,6 +18,8 @@ use crate::{Error, Migrate, cautions, crew, source};
 /// Dead letters and returned deliveries can reach a queue after it was emptied. With publishers still
 /// at the source that never ends, so a run looks only this often
 const ROUNDS_MAX: usize = 3;
+/// RabbitMQ counts a consumer for a moment after its connection has closed
+const LEAVING: Duration = Duration::from_millis(200);
 
 pub(crate) async fn run(
     settings: Migrate,
@@ -154,6 +157,9 @@ impl Run<'_> {
             });
             self.report.list("warning", &Vec::from_iter(renumbered))?;
             survey.give_up(findings.failed);
+            if !survey.busy.is_empty() {
+                tokio::time::sleep(LEAVING).await;
+            }
             survey.recount(&self.context.dialer).await?;
         }
         Ok(())

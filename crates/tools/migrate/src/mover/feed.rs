@@ -62,7 +62,7 @@ impl<'a> Feed<'a> {
         while bytes < BATCH_BYTES && (batch.is_empty() || !self.events.is_empty()) {
             match self.state {
                 State::Idle if self.is_finished => break,
-                State::Idle => self.ask(),
+                State::Idle => self.ask().await?,
                 State::Consuming | State::Ending => {}
             }
             match self.next_event().await? {
@@ -95,7 +95,7 @@ impl<'a> Feed<'a> {
         }
     }
 
-    fn ask(&mut self) {
+    async fn ask(&mut self) -> Result<(), Fault> {
         let window = self.plan.extent.len().min(WINDOW.into()) as u16;
         match &self.plan.extent {
             _ if self.plan.delivery_limit.is_some() => self.get(1),
@@ -105,10 +105,11 @@ impl<'a> Feed<'a> {
                     Extent::Offsets(offsets) => Some(Value::I64(offsets.start.cast_signed())),
                     Extent::Count(_) => None,
                 };
-                consume(&self.channel, self.plan.queue, window, offset);
+                consume(&self.channel, self.plan.queue, window, offset).await?;
                 self.state = State::Consuming;
             }
         }
+        Ok(())
     }
 
     fn get(&mut self, count: u16) {
@@ -178,16 +179,16 @@ impl Extent {
     }
 }
 
-/// Starts a consumer without waiting for the answer, since a refusal ends the channel
-pub(super) fn consume(
+/// Starts a consumer. Ask nothing else meanwhile: RabbitMQ may answer a later request first
+pub(super) async fn consume(
     channel: &Channel,
     queue: &str,
     prefetch_count: u16,
     offset: Option<Value<'_>>,
-) {
+) -> Result<(), Fault> {
     let arguments = TableBuf::from_iter(offset.map(|offset| ("x-stream-offset", offset)));
-    drop(channel.request(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }));
-    drop(channel.request(Method::BasicConsume {
+    channel.request(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }).await?;
+    let consuming = channel.request(Method::BasicConsume {
         queue,
         consumer_tag: CONSUMER_TAG,
         no_local: false,
@@ -195,7 +196,8 @@ pub(super) fn consume(
         exclusive: false,
         no_wait: false,
         arguments: arguments.as_table(),
-    }));
+    });
+    consuming.await.map(drop)
 }
 
 pub(super) fn stalled() -> Fault {

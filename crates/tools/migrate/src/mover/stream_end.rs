@@ -26,7 +26,7 @@ pub async fn find_stream_end(source: &Connection, stream: &str) -> Result<u64, F
         delivery.ack();
     }));
     // No chunk has more messages than this prefetch.
-    consume(&channel, stream, u16::MAX, Some("last".into()));
+    consume(&channel, stream, u16::MAX, Some("last".into())).await?;
     // This count is seconds old, so only if it is above zero does it prove anything.
     let has_messages = count(&channel, stream).await?.messages > 0;
     _ = timeout(if has_messages { STALL } else { EMPTY_AFTER }, end.wait_for(|&end| end > 0)).await;

@@ -1,0 +1,1 @@
+"""`arneb migrate` and docs/migrating.md, with a real RabbitMQ as the source."""
