@@ -22,15 +22,21 @@ def remarked(test: str, body: Callable[[], str]) -> Result:
 
 
 def _swap_under_traffic(context: Context, olds: Sequence[RabbitMQ]) -> str:
+    """One vhost is in kolla-ansible's mode, and one has oslo.messaging's defaults."""
     hosts = ",".join(f"guest:guest@127.0.0.1:{old.port}" for old in olds)
-    traffic = Traffic(context, f"rabbit://{hosts}/")
-    traffic.add_server()
-    traffic.add_server()
-    traffic.add_sender()
-    traffic.go_on()
+    clouds = []
+    for vhost, is_kolla in (("kolla", True), ("default", False)):
+        olds[0].api("PUT", ("vhosts", vhost), {})
+        clouds.append(traffic := Traffic(context, f"rabbit://{hosts}/{vhost}"))
+        traffic.add_server(is_kolla)
+        traffic.add_server(is_kolla)
+        traffic.add_sender(is_kolla)
+    for traffic in clouds:
+        traffic.go_on()
     _, outage = guide.swap_in_place(context, olds)
-    traffic.go_on()
-    return f"{traffic.finish()}; {outage}"
+    for traffic in clouds:
+        traffic.go_on()
+    return "; ".join([*(traffic.finish() for traffic in clouds), outage])
 
 
 def _both_modes(context: Context, is_kolla_first: bool) -> str:

@@ -68,3 +68,14 @@ fn a_stream_is_not_copied_into_a_queue_of_another_type() {
     pair.run(&[]).assert(1, &["it is a classic queue here, and no stream"]);
     assert_eq!(new.count("s"), Some(0));
 }
+
+#[test]
+fn a_stream_that_was_made_anew_is_not_taken_for_copied() {
+    let (pair, mut old) = start();
+    append(&pair.source, &["a", "b"]);
+    pair.run(&[]).assert(0, &[]);
+    old.delete_queue("s");
+    old.queue("s", &[("x-queue-type", "stream".into())]);
+    append(&pair.source, &["c"]);
+    pair.run(&[]).assert(1, &["it has been made anew"]);
+}

@@ -25,6 +25,8 @@ pub enum Error {
     Full,
     #[error("the next message has {bytes} bytes, and the target's max_message_size is {max}")]
     TooLarge { bytes: usize, max: usize },
+    #[error("it ends before what was copied earlier, so it has been made anew. Delete the copy")]
+    StreamRemade,
     #[error("Arneb would refuse the definitions, so nothing can move")]
     Refused,
     #[error("not everything has moved; what is left is still at the source")]
@@ -54,7 +56,7 @@ impl Error {
 
     /// Whether it is about one queue, so that the others may still move
     pub(crate) fn spares_others(&self) -> bool {
-        matches!(self, Self::Source(_) | Self::Full | Self::TooLarge { .. })
+        matches!(self, Self::Source(_) | Self::Full | Self::TooLarge { .. } | Self::StreamRemade)
             || matches!(self.status(), Some(400..500))
     }
 

@@ -66,6 +66,9 @@ impl Job {
         let reserve_below = end + if self.has_consumers { OFFSETS_KEPT_FREE } else { 0 };
         let mut sink = Sink::open(&self.queue, Some(reserve_below), context).await?;
         let start = sink.last.imported_below;
+        if (1..start).contains(&end) {
+            return Err(Error::StreamRemade);
+        }
         let extent = Extent::Offsets(start..end);
         let plan = Plan { queue: &self.queue.name, extent, uses_gets: false, delivery_limit: None };
         move_messages(source, plan, &mut sink, &context.interrupt).await?;

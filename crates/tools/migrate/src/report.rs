@@ -36,7 +36,7 @@ impl Progress {
             before = moved + copied;
             let (all, pending) = (waiting_count.max(moved), Many(pending, "queue"));
             eprintln!(
-                "moved {moved} of {all} messages and copied {copied} of streams, {rate}/s; {pending} to go"
+                "moved {moved} of {all} messages, copied {copied} from streams, {rate}/s, {pending} to go"
             );
         }
     }

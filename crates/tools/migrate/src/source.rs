@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use arneb_amqp::SHORT_STRING_BYTES_MAX;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::Error;
@@ -14,7 +15,9 @@ pub(crate) type QueueName = (String, String);
 
 #[derive(Clone, Deserialize)]
 pub(crate) struct Queue {
+    #[serde(deserialize_with = "short")]
     pub(crate) vhost: String,
+    #[serde(deserialize_with = "short")]
     pub(crate) name: String,
     /// RabbitMQ before 3.8 has only one, and names none
     #[serde(rename = "type")]
@@ -27,6 +30,12 @@ pub(crate) struct Queue {
     arguments: Value,
     #[serde(default)]
     effective_policy_definition: Value,
+}
+
+/// AMQP can't carry a longer name, so no broker has one
+fn short<'de, D: Deserializer<'de>>(text: D) -> Result<String, D::Error> {
+    let name = Some(String::deserialize(text)?).filter(|it| it.len() <= SHORT_STRING_BYTES_MAX);
+    name.ok_or_else(|| serde::de::Error::custom("a name is too long"))
 }
 
 impl Queue {
