@@ -9,6 +9,7 @@ pub(crate) mod service_login;
 mod settings;
 mod supervisor;
 mod tls;
+mod users;
 
 use std::rc::Rc;
 

@@ -26,12 +26,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "COUNT", value_parser = value::count(1..=1024_usize))]
     threads: Option<usize>,
     #[command(flatten)]
-    log: logging::Args,
+    pub(crate) log: logging::Args,
 }
 
 /// Sets the process up, and runs `serve` to its end
 pub(crate) fn run(args: &Args, serve: impl Future<Output = Result<()>>) -> Result<()> {
-    logging::start(&args.log);
+    logging::start(&args.log)?;
     raise_open_files_limit();
     allocator::turn_off_fast_bins();
     let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get().div_ceil(2));

@@ -12,14 +12,17 @@ mod interrupt;
 mod logging;
 mod man;
 mod migrate;
+mod rabbitmq;
 mod rpc;
+mod settings;
 mod up;
 mod volume;
 
-use std::env;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
+
+use rabbitmq::Server;
 
 /// OpenStack's messaging stack in one binary
 #[derive(Parser)]
@@ -59,18 +62,17 @@ fn main() -> ExitCode {
     if let Some(tool) = ctl::invoked_tool() {
         return ctl::run_as(tool);
     }
-    let line = env::args_os().collect();
-    let cli = match arneb_settings::complete(Cli::command(), line, |name| env::var_os(name)) {
-        Ok(line) => Cli::parse_from(line),
-        Err(error) => {
-            eprintln!("arneb: {error}");
-            // As clap does for a wrong flag.
-            return ExitCode::from(2);
-        }
+    let server = Server::invoked();
+    let command = match settings::parse(server.as_ref()) {
+        Ok(command) => command,
+        Err(error) => return fail(error),
     };
-    let result = match cli.command {
+    let result = match command {
         Command::Up(args) => up::run(*args),
-        Command::Broker(args) => broker::run(*args, reread_broker_args),
+        Command::Broker(args) => match server.as_ref().map_or(Ok(false), Server::detach) {
+            Ok(false) => broker::run(*args, || settings::parse_again(server.as_ref())),
+            detached => detached.map(drop),
+        },
         Command::Volume(args) => volume::run(*args),
         Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),
@@ -81,21 +83,15 @@ fn main() -> ExitCode {
         Command::Rpc(rpc::Command::Send(command)) => rpc::run(command),
         Command::Rpc(rpc::Command::Ask(question)) => return ctl::ask(question),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("arneb: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    result.map_or_else(fail, |()| ExitCode::SUCCESS)
 }
 
-fn reread_broker_args() -> anyhow::Result<broker::Args> {
-    let line = arneb_settings::complete(Cli::command(), env::args_os().collect(), |name| {
-        env::var_os(name)
-    })?;
-    match Cli::try_parse_from(line)?.command {
-        Command::Broker(args) => Ok(*args),
-        _ => unreachable!("the command line stays the same"),
+fn fail(error: anyhow::Error) -> ExitCode {
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        usage.exit();
     }
+    logging::last_words(&error);
+    format!("{error:#}").lines().for_each(|line| eprintln!("arneb: {line}"));
+    // 2 is what clap gives for a wrong flag.
+    if error.is::<advice::WrongSetting>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }

@@ -39,6 +39,7 @@ fn pages() -> io::Result<Vec<(String, Vec<u8>)>> {
     for tool in Tool::ALL {
         pages.push(page(tool.command(), "8")?);
     }
+    pages.push(page(crate::rabbitmq::Server::manual(), "8")?);
     Ok(pages)
 }
 
@@ -90,6 +91,7 @@ mod tests {
             ("arneb.1", r"arneb\-broker(1)"),
             ("arneb-broker.1", r"\-\-data\-dir"),
             ("arneb-ctl.1", r"\-\-to\-queue"),
+            ("rabbitmq-server.8", "rabbitmq.conf"),
             ("rabbitmqctl.8", "stop_app"),
             ("rabbitmq-plugins.8", r"\-\-offline"),
         ] {

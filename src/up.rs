@@ -6,14 +6,14 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use arneb_cluster::{Membership, ServiceLogin};
+use arneb_cluster::ServiceLogin;
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
 use arneb_volume::{Api, Backbone, BoundApi, DatabaseUrl, Name, Node, Scheduler};
 use tokio::task::JoinSet;
 
 use crate::broker::{Addresses, Broker, Serving, service_login};
-use crate::{broker, daemon, volume};
+use crate::{advice, broker, daemon, volume};
 
 /// Of its own, so that a real Cinder on `/` never shares the service's queues
 const VHOST: &str = "volume";
@@ -22,11 +22,11 @@ const USER: &str = "arneb-volume";
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    broker: broker::Setup,
+    pub(crate) broker: broker::Setup,
     #[command(flatten)]
     volume: Volumes,
     #[command(flatten)]
-    daemon: daemon::Args,
+    pub(crate) daemon: daemon::Args,
 }
 
 #[derive(clap::Args)]
@@ -61,15 +61,7 @@ pub(crate) fn run(Args { broker: mut setup, volume, daemon }: Args) -> Result<()
     let setup = Rc::new(setup);
     daemon::run(&daemon, async {
         // What can be refused is refused before the data folder is touched.
-        ensure!(
-            setup.broker.default_user() != Some(USER),
-            "default_user cannot be {USER}, which is the volume service's own user"
-        );
-        ensure!(
-            !setup.start.suspend_listeners,
-            "the volume service cannot start with suspend_listeners"
-        );
-        let service = Service::new(&volume, &setup.broker, setup.cluster.membership()?.as_ref())?;
+        let service = Service::new(&volume, &setup).map_err(advice::wrong_setting)?;
         // Only to check it: until the broker serves, a request should be refused, not held.
         drop(service.bind_api().await?);
         let serve = async |serving: Serving<'_>| service.serve(serving).await;
@@ -98,11 +90,16 @@ struct Parts {
 }
 
 impl<'a> Service<'a> {
-    fn new(
-        volume: &'a Volumes,
-        broker: &'a broker::Settings,
-        membership: Option<&Membership>,
-    ) -> Result<Self> {
+    fn new(volume: &'a Volumes, setup: &'a broker::Setup) -> Result<Self> {
+        let (broker, membership) = (&setup.broker, setup.cluster.membership()?);
+        ensure!(
+            broker.default_user() != Some(USER),
+            "default_user cannot be {USER}, which is the volume service's own user"
+        );
+        ensure!(
+            !setup.start.suspend_listeners,
+            "the volume service cannot start with suspend_listeners"
+        );
         let Volumes { api, host, cinder_conf, cloud, access, storage, .. } = volume;
         let setup = volume::Setup::new(volume::Given {
             cinder_conf,

@@ -17,6 +17,7 @@ use arneb_volume::{Api, Backbone, Name, Node, Scheduler};
 use tokio::task::JoinSet;
 use tracing::info;
 
+use crate::advice::wrong_setting;
 use crate::daemon;
 pub(crate) use backend::Storage;
 pub(crate) use cloud::Cloud;
@@ -95,8 +96,9 @@ enum Running {
 pub(crate) fn run(args: Args) -> Result<()> {
     let (Args::Api { part, .. } | Args::Scheduler { part, .. } | Args::Node { part, .. }) = &args;
     daemon::run(&part.daemon, async {
-        let setup = Setup::new(args.given(part))?;
-        let (transport, database) = (Transport::new(&part.url)?, part.database.parse()?);
+        let setup = Setup::new(args.given(part)).map_err(wrong_setting)?;
+        let transport = Transport::new(&part.url).map_err(wrong_setting)?;
+        let database = part.database.parse().map_err(wrong_setting)?;
         let backbone = Backbone::open(&database, transport.clone()).await?;
         let backbone = part.notifications.apply(backbone, &transport)?;
         // Until the start is over, which may be waiting for the broker, a signal simply kills.

@@ -8,7 +8,7 @@ use arneb_cluster::{Formation, MemberAddress, MemberList, Membership, NodeName, 
 use arneb_settings::value::{address, count};
 use tracing::warn;
 
-use super::settings::read_password;
+use super::users::read_password;
 
 /// RabbitMQ's, for a node that neither a list nor `cluster_listen` gives a port
 const PORT: u16 = 25672;
@@ -41,6 +41,10 @@ pub(crate) struct ClusterSettings {
 }
 
 impl ClusterSettings {
+    pub(crate) fn has_secret_file(&self) -> bool {
+        self.cluster_secret_file.is_some()
+    }
+
     /// `None` for a broker that runs alone, and takes no links
     pub(crate) fn membership(&self) -> Result<Option<Membership>> {
         let Self { node, node_name, cluster, cluster_peers, cluster_listen: listen, .. } = self;

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use arneb_admin::{Admin, Deployment, HttpPort, Protocol};
-use arneb_net::{Acceptor, Listener, ServerTls};
+use arneb_net::{Acceptor, Listener};
 use tracing::info;
 
+use super::tls::Certificates;
 use super::{Broker, Settings};
 pub(crate) use addresses::Addresses;
 use wanted::Wanted;
@@ -24,7 +25,7 @@ const MAINTENANCE: &str = "Node was put into maintenance mode";
 pub(super) struct Ports {
     broker: Broker,
     pub(super) admin: Admin,
-    tls: Option<ServerTls>,
+    certificates: Certificates,
     /// Once bound, each has the port that the system chose, and keeps it while it is closed
     amqp: Vec<Wanted>,
     intake: Intake,
@@ -47,22 +48,32 @@ impl Ports {
     pub(super) fn open(
         broker: Broker,
         settings: &Settings,
-        tls: Option<ServerTls>,
+        certificates: Certificates,
         clustering: Vec<SocketAddr>,
     ) -> Result<Self> {
         let data_dir = std::path::absolute(&settings.data_dir)?;
-        let admin =
-            broker.admin(Deployment { data_dir, tls: tls.clone(), ..Deployment::default() });
+        let admin = broker.admin(Deployment { data_dir, ..Deployment::default() });
         let (amqp, http) = Wanted::all(settings).into_iter().partition(Wanted::is_for_clients);
         let (intake, clients) = (Intake::Suspended, Acceptor::default());
-        let mut ports =
-            Self { broker, admin, tls, amqp, intake, clients, http: Vec::new(), clustering };
+        let mut ports = Self {
+            broker,
+            admin,
+            certificates,
+            amqp,
+            intake,
+            clients,
+            http: Vec::new(),
+            clustering,
+        };
+        ports.describe(settings);
         ports.open_http(http)?;
         Ok(ports)
     }
 
     /// Opens and closes HTTP listeners as `settings` now say
     pub(super) async fn reload(&mut self, settings: &Settings) -> Result<()> {
+        self.certificates.add_missing(&settings.tls, settings.handshake_timeout())?;
+        self.describe(settings);
         let mut missing = Wanted::all(settings);
         for (.., port) in Vec::from_iter(self.http.extract_if(.., |it| !missing.contains(&it.0))) {
             port.stop().await;
@@ -91,7 +102,7 @@ impl Ports {
 
     /// All or none
     fn bind(&self, wanted: &[Wanted]) -> Result<Vec<Listener>> {
-        wanted.iter().map(|wanted| wanted.bind(self.tls.as_ref())).collect()
+        wanted.iter().map(|wanted| wanted.bind(&self.certificates)).collect()
     }
 
     pub(super) async fn suspend(&mut self) {
@@ -168,12 +179,24 @@ impl Ports {
             amqps: of(Protocol::Amqps),
             http: of(Protocol::Http),
             https: of(Protocol::Https),
-            for_service: self
-                .amqp
-                .iter()
-                .find(|it| it.protocol == Protocol::Amqp)
-                .map(|it| it.address),
+            prometheus: of(Protocol::Prometheus),
+            prometheus_tls: of(Protocol::PrometheusTls),
+            for_service: self.amqp.iter().find(|it| it.suits_service()).map(|it| it.address),
         }
+    }
+
+    fn describe(&self, settings: &Settings) {
+        self.admin.update(|deployment| {
+            deployment.tls = self.certificates.all().cloned().collect();
+            let Settings { inherited, http_options: options, .. } = settings;
+            deployment.plugins = inherited.plugins.clone().unwrap_or_default();
+            deployment.config_files = inherited.config_files.clone();
+            deployment.log_files = Vec::from_iter(inherited.log_file.clone());
+            deployment.path_prefix = options.http_path_prefix.clone();
+            deployment.hsts_policy = options.http_hsts.clone();
+            deployment.metrics_per_object = options.metrics_per_object;
+            deployment.metrics_need_login = options.metrics_need_login;
+        });
     }
 
     fn publish(&self) {

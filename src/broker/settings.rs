@@ -1,32 +1,38 @@
 //! The broker's flags, each of which is also a variable and a key of the configuration file.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use arneb_engine::{Config, FirstUser};
+use anyhow::Result;
+use arneb_admin::HeaderValue;
+use arneb_core::QueueType;
+use arneb_engine::Config;
 use arneb_settings::value::{
     OrNone, address, count, duration, name, or_none, seconds, size, size_or_share,
 };
 
+use super::users::Users;
 use crate::allocator;
+use crate::rabbitmq::Inherited;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const EIB: u64 = 1 << 60;
 
-/// Not a flag, since every user of a machine can read a command line
-const PASSWORD_VARIABLE: &str = "ARNEB_DEFAULT_PASS";
-const PASSWORD_BYTES_MAX: usize = 4096;
+pub(super) const HANDSHAKE_TIMES: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_mins(10);
+/// Of 365.25 days, as `duration` counts them
+const TEN_YEARS: Duration = Duration::from_hours(87_660);
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
     /// Whether a service in this process needs a listener without TLS
     #[arg(skip)]
     pub(crate) has_service: bool,
+    #[arg(skip)]
+    pub(crate) inherited: Inherited,
     /// Where AMQP clients connect, or none; repeat it for several addresses
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:5672")]
     #[arg(value_delimiter = ',', value_parser = or_none(address))]
@@ -35,16 +41,30 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:15672")]
     #[arg(value_delimiter = ',', value_parser = or_none(address))]
     pub(super) http: Vec<OrNone<SocketAddr>>,
+    /// Where the metrics alone are served, with no login, such as 0.0.0.0:15692
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = or_none(address))]
+    pub(super) prometheus: Vec<OrNone<SocketAddr>>,
+    /// Have every AMQP connection begin with a load balancer's PROXY header, of version 1 or 2
+    #[arg(long)]
+    pub(super) proxy_protocol: bool,
     /// Where queues, messages and users are kept
     #[arg(long, value_name = "DIR", default_value = "arneb-data")]
     pub(crate) data_dir: PathBuf,
-    /// A definitions file, from Arneb or RabbitMQ, to import before any client is served
+    /// A definitions file from Arneb or RabbitMQ, or a folder of them, to import before any client is served
     #[arg(long, value_name = "FILE")]
     pub(super) definitions: Option<PathBuf>,
     /// Let a queue be declared as either classic or quorum, and a queue or an exchange whatever its
     /// durable and auto-delete flags. What exists stays as it is
     #[arg(long)]
     relaxed_redeclaration: bool,
+    /// The default queue type of a new vhost: classic, quorum or stream
+    #[arg(long, value_name = "TYPE", default_value = "classic", value_parser = queue_type)]
+    default_queue_type: QueueType,
+    /// What the cluster is called until set_cluster_name says otherwise
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    cluster_name: Option<String>,
+    #[command(flatten)]
+    pub(super) http_options: HttpOptions,
     #[command(flatten)]
     pub(super) tls: super::tls::TlsSettings,
     #[command(flatten)]
@@ -54,19 +74,20 @@ pub(crate) struct Settings {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Users")]
-struct Users {
-    /// The administrator that is made when there is none, with the password in ARNEB_DEFAULT_PASS
-    /// or --default-pass-file [default: guest with the password guest, in a new data folder only]
-    #[arg(long, value_name = "NAME", value_parser = name)]
-    default_user: Option<String>,
-    /// A file that holds that user's password
-    #[arg(long, value_name = "FILE")]
-    default_pass_file: Option<PathBuf>,
-    /// The users that may log in from this machine only, or none
-    #[arg(long, value_name = "NAMES", default_value = "guest")]
-    #[arg(value_delimiter = ',', value_parser = or_none(name))]
-    loopback_users: Vec<OrNone<String>>,
+#[command(next_help_heading = "HTTP")]
+pub(super) struct HttpOptions {
+    /// What the paths of the API and the console begin with, such as /rabbitmq
+    #[arg(long, value_name = "PATH", value_parser = path_prefix)]
+    pub(super) http_path_prefix: Option<String>,
+    /// The header Strict-Transport-Security of their answers, such as max-age=31536000
+    #[arg(long, value_name = "POLICY", value_parser = header_value)]
+    pub(super) http_hsts: Option<HeaderValue>,
+    /// Have /metrics on a --prometheus address give each queue, connection and channel
+    #[arg(long)]
+    pub(super) metrics_per_object: bool,
+    /// Serve metrics only to users with the tag monitoring
+    #[arg(long)]
+    pub(super) metrics_need_login: bool,
 }
 
 #[derive(clap::Args)]
@@ -91,21 +112,29 @@ struct Limits {
     max_message_size: u64,
     /// The largest frame that a client may ask for
     #[arg(long, value_name = "SIZE", default_value = "128KiB")]
-    #[arg(value_parser = size(8 * KIB..=MIB))]
+    #[arg(value_parser = size(4 * KIB..=MIB))]
     frame_max: u64,
     /// The most channels that a client may ask for
     #[arg(long, value_name = "COUNT", default_value = "2047", value_parser = count(1..=u16::MAX))]
     channel_max: u16,
+    /// The most connections on this node, or none
+    #[arg(long, value_name = "COUNT", default_value = "none")]
+    #[arg(value_parser = or_none(count(0..=u64::MAX)))]
+    node_connection_max: OrNone<u64>,
+    /// The most channels on this node, or none
+    #[arg(long, value_name = "COUNT", default_value = "none")]
+    #[arg(value_parser = or_none(count(0..=u64::MAX)))]
+    node_channel_max: OrNone<u64>,
     /// The heartbeat that clients are offered, or 0; a client's own choice wins
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     heartbeat: u16,
     /// How long a client has from connecting until its vhost is open
     #[arg(long, value_name = "TIME", default_value = "10s")]
-    #[arg(value_parser = duration(Duration::from_millis(100)..=Duration::from_mins(10)))]
+    #[arg(value_parser = duration(HANDSHAKE_TIMES))]
     handshake_timeout: Duration,
     /// How long a delivery may stay unacknowledged, or none
     #[arg(long, value_name = "TIME", default_value = "30m")]
-    #[arg(value_parser = or_none(duration(Duration::from_millis(100)..=Duration::from_hours(720))))]
+    #[arg(value_parser = or_none(duration(Duration::from_millis(100)..=TEN_YEARS)))]
     consumer_timeout: OrNone<Duration>,
     /// How long a thread stays awake after a request while they come quickly, or none
     #[arg(long, value_name = "TIME", default_value = "50us")]
@@ -113,16 +142,35 @@ struct Limits {
     busy_poll: OrNone<Duration>,
 }
 
+fn path_prefix(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "/-._~%".contains(it));
+    (is_plain && text.len() <= 255).then(|| text.into()).ok_or("expected a path such as /rabbitmq")
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, &'static str> {
+    text.parse().map_err(|_| "expected one line of text")
+}
+
+fn queue_type(text: &str) -> Result<QueueType, String> {
+    QueueType::parse(text.trim()).ok_or_else(|| "expected one of classic, quorum, stream".into())
+}
+
 impl Settings {
+    pub(super) fn handshake_timeout(&self) -> Duration {
+        self.limits.handshake_timeout
+    }
+
     pub(crate) fn default_user(&self) -> Option<&str> {
         self.users.default_user.as_deref()
     }
 
     /// There is no `guest` if users come from elsewhere
     pub(super) fn config(&self, has_other_users: bool) -> Result<Config> {
-        let Self { users, limits, .. } = self;
+        let Self { users, limits, inherited, .. } = self;
         Ok(Config {
-            node_name: None,
+            cluster_name: self.cluster_name.clone(),
+            node_connection_count_max: limits.node_connection_max.0,
+            node_channel_count_max: limits.node_channel_max.0,
             body_bytes_max: limits.max_message_size,
             frame_bytes_max: limits.frame_max.try_into()?,
             channel_count_max: limits.channel_max,
@@ -135,39 +183,14 @@ impl Settings {
             disk_free_bytes_min: limits.disk_free_limit,
             backlog_memory_bytes: limits.backlog_memory,
             observer_memory_bytes: limits.observer_memory.0,
-            loopback_users: users.loopback_users.iter().filter_map(|it| it.0.clone()).collect(),
-            first_user: users.chosen_first_user()?,
-            makes_guest: !has_other_users,
             release_memory: Some(allocator::release_free_memory),
-            ..Config::default()
+            ..users.config(
+                inherited.password.as_deref(),
+                has_other_users,
+                self.default_queue_type,
+            )?
         })
     }
-}
-
-impl Users {
-    fn chosen_first_user(&self) -> Result<Option<FirstUser>> {
-        let password = match (std::env::var_os(PASSWORD_VARIABLE), &self.default_pass_file) {
-            (None, None) if self.default_user.is_none() => return Ok(None),
-            (None, None) => bail!("default_user needs {PASSWORD_VARIABLE} or default_pass_file"),
-            (Some(_), Some(_)) => bail!("give {PASSWORD_VARIABLE} or default_pass_file, not both"),
-            (Some(text), None) => {
-                text.into_string().map_err(|_| anyhow!("{PASSWORD_VARIABLE} is not UTF-8"))?
-            }
-            (None, Some(path)) => read_password(path)
-                .with_context(|| format!("cannot read a password from {}", path.display()))?,
-        };
-        ensure!(
-            (1..=PASSWORD_BYTES_MAX).contains(&password.len()) && !password.contains(['\n', '\0']),
-            "the default user's password must be one line of 1 to {PASSWORD_BYTES_MAX} bytes"
-        );
-        Ok(Some(FirstUser { name: self.default_user.clone().unwrap_or("guest".into()), password }))
-    }
-}
-
-/// Without what an editor adds
-pub(super) fn read_password(path: &Path) -> io::Result<String> {
-    let text = io::read_to_string(File::open(path)?.take(2 * PASSWORD_BYTES_MAX as u64))?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
 }
 
 #[cfg(test)]
@@ -181,11 +204,14 @@ mod tests {
 
     #[test]
     fn the_reference_page_has_every_flag_with_its_default_and_no_other() {
-        let rows = include_str!("../../docs/configuration.md").lines().filter_map(|row| {
-            let (flag, rest) = row.strip_prefix("| `--")?.split_once("` |")?;
-            Some((flag, rest.split('|').next()?.trim()))
-        });
-        let mut documented = BTreeMap::from_iter(rows);
+        let mut documented = BTreeMap::new();
+        for row in
+            include_str!("../../docs/configuration.md").lines().filter(|it| it.starts_with("| `--"))
+        {
+            let cells = Vec::from_iter(row.split('|').map(str::trim));
+            let flags = cells[1].split(", ").map(|flag| &flag.trim_matches('`')[2..]);
+            documented.extend(flags.map(|flag| (flag, cells[2])));
+        }
         for flag in Cli::command().find_subcommand("broker").unwrap().get_arguments() {
             let name = flag.get_long().unwrap();
             assert_eq!(flag.get_id(), &name.replace('-', "_"), "its key is its flag's name");

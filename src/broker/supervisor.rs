@@ -81,7 +81,8 @@ pub(crate) async fn supervise(
     serve: impl AsyncFn(Serving<'_>) -> Result<()>,
 ) -> Result<()> {
     let signal = daemon::stop_signal()?;
-    let (membership, prepared) = (setup.cluster.membership()?, Prepared::new(&setup)?);
+    let membership = setup.cluster.membership().map_err(advice::wrong_setting)?;
+    let prepared = Prepared::new(&setup).map_err(advice::wrong_setting)?;
     let data_dir = &setup.broker.data_dir;
     let _lock = DataDirLock::take(data_dir).map_err(advice::for_data_dir(data_dir))?;
     let _pid_file = setup.start.pid_file.as_deref().map(daemon::PidFile::write).transpose()?;

@@ -73,14 +73,14 @@ fn every_address_is_served_and_logged_with_its_real_port() {
 fn a_wrong_setting_is_named_and_nothing_is_written() {
     let folder = tempfile::tempdir().unwrap();
     for (file, problem) in [
-        ("\nframe_max = 4096", "line 2: frame_max: expected a size from 8 KiB to 1 MiB"),
+        ("\nframe_max = 4095", "line 2: frame_max: expected a size from 4 KiB to 1 MiB"),
         (
             "max_message_size = '1GB'",
             "line 1: max_message_size: expected a size from 1 KiB to 512 MiB",
         ),
         (
             "consumer_timeout = 1800000",
-            "line 1: consumer_timeout: expected a time with its unit, from 100ms to 30days, or none",
+            "line 1: consumer_timeout: expected a time with its unit, from 100ms to 10years, or none",
         ),
         ("default_pass = 's'", "line 1: unknown key default_pass; did you mean default_pass_file?"),
     ] {
@@ -95,8 +95,8 @@ fn a_wrong_setting_is_named_and_nothing_is_written() {
         (&["--default-user", "admin"], "default_user needs ARNEB_DEFAULT_PASS"),
         (&["--default-pass-file", "/dev/null"], "must be one line of 1 to 4096 bytes"),
     ] {
-        let (_, message) = refusal(broker_in(&folder, &[]).args(flags));
-        assert!(message.contains(problem), "{message}");
+        let (status, message) = refusal(broker_in(&folder, &[]).args(flags));
+        assert!(status == 2 && message.contains(problem), "{message}");
     }
     assert!(!folder.path().join("arneb-data").exists());
 }
@@ -192,7 +192,7 @@ fn broken_definitions_stop_the_start_and_leave_no_guest_behind() {
         command
     };
     let (status, message) = refusal(&mut with(&DEFINITIONS.replace("[]}],", "[]}]")));
-    assert!(status == 1 && message.contains("d.json") && message.contains("line 3"), "{message}");
+    assert!(status == 2 && message.contains("d.json") && message.contains("line 3"), "{message}");
     let (_process, amqp) = start(&mut with(DEFINITIONS));
     assert!(logs_in(amqp[0], "nova", "secret") && !logs_in(amqp[0], "guest", "guest"));
 }

@@ -1,13 +1,15 @@
 //! The listeners that the settings ask for.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arneb_admin::Protocol;
-use arneb_net::{Listener, ServerTls};
+use arneb_net::Listener;
 
 use crate::advice;
 use crate::broker::Settings;
+use crate::broker::tls::Certificates;
 
 /// One listener, as the settings have it
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub(super) struct Wanted {
     pub(super) address: SocketAddr,
     /// `None` for the one that only a service in this process knows of
     pub(super) flag: Option<&'static str>,
+    /// How long a load balancer has for its PROXY header, if one is expected
+    proxy_timeout: Option<Duration>,
 }
 
 impl Wanted {
@@ -26,31 +30,46 @@ impl Wanted {
             (Protocol::Amqps, "--tls-listen", &settings.tls.tls_listen),
             (Protocol::Http, "--http", &settings.http),
             (Protocol::Https, "--https", &settings.tls.https),
+            (Protocol::Prometheus, "--prometheus", &settings.prometheus),
+            (Protocol::PrometheusTls, "--prometheus-tls", &settings.tls.prometheus_tls),
         ];
-        let mut all = Vec::from_iter(table.into_iter().flat_map(|(protocol, flag, addresses)| {
-            addresses
-                .iter()
-                .filter_map(move |it| Some(Self { protocol, address: it.0?, flag: Some(flag) }))
-        }));
-        if settings.has_service && all.iter().all(|it| it.protocol != Protocol::Amqp) {
+        let mut all = Vec::new();
+        for (protocol, flag, addresses) in table {
+            let is_proxied = settings.proxy_protocol && is_for_clients(protocol);
+            let proxy_timeout = is_proxied.then(|| settings.handshake_timeout());
+            let wanted = |address| Self { protocol, address, flag: Some(flag), proxy_timeout };
+            all.extend(addresses.iter().filter_map(|it| it.0).map(wanted));
+        }
+        if settings.has_service && !all.iter().any(Self::suits_service) {
             let address = (Ipv4Addr::LOCALHOST, 0).into();
-            all.push(Self { protocol: Protocol::Amqp, address, flag: None });
+            all.push(Self { protocol: Protocol::Amqp, address, flag: None, proxy_timeout: None });
         }
         all
     }
 
     pub(super) fn is_for_clients(&self) -> bool {
-        matches!(self.protocol, Protocol::Amqp | Protocol::Amqps)
+        is_for_clients(self.protocol)
     }
 
-    pub(super) fn bind(&self, tls: Option<&ServerTls>) -> Result<Listener> {
-        let flag = self.flag.unwrap_or("--listen");
-        let listener = Listener::bind(self.address).map_err(advice::for_address(flag))?;
-        Ok(match self.protocol {
-            Protocol::Amqps | Protocol::Https | Protocol::PrometheusTls => {
-                listener.with_tls(tls.context("the first listener with TLS needs a restart")?)
-            }
-            _ => listener,
-        })
+    /// Whether a service in this process can connect to it
+    pub(super) fn suits_service(&self) -> bool {
+        self.protocol == Protocol::Amqp && self.proxy_timeout.is_none()
     }
+
+    pub(super) fn bind(&self, certificates: &Certificates) -> Result<Listener> {
+        let flag = self.flag.unwrap_or("--listen");
+        let mut listener = Listener::bind(self.address).map_err(advice::for_address(flag))?;
+        if let Some(timeout) = self.proxy_timeout {
+            listener = listener.with_proxy_protocol(timeout);
+        }
+        if matches!(self.protocol, Protocol::Amqps | Protocol::Https | Protocol::PrometheusTls) {
+            let tls = certificates.of(self.protocol);
+            listener = listener.with_tls(tls.expect("the settings have asked for this listener"));
+        }
+        Ok(listener)
+    }
+}
+
+fn is_for_clients(protocol: Protocol) -> bool {
+    matches!(protocol, Protocol::Amqp | Protocol::Amqps)
 }

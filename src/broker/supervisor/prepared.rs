@@ -2,20 +2,16 @@
 
 use anyhow::{Result, ensure};
 use arneb_engine::Config;
-use arneb_net::ServerTls;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
 
+use crate::broker::Setup;
 use crate::broker::definitions::Definitions;
-use crate::broker::{Setup, tls};
+use crate::broker::tls::Certificates;
 
 pub(super) struct Prepared {
     pub(super) config: Config,
-    pub(super) tls: Option<ServerTls>,
+    pub(super) certificates: Certificates,
     pub(super) definitions: Option<Definitions>,
     pub(super) suspends_listeners: bool,
-    /// Ends when it is dropped
-    pub(super) reloader: JoinSet<()>,
 }
 
 impl Prepared {
@@ -27,9 +23,7 @@ impl Prepared {
         let config =
             settings.config(definitions.as_ref().is_some_and(Definitions::may_bring_users))?;
         let config = Config { node_name: cluster.node_name.map(String::from), ..config };
-        let tls = settings.tls.load(config.handshake_timeout)?;
-        let reloader =
-            JoinSet::from_iter([tls::keep_fresh(tls.clone(), signal(SignalKind::hangup())?)]);
-        Ok(Self { config, tls, definitions, suspends_listeners: start.suspend_listeners, reloader })
+        let certificates = Certificates::load(&settings.tls, config.handshake_timeout)?;
+        Ok(Self { config, certificates, definitions, suspends_listeners: start.suspend_listeners })
     }
 }

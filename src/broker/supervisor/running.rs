@@ -35,13 +35,13 @@ struct Run {
 impl Supervisor<'_> {
     pub(super) async fn run_broker(
         &mut self,
-        mut prepared: Prepared,
+        prepared: Prepared,
         as_node: bool,
         serve: &impl AsyncFn(Serving<'_>) -> Result<()>,
         is_signalled: &watch::Sender<bool>,
     ) -> Result<Next> {
         let (setup, membership) = (self.setup.clone(), self.membership.clone());
-        let (data_dir, _reloader) = (&setup.broker.data_dir, mem::take(&mut prepared.reloader));
+        let data_dir = &setup.broker.data_dir;
         if !as_node && membership.as_ref().is_none_or(Membership::may_stand_alone) {
             match Standalone::open(data_dir, prepared.config.clone()) {
                 // It has joined a cluster, or has been joined.
@@ -75,7 +75,7 @@ impl Supervisor<'_> {
         let standby = self.membership.as_ref().map(open).transpose()?;
         let clustering = standby.as_ref().map(Standby::sockets).unwrap_or_default();
         let broker = Broker::Alone(engine.clone());
-        let ports = self.open_ports(&broker, &prepared, clustering)?;
+        let ports = self.open_ports(&broker, &mut prepared, clustering)?;
         let mut run = Run { broker, ports, standby };
 
         let admin = run.ports.admin.clone();
@@ -103,7 +103,7 @@ impl Supervisor<'_> {
     ) -> Result<Next> {
         let (cluster, secret) = (node.cluster().clone(), self.membership()?.secret.clone());
         let broker = Broker::Node(cluster.clone());
-        let ports = self.open_ports(&broker, &prepared, node.sockets())?;
+        let ports = self.open_ports(&broker, &mut prepared, node.sockets())?;
         ports.addresses().log_listening();
         let mut run = Run { broker, ports, standby: None };
 
@@ -126,11 +126,11 @@ impl Supervisor<'_> {
     fn open_ports(
         &self,
         broker: &Broker,
-        prepared: &Prepared,
+        prepared: &mut Prepared,
         clustering: Vec<SocketAddr>,
     ) -> Result<Ports> {
-        let mut ports =
-            Ports::open(broker.clone(), &self.setup.broker, prepared.tls.clone(), clustering)?;
+        let certificates = mem::take(&mut prepared.certificates);
+        let mut ports = Ports::open(broker.clone(), &self.setup.broker, certificates, clustering)?;
         if !prepared.suspends_listeners {
             ports.resume()?;
         }

@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
-use super::{Cluster, PEER_PORT, assert_refused, start};
+use super::{Cluster, PEER_PORT, assert_wrong_setting, start};
 use crate::harness::{Process, arneb};
 
 impl Cluster {
@@ -113,7 +113,7 @@ fn up_is_refused_in_a_cluster_without_postgresql() {
     for database in [None, Some("--database=sqlite:volume.db")] {
         let (mut up, broker) = (arneb(), cluster.command(1));
         up.arg("up").args(database).envs(broker.get_envs().filter_map(|it| Some((it.0, it.1?))));
-        assert_refused(&mut up, "cannot share SQLite: give them one PostgreSQL database");
+        assert_wrong_setting(&mut up, "cannot share SQLite: give them one PostgreSQL database");
     }
     assert!(!cluster.data_dir(1).exists());
 }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use arneb_testing::Letter;
 use rustix::process::Signal;
 
-use super::{Cluster, PEER_PORT, assert_refused, start};
+use super::{Cluster, PEER_PORT, assert_refused, assert_wrong_setting, start};
 
 #[test]
 fn a_node_that_does_not_fit_stops_names_the_cause_and_harms_nothing() {
@@ -63,16 +63,16 @@ fn settings_that_cannot_work_are_refused_before_the_data_is_touched() {
     let cluster = Cluster::new();
     let short = cluster.folder.path().join("short");
     fs::write(&short, "hunter2\n").unwrap();
-    assert_refused(
+    assert_wrong_setting(
         cluster.command(1).arg("--cluster-secret-file").arg(&short),
         "has 16 to 4096 bytes",
     );
-    assert_refused(
+    assert_wrong_setting(
         cluster.command(1).env_remove("ARNEB_CLUSTER_SECRET_FILE"),
         "needs all of node, cluster and",
     );
-    assert_refused(cluster.command(1).args(["--node", "4"]), "node 4 is not in the list");
-    assert_refused(
+    assert_wrong_setting(cluster.command(1).args(["--node", "4"]), "node 4 is not in the list");
+    assert_wrong_setting(
         cluster.command(1).args(["--cluster", "1=127.0.0.1:1,1=127.0.0.1:2"]),
         "the same number",
     );

@@ -1,6 +1,7 @@
 //! Clusters of real processes, each on a loopback address of its own.
 
 mod addresses;
+mod balancer;
 mod failures;
 mod fixtures;
 mod forming;
@@ -192,6 +193,14 @@ fn start(command: &mut Command) -> Process {
 #[track_caller]
 fn assert_refused(command: &mut Command, cause: &str) {
     assert_stops(Process::spawn(command), cause);
+}
+
+/// The same for a cause that is in its settings alone
+#[track_caller]
+fn assert_wrong_setting(command: &mut Command, cause: &str) {
+    let mut process = Process::spawn(command);
+    process.wait_for_log(cause);
+    assert_eq!(process.wait().code(), Some(2));
 }
 
 #[track_caller]

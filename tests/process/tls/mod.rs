@@ -1,5 +1,6 @@
 //! TLS for AMQP and HTTP, with certificates that are made for each test.
 
+mod choices;
 mod site;
 
 use std::fs;

@@ -10,7 +10,7 @@ use arneb_testing::{Client, Failure, Login};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
 };
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::version::TLS13;
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
@@ -28,6 +28,7 @@ pub(super) struct Authority(pub(super) CertifiedIssuer<'static, KeyPair>);
 pub(super) struct Identity {
     pub(super) certificate: Certificate,
     pub(super) key: KeyPair,
+    intermediate: Option<CertificateDer<'static>>,
 }
 
 fn named(common_name: &str) -> CertificateParams {
@@ -46,11 +47,20 @@ impl Authority {
 
     fn sign(&self, params: CertificateParams) -> Identity {
         let key = KeyPair::generate().unwrap();
-        Identity { certificate: params.signed_by(&key, &self.0).unwrap(), key }
+        Identity { certificate: params.signed_by(&key, &self.0).unwrap(), key, intermediate: None }
     }
 
     pub(super) fn issue(&self, common_name: &str) -> Identity {
         self.sign(named(common_name))
+    }
+
+    /// By way of an intermediate authority
+    pub(super) fn issue_by_deputy(&self, common_name: &str) -> Identity {
+        let mut params = named("deputy");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let deputy = CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.0);
+        let deputy = Self(deputy.unwrap());
+        Identity { intermediate: Some(deputy.0.der().clone()), ..deputy.issue(common_name) }
     }
 
     pub(super) fn issue_expired(&self, common_name: &str) -> Identity {
@@ -109,7 +119,7 @@ impl Site {
         Self { files, broker, version: &TLS13 }
     }
 
-    fn stream(&self, protocol: &str, identity: Option<&Identity>) -> Stream {
+    pub(super) fn stream(&self, protocol: &str, identity: Option<&Identity>) -> Stream {
         let mut roots = RootCertStore::empty();
         roots.add(self.files.authority.0.der().clone()).unwrap();
         #[expect(
@@ -121,9 +131,10 @@ impl Site {
         let config = config.with_protocol_versions(&[self.version]).unwrap();
         let config = match (config.with_root_certificates(roots), identity) {
             (config, None) => config.with_no_client_auth(),
-            (config, Some(Identity { certificate, key })) => {
+            (config, Some(Identity { certificate, key, intermediate })) => {
+                let chain = [certificate.der()].into_iter().chain(intermediate).cloned().collect();
                 let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-                config.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+                config.with_client_auth_cert(chain, key).unwrap()
             }
         };
         let connection = ClientConnection::new(config.into(), "localhost".try_into().unwrap());

@@ -18,7 +18,7 @@ pub struct Deployment {
     /// Where it listens
     pub listeners: Vec<(Protocol, SocketAddr)>,
     /// What its TLS listeners serve
-    pub tls: Option<ServerTls>,
+    pub tls: Vec<ServerTls>,
     /// RabbitMQ's names for the plugins that are enabled, such as `rabbitmq_management`
     pub plugins: Vec<String>,
     /// Whether it has been drained, and not yet revived

@@ -1,13 +1,14 @@
 //! The file `enabled_plugins`, and which of RabbitMQ's plugins Arneb stands in for.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
 use arneb_settings::{Origin, read_text};
 
-use crate::Error;
 use crate::erlang::{self, Term, Value};
+use crate::{Environment, Error};
 
 /// A plugin whose work Arneb does. They are in the order of their names
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,7 +93,10 @@ impl EnabledPlugins {
             if is_bare { escaped } else { format!("'{escaped}'") }
         };
         fs::create_dir_all(path.with_file_name(""))?;
-        fs::write(path, format!("[{}].\n", Vec::from_iter(self.names.iter().map(atom)).join(",")))
+        let is_new = !path.exists();
+        fs::write(path, format!("[{}].\n", Vec::from_iter(self.names.iter().map(atom)).join(",")))?;
+        // The service's user must be able to read it, whatever root's umask is.
+        if is_new { fs::set_permissions(path, fs::Permissions::from_mode(0o644)) } else { Ok(()) }
     }
 
     /// Those that Arneb has, with their dependencies
@@ -102,7 +106,22 @@ impl EnabledPlugins {
     }
 }
 
-pub(crate) fn read_names(path: &Path) -> Result<Vec<(String, Origin)>, Error> {
+/// The plugins of a node that starts, with their dependencies. One that Arneb lacks is an error
+pub(crate) fn to_run(environment: &Environment) -> Result<BTreeSet<Plugin>, Error> {
+    let names = match environment.entry("ENABLED_PLUGINS")? {
+        Some(list) => {
+            list.value.split(',').map(|it| (it.trim().into(), list.origin.clone())).collect()
+        }
+        None => read_names(&environment.enabled_plugins_file())?,
+    };
+    for (name, origin) in &names {
+        Plugin::named(name).map_err(|missing| origin.error(missing.to_string()))?;
+    }
+    Ok(EnabledPlugins { names: names.into_iter().map(|(name, _)| name).collect() }
+        .with_dependencies())
+}
+
+fn read_names(path: &Path) -> Result<Vec<(String, Origin)>, Error> {
     let text = match read_text(path) {
         Err(Error::Unreadable { error, .. }) if error.kind() == io::ErrorKind::NotFound => {
             String::new()

@@ -21,6 +21,9 @@ pub enum Error {
         /// What was expected there
         problem: String,
     },
+    /// Several at once, one on each line
+    #[error("{}", Vec::from_iter(.0.iter().map(Self::to_string)).join("\n"))]
+    Several(Vec<Self>),
 }
 
 /// Where a setting is written
@@ -38,6 +41,14 @@ impl Origin {
     /// Says that what is written here is wrong
     pub fn error(&self, problem: impl Into<String>) -> Error {
         Error::Wrong { origin: self.clone(), problem: problem.into() }
+    }
+
+    /// The same for the key or the variable `name`
+    pub fn error_about(&self, name: &str, problem: &str) -> Error {
+        match self {
+            Self::Variable(own) if own == name => self.error(problem),
+            _ => self.error(format!("{name}: {problem}")),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::setting::Setting;
 use crate::{Error, Origin, read_text, value};
 
 /// By key
-type Flags<'a> = HashMap<&'a str, Vec<OsString>>;
+pub(crate) type Flags<'a> = HashMap<&'a str, Vec<OsString>>;
 
 struct Reader<'a, 's> {
     path: &'a Path,

@@ -19,7 +19,7 @@ mod text;
 pub mod value;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Command;
 use clap::parser::ValueSource;
@@ -39,14 +39,46 @@ pub struct ConfigFile {
     pub path: Option<PathBuf>,
 }
 
+/// Values for one setting that come from another program's files or variables
+#[derive(Clone, Debug)]
+pub struct Given {
+    /// The setting's key
+    pub key: String,
+    /// Each as it would be typed after the flag
+    pub values: Vec<OsString>,
+    /// What it is called where it is written
+    pub name: String,
+    /// Where that is
+    pub origin: Origin,
+}
+
+/// The settings from another program's files, which are below all of Arneb's own
+#[derive(Debug, Default)]
+pub struct Foreign {
+    /// A key may come several times, if its setting is a list
+    pub settings: Vec<Given>,
+    /// Whether the file of `--config` is one of those files, and so is not TOML
+    pub has_config: bool,
+}
+
 /// Returns `line` with a flag added for each setting that only a variable or the file gives
 ///
 /// `environment` looks up a variable, and an empty one counts as unset. The whole file is checked,
 /// also what is overridden. What is wrong with `line` itself is left for clap to report.
 pub fn complete(
     command: Command,
+    line: Vec<OsString>,
+    environment: impl Fn(&str) -> Option<OsString>,
+) -> Result<Vec<OsString>, Error> {
+    complete_with(command, line, environment, |_, _| Ok(Foreign::default()))
+}
+
+/// As [`complete`], with one more layer. `foreign` is given the subcommand's name and `--config`
+pub fn complete_with(
+    command: Command,
     mut line: Vec<OsString>,
     environment: impl Fn(&str) -> Option<OsString>,
+    foreign: impl FnOnce(&str, Option<&Path>) -> Result<Foreign, Error>,
 ) -> Result<Vec<OsString>, Error> {
     let mut root = command.ignore_errors(true);
     let Ok(matches) = root.try_get_matches_from_mut(&line) else { return Ok(line) };
@@ -61,8 +93,11 @@ pub fn complete(
 
     let variable = |setting: &Setting| environment(&setting.variable()).filter(|it| !it.is_empty());
     let path = matches.get_one(CONFIG).cloned().or_else(|| variable(config).map(PathBuf::from));
-    let mut in_file =
-        path.map(|path| file::read(&path, &settings)).transpose()?.unwrap_or_default();
+    let foreign = foreign(command.get_name(), path.as_deref())?;
+    let mut in_file = foreign_flags(&foreign.settings, &settings)?;
+    if let Some(path) = path.filter(|_| !foreign.has_config) {
+        in_file.extend(file::read(&path, &settings)?);
+    }
     for setting in &settings {
         if matches.value_source(setting.key()) == Some(ValueSource::CommandLine) {
             continue;
@@ -76,4 +111,18 @@ pub fn complete(
         }
     }
     Ok(line)
+}
+
+fn foreign_flags<'a>(given: &[Given], settings: &[Setting<'a>]) -> Result<file::Flags<'a>, Error> {
+    let mut flags = file::Flags::new();
+    for Given { key, values, name, origin } in given {
+        let wrong = |problem: &str| origin.error_about(name, problem);
+        let setting = settings.iter().find(|setting| setting.key() == key);
+        let setting = setting.ok_or_else(|| wrong("this command has no such setting"))?;
+        for value in values {
+            let flag = setting.flag(value).map_err(|problem| wrong(&problem))?;
+            flags.entry(setting.key()).or_default().extend(flag);
+        }
+    }
+    Ok(flags)
 }

@@ -212,8 +212,9 @@ async fn certificate_lasts(caller: Caller, Path((count, unit)): Path<(u16, Strin
             .app
             .deployment()
             .tls
-            .as_ref()
+            .iter()
             .map(ServerTls::expires_at)
+            .min()
             .filter(|&end| end < until)
         {
             Some(end) => {

@@ -15,8 +15,9 @@ pub use cookie::Cookie;
 pub use node_name::NodeName;
 
 use crate::Error;
+use crate::conf::Entry;
 
-type Variables = BTreeMap<OsString, OsString>;
+pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 const AMQP_PORT: u16 = 5672;
 /// From a node's AMQP port to the one for other nodes
@@ -82,12 +83,6 @@ impl Environment {
         Ok(Self { node_name: self.parse_node_name(name).map_err(wrong)?, ..self })
     }
 
-    /// The same with `RABBITMQ_USE_LONGNAME`, for the names that are parsed from now on
-    pub fn with_long_names(mut self) -> Self {
-        self.variables.insert("RABBITMQ_USE_LONGNAME".into(), "true".into());
-        self
-    }
-
     /// Parses `NAME@HOST`, or `NAME` for a node on this machine. The error says what was expected
     pub fn parse_node_name(&self, text: &str) -> Result<NodeName, &'static str> {
         let long = self.variable("USE_LONGNAME").map(|it| it.to_string_lossy().to_lowercase());
@@ -144,9 +139,10 @@ impl Environment {
         if let Some(text) = self.text("ERLANG_COOKIE")? {
             return Cookie::new(text, self.origin("ERLANG_COOKIE")).map(Some);
         }
-        for name in ERLANG_FLAGS.into_iter().chain(["CTL_ERL_ARGS"]) {
-            if let Some([_, text]) = self.words(name)?.windows(2).find(|it| it[0] == "-setcookie") {
-                return Cookie::new(text, self.origin(name)).map(Some);
+        for flags in self.erlang_flags()?.into_iter().chain(self.entry("CTL_ERL_ARGS")?) {
+            let mut words = flags.value.split_whitespace().skip_while(|&word| word != "-setcookie");
+            if let Some(text) = words.nth(1) {
+                return Cookie::new(text.trim_matches(['"', '\'']), flags.origin).map(Some);
             }
         }
         Ok(None)
@@ -189,10 +185,25 @@ impl Environment {
         port.map_err(|_| self.error(name, "expected a port from 0 to 65535"))
     }
 
-    /// The words of a variable, as a shell splits them
-    fn words(&self, name: &str) -> Result<Vec<String>, Error> {
-        shlex::split(self.text(name)?.unwrap_or_default())
-            .ok_or_else(|| self.error(name, "a quote is not closed"))
+    pub(crate) fn erlang_flags(&self) -> Result<Vec<Entry>, Error> {
+        ERLANG_FLAGS.iter().filter_map(|name| self.entry(name).transpose()).collect()
+    }
+
+    pub(crate) fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.variable(name).is_some()
+    }
+
+    pub(crate) fn entry(&self, name: &str) -> Result<Option<Entry>, Error> {
+        let entry = |value: &str| Entry {
+            name: self.spelling(name),
+            value: value.into(),
+            origin: self.origin(name),
+        };
+        Ok(self.text(name)?.map(entry))
     }
 
     pub(crate) fn text(&self, name: &str) -> Result<Option<&str>, Error> {
@@ -204,7 +215,7 @@ impl Environment {
         self.exact(&self.spelling(name))
     }
 
-    pub(crate) fn exact(&self, name: &str) -> Option<&OsStr> {
+    fn exact(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|it| !it.is_empty())
     }
 
@@ -217,7 +228,7 @@ impl Environment {
         }
     }
 
-    pub(crate) fn origin(&self, name: &str) -> Origin {
+    fn origin(&self, name: &str) -> Origin {
         let name = self.spelling(name);
         if self.variables.get(OsStr::new(&name)) == self.inherited.get(OsStr::new(&name)) {
             return Origin::Variable(name);
@@ -231,9 +242,6 @@ impl Environment {
     }
 
     pub(crate) fn error(&self, name: &str, problem: &str) -> Error {
-        match self.origin(name) {
-            origin @ Origin::Variable(_) => origin.error(problem),
-            origin => origin.error(format!("{}: {problem}", self.spelling(name))),
-        }
+        self.origin(name).error_about(&self.spelling(name), problem)
     }
 }

@@ -1,0 +1,104 @@
+//! How `rabbitmq-server` starts, and when it does not.
+
+use std::fs;
+
+use arneb_testing::{Client, Login};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{CONF, Host, Node, PID, PLUGINS};
+use crate::harness::{eventually, http_get};
+
+#[test]
+fn every_file_and_variable_has_its_say_in_rabbitmqs_order() {
+    let host =
+        Host::new("\u{feff}channel_max = 1\r\nframe_max = 4KB # small\r\ncluster_name = first\r\n");
+    host.write("etc/rabbitmq/conf.d/50-site.conf", "channel_max = $(CHANNELS)");
+    host.write("etc/rabbitmq/conf.d/60-old.conf.off", "channel_max = 3");
+    host.write("etc/rabbitmq/advanced.config", "[{rabbit, [{cluster_name, <<\"last\">>}]}].");
+    host.write("etc/rabbitmq/rabbitmq-env.conf", "export CHANNELS=2\r\nMNESIA_BASE=$HOME/disk\r\n");
+    let node = host.start();
+
+    let connect = |frame_max, channel_max| {
+        Client::connect_as(
+            node.address("amqp"),
+            Login { frame_max, channel_max, ..Login::default() },
+        )
+    };
+    assert!(connect(4096, 2).is_ok() && connect(4097, 2).is_err() && connect(4096, 3).is_err());
+    assert_eq!(http_get(node.address("http"), "/api/cluster-name").1, r#"{"name":"last"}"#);
+    assert!(
+        host.path("disk/rabbit@localhost/broker").is_dir() && host.path(".erlang.cookie").is_file()
+    );
+    assert!(host.path("disk/rabbit@localhost.pid").is_file());
+    node.stop();
+}
+
+#[test]
+fn arnebs_own_variables_and_flags_win() {
+    let host = Host::new("default_vhost = theirs\ncluster_name = theirs");
+    let node =
+        Node::start(host.server().env("ARNEB_DEFAULT_VHOST", "ours").arg("--cluster-name=ours"));
+    assert!(node.log_in("guest", "guest", "ours").is_ok());
+    assert!(http_get(node.address("http"), "/api/cluster-name").1.contains("ours"));
+}
+
+#[test]
+fn a_plugin_opens_its_port_and_one_that_arneb_lacks_is_named() {
+    let host = Host::new("");
+    host.write(PLUGINS, "[rabbitmq_prometheus].");
+    let node = host.start();
+    assert!(!node.ready_line.contains("http="), "{}", node.ready_line);
+    assert!(http_get(node.address("prometheus"), "/metrics").1.contains("rabbitmq_queues"));
+
+    host.write(PLUGINS, "[rabbitmq_management,\n rabbitmq_mqtt].");
+    assert!(host.refusal().contains("enabled_plugins, line 2: Arneb has no plugin rabbitmq_mqtt"));
+}
+
+#[test]
+fn a_wrong_setting_exits_with_2_and_makes_no_data_folder() {
+    for (conf, words) in [
+        ("\nchannel_max = plenty", "rabbitmq.conf, line 2: channel_max: expected a whole number"),
+        ("heartbeat = 70000", "rabbitmq.conf, line 1: heartbeat: expected whole seconds"),
+        ("auth_backends.1 = ldap", "line 1: auth_backends.1: Arneb knows only its own users"),
+        ("listeners.ssl.1 = 127.0.0.1:0\nssl_options.certfile = gone.pem", "gone.pem"),
+        ("load_definitions = gone.json", "gone.json"),
+    ] {
+        let host = Host::new(conf);
+        let message = host.refusal();
+        assert!(message.contains(words), "{message}");
+        assert!(!host.path("var/lib/rabbitmq/mnesia").exists());
+    }
+}
+
+#[test]
+fn a_folder_with_rabbitmqs_data_is_left_alone() {
+    let host = Host::new("");
+    host.write("var/lib/rabbitmq/mnesia/rabbit@localhost/msg_stores/vhosts/a", "a message");
+    assert!(host.refusal().contains("holds RabbitMQ's data"));
+    assert_eq!(
+        fs::read_dir(host.path("var/lib/rabbitmq/mnesia/rabbit@localhost")).unwrap().count(),
+        1
+    );
+}
+
+#[test]
+fn a_detached_server_goes_on_behind_its_pid_file_unless_a_setting_is_wrong() {
+    /// Stops the server even if the test fails
+    struct Detached(Pid);
+    impl Drop for Detached {
+        fn drop(&mut self) {
+            _ = kill_process(self.0, Signal::TERM);
+        }
+    }
+
+    let host = Host::new("heartbeat = often");
+    assert_eq!(host.server().arg("-detached").output().unwrap().status.code(), Some(2));
+    host.write(CONF, "");
+    host.run("rabbitmq-server -detached");
+    eventually("there is a pid file", || !host.read(PID).is_empty());
+    let server = Detached(Pid::from_raw(host.read(PID).parse().unwrap()).unwrap());
+    host.run(&format!("rabbitmqctl wait {PID}"));
+    assert_eq!(rustix::process::getsid(Some(server.0)).unwrap(), server.0);
+    drop(server);
+    eventually("the pid file has gone", || !host.path(PID).exists());
+}
