@@ -1,6 +1,7 @@
 //! The verbs that show the memory and disk alarms, and that move them.
 
 use arneb_control::Order;
+use arneb_rabbitmq_files::parse_size;
 use clap::Subcommand;
 use serde_json::{Value, json};
 
@@ -103,19 +104,6 @@ fn raised(context: &mut Context<'_>, is_local: bool) -> Result<(Vec<String>, Val
 
 fn bytes(size: &str) -> Result<u64, Error> {
     parse_size(size).ok_or_else(|| Error::BadValue(format!("{size:?} is not a size such as 2GB")))
-}
-
-/// As RabbitMQ reads it: `M` and `MiB` count in 1024s, and `MB` in thousands
-fn parse_size(size: &str) -> Option<u64> {
-    let (count, unit) =
-        size.split_at(size.find(|it: char| !it.is_ascii_digit()).unwrap_or(size.len()));
-    let unit = unit.to_ascii_lowercase();
-    let (prefix, base) = match unit.strip_suffix('b').filter(|rest| !rest.ends_with('i')) {
-        Some(prefix) => (prefix, 1000_u64),
-        None => (unit.strip_suffix("ib").unwrap_or(&unit), 1024),
-    };
-    let power = ["", "k", "m", "g", "t", "p"].iter().position(|&it| it == prefix)?;
-    count.parse::<u64>().ok()?.checked_mul(base.pow(power as u32))
 }
 
 fn of_memory(context: &Context<'_>, factor: &str, max: f64) -> Result<u64, Error> {

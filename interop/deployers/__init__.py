@@ -1,0 +1,1 @@
+"""What deployment tools do to RabbitMQ, done to Arneb under RabbitMQ's names."""
