@@ -44,12 +44,13 @@ enum Intake {
 }
 
 impl Ports {
-    /// Opens the HTTP listeners. Those for AMQP are suspended until [`Self::resume`]
+    /// Opens the listeners, but those for AMQP only with [`Self::resume`] if it `is_suspended`
     pub(super) fn open(
         broker: Broker,
         settings: &Settings,
         certificates: Certificates,
         clustering: Vec<SocketAddr>,
+        is_suspended: bool,
     ) -> Result<Self> {
         let data_dir = std::path::absolute(&settings.data_dir)?;
         let admin = broker.admin(Deployment { data_dir, ..Deployment::default() });
@@ -66,6 +67,10 @@ impl Ports {
             clustering,
         };
         ports.describe(settings);
+        // First, so that whoever gets an answer from a health check can connect.
+        if !is_suspended {
+            ports.open_amqp()?;
+        }
         ports.open_http(http)?;
         Ok(ports)
     }

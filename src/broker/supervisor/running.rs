@@ -130,11 +130,8 @@ impl Supervisor<'_> {
         clustering: Vec<SocketAddr>,
     ) -> Result<Ports> {
         let certificates = mem::take(&mut prepared.certificates);
-        let mut ports = Ports::open(broker.clone(), &self.setup.broker, certificates, clustering)?;
-        if !prepared.suspends_listeners {
-            ports.resume()?;
-        }
-        Ok(ports)
+        let (settings, is_suspended) = (&self.setup.broker, prepared.suspends_listeners);
+        Ports::open(broker.clone(), settings, certificates, clustering, is_suspended)
     }
 
     /// Runs `serve` once the broker can serve, and obeys orders all along. Afterwards no listener is open
