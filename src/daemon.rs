@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-use crate::{allocator, logging};
+use crate::{advice, allocator, logging};
 
 /// How much longer systemd waits for a start after each [`notify_waiting`]
 pub(crate) const EXTENSION: Duration = Duration::from_secs(30);
@@ -31,7 +31,7 @@ pub(crate) struct Args {
 
 /// Sets the process up, and runs `serve` to its end
 pub(crate) fn run(args: &Args, serve: impl Future<Output = Result<()>>) -> Result<()> {
-    logging::start(&args.log)?;
+    logging::start(&args.log).map_err(advice::wrong_setting)?;
     raise_open_files_limit();
     allocator::turn_off_fast_bins();
     let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get().div_ceil(2));

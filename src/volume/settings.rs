@@ -56,8 +56,9 @@ impl Access {
         setup: &Setup,
         flag: &str,
     ) -> Result<(BoundApi, JoinSet<()>)> {
-        let api =
-            Api::bind(setup.api_address, setup.auth()?).await.map_err(|error| match error {
+        let api = Api::bind(setup.api_address, setup.auth().map_err(advice::wrong_setting)?)
+            .await
+            .map_err(|error| match error {
                 Error::Listen(..) => advice::for_address(flag)(error),
                 _ => error.into(),
             })?;
@@ -65,7 +66,8 @@ impl Access {
         let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else {
             return Ok((api, JoinSet::new()));
         };
-        let tls = ServerTls::load(ServerTlsConfig::new(certificate, key, HANDSHAKE_TIMEOUT))?;
+        let tls = ServerTls::load(ServerTlsConfig::new(certificate, key, HANDSHAKE_TIMEOUT))
+            .map_err(advice::wrong_setting)?;
         Ok((
             api.with_tls(&tls),
             JoinSet::from_iter([tls.keep_fresh(signal(SignalKind::hangup())?)]),

@@ -151,6 +151,7 @@ fn a_file_means_the_same_however_it_was_saved() {
     let clean = conf("heartbeat = 30\ndefault_vhost = shop\n").unwrap();
     for text in [
         "\u{feff}heartbeat = 30\r\ndefault_vhost = shop\r\n",
+        "# ours\rheartbeat = 30\rdefault_vhost = shop\r",
         "\t heartbeat=30 # seconds\n\n  \ndefault_vhost   =\t'shop'  ",
         "heartbeat = often\ndefault_vhost = shop\nheartbeat = '30'",
     ] {
@@ -224,6 +225,11 @@ fn a_parameter_of_advanced_config_replaces_all_keys_for_it() {
     let advanced = "[{rabbit, [{tcp_listeners, [{\"10.0.0.2\", 2}]}]}].";
     let files = [("rabbitmq.conf", "listeners.tcp.a = 10.0.0.1:1"), ("advanced.config", advanced)];
     assert_gives(node(&files, &[]), "listen=10.0.0.2:2");
+
+    let advanced = "[{rabbit, [{cluster_formation, [{lock_retry_limit, 1}]}]}].";
+    let peers = "cluster_formation.classic_config.nodes.1 = rabbit@a";
+    let files = [("rabbitmq.conf", peers), ("advanced.config", advanced)];
+    assert_gives(node(&files, &[]), "cluster_peers=rabbit@a:25672");
 }
 
 #[test]
@@ -247,6 +253,7 @@ fn an_error_names_the_file_and_the_line_and_never_a_value() {
     for (name, text, expected) in [
         ("rabbitmq.conf", "\nheartbeats = 1", "unknown key heartbeats; did you mean heartbeat?"),
         ("rabbitmq.conf", "\nlistener.tcp.main = 1", "did you mean listeners.tcp.main?"),
+        ("rabbitmq.conf", "\nvm_memory_high_watermark.relative = 0", "under 8 MiB"),
         ("rabbitmq.conf", "\nkettle", "expected key = value"),
         ("rabbitmq.conf", "\nnum_acceptors.tcp = kettle", "expected a whole number"),
         ("rabbitmq.conf", "\ndefault_pass = encrypted:kettle", "cannot decrypt"),

@@ -8,14 +8,14 @@ use crate::{Error, Origin};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
-/// Returns the text of a UTF-8 file of at most 1 MiB, with no byte order mark and with LF for CRLF
+/// Returns the text of a UTF-8 file of at most 1 MiB, with no byte order mark and with each line ending in LF
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = read_bytes(path).map_err(|error| Error::Unreadable { path: path.into(), error })?;
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
         Origin::Line(path.into(), line).error("this is not UTF-8; save the file as UTF-8")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

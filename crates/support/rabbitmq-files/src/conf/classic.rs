@@ -33,6 +33,9 @@ const RENAMED: &[(&str, &str)] = &[
         "rabbit.quorum_relaxed_checks_on_redeclaration",
         "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration",
     ),
+    ("rabbit.classic_queues_enabled", "queue_types.classic.enabled"),
+    ("rabbit.quorum_queues_enabled", "queue_types.quorum.enabled"),
+    ("rabbit.stream_queues_enabled", "queue_types.stream.enabled"),
     ("rabbit.log_root", "log.dir"),
     ("rabbit.log.categories", "log"),
     ("rabbit.log.console.enabled", "log.console"),
@@ -63,12 +66,15 @@ const RENAMED: &[(&str, &str)] = &[
     ("rabbitmq_web_dispatch", "http_dispatch"),
 ];
 
+/// Keys that lie under those of one parameter, and belong to another
+const APART: [&str; 2] = ["cluster_formation.classic_config.nodes", "log.dir"];
+
 /// The beginnings of the names of RabbitMQ's own parameters that only tune its insides
 const INSIDES: &str = "autoheal_ backing_queue_ channel_operation_ channel_queue_ channel_tick_ \
     classic_queue_consumer_ classic_queue_default_ classic_queue_flow_ classic_queue_index_ \
     classic_queue_store_ config_entry_decoder credentials_obfuscation_ credit_flow_ \
     dead_letter_worker_ disable_management_stats disk_monitor_ fhc_ forced_feature_flags_ \
-    halt_on_upgrade_ khepri_ lazy_queue_ log_levels management_db_ max_http_body_size mirroring_ \
+    halt_on_upgrade_ khepri_ lazy_queue_ log_levels management_db_ max_http_body_size mirroring_ mnesia_ \
     msg_store_ num_ process_stats_ product_ queue_explicit_ queue_index_ quorum_cluster_ \
     quorum_commands_ quorum_compute_ quorum_membership_ quorum_tick_ sample_retention_ ssl_apps \
     stats_event_ stream_ summarize_ track_ tracking_ vhost_process_ writer_gc_";
@@ -86,7 +92,10 @@ impl Conf {
             for (parameter, value) in pairs(parameters).map_err(wrong)? {
                 let name = format!("{application}.{parameter}");
                 let replaced = key_of(&name);
-                self.entries.retain(|key, _| rest_of(key, &replaced).is_none());
+                let is_under = |key: &str, prefix: &str| rest_of(key, prefix).is_some();
+                let is_apart =
+                    |key: &str| APART.iter().any(|&it| it != replaced && is_under(key, it));
+                self.entries.retain(|key, _| !is_under(key, &replaced) || is_apart(key));
                 self.set_parameter(&name, value, &at)?;
             }
         }

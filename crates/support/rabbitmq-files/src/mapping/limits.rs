@@ -9,6 +9,7 @@ const HANDSHAKE_MS_MAX: u64 = 600_000;
 /// Ten years of 365 days, beyond which there is no timeout
 const CONSUMER_TIMEOUT_MS_MAX: u64 = 3650 * 86_400_000;
 
+const MEMORY_BYTES_MIN: u64 = 8 << 20;
 /// RabbitMQ's default for `vm_memory_high_watermark.relative`
 const MEMORY_SHARE: f64 = 0.6;
 
@@ -51,6 +52,9 @@ impl Mapper<'_> {
         let overridden = total.map(|entry| (entry, of_total(MEMORY_SHARE)));
         let memory = self.size_or_share("vm_memory_high_watermark", |it| of_total(it.min(1.0)))?;
         if let Some((entry, bytes)) = memory.or(overridden) {
+            if bytes < MEMORY_BYTES_MIN {
+                return Err(entry.error("this leaves under 8 MiB, the least that Arneb works with"));
+            }
             self.give("memory_limit", &entry, bytes.min(total_bytes));
         }
         if let Some((entry, bytes)) = self.size_or_share("disk_free_limit", of_total)? {

@@ -60,14 +60,16 @@ impl Mapper<'_> {
         let [key, name] =
             [key, &entry.name].map(|it| String::from_iter(it.chars().take(NAMED_CHARS_MAX)));
         let known = self.conf.asked.iter().chain(patterns).filter(|it| !it.ends_with("**"));
-        let last_word = key.rsplit('.').next().unwrap_or_default();
-        let known = known
-            .map(|it| it.strip_suffix('*').map_or(it.clone(), |it| format!("{it}{last_word}")));
-        let likeness = |known: &String| strsim::sorensen_dice(&key.to_lowercase(), known);
-        let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        entry.origin.error(match nearest.filter(|nearest| likeness(nearest) >= 0.5) {
-            Some(nearest) => format!("unknown key {name}; did you mean {nearest}?"),
-            None => format!("unknown key {name}"),
+        let lowercase = key.to_lowercase();
+        let (start, last_word) = lowercase.rsplit_once('.').unwrap_or((&lowercase, "1"));
+        // A name of the user's own, as in `listeners.tcp.NAME`, is like any other.
+        let guesses = known.map(|pattern| match pattern.strip_suffix(".*") {
+            Some(prefix) => (strsim::sorensen_dice(start, prefix), format!("{prefix}.{last_word}")),
+            None => (strsim::sorensen_dice(&lowercase, pattern), pattern.clone()),
+        });
+        entry.origin.error(match guesses.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((0.6.., nearest)) => format!("unknown key {name}; did you mean {nearest}?"),
+            _ => format!("unknown key {name}"),
         })
     }
 }
