@@ -34,6 +34,8 @@ pub(crate) fn run(args: &Args, serve: impl Future<Output = Result<()>>) -> Resul
     logging::start(&args.log).map_err(advice::wrong_setting)?;
     raise_open_files_limit();
     allocator::turn_off_fast_bins();
+    // Parsing the settings has left half a MiB free.
+    allocator::release_free_memory();
     let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get().div_ceil(2));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(threads).enable_all().build()?.block_on(serve)?;

@@ -20,7 +20,11 @@ pub struct DataDirLock {
 impl DataDirLock {
     /// Creates the directory if need be
     pub fn take(data_dir: &Path) -> Result<Self, Error> {
-        Ok(Self { _locked: LocalDisk::open(data_dir)? })
+        // Not the directory itself, whose lock a volume service waits for as it opens SQLite there.
+        match LocalDisk::open(&data_dir.join("lock")) {
+            Err(StoreError::Locked(_)) => Err(StoreError::Locked(data_dir.into()).into()),
+            locked => Ok(Self { _locked: locked? }),
+        }
     }
 }
 
