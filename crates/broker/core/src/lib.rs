@@ -44,6 +44,7 @@ mod transaction;
 mod unacked;
 mod vhost;
 
+pub use arguments::type_name;
 pub use backlog::{BacklogImage, Run, StoredRun, Stretch};
 pub use channel::{ChannelKey, ConnectionKey, Delivery, Outcome, Output, Stamp};
 pub use consumer::ConsumerSpec;

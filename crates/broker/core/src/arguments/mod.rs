@@ -14,8 +14,8 @@ pub(crate) use declare::{
 pub(crate) use rule::{Rule, TTL_MS_MAX, parse_age};
 pub(crate) use settings::{Overflow, Settings, stricter};
 
-/// What RabbitMQ's errors call the type of a value
-pub(crate) fn type_name(value: Value<'_>) -> &'static str {
+/// What RabbitMQ calls the type of a value
+pub fn type_name(value: Value<'_>) -> &'static str {
     match value {
         Value::Bool(_) => "bool",
         Value::I8(_) => "byte",

@@ -5,6 +5,7 @@
 //! right, and mixes each part into the hash with Bob Jenkins's `lookup2` of 1996.
 
 use arneb_amqp::{Table, Value};
+use arneb_core::type_name;
 
 const GOLDEN_RATIO: u32 = 0x9e37_79b9;
 
@@ -139,26 +140,4 @@ fn mix([mut a, mut b, mut c]: [u32; 3]) -> [u32; 3] {
         c = c.wrapping_sub(a).wrapping_sub(b) ^ (b >> third);
     }
     [a, b, c]
-}
-
-fn type_name(value: Value<'_>) -> &'static str {
-    match value {
-        Value::Bool(_) => "bool",
-        Value::I8(_) => "byte",
-        Value::U8(_) => "unsignedbyte",
-        Value::I16(_) => "short",
-        Value::U16(_) => "unsignedshort",
-        Value::I32(_) => "signedint",
-        Value::U32(_) => "unsignedint",
-        Value::I64(_) => "long",
-        Value::F32(_) => "float",
-        Value::F64(_) => "double",
-        Value::Decimal { .. } => "decimal",
-        Value::String(_) => "longstr",
-        Value::Bytes(_) => "binary",
-        Value::Timestamp(_) => "timestamp",
-        Value::Void => "void",
-        Value::Array(_) => "array",
-        Value::Table(_) => "table",
-    }
 }
