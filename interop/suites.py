@@ -11,6 +11,8 @@ from interop.ctl import suite as ctl
 from interop.harness.suite import Suite
 from interop.migrate import nova
 from interop.migrate import suite as migrate
+from interop.monitoring import prometheus
+from interop.monitoring import suite as monitoring
 from interop.observer import masking
 from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
@@ -45,6 +47,8 @@ SUITES: list[Suite] = [
     rabbitmqadmin.SUITE,
     ctl.SUITE,
     observer.SUITE,
+    monitoring.SUITE,
+    prometheus.SUITE,
     console.SUITE,
     *compare.SUITES,
     *python.SUITES,

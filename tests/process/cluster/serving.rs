@@ -60,6 +60,10 @@ fn status_metrics_and_health_show_roles_and_lag() {
 
     assert!(leaders.contains("rabbitmq_unreachable_cluster_peers_count 1"));
 
+    cluster.client(other).queue("replicated", &[("x-queue-type", "quorum".into())]);
+    let queue = cluster.api(other, "queues/%2F/replicated");
+    assert_eq!(["members", "online"].map(|it| queue[it].as_array().unwrap().len()), [3, 2]);
+
     cluster.kill(leader);
     eventually("the last node says that it is of no use", || {
         cluster.get(other, "/health").0 == 503

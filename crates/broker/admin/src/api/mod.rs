@@ -21,7 +21,7 @@ mod rpc;
 mod users;
 pub(crate) mod vhosts;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arneb_core::{Millis, PolicyKind};
 use arneb_engine::VhostHandle;
@@ -40,16 +40,28 @@ struct Place {
     vhost: Arc<VhostHandle>,
     window: Window,
     now: Millis,
+    /// Each node's name, and whether it is running. Found when a row first needs them
+    members: OnceLock<Vec<(String, bool)>>,
 }
 
 impl Place {
     fn new(caller: &Caller, vhost: &Arc<VhostHandle>) -> Arc<Self> {
         let (app, window) = (caller.app.clone(), caller.app.rates.window());
-        Arc::new(Self { app, vhost: vhost.clone(), window, now: now() })
+        Arc::new(Self { app, vhost: vhost.clone(), window, now: now(), members: OnceLock::new() })
     }
 
     fn node(&self) -> &str {
         self.app.engine.node_name()
+    }
+
+    fn members(&self) -> &[(String, bool)] {
+        self.members.get_or_init(|| match &self.app.cluster {
+            Some(cluster) => {
+                let nodes = cluster.nodes().into_iter();
+                nodes.map(|it| (it.member_address.name(), it.running.is_some())).collect()
+            }
+            None => vec![(self.node().into(), true)],
+        })
     }
 }
 

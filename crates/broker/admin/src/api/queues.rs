@@ -69,9 +69,9 @@ row!(Queue, |it| &it.info.spec.name, {
     "consumer_utilisation" => it.place.window.consumer_capacity(&it.info),
     "delivery_limit" => it.delivery_limit(),
     "idle_since" => it.idle_since(),
-    "leader" => it.member(),
-    "members" => it.member().map(|node| [node]),
-    "online" => it.member().map(|node| [node]),
+    "leader" => it.is_replicated().then(|| it.place.node()),
+    "members" => it.members(|_| true),
+    "online" => it.members(|is_running| is_running),
 });
 
 impl Queue {
@@ -99,8 +99,15 @@ impl Queue {
         is_idle.then(|| humantime::format_rfc3339_millis(since).to_string().replace('Z', "+00:00"))
     }
 
-    fn member(&self) -> Option<&str> {
-        (self.info.kind != QueueType::Classic).then(|| self.place.node())
+    /// As RabbitMQ sees it. Every node of Arneb's keeps a durable classic queue too
+    fn is_replicated(&self) -> bool {
+        self.info.kind != QueueType::Classic
+    }
+
+    fn members(&self, keep: fn(bool) -> bool) -> Option<Vec<&str>> {
+        let names =
+            || self.place.members().iter().filter(|it| keep(it.1)).map(|it| &*it.0).collect();
+        self.is_replicated().then(names)
     }
 }
 
