@@ -8,6 +8,7 @@ from interop.cluster import up as cluster_up
 from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
+from interop.deployers import suite as deployers
 from interop.harness.suite import Suite
 from interop.migrate import nova
 from interop.migrate import suite as migrate
@@ -46,6 +47,7 @@ SUITES: list[Suite] = [
     contract.SUITE,
     rabbitmqadmin.SUITE,
     ctl.SUITE,
+    deployers.SUITE,
     observer.SUITE,
     monitoring.SUITE,
     prometheus.SUITE,
