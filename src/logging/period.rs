@@ -26,14 +26,15 @@ impl Period {
         let (text, minute) = text.split_once('H').map_or((text, "0"), |parts| parts);
         let (text, hour) = text.split_once('D').map_or((text, None), |(it, hour)| (it, Some(hour)));
         let (hours, minutes): (i64, i64) = (number(hour.unwrap_or("0"), 23)?, number(minute, 59)?);
-        let (length, days) = match text.strip_prefix('$')?.split_at_checked(1) {
-            None => (Some(if hour.is_some() { DAY } else { HOUR }), 0),
-            // The epoch was on a Thursday.
-            Some(("W", day)) => (Some(7 * DAY), number(day, 6)? + 3),
-            Some(("M", "L" | "l")) => (None, -1),
-            Some(("M", day)) => (None, number(day, 31).filter(|&day| day > 0)? - 1),
-            Some(_) => return None,
-        };
+        let (length, days) =
+            match text.strip_prefix('$').filter(|it| it.is_ascii())?.split_at_checked(1) {
+                None => (Some(if hour.is_some() { DAY } else { HOUR }), 0),
+                // The epoch was on a Thursday.
+                Some(("W", day)) => (Some(7 * DAY), number(day, 6)? + 3),
+                Some(("M", "L" | "l")) => (None, -1),
+                Some(("M", day)) => (None, number(day, 31).filter(|&day| day > 0)? - 1),
+                Some(_) => return None,
+            };
         Some(Self { length, shift: -(((days * 24 + hours) * 60 + minutes) * 60) })
     }
 
