@@ -18,6 +18,7 @@ from interop.observer import masking
 from interop.observer import suite as observer
 from interop.operating import definitions, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
+from interop.packages import suite as packages
 from interop.rpc import suite as rpc
 from interop.volume import (
     apart,
@@ -37,6 +38,7 @@ SUITES: list[Suite] = [
     *ceph.SUITES,
     *lvm.SUITES,
     cinder.SUITE,
+    *packages.SUITES,
     nova.SUITE,
     cloud.SUITE,
     *tempest.SUITES,
