@@ -60,6 +60,7 @@ def probes(pair: Pair) -> Iterator[Result]:
 
 def maintenance(pair: Pair) -> Iterator[Result]:
     yield from pair.compare(
+        "rabbitmqctl set_log_level info",
         "rabbitmqctl trace_on",
         "rabbitmqctl trace_off",
         "rabbitmqctl suspend_listeners",

@@ -1,9 +1,10 @@
 """What Puppet, the charms, the Kubernetes operator and compose files run, and `arneb ctl`."""
 
 import re
+import socket
 
 from interop.deployers.host import COOKIE, UNAVAILABLE, Network, round_trip
-from interop.deployers.steps import Steps, same
+from interop.deployers.steps import Steps, same, until
 
 _PRE_STOP = (
     "rabbitmq-upgrade await_online_quorum_plus_one -t 604800"
@@ -47,6 +48,11 @@ def _rabbitmqs_names(network: Network, step: Steps) -> None:
         same(states["rabbitmq_prometheus"], ("not_enabled", False), "prometheus")
         first.sh(f"rabbitmqctl wait /var/lib/rabbitmq/mnesia/{first.node}.pid --timeout 180")
 
+    with step("a plugin whose port is taken is not enabled, or the next start would fail"):
+        with first.inside(lambda: socket.create_server(("", 15692))):
+            first.sh("rabbitmq-plugins enable rabbitmq_prometheus", UNAVAILABLE)
+        same(first.sh("rabbitmq-plugins list -E -m -q"), "rabbitmq_management\n", "plugins")
+
     with step("the operator's startup probe, and its hooks on a node that is alone"):
         probe = "rabbitmqctl eval 'rabbit_nodes:reached_target_cluster_size().' | grep -q '^true$'"
         second.sh(f"{probe} && rabbitmq-queues rebalance all && {_PRE_STOP}")
@@ -59,6 +65,19 @@ def _rabbitmqs_names(network: Network, step: Steps) -> None:
         second.start()
         second.sh("rabbitmqctl await_startup && rabbitmqctl await_online_nodes 2")
         round_trip(first, second, "across")
+
+    with step("close_all_connections --global spares the clients of another node"):
+        with first.client(), second.client() as client:
+            closed = second.json("rabbitmqctl close_all_connections --global bye")["closed"]
+            assert closed == 1 and client.dropped(), closed
+        first.sh(f"rabbitmq-plugins -n {second.node} enable rabbitmq_prometheus", 64)
+
+    with step("a node that has lost its majority is alive, tells its status, and is not ready"):
+        first.sh("rabbitmqctl stop_app")
+        until(lambda: second.fails("rabbitmq-diagnostics check_virtual_hosts"), "it is ready")
+        second.sh("rabbitmq-diagnostics ping && rabbitmqctl status")
+        same(second.running(), [second.node], "running_nodes")
+        first.sh("rabbitmqctl start_app")
 
     with step("a command for a node of another name leaves the one on that machine alone"):
         first.sh(f"rabbitmqctl -n hare@{second.name} stop_app", UNAVAILABLE)

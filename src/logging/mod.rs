@@ -7,16 +7,17 @@ mod period;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use arneb_settings::value::{OrNone, count, or_none, size};
+use clap::ValueEnum;
 use tracing::error;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::{Layer, Registry};
+use tracing_subscriber::{Layer, Registry, reload};
 
 use file::{LogFile, Rotation};
 use journald::Journald;
@@ -25,6 +26,9 @@ use period::Period;
 
 /// The target of the error that ends the process, which `main` prints on standard error by itself
 const LAST_WORDS: &str = "last_words";
+
+/// The filter of each output, for [`set_level`]
+static FILTERS: OnceLock<Vec<reload::Handle<Targets, Registry>>> = OnceLock::new();
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -72,7 +76,7 @@ pub(crate) struct Args {
     pub(crate) notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Text,
     Json,
@@ -80,7 +84,7 @@ enum Format {
     RabbitmqJson,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Level {
     None,
     Error,
@@ -90,7 +94,7 @@ enum Level {
     Debug,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Console {
     Stderr,
     Stdout,
@@ -107,7 +111,7 @@ pub(crate) fn start(args: &Args) -> Result<()> {
         Console::None => None,
     };
     let quiet_at_the_end = filter(level).with_target(LAST_WORDS, LevelFilter::OFF);
-    let mut outputs = Vec::from_iter(console.map(|it| it.with_filter(quiet_at_the_end)));
+    let mut outputs = Vec::from_iter(console.map(|it| (it, quiet_at_the_end)));
     if let Some(path) = &args.log_file {
         let rotation = Rotation {
             bytes_max: args.log_file_size.0,
@@ -118,16 +122,31 @@ pub(crate) fn start(args: &Args) -> Result<()> {
         let file = LogFile::open(path, rotation)
             .with_context(|| format!("cannot write the log file {}", path.display()))?;
         let file = output(args.log_file_format.unwrap_or(format), Mutex::new(OneLine(file)));
-        outputs.push(file.with_filter(filter(args.log_file_level.unwrap_or(level))));
+        outputs.push((file, filter(args.log_file_level.unwrap_or(level))));
     }
     if args.log_journald {
         let journald: Output = Box::new(Journald::new().context("cannot log to journald")?);
-        outputs.push(journald.with_filter(filter(args.log_journald_level.unwrap_or(level))));
+        outputs.push((journald, filter(args.log_journald_level.unwrap_or(level))));
     }
+    let changeable = |(output, filter): (Output, Targets)| {
+        let (filter, handle) = reload::Layer::new(filter);
+        (output.with_filter(filter), handle)
+    };
+    let (outputs, handles): (Vec<_>, _) = outputs.into_iter().map(changeable).unzip();
+    FILTERS.get_or_init(|| handles);
     if !outputs.is_empty() {
         tracing_subscriber::registry().with(outputs).init();
     }
     args.notes.iter().for_each(|note| tracing::info!("{note}"));
+    Ok(())
+}
+
+/// Gives every output the level that `--log-level` calls `name`
+pub(crate) fn set_level(name: &str) -> Result<()> {
+    let level = Level::from_str(name, true).map_err(|_| anyhow!("there is no level {name:?}"))?;
+    for handle in FILTERS.get().into_iter().flatten() {
+        handle.modify(|targets| *targets = at_level(targets.clone(), level))?;
+    }
     Ok(())
 }
 
@@ -151,6 +170,10 @@ fn output(format: Format, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 's
 }
 
 fn filter(level: Level) -> Targets {
+    at_level(Targets::new(), level)
+}
+
+fn at_level(targets: Targets, level: Level) -> Targets {
     let level = match level {
         Level::None => LevelFilter::OFF,
         Level::Error => LevelFilter::ERROR,
@@ -160,7 +183,7 @@ fn filter(level: Level) -> Targets {
     };
     // openraft logs every request that fails, while the cluster says once what that comes to.
     let raft_level = if level == LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
-    Targets::new().with_default(level).with_target("openraft", raft_level)
+    targets.with_default(level).with_target("openraft", raft_level)
 }
 
 /// Takes one event a write, and keeps the names in it from ending its line or acting on a terminal

@@ -147,6 +147,17 @@ fn an_alarm_fails_its_checks_in_json_on_standard_error() {
 }
 
 #[test]
+fn the_log_level_changes_while_the_broker_runs() {
+    let broker = Broker::start();
+    let machine = Machine::of(&broker);
+    for line in ["set_log_level none", "suspend_listeners", "set_log_level info", "stop_app"] {
+        machine.prints(&format!("rabbitmqctl {line}"));
+    }
+    let [first, next] = [(); 2].map(|()| broker.process.wait_for_log("has given an order"));
+    assert!(first.contains("SetLogLevel") && next.contains("StopApp"), "{first}\n{next}");
+}
+
+#[test]
 fn a_verb_for_replicas_succeeds_only_where_its_goal_holds() {
     let broker = Broker::start();
     let machine = Machine::of(&broker);

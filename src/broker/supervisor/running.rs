@@ -207,6 +207,7 @@ impl Supervisor<'_> {
             Order::SetDiskFreeLimit { bytes } => {
                 self.limits.send_modify(|it| it.disk_free_bytes_min = Some(bytes))
             }
+            Order::SetLogLevel { level } => crate::logging::set_level(&level)?,
             Order::SetMemoryLimit { bytes } => {
                 self.limits.send_modify(|it| it.memory_bytes_max = Some(bytes))
             }

@@ -58,6 +58,7 @@ impl Supervisor<'_> {
             Order::StopApp | Order::ReloadListeners => {}
             Order::Reset { force } => self.reset(force, standby).await?,
             Order::JoinCluster { address } => self.join_stopped(&address.parse()?, standby).await?,
+            Order::SetLogLevel { level } => crate::logging::set_level(&level)?,
             _ => bail!("the broker is stopped: start it with start_app first"),
         }
         Ok(None)

@@ -87,6 +87,11 @@ pub enum Order {
         /// The least free space
         bytes: u64,
     },
+    /// Change what every output of the log gets, until the process ends
+    SetLogLevel {
+        /// As `--log-level` takes it
+        level: String,
+    },
     /// Move the memory alarm, until the process ends
     SetMemoryLimit {
         /// The most memory. 0 blocks all publishers

@@ -67,7 +67,7 @@ impl Ctl {
     /// Carries the verb out, and writes what it prints to `out`
     pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
         let Self { target, flags, verb } = self;
-        let api = &target.open(flags.timeout_or(verb.default_timeout_seconds()))?;
+        let api = &target.open(flags.timeout_or(verb.default_timeout_seconds(false)))?;
         let out = Output::new(out, flags.style);
         verb.run(&mut Context { api, vhost: &flags.vhost, out, environment: None })
     }

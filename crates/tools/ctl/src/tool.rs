@@ -143,7 +143,7 @@ impl Invocation {
                 return out
                     .result(version, &json!({"result": "ok", "value": {"version": version}}));
             }
-            Task::Verb(verb) => verb.default_timeout_seconds(),
+            Task::Verb(verb) => verb.default_timeout_seconds(true),
             Task::Plugins(_) => Some(60),
         };
         let (api, environment) = &target.open(flags.timeout_or(default_seconds))?;

@@ -56,7 +56,9 @@ impl Answer {
         }
         let error = serde_json::from_slice::<Value>(&body).unwrap_or_default();
         let reason = error["reason"].as_str().or(status.canonical_reason());
-        let reason = reason.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
+        // As after `Validation failed`.
+        let reason = reason.unwrap_or_default().trim().replacen("\n\n", ": ", 1);
+        let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
         Err(match status.as_u16() {
             // Or a wrong port would look like a broker on which nothing exists.
             404 if error.is_null() => Error::NotTheApi { address },

@@ -20,7 +20,7 @@ pub(crate) enum Verb {
     Ping,
     /// Fail unless the broker has started, and has not been stopped
     CheckRunning,
-    /// Say whether it has
+    /// Say whether the broker is running
     IsRunning,
     /// Say whether the broker is starting
     IsBooting,
@@ -117,7 +117,7 @@ impl Verb {
                 }
                 check.extend(pattern.iter().flat_map(|pattern| ["pattern", pattern]));
                 context.require_health(&check).map_err(context.if_no_vhost())?;
-                format!("Node {node} reported all quorum queue as having elected leaders")
+                format!("Node {node} reported all quorum queues as having elected leaders")
             }
         };
         context.out.passed(&passed)

@@ -1,4 +1,4 @@
-//! The verbs that start, stop and reset a node, and that wait for it.
+//! The verbs that give a node orders, such as to stop, and that wait for it.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -57,11 +57,17 @@ pub(crate) enum Verb {
     SuspendListeners,
     /// Undo suspend_listeners
     ResumeListeners,
+    /// Change how much is logged, until the process ends
+    SetLogLevel {
+        #[arg(value_parser = ["debug", "info", "warning", "error", "critical", "none"])]
+        level: String,
+    },
 }
 
 impl Verb {
-    pub(super) fn default_timeout_seconds(&self) -> Option<u32> {
+    pub(super) fn default_timeout_seconds(&self, is_rabbitmqctl: bool) -> Option<u32> {
         match self {
+            Self::AwaitStartup if is_rabbitmqctl => Some(300),
             Self::Wait { .. } => Some(10),
             // These take as long as the data is large.
             Self::StartApp | Self::StopApp | Self::Reset | Self::ForceReset => None,
@@ -93,6 +99,12 @@ impl Verb {
                 Err(Error::Unreachable(_)) if idempotent => Ok(()),
                 outcome => outcome,
             },
+            Self::SetLogLevel { level } => {
+                let banner = format!("Setting log level to \"{level}\" ...");
+                // Arneb logs nothing that is worse than an error.
+                let level = level.replace("critical", "error");
+                order(context, Order::SetLogLevel { level }, |_| banner)
+            }
             Self::SuspendListeners => order(context, Order::SuspendListeners, |node| {
                 format!(
                     "Will suspend client connection listeners on node {node}. \

@@ -78,12 +78,12 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    pub(crate) fn default_timeout_seconds(&self) -> Option<u32> {
+    pub(crate) fn default_timeout_seconds(&self, is_rabbitmqctl: bool) -> Option<u32> {
         match self {
             // These take as long as their input is large, and go on if the client gives up.
             Self::Queues(queues::Verb::MoveMessages { .. })
             | Self::Definitions(definitions::Verb::ImportDefinitions { .. }) => None,
-            Self::Life(verb) => verb.default_timeout_seconds(),
+            Self::Life(verb) => verb.default_timeout_seconds(is_rabbitmqctl),
             Self::Cluster(cluster::Verb::AwaitOnlineNodes { .. }) => Some(300),
             Self::Upgrade(upgrade::Verb::AwaitOnlineQuorumPlusOne) => Some(120),
             _ => Some(60),
@@ -94,6 +94,7 @@ impl Verb {
     pub(crate) fn belongs_to(name: &str, tool: Tool) -> bool {
         let is_replicas = replicas::Verb::has_subcommand(name);
         let is_for_streams = name.contains("replica") || name.contains("stream");
+        let is_for_both = ["grow", "shrink", "metadata_store_status"].contains(&name);
         match tool {
             Tool::Ctl => !is_replicas,
             Tool::Diagnostics => {
@@ -105,7 +106,7 @@ impl Verb {
             }
             Tool::Upgrade => upgrade::Verb::has_subcommand(name),
             Tool::Queues => is_replicas && !is_for_streams || name == "peek",
-            Tool::Streams => is_replicas && is_for_streams,
+            Tool::Streams => is_replicas && is_for_streams || is_for_both,
             Tool::Plugins => false,
         }
     }

@@ -22,7 +22,7 @@ pub(crate) enum Verb {
     ListOperatorPolicies,
     /// List the policies that mirror classic queues, which Arneb refuses as RabbitMQ 4 does
     ListPoliciesWithClassicQueueMirroring,
-    /// The same for operator policies
+    /// List the operator policies that mirror classic queues
     ListOperatorPoliciesWithClassicQueueMirroring,
     /// Fail if any policy mirrors classic queues
     #[command(visible_alias = "remove_classic_queue_mirroring_from_policies")]

@@ -23,9 +23,9 @@ pub(crate) enum Verb {
         #[arg(long, value_parser = ["voter", "promotable"])]
         membership: Option<String>,
     },
-    /// The same for a stream
+    /// Check that a node keeps a stream, as every member of the cluster does
     AddReplica(Replica),
-    /// The same for all queues
+    /// Check that a node keeps all queues and streams
     Grow {
         #[arg(value_name = "NODE")]
         member: String,
@@ -37,9 +37,9 @@ pub(crate) enum Verb {
     },
     /// Check that a node keeps no quorum queue of this name, which holds once it has been forgotten
     DeleteMember(Replica),
-    /// The same for a stream
+    /// Check that a node keeps no stream of this name, which holds once it has been forgotten
     DeleteReplica(Replica),
-    /// The same for all queues
+    /// Check that a node keeps no queue or stream
     Shrink {
         #[arg(value_name = "NODE")]
         member: String,

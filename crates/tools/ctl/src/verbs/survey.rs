@@ -19,6 +19,7 @@ pub(super) struct Survey {
 impl Survey {
     pub(super) fn take(context: &Context<'_>) -> Result<Self, Error> {
         let mut members = members(context)?;
+        members.sort_by_key(|member| plain(&member["name"]));
         let status = context.node_status()?;
         let overview = match status.is_some() && !has_leader(&members) {
             true => Value::Null,

@@ -27,7 +27,6 @@ const REASONS: &[(&str, &str)] = &[
         "it does nothing in RabbitMQ 4 either; forget the node, and join it under its new name",
     ),
     ("discover_peers", "a cluster's members are listed or joined; see cluster_status"),
-    ("set_log_level", "the level is read at the start; change the setting, and restart the node"),
     ("rotate_logs", "RabbitMQ 4 refuses it too; rename the file, and the node opens a new one"),
     ("log_tail log_tail_stream", "read the file that log_location names, or the journal"),
     (
