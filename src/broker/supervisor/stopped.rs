@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use arneb_cluster::{Address, Node, Objection, Occupant, Standby};
 use arneb_control::{Order, Phase};
 use tokio::time::timeout;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{Next, Prepared, Supervisor};
 use crate::daemon;
@@ -21,7 +21,7 @@ impl Supervisor<'_> {
         let (mut outcome, mut standby) = (Ok(()), None);
         let next = loop {
             if standby.is_none() {
-                standby = self.open_standby()?;
+                standby = self.open_standby();
             }
             self.show_phase(
                 Phase::Stopped,
@@ -38,11 +38,11 @@ impl Supervisor<'_> {
         Ok(next)
     }
 
-    fn open_standby(&self) -> Result<Option<Standby>> {
-        let open = |membership| {
-            Standby::open(membership, self.occupant.clone(), self.control.controls.clone())
-        };
-        Ok(self.membership.as_ref().map(open).transpose()?)
+    /// A port that is taken must not end the process, whose control socket still takes orders
+    fn open_standby(&self) -> Option<Standby> {
+        let (occupant, controls) = (self.occupant.clone(), self.control.controls.clone());
+        let opened = Standby::open(self.membership.as_ref()?, occupant, controls);
+        opened.inspect_err(|error| warn!("the cluster port stays closed: {error}")).ok()
     }
 
     /// An order that changes the data closes `standby`, which tells of the old
@@ -70,9 +70,9 @@ impl Supervisor<'_> {
         standby: &mut Option<Standby>,
     ) -> Result<()> {
         self.membership()?;
-        if let Some(invitation) =
-            standby.as_ref().expect("it has a membership").apply(address).await?
-        {
+        let port =
+            standby.as_ref().context("this node cannot join: its cluster port is not open")?;
+        if let Some(invitation) = port.apply(address).await? {
             close(standby).await;
             self.accept(invitation).await?;
         }
