@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use self::device::Device;
 use self::group::Group;
-use self::thick::Thick;
+use self::thick::{Source, Thick};
 use super::copy::overwrite;
 use super::iscsi::{Lio, Tgt};
 use super::{
@@ -173,6 +173,10 @@ impl Driver for LvmDriver {
     ) -> Result<()> {
         let (name, size_bytes) = (lv_name(disk), size_gib.saturating_mul(GIB));
         if let (None, Disk::Volume(id)) = (&self.pool, disk) {
+            let source = source.map(|it| match it {
+                Disk::Volume(_) => Source::Changing(lv_name(it)),
+                Disk::Snapshot { .. } => Source::Unchanging(lv_name(it)),
+            });
             return self.thick.create(id, size_bytes, source, progress);
         }
         if !self.exists(disk)? {
@@ -185,6 +189,21 @@ impl Driver for LvmDriver {
         }
         progress.check()?;
         if let Disk::Volume(_) = disk { self.grow_thin(&name, size_bytes) } else { Ok(()) }
+    }
+
+    fn clone_cached(
+        &self,
+        volume_id: &str,
+        size_gib: u64,
+        cached_id: &str,
+        progress: &Progress,
+    ) -> Result<()> {
+        let cached = Disk::Volume(cached_id);
+        if self.pool.is_some() {
+            return self.create(Disk::Volume(volume_id), size_gib, Some(cached), progress);
+        }
+        let source = Source::Unchanging(lv_name(cached));
+        self.thick.create(volume_id, size_gib.saturating_mul(GIB), Some(source), progress)
     }
 
     fn delete(&self, disk: Disk<'_>, progress: &Progress) -> Result<()> {

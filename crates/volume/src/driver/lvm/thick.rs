@@ -24,6 +24,14 @@ pub(super) struct Thick {
     pub(super) allocating: Mutex<()>,
 }
 
+/// The logical volume that a new one is a copy of
+pub(super) enum Source {
+    /// A snapshot, or a cached image
+    Unchanging(String),
+    /// A volume, which must be held still
+    Changing(String),
+}
+
 impl Thick {
     pub(super) fn create_snapshot(&self, name: &str, origin: &str) -> Result<()> {
         self.group.activate(origin)?;
@@ -35,7 +43,7 @@ impl Thick {
         &self,
         volume_id: &str,
         size_bytes: u64,
-        source: Option<Disk<'_>>,
+        source: Option<Source>,
         progress: &Progress,
     ) -> Result<()> {
         let name = lv_name(Disk::Volume(volume_id));
@@ -43,26 +51,30 @@ impl Thick {
         let known = self.group.list()?;
         let find = |name: &str| known.iter().find(|it| it.lv_name == name);
         if find(&name).is_none() {
-            let must_hold_still =
-                matches!(source, Some(Disk::Volume(_))) && find(&passing).is_none();
-            if must_hold_still || find(&partial).is_none() {
+            let moving = match &source {
+                Some(Source::Changing(origin)) if find(&passing).is_none() => Some(origin),
+                _ => None,
+            };
+            if moving.is_some() || find(&partial).is_none() {
                 progress.save(0)?;
             }
-            if let Some(source) = source.filter(|_| must_hold_still) {
-                self.create_snapshot(&passing, &lv_name(source))?;
+            if let Some(origin) = moving {
+                self.create_snapshot(&passing, origin)?;
             }
             if find(&partial).is_none() {
                 progress.check()?;
                 let _allocating = lock(&self.allocating);
                 self.group.create_thick(&partial, size_bytes)?;
             }
-            let source = source
-                .map(|it| if let Disk::Volume(_) = it { passing.clone() } else { lv_name(it) });
-            self.fill(&partial, source.as_deref(), progress)?;
+            let still = source.as_ref().map(|source| match source {
+                Source::Unchanging(name) => name.as_str(),
+                Source::Changing(_) => &passing,
+            });
+            self.fill(&partial, still, progress)?;
             progress.check()?;
             self.group.rename(&partial, &name)?;
         }
-        if let Some(Disk::Volume(_)) = source
+        if let Some(Source::Changing(_)) = source
             && let Some(snapshot) = self.group.find(&passing)?
         {
             self.remove(&snapshot, progress)?;

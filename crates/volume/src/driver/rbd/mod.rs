@@ -1,25 +1,24 @@
 //! Volumes as images in a Ceph pool, with Cinder's names.
 
+mod blocks;
+mod creating;
 mod family;
 mod session;
 
-use std::ops::Range;
 use std::path::PathBuf;
 
-use arneb_rbd::{Image, Pool, feature};
+use arneb_rbd::{Pool, feature};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tracing::info;
 
-use self::family::{Family, Parent, if_found};
+use self::creating::Parent;
+use self::family::{Family, if_found};
 use self::session::Session;
 use super::{
     Access, Blocks, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Progress, Result,
     Stats,
 };
-
-/// So much of an image is searched for data in one request
-const SEARCH_BYTES: u64 = 64 << 20;
 
 /// What lets only one client write at a time, in the order in which it can be turned off
 const SINGLE_WRITER_FEATURES: [u64; 3] =
@@ -255,34 +254,6 @@ impl Exporter for RbdDriver {
 
     fn disconnect(&self, _: &Export, _: &[Export]) -> Result<()> {
         Ok(())
-    }
-}
-
-impl Blocks for Image {
-    fn size_bytes(&self) -> Result<u64> {
-        Ok(Image::size_bytes(self)?)
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        Ok(Image::read_at(self, buffer, offset)?)
-    }
-
-    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        Ok(Image::write_at(self, bytes, offset)?)
-    }
-
-    fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
-        let size_bytes = Image::size_bytes(self)?;
-        for start in (offset..size_bytes).step_by(SEARCH_BYTES as usize) {
-            if let Some(data) = self.data_within(start..size_bytes.min(start + SEARCH_BYTES))? {
-                return Ok(Some(data));
-            }
-        }
-        Ok(None)
-    }
-
-    fn flush(&self) -> Result<()> {
-        Ok(Image::flush(self)?)
     }
 }
 
