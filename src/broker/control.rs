@@ -89,17 +89,19 @@ async fn tell_status(State(desk): State<Desk>) -> Json<NodeStatus> {
 
 async fn take_order(State(mut desk): State<Desk>, Json(order): Json<Order>) -> Response {
     info!(?order, "the local administrator has given an order");
+    let was_stopped = desk.view.borrow().status.phase == Phase::Stopped;
+    let must_serve =
+        order == Order::StartApp || matches!(order, Order::JoinCluster { .. }) && !was_stopped;
     let (reply, outcome) = oneshot::channel();
-    _ = desk.orders.send((order.clone(), reply)).await;
+    _ = desk.orders.send((order, reply)).await;
     let refusal = match outcome.await {
-        Ok(Ok(())) if matches!(order, Order::StartApp | Order::JoinCluster { .. }) => {
+        Ok(Ok(())) if must_serve => {
             let settled = desk.view.wait_for(|it| it.status.phase != Phase::Starting).await;
             let serves = settled.is_ok_and(|it| it.status.phase == Phase::Serving);
-            (order == Order::StartApp && !serves)
-                .then(|| "the broker has stopped again: see its log".into())
+            (!serves).then(|| "the broker has stopped again: see its log".into())
         }
         Ok(outcome) => outcome.err().map(|error| format!("{error:#}")),
-        Err(_) => Some("the broker has stopped meanwhile: see its log".into()),
+        Err(_) => Some("the node has stopped before that was done: see its log".into()),
     };
     match refusal {
         None => StatusCode::NO_CONTENT.into_response(),

@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use arneb_admin::Protocol;
-use arneb_cluster::{Invitation, Membership, Node, Occupant};
+use arneb_cluster::{Formation, Invitation, Membership, Node, Objection, Occupant};
 use arneb_control::{ListenerStatus, NodeStatus, Order, Phase};
 use arneb_engine::{AlarmLimits, Config, DataDirLock};
 use tokio::sync::watch;
@@ -69,7 +69,7 @@ struct Supervisor<'a> {
     /// What the data folder has held since the broker last stopped
     occupant: Occupant,
     /// For the order that has ended the last phase
-    owed: Option<Reply>,
+    owed: Option<(Order, Reply)>,
 }
 
 /// Runs the broker until SIGTERM, Ctrl-C or an order ends the process
@@ -103,7 +103,8 @@ pub(crate) async fn supervise(
         outcome = supervisor.run_phases(prepared, &serve, &is_signalled) => outcome,
         never = async { signal.await; is_signalled.send_replace(true); std::future::pending().await } => never,
     };
-    if outcome.is_ok() {
+    // Any other order that is still owed its answer has been cut short.
+    if outcome.is_ok() && matches!(supervisor.owed, Some((Order::Shutdown | Order::StopApp, _))) {
         supervisor.answer_owed(Ok(()));
     }
     drop((supervisor.owed, supervisor.view));
@@ -142,26 +143,28 @@ impl Supervisor<'_> {
         serve: &impl AsyncFn(Serving<'_>) -> Result<()>,
         is_signalled: &watch::Sender<bool>,
     ) -> Result<()> {
-        let mut next = self.run_broker(first, false, serve, is_signalled).await?;
+        let (mut next, mut first) = (Next::Run { as_node: false }, Some(first));
         while !*is_signalled.borrow() {
+            let is_ordered_start = self.owed.is_some() && matches!(next, Next::Run { .. });
             let ended = match next {
                 Next::Exit => break,
                 Next::Stop => tokio::select! {
-                    ended = self.stand_by() => ended,
+                    next = self.stand_by() => Ok(next),
                     () = signalled(is_signalled) => break,
                 },
                 Next::Join(invitation) => {
                     self.accept(invitation).await.map(|()| Next::Run { as_node: true })
                 }
-                Next::Run { as_node } => match self.prepare() {
+                Next::Run { as_node } => match first.take().map_or_else(|| self.prepare(), Ok) {
                     Ok(prepared) => self.run_broker(prepared, as_node, serve, is_signalled).await,
                     Err(error) => Err(error),
                 },
             };
+            let has_served = self.view.borrow().status.phase == Phase::Serving;
             next = match ended {
-                // Whoever has ordered a start that fails is told why, and can try again.
-                Err(error) if self.owed.is_some() && matches!(next, Next::Run { .. }) => {
-                    error!("the broker cannot start: {error:#}");
+                // The process stays, so that the administrator can mend the cause and try again.
+                Err(error) if is_ordered_start && !has_served || self.needs_reset(&error) => {
+                    error!("the broker cannot run: {error:#}");
                     self.show_phase(Phase::Stopped, &[]);
                     self.answer_owed(Err(error));
                     Next::Stop
@@ -170,6 +173,16 @@ impl Supervisor<'_> {
             };
         }
         Ok(())
+    }
+
+    /// Whether a node of RabbitMQ's tools has been shut out of its cluster. Their cure needs a process
+    fn needs_reset(&self, error: &anyhow::Error) -> bool {
+        use arneb_cluster::Error::Objection as Refused;
+        matches!(error.downcast_ref(), Some(Refused(Objection::Removed | Objection::Rival { .. })))
+            && self
+                .membership
+                .as_ref()
+                .is_some_and(|it| matches!(it.formation, Formation::Discovered(_)))
     }
 
     /// Takes up the settings as they are now
@@ -203,7 +216,7 @@ impl Supervisor<'_> {
     }
 
     fn answer_owed(&mut self, outcome: Result<()>) {
-        if let Some(reply) = self.owed.take() {
+        if let Some((_, reply)) = self.owed.take() {
             // The command may have given up.
             _ = reply.send(outcome);
         }
@@ -211,9 +224,14 @@ impl Supervisor<'_> {
 
     /// Waits for the next order, and owes its answer
     async fn next_order(&mut self) -> Order {
-        let (order, reply) = self.control.orders.recv().await.expect("the acceptor has a sender");
-        self.owed = Some(reply);
-        order
+        loop {
+            let (order, reply) =
+                self.control.orders.recv().await.expect("the acceptor has a sender");
+            // A command that has given up behind a slow order expects nothing to happen later.
+            if !reply.is_closed() {
+                return self.owed.insert((order, reply)).0.clone();
+            }
+        }
     }
 
     /// For a phase in which no broker answers

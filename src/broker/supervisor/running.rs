@@ -113,13 +113,14 @@ impl Supervisor<'_> {
                 .serve_until_next(&mut run, prepared.definitions.take(), serve, is_signalled)
                 .await;
         };
-        tokio::select! {
-            stopped = node.run_until(serving) => stopped?,
+        let stopped = tokio::select! {
+            stopped = node.run_until(serving) => stopped,
             never = admin.run() => match never {},
             never = service_login::admit_while_leading(&cluster, &secret) => match never {},
-        }
+        };
         run.ports.close(Duration::ZERO).await;
         self.occupant = Occupant::Data(Some(cluster.standing().into()));
+        stopped?;
         ended
     }
 

@@ -15,7 +15,7 @@ use crate::daemon;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Supervisor<'_> {
-    pub(super) async fn stand_by(&mut self) -> Result<Next> {
+    pub(super) async fn stand_by(&mut self) -> Next {
         info!("the broker is stopped, until start_app");
         daemon::notify_status("Stopped, until start_app");
         let (mut outcome, mut standby) = (Ok(()), None);
@@ -35,7 +35,7 @@ impl Supervisor<'_> {
             };
         };
         close(&mut standby).await;
-        Ok(next)
+        next
     }
 
     /// A port that is taken must not end the process, whose control socket still takes orders
@@ -81,12 +81,21 @@ impl Supervisor<'_> {
 
     async fn reset(&mut self, force: bool, standby: &mut Option<Standby>) -> Result<()> {
         close(standby).await;
-        if !force
-            && matches!(&self.occupant, Occupant::Data(Some(standing)) if standing.has_company())
-        {
-            self.leave().await.context(
-                "this node cannot leave its cluster, and only force_reset goes on without that",
-            )?;
+        match &self.occupant {
+            Occupant::Data(Some(standing)) if !force && standing.member_count() > 1 => {
+                let cure =
+                    "this node cannot leave its cluster, and only force_reset goes on without that";
+                self.leave(LEAVE_TIMEOUT).await.context(cure)?;
+            }
+            // The other would never have a majority again. If it is off, nothing can be done for it.
+            Occupant::Data(Some(standing)) if standing.member_count() == 2 => {
+                if let Err(error) = self.leave(LEAVE_TIMEOUT / 4).await {
+                    warn!(
+                        "the other node of this cluster cannot serve until it is reset too: {error:#}"
+                    );
+                }
+            }
+            _ => {}
         }
         let data_dir = self.setup.broker.data_dir.clone();
         tokio::task::spawn_blocking(move || arneb_engine::delete_data(&data_dir)).await??;
@@ -96,13 +105,13 @@ impl Supervisor<'_> {
     }
 
     /// Runs the node with no clients, since the others may need its vote to take it out
-    async fn leave(&self) -> Result<()> {
+    async fn leave(&self, patience: Duration) -> Result<()> {
         let (config, controls) =
             (Prepared::new(&self.setup)?.config, self.control.controls.clone());
         let node = Node::open(&self.setup.broker.data_dir, config, self.membership()?, controls)?;
         let (cluster, mut left) = (node.cluster().clone(), Ok(()));
         let leaving = async {
-            left = match timeout(LEAVE_TIMEOUT, cluster.leave()).await {
+            left = match timeout(patience, cluster.leave()).await {
                 Ok(left) => left.map_err(Into::into),
                 Err(_) => Err(cluster
                     .hindrance()

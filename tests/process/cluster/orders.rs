@@ -230,6 +230,58 @@ fn single_brokers_join_one_another_stopped_or_running_and_a_reset_leaves_again()
 }
 
 #[test]
+fn a_forgotten_node_keeps_its_process_and_joins_again() {
+    let mut cluster = Cluster::new();
+    (1..=3).for_each(|number| cluster.start_named(number, &[]));
+    [2, 3].into_iter().for_each(|number| cluster.join(number, 1).unwrap());
+    cluster.restore();
+    cluster.keep_message(1);
+    cluster.order(3, Order::StopApp);
+    let nodes = cluster.api(1, "nodes");
+    let third = nodes.as_array().unwrap().iter().find(|node| node["name"] == cluster.node_name(3));
+    cluster.ctl(1, &format!("remove_node {}", third.unwrap()["number"]));
+
+    assert!(give(&cluster.socket(3), Order::StartApp).is_err());
+    assert_eq!(cluster.status(3).phase, Phase::Stopped);
+    cluster.join(3, 1).unwrap();
+    cluster.order(3, Order::StartApp);
+    cluster.restore();
+    assert_eq!(cluster.client(3).drain_texts("q"), ["kept"]);
+}
+
+#[test]
+fn a_forced_reset_leaves_the_other_of_two_nodes_its_majority() {
+    let mut cluster = Cluster::new();
+    cluster.members.remove(&3);
+    (1..=2).for_each(|number| cluster.start_named(number, &[]));
+    cluster.join(2, 1).unwrap();
+    cluster.restore();
+    cluster.order(2, Order::StopApp);
+    cluster.order(2, Order::Reset { force: true });
+    eventually("the first is alone", || {
+        cluster.get(1, "/health").0 == 200 && cluster.names(1).len() == 1
+    });
+    cluster.keep_message(1);
+}
+
+#[test]
+fn a_reset_that_a_signal_cuts_short_is_not_called_done() {
+    let mut cluster = Cluster::new();
+    cluster.members.remove(&3);
+    (1..=2).for_each(|number| cluster.start_named(number, &[]));
+    cluster.join(2, 1).unwrap();
+    cluster.restore();
+    cluster.stop(1);
+    cluster.order(2, Order::StopApp);
+    let (socket, process) = (cluster.socket(2), cluster.take(2));
+    let resetting = std::thread::spawn(move || give(&socket, Order::Reset { force: false }));
+    process.wait_for_log("order=Reset");
+    process.signal(rustix::process::Signal::TERM);
+    assert!(resetting.join().unwrap().unwrap_err().contains("before that was done"));
+    assert!(cluster.data_dir(2).join("broker").exists());
+}
+
+#[test]
 fn peers_start_one_at_a_time_and_each_start_imports_the_definitions() {
     let mut cluster = Cluster::new();
     let peers =

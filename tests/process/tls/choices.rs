@@ -1,6 +1,6 @@
 //! Versions, ciphers, a certificate for each kind of listener, and what comes before TLS.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use arneb_testing::{Client, Login};
 use rustls::CipherSuite;
@@ -69,4 +69,22 @@ fn a_proxy_header_comes_before_the_handshake() {
     stream.sock.write_all(FROM_AFAR).unwrap();
     let _client = Client::new(stream).log_in(Login::default()).unwrap();
     assert_eq!(site.broker.api("connections")[0]["peer_host"], "203.0.113.7");
+}
+
+#[test]
+fn metrics_over_tls_can_need_a_login_and_https_can_be_pinned() {
+    let site = Site::start(
+        "prometheus_tls = '127.0.0.1:0'\nmetrics_need_login = true\nhttp_hsts = 'max-age=60'",
+    );
+    let scrape = |login: &str| {
+        let (mut stream, mut reply) = (site.stream("prometheus_tls", None), String::new());
+        write!(stream, "GET /metrics HTTP/1.0\r\n{login}\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
+    };
+    assert!(scrape("").starts_with("HTTP/1.0 401"));
+    assert!(
+        scrape("Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n").contains("\nrabbitmq_connections ")
+    );
+    assert!(site.https(None).unwrap().contains("strict-transport-security: max-age=60"));
 }

@@ -31,7 +31,7 @@ impl Cluster {
                 let _listed = self.callers.add(Caller { address, cluster_id, has_data });
                 self.send_reports(link).await?;
             }
-            Purpose::Identify => within(OPEN_TIMEOUT, link.send_json(&self.identity())).await?,
+            Purpose::Identify => within(OPEN_TIMEOUT, link.send_json(&self.standing())).await?,
             Purpose::Join => self.answer_petition(link, self.invite(&greeting.from)).await?,
             Purpose::Leave => self.answer_petition(link, self.release(&greeting.from)).await?,
             Purpose::Raft(_) => answer_requests(self, self.raft(), link).await?,

@@ -4,9 +4,10 @@
 //! only then start the next. An empty node asks to be invited by any peer that has data. If none
 //! answers, the first in rank of those that are running founds a cluster of one.
 //!
-//! So a node that has lost its disk while all its peers are off founds a second cluster. It stops as
-//! soon as it meets the first, which has more of the peers.
+//! So a node that is empty while all its peers are off founds a second cluster. When two that both
+//! serve meet, the nodes of the one with fewer of the peers stop, or among equals those of the younger.
 
+use std::cmp::Reverse;
 use std::convert::Infallible;
 
 use crate::link::Purpose;
@@ -51,14 +52,17 @@ impl Cluster {
         })
     }
 
-    /// Takes note if the node of `report`, which is of another cluster, serves most of the peers
+    /// Takes note if the node of `report`, which is of another cluster, serves one that comes first
     pub(crate) fn heed_rival(&self, report: &Report) {
         let all = Vec::from_iter(self.peers().chain([self.member_address.address]));
-        let has_most = |members: &MemberList| {
-            members.iter().filter(|member| all.contains(&member.address)).count() > all.len() / 2
+        let rank = |members: &MemberList, cluster_id| {
+            (members.iter().filter(|it| all.contains(&it.address)).count(), Reverse(cluster_id))
         };
-        let is_served = self.peers.is_some() && report.has_leader;
-        if is_served && has_most(&report.member_list) && !has_most(&self.known_members()) {
+        if self.peers().any(|peer| peer == report.member_address.address)
+            && report.has_leader
+            && rank(&report.member_list, report.cluster_id)
+                > rank(&self.known_members(), self.cluster_id())
+        {
             self.rival.send_replace(Some(report.member_address.address));
         }
     }

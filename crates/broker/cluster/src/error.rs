@@ -91,7 +91,7 @@ pub enum Objection {
     )]
     BothHaveData { address: Box<Address> },
     #[error(
-        "the node at {address} serves another cluster, which has most of this node's peers. To join that one, start this node on an empty folder"
+        "the node at {address} serves another cluster, which has more of this node's peers or is older. To join that one, start this node on an empty folder"
     )]
     Rival { address: Box<Address> },
     #[error(

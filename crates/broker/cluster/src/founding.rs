@@ -129,8 +129,9 @@ impl Cluster {
     pub(crate) async fn found(&self, members: Members) {
         const FIRST: EntryId = EntryId { term: 0, index: RaftIndex::FIRST };
         self.save_identity().await;
-        let (cluster_id, members) =
-            (random_id(), StoredMembership::new(Some(log_id(FIRST)), members));
+        // It begins with the time, by which `heed_rival` tells the older of two clusters.
+        let cluster_id = (self.started_at / 1000) << 32 | random_id() & u64::from(u32::MAX);
+        let members = StoredMembership::new(Some(log_id(FIRST)), members);
         self.replica.commit(Note { cluster_id, members }.at(FIRST));
         self.replica.checkpoint().await;
         self.replica.purge(FIRST);

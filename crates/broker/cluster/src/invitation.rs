@@ -4,12 +4,16 @@
 //! *invitation* it stops, sets its data aside, and starts again on a folder that knows only which
 //! cluster it is for.
 
+use arneb_format::FormatLevel;
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use crate::link::Purpose;
-use crate::petition::{Identity, Petitioner};
-use crate::{Address, Cluster, JoinError, MemberList};
+use crate::petition::Petitioner;
+use crate::{Address, Cluster, JoinError, MemberAddress, MemberList};
+
+/// Why two nodes that were told to join each other are refused
+pub(crate) const APPLYING: &str = "it is about to join another itself";
 
 /// Proof that a cluster has reserved this node's number
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -17,18 +21,20 @@ pub struct Invitation {
     pub(crate) cluster_id: u64,
 }
 
-/// What a node is, as far as joining another cluster goes
-#[derive(Clone, Debug)]
+/// What a node is, as far as joining a cluster goes
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
-    pub(crate) identity: Identity,
+    pub(crate) member_address: MemberAddress,
+    pub(crate) cluster_id: Option<u64>,
     /// Those of its cluster, or only itself
     pub(crate) members: MemberList,
+    pub(crate) format_level_max: FormatLevel,
 }
 
 impl Standing {
-    /// Whether its cluster has other members
-    pub fn has_company(&self) -> bool {
-        self.members.len() > 1
+    /// How many members its cluster has, as far as it knows
+    pub fn member_count(&self) -> usize {
+        self.members.len()
     }
 
     /// Where to apply for the cluster of the node at `address`, or `None` if this one is in it already
@@ -37,26 +43,29 @@ impl Standing {
         petitioner: &Petitioner<'_>,
         address: &Address,
     ) -> Result<Option<Address>, JoinError> {
-        let (me, other) = (&self.identity, petitioner.identify(address).await?);
+        let other = petitioner.identify(address).await?;
         // In a larger cluster, the request may have been passed on from another member.
-        if other.member_address == me.member_address && !self.has_company() {
+        if other.member_address == self.member_address && self.member_count() == 1 {
             return Err(JoinError::Itself((*address).into()));
         }
-        if other.cluster_id.is_some() && other.cluster_id == me.cluster_id {
-            return Ok(None);
+        match other.cluster_id.is_some() && other.cluster_id == self.cluster_id {
+            true if other.members.contains(&self.member_address) => Ok(None),
+            false if self.member_count() > 1 => Err(JoinError::NotAlone(self.members.clone())),
+            // It is alone, or that cluster has removed it.
+            _ => Ok(Some(other.member_address.address)),
         }
-        self.check_alone().map(|()| Some(other.member_address.address))
-    }
-
-    fn check_alone(&self) -> Result<(), JoinError> {
-        if self.has_company() { Err(JoinError::NotAlone(self.members.clone())) } else { Ok(()) }
     }
 }
 
 impl Cluster {
     /// What this node is now
     pub fn standing(&self) -> Standing {
-        Standing { identity: self.identity(), members: self.known_members() }
+        Standing {
+            member_address: self.member_address,
+            cluster_id: self.cluster_id(),
+            members: self.known_members(),
+            format_level_max: self.format_level_max(),
+        }
     }
 
     /// Has this node join the cluster of the node at `address`, unless it is in that one already
@@ -69,13 +78,15 @@ impl Cluster {
         address: &Address,
         check_data: impl Fn() -> F,
     ) -> Result<bool, JoinError> {
-        let petitioner = self.petitioner();
-        let Some(address) = self.standing().find_other_cluster(&petitioner, address).await? else {
+        let (petitioner, standing) = (self.petitioner(), self.standing());
+        let Some(address) = standing.find_other_cluster(&petitioner, address).await? else {
             return Ok(false);
         };
         // Until the end, so that no node is added to a cluster that is being given up.
         let _held = (self.applying.lock().await, self.changing.lock().await);
-        self.standing().check_alone()?;
+        if self.known_members() != standing.members {
+            return Err(JoinError::NotAlone(self.known_members()));
+        }
         check_data().await?;
         let invitation = petitioner.petition(address, Purpose::Join).await?;
         check_data().await?;
@@ -114,7 +125,7 @@ impl Cluster {
         }
         // Two nodes that were told to join each other would each wait for the other's lock.
         if self.applying.try_lock().is_err() {
-            return Err("it is about to join another itself".into());
+            return Err(APPLYING.into());
         }
         // A node that has lost its disk and founded a cluster of one takes its old place.
         if !self.known_members().contains(&applicant.member_address) {

@@ -3,27 +3,18 @@
 use std::io;
 use std::time::Duration;
 
-use arneb_format::FormatLevel;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Dialer, Greeting, Link, Purpose, within};
 use crate::reports::{REPORT_EVERY, Route, SILENCE_MAX};
-use crate::{Address, Cluster, JoinError, MemberAddress};
+use crate::{Address, Cluster, JoinError, Standing};
 
 /// For the leader to reach the petitioner, and to commit the change
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a cluster to elect a leader, or for a single broker to start again as a cluster
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Who is at an address
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    pub(crate) member_address: MemberAddress,
-    pub(crate) cluster_id: Option<u64>,
-    pub(crate) format_level_max: FormatLevel,
-}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Answer<T> {
@@ -42,7 +33,7 @@ pub(crate) struct Petitioner<'a> {
 
 impl Petitioner<'_> {
     /// An operator may name a node by any address that leads to it
-    pub(crate) async fn identify(&self, address: &Address) -> Result<Identity, JoinError> {
+    pub(crate) async fn identify(&self, address: &Address) -> Result<Standing, JoinError> {
         let asked = self.ask(address, None, Purpose::Identify, SILENCE_MAX).await;
         asked.map_err(|error| unreachable(address, &error))
     }
@@ -90,11 +81,6 @@ fn unreachable(address: &Address, error: &io::Error) -> JoinError {
 }
 
 impl Cluster {
-    pub(crate) fn identity(&self) -> Identity {
-        let (cluster_id, format_level_max) = (self.cluster_id(), self.format_level_max());
-        Identity { member_address: self.member_address, cluster_id, format_level_max }
-    }
-
     pub(crate) fn petitioner(&self) -> Petitioner<'_> {
         Petitioner { dialer: &self.dialer, from: self.member_address.address }
     }

@@ -8,12 +8,13 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Once};
 
 use arneb_format::FormatLevel;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tracing::warn;
 
+use crate::invitation::APPLYING;
 use crate::link::{Dialer, Greeting, Link, OPEN_TIMEOUT, Purpose, within};
 use crate::listening::{Controls, Gate, Ports, SecureSocket};
-use crate::petition::{Answer, Identity, Petitioner};
+use crate::petition::{Answer, Petitioner};
 use crate::{Address, Error, Invitation, JoinError, Membership, Standing};
 
 /// What is behind a [`Standby`]
@@ -37,6 +38,8 @@ pub struct Standby {
 struct Shared {
     occupant: Occupant,
     standing: Standing,
+    /// Held while it asks a cluster for an invitation
+    applying: Mutex<()>,
     is_wanted: Notify,
     warned: Once,
 }
@@ -52,16 +55,19 @@ impl Standby {
         let standing = match &occupant {
             Occupant::Data(Some(standing)) => (**standing).clone(),
             _ => Standing {
-                identity: Identity {
-                    member_address,
-                    cluster_id: None,
-                    format_level_max: FormatLevel::NEWEST,
-                },
+                member_address,
+                cluster_id: None,
                 members: [member_address].into_iter().collect(),
+                format_level_max: FormatLevel::NEWEST,
             },
         };
-        let shared =
-            Arc::new(Shared { occupant, standing, is_wanted: Notify::new(), warned: Once::new() });
+        let shared = Arc::new(Shared {
+            occupant,
+            standing,
+            applying: Mutex::default(),
+            is_wanted: Notify::new(),
+            warned: Once::new(),
+        });
         let gate = Gate::new(&secret, controls);
         let dialer = Dialer::new(Box::new(gate.tls()));
         let (mut ports, answerer) = (Ports::bind(member_address, listen, gate)?, shared.clone());
@@ -83,8 +89,8 @@ impl Standby {
 
     /// Has the cluster of the node at `address` reserve a place, unless this node is in it already
     pub async fn apply(&self, address: &Address) -> Result<Option<Invitation>, JoinError> {
-        let standing = &self.shared.standing;
-        let from = standing.identity.member_address.address;
+        let (standing, _applying) = (&self.shared.standing, self.shared.applying.lock().await);
+        let from = standing.member_address.address;
         let petitioner = Petitioner { dialer: &self.dialer, from };
         match standing.find_other_cluster(&petitioner, address).await? {
             Some(address) => petitioner.petition(address, Purpose::Join).await.map(Some),
@@ -106,19 +112,24 @@ impl Shared {
             return self.pass_for_absent(link, &greeting).await;
         }
         let answering = async {
-            let verdict = greeting.check_addressee(self.standing.identity.member_address);
+            let verdict = greeting.check_addressee(self.standing.member_address);
             link.send_json(&verdict).await?;
             verdict?;
             if let Purpose::Identify = greeting.purpose {
-                return link.send_json(&self.standing.identity).await;
+                return link.send_json(&self.standing).await;
             }
-            let Occupant::Broker = self.occupant else {
-                return link
-                    .send_json(&Answer::<()>::Refused("its broker is stopped".into()))
-                    .await;
+            let answer: Answer<()> = match self.occupant {
+                Occupant::Broker if self.applying.try_lock().is_err() => {
+                    Answer::Refused(APPLYING.into())
+                }
+                Occupant::Broker => Answer::AskAgain("it has not become a cluster".into()),
+                _ => Answer::Refused("its broker is stopped".into()),
             };
-            link.send_json(&Answer::<()>::AskAgain("it has not become a cluster".into())).await?;
-            self.is_wanted.notify_one();
+            link.send_json(&answer).await?;
+            // Only now, since the restart closes this link.
+            if let Answer::AskAgain(_) = answer {
+                self.is_wanted.notify_one();
+            }
             Ok(())
         };
         within(OPEN_TIMEOUT, answering).await

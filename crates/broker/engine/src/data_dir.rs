@@ -7,6 +7,9 @@ use arneb_store::{LocalDisk, StoreError};
 
 use crate::Error;
 
+/// What the broker's folder is called while it is being deleted
+const DELETED: &str = "broker.deleted";
+
 /// The broker's part of a data directory, which other services may share
 pub(crate) fn data_folder(data_dir: &Path) -> PathBuf {
     data_dir.join("broker")
@@ -18,38 +21,47 @@ pub struct DataDirLock {
 }
 
 impl DataDirLock {
-    /// Creates the directory if need be
+    /// Creates the directory if need be, and finishes a [`delete_data`] that a crash has cut short
     pub fn take(data_dir: &Path) -> Result<Self, Error> {
         // Not the directory itself, whose lock a volume service waits for as it opens SQLite there.
-        match LocalDisk::open(&data_dir.join("lock")) {
-            Err(StoreError::Locked(_)) => Err(StoreError::Locked(data_dir.into()).into()),
-            locked => Ok(Self { _locked: locked? }),
-        }
+        let _locked = LocalDisk::open(&data_dir.join("lock")).map_err(|error| match error {
+            StoreError::Locked(_) => StoreError::Locked(data_dir.into()),
+            error => error,
+        })?;
+        remove_deleted(data_dir).map(|()| Self { _locked })
     }
 }
 
 /// Makes way for an empty folder, and returns where the data of a stopped broker is now, if it had any
 pub fn set_data_aside(data_dir: &Path) -> Result<Option<PathBuf>, Error> {
-    rename_folder(data_dir, "before-join")
-}
-
-/// Deletes the data of a stopped broker. After a crash it is whole, or else no longer in use
-pub fn delete_data(data_dir: &Path) -> Result<(), Error> {
-    let Some(path) = rename_folder(data_dir, "deleted")? else { return Ok(()) };
-    Ok(fs::remove_dir_all(&path).map_err(|error| StoreError::Io {
-        action: "delete",
-        path,
-        error,
-    })?)
-}
-
-fn rename_folder(data_dir: &Path, suffix: &str) -> Result<Option<PathBuf>, Error> {
-    let folder = data_folder(data_dir);
-    let mut names = (1_u64..).map(|count| folder.with_extension(format!("{suffix}-{count}")));
+    let mut names = (1_u64..).map(|count| data_dir.join(format!("broker.before-join-{count}")));
     let aside = names.find(|path| !path.exists()).expect("no disk has them all");
-    match fs::rename(&folder, &aside).and_then(|()| fs::File::open(data_dir)?.sync_all()) {
-        Ok(()) => Ok(Some(aside)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(StoreError::Io { action: "rename", path: folder, error }.into()),
+    Ok(rename_folder(data_dir, &aside)?.then_some(aside))
+}
+
+/// Deletes the data of a stopped broker. After a crash it is whole, or else goes at the next start
+pub fn delete_data(data_dir: &Path) -> Result<(), Error> {
+    remove_deleted(data_dir)?;
+    rename_folder(data_dir, &data_dir.join(DELETED))?;
+    remove_deleted(data_dir)
+}
+
+fn remove_deleted(data_dir: &Path) -> Result<(), Error> {
+    let path = data_dir.join(DELETED);
+    unless_absent(fs::remove_dir_all(&path), "delete", path).map(drop)
+}
+
+/// Says whether there was one
+fn rename_folder(data_dir: &Path, to: &Path) -> Result<bool, Error> {
+    let folder = data_folder(data_dir);
+    let renamed = fs::rename(&folder, to).and_then(|()| fs::File::open(data_dir)?.sync_all());
+    unless_absent(renamed, "rename", folder)
+}
+
+fn unless_absent(done: io::Result<()>, action: &'static str, path: PathBuf) -> Result<bool, Error> {
+    match done {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(StoreError::Io { action, path, error }.into()),
     }
 }

@@ -62,7 +62,7 @@ pub enum Order {
     StartApp,
     /// Take a stopped broker out of its cluster, and delete its data
     Reset {
-        /// Do not tell the cluster, which then counts this node as failed
+        /// Go on without the cluster's consent. One of three or more then counts this node as failed
         force: bool,
     },
     /// Stop the broker and end the process. It is answered once the data is closed

@@ -68,10 +68,27 @@ fn an_emptied_peer_that_began_alone_stops_when_the_others_return() {
 
     [2, 3].into_iter().for_each(|number| world.start(number));
     world.wait_until("it stops", || world.machines.node(1).is_none());
-    assert!(world.machines.exits.lock().unwrap()[&1].contains("most of this node's peers"));
+    assert!(world.machines.exits.lock().unwrap()[&1].contains("serves another cluster"));
     world.machines.wipe(1);
     world.restore();
     world.assert_kept_by(1);
+}
+
+#[test]
+fn of_two_peers_that_each_began_alone_the_later_stops() {
+    let world = World::of_peers(0, 2);
+    world.start(1);
+    world.wait_until_served_by(1);
+    world.keep_message(1);
+    world.machines.kill(1);
+    world.start(2);
+    world.wait_until_served_by(2);
+
+    world.start(1);
+    world.wait_until("the later stops", || world.machines.node(2).is_none());
+    world.machines.wipe(2);
+    world.restore();
+    world.assert_kept_by(2);
 }
 
 #[test]
