@@ -1,7 +1,7 @@
 //! The task that moves a connection's bytes.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arneb_amqp::{Frame, FrameKind, HEARTBEAT, Method, TableBuf};
@@ -12,12 +12,16 @@ use tracing::{info, warn};
 use crate::channel::ChannelState;
 use crate::delivery::{Announcement, Route};
 use crate::framing::{Assembler, Content, FrameReader};
-use crate::{Answer, Confirm, Connection, Delivery, Fault, Tuning};
+use crate::{Answer, Confirm, Connection, Delivery, Fault, OwnedChannel, Tuning};
 
 /// A write buffer that a large message has grown past this is let go
 const WRITE_BUFFER_BYTES_MAX: usize = 1 << 20;
 /// How long a broker that has closed the connection gets to read the answer and hang up
 const LINGER: Duration = Duration::from_secs(1);
+/// How often in each heartbeat timeout a driver that probes looks for a sign of life
+const CHECKS_PER_TIMEOUT: u32 = 8;
+/// The silent checks after which it probes, which leaves the broker half a timeout to answer
+const CHECKS_BEFORE_PROBE: u32 = 3;
 
 /// Moves the bytes of one connection. Dropping it ends that connection
 #[must_use = "nothing moves unless a task runs the driver"]
@@ -28,6 +32,7 @@ pub struct Driver<S> {
     reader: FrameReader,
     beats_per_timeout: u32,
     held_bytes_max: usize,
+    probes: bool,
 }
 
 /// The method that announced a message
@@ -35,6 +40,21 @@ pub(crate) enum Announced {
     Delivered(Announcement),
     Fetched(Announcement),
     Returned(Route),
+}
+
+/// Counts the checks in a row between which nothing was read
+#[derive(Default)]
+struct Silence {
+    check_count: u32,
+    last_read_count: u64,
+}
+
+impl Silence {
+    fn check(&mut self, read_count: &AtomicU64, is_excused: bool) {
+        let read_count = read_count.load(Ordering::Relaxed);
+        let has_read = std::mem::replace(&mut self.last_read_count, read_count) != read_count;
+        self.check_count = if has_read || is_excused { 0 } else { self.check_count + 1 };
+    }
 }
 
 /// Ends the connection even if its task is aborted
@@ -61,7 +81,17 @@ impl<S: AsyncRead + AsyncWrite> Driver<S> {
         let connection = Connection::new(tuning, server_properties);
         let guard = EndOnDrop(connection.clone());
         let (beats_per_timeout, held_bytes_max) = (2, usize::MAX);
-        (connection, Self { connection: guard, stream, reader, beats_per_timeout, held_bytes_max })
+        (
+            connection,
+            Self {
+                connection: guard,
+                stream,
+                reader,
+                beats_per_timeout,
+                held_bytes_max,
+                probes: false,
+            },
+        )
     }
 
     /// Reads nothing while the deliveries that have not been dropped are larger than this together
@@ -79,16 +109,25 @@ impl<S: AsyncRead + AsyncWrite> Driver<S> {
         self
     }
 
+    /// Gives up on a frozen broker within one heartbeat timeout, and not after two
+    ///
+    /// A healthy broker's heartbeats can be a whole timeout apart, so a silent one is sent a request.
+    pub fn with_probes(mut self) -> Self {
+        self.probes = true;
+        self
+    }
+
     /// Reads and writes, neither waiting for the other, until the connection ends. Returns why it did
     pub async fn run(self) -> Fault {
         let connection = &self.connection.0;
         let (mut input, mut output) = tokio::io::split(self.stream);
-        let heard = AtomicBool::new(false);
+        let read_count = AtomicU64::new(0);
         let Err(fault) = tokio::select! {
             biased;
             ended = connection.write_all(&mut output) => ended,
-            ended = connection.read_all(&mut input, self.reader, &heard, self.held_bytes_max) => ended,
-            ended = connection.beat(&heard, self.beats_per_timeout, self.held_bytes_max) => ended,
+            ended = connection.read_all(&mut input, self.reader, &read_count, self.held_bytes_max) => ended,
+            ended = connection.beat(&read_count, self.beats_per_timeout, self.held_bytes_max) => ended,
+            ended = connection.probe(&read_count, self.held_bytes_max), if self.probes => ended,
             ended = connection.linger() => ended,
         };
         connection.end(&fault);
@@ -118,7 +157,7 @@ impl Connection {
     /// Sends heartbeats, and gives up on a broker that is silent for two timeouts
     async fn beat(
         &self,
-        heard: &AtomicBool,
+        read_count: &AtomicU64,
         beats_per_timeout: u32,
         held_bytes_max: usize,
     ) -> Result<Infallible, Fault> {
@@ -127,26 +166,48 @@ impl Connection {
             return std::future::pending().await;
         }
         // Counting beats, and not time, keeps a pause of this process from looking like silence.
-        let mut silent_beats = 0;
-        while silent_beats < 2 * beats_per_timeout {
+        let mut silence = Silence::default();
+        while silence.check_count < 2 * beats_per_timeout {
             sleep(timeout / beats_per_timeout).await;
             self.state().output.extend_from_slice(&HEARTBEAT);
             self.0.output_ready.notify_one();
-            let is_paused = self.holds_more_than(held_bytes_max);
-            silent_beats = if heard.swap(false, Ordering::Relaxed) || is_paused {
-                0
-            } else {
-                silent_beats + 1
-            };
+            silence.check(read_count, self.holds_more_than(held_bytes_max));
         }
         Err(Fault::Lost(format!("no heartbeat from the broker for {:?}", 2 * timeout)))
+    }
+
+    /// Asks a silent broker for an answer, and gives up on it before a timeout has passed
+    async fn probe(
+        &self,
+        read_count: &AtomicU64,
+        held_bytes_max: usize,
+    ) -> Result<Infallible, Fault> {
+        let timeout = self.0.tuning.heartbeat;
+        if timeout.is_zero() {
+            return std::future::pending().await;
+        }
+        let (mut silence, mut channel) = (Silence::default(), None::<OwnedChannel>);
+        // The silence began up to one check before the first that found it.
+        while silence.check_count < CHECKS_PER_TIMEOUT - 1 {
+            sleep(timeout / CHECKS_PER_TIMEOUT).await;
+            // A broker that blocks publishers reads no request.
+            let is_excused = self.blocked().is_some() || self.holds_more_than(held_bytes_max);
+            silence.check(read_count, is_excused);
+            if silence.check_count == CHECKS_BEFORE_PROBE {
+                drop(match channel.as_ref().filter(|channel| channel.is_open()) {
+                    Some(channel) => channel.request(Method::ChannelFlow { active: true }),
+                    None => channel.insert(self.allocate_channel()?).request(Method::ChannelOpen),
+                });
+            }
+        }
+        Err(Fault::Lost(format!("no heartbeat or answer from the broker within {timeout:?}")))
     }
 
     async fn read_all(
         &self,
         stream: &mut (impl AsyncRead + Unpin),
         mut reader: FrameReader,
-        heard: &AtomicBool,
+        read_count: &AtomicU64,
         held_bytes_max: usize,
     ) -> Result<Infallible, Fault> {
         let mut assembler = Assembler::default();
@@ -156,7 +217,7 @@ impl Connection {
             }
             self.holds_at_most(held_bytes_max).await;
             reader.fill(stream).await?;
-            heard.store(true, Ordering::Relaxed);
+            read_count.fetch_add(1, Ordering::Relaxed);
         }
     }
 

@@ -65,6 +65,30 @@ async fn two_heartbeats_go_out_in_each_timeout_and_two_silent_timeouts_end_it() 
     assert_eq!(began.elapsed(), 2 * heartbeat);
 }
 
+#[tokio::test(start_paused = true)]
+async fn probes_keep_a_quiet_broker_and_leave_a_frozen_one_within_one_timeout() {
+    let (heartbeat, (client, mut broker)) = (Duration::from_secs(8), tokio::io::duplex(4096));
+    let (_connection, driver) =
+        Driver::without_login(client, Tuning { heartbeat, ..Tuning::default() });
+    let driver = tokio::spawn(driver.with_probes().run());
+    let (mut reader, mut answer_count) = (FrameReader::default(), 0);
+    while answer_count < 10 {
+        reader.fill(&mut broker).await.unwrap();
+        while let Some(frame) = reader.next_frame().unwrap() {
+            let answer = match Method::decode(frame.payload) {
+                Ok(Method::ChannelOpen) => Method::ChannelOpenOk,
+                Ok(Method::ChannelFlow { active }) => Method::ChannelFlowOk { active },
+                _ => continue,
+            };
+            broker.write_all(&frames(1, &[answer])).await.unwrap();
+            answer_count += 1;
+        }
+    }
+    let frozen = tokio::time::Instant::now();
+    assert!(driver.await.unwrap().to_string().starts_with("no heartbeat or answer"));
+    assert!(frozen.elapsed() <= heartbeat, "{:?}", frozen.elapsed());
+}
+
 #[tokio::test]
 async fn a_close_at_login_is_answered() {
     let (outcome, sent) = log_in(60, &[SHUTDOWN]).await;

@@ -26,6 +26,10 @@ impl Args {
         json.text().starts_with('{').then_some(Self(json))
     }
 
+    pub(crate) fn text(&self) -> &str {
+        self.0.text()
+    }
+
     /// Deserializes all the arguments at once, into a struct or a map
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, DecodeError> {
         serde_json::from_str(self.0.text()).map_err(|error| DecodeError::json("arguments", &error))

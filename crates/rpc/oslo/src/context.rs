@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use serde::de::{IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::object::Object;
+
 /// What a context's keys start with inside a payload
-const PREFIX: &str = "_context_";
+pub(crate) const PREFIX: &str = "_context_";
 
 /// The keys that say who is asking and hold no credential. Any other key might.
 #[rustfmt::skip]
@@ -32,9 +34,27 @@ const PUBLIC_KEYS: &[&str] = &[
 /// assert!(context.request_id().is_some_and(|id| id.starts_with("req-")));
 /// assert!(!format!("{context:?}").contains("gAAAAAB"));
 /// ```
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Entries", into = "Entries")]
-pub struct Context(Arc<Entries>);
+pub struct Context(Arc<Members>);
+
+/// Most requests pass their context on and read little of it, so it is kept as it travels
+struct Members {
+    /// A JSON object whose keys have the prefix
+    text: String,
+    /// The keys without the prefix, end to end
+    keys: String,
+    /// In the order of `text`. Of two with one key, the later counts.
+    list: Vec<Member>,
+}
+
+struct Member {
+    /// In `keys`
+    key: Range<usize>,
+    /// In `text`
+    json: Range<usize>,
+    parsed: OnceLock<Value>,
+}
 
 type Entries = BTreeMap<String, Value>;
 
@@ -46,24 +66,32 @@ impl Context {
 
     /// Returns a context without any key, like Python's `{}`
     pub fn empty() -> Self {
-        Self(Arc::default())
+        ContextBuilder::new().finish()
     }
 
     /// Sets a key
     #[must_use]
-    pub fn with(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
-        Arc::make_mut(&mut self.0).insert(key.into(), value.into());
-        self
+    pub fn with(self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        let mut entries = Entries::from(self);
+        entries.insert(key.into(), value.into());
+        entries.into()
     }
 
-    /// Returns a key's value
+    /// Returns a key's value. One that no [`Value`] can hold, such as `1e999`, is null.
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.0.get(key)
+        let member = self.0.list.iter().rfind(|member| self.0.key(member) == key)?;
+        Some(self.0.value(member))
     }
 
     /// Returns every key and value, credentials included
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
+        let members = self.0.list.iter().map(|member| (self.0.key(member), self.0.value(member)));
+        members.collect::<BTreeMap<_, _>>().into_iter()
+    }
+
+    /// Returns the context as a payload holds it: a JSON object whose keys start with `_context_`
+    pub fn encoded(&self) -> &str {
+        &self.0.text
     }
 
     /// Returns the id that follows one API request through a service: `req-<uuid>`
@@ -121,13 +149,23 @@ impl Default for Context {
 
 impl From<Entries> for Context {
     fn from(entries: Entries) -> Self {
-        Self(Arc::new(entries))
+        let mut builder = ContextBuilder::new();
+        for (key, value) in &entries {
+            builder.push(&[PREFIX, key].concat(), &crate::json::to_text(value));
+        }
+        builder.finish()
     }
 }
 
 impl From<Context> for Entries {
     fn from(context: Context) -> Self {
-        Arc::unwrap_or_clone(context.0)
+        context.iter().map(|(key, value)| (key.to_owned(), value.clone())).collect()
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
     }
 }
 
@@ -137,41 +175,45 @@ impl fmt::Debug for Context {
     }
 }
 
-/// A context as it lies among a payload's other keys, for use with `#[serde(flatten)]`
-pub(crate) struct Prefixed(pub(crate) Context);
+impl Members {
+    fn key(&self, member: &Member) -> &str {
+        &self.keys[member.key.clone()]
+    }
 
-impl Serialize for Prefixed {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(key, value)| ([PREFIX, key].concat(), value)))
+    fn value<'a>(&self, member: &'a Member) -> &'a Value {
+        let json = &self.text[member.json.clone()];
+        member.parsed.get_or_init(|| serde_json::from_str(json).unwrap_or_default())
     }
 }
 
-impl<'de> Deserialize<'de> for Prefixed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(PrefixedVisitor)
-    }
+/// Gathers a context's members, without parsing their values
+pub(crate) struct ContextBuilder {
+    text: Object,
+    keys: String,
+    list: Vec<Member>,
 }
 
-struct PrefixedVisitor;
-
-impl<'de> Visitor<'de> for PrefixedVisitor {
-    type Value = Prefixed;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
+impl ContextBuilder {
+    /// Starts with room for a context of the usual size
+    pub(crate) fn new() -> Self {
+        let (keys, list) = (String::with_capacity(256), Vec::with_capacity(24));
+        Self { text: Object::with_capacity(1024), keys, list }
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Prefixed, A::Error> {
-        let mut entries = Entries::new();
-        while let Some(mut key) = map.next_key::<String>()? {
-            if key.starts_with(PREFIX) {
-                key.drain(..PREFIX.len());
-                entries.insert(key, map.next_value()?);
-            } else {
-                map.next_value::<IgnoredAny>()?;
-            }
-        }
-        Ok(Prefixed(entries.into()))
+    /// `prefixed_key` must start with [`PREFIX`]
+    pub(crate) fn push(&mut self, prefixed_key: &str, json: &str) {
+        let key_start = self.keys.len();
+        self.keys.push_str(&prefixed_key[PREFIX.len()..]);
+        self.text.raw(prefixed_key, json);
+        self.list.push(Member {
+            key: key_start..self.keys.len(),
+            json: self.text.len() - json.len()..self.text.len(),
+            parsed: OnceLock::new(),
+        });
+    }
+
+    pub(crate) fn finish(self) -> Context {
+        Context(Arc::new(Members { text: self.text.finish(), keys: self.keys, list: self.list }))
     }
 }
 

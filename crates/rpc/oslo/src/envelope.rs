@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::error::excerpt;
 use crate::{DecodeError, json};
@@ -14,7 +14,10 @@ pub const CONTENT_ENCODING: &str = "utf-8";
 
 const VERSION: &str = "2.0";
 
-#[derive(Serialize, Deserialize)]
+/// What Python writes before the payload
+const OPENING: &[u8] = br#"{"oslo.version": "2.0", "oslo.message": "#;
+
+#[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
 struct Envelope<'a> {
     #[serde(rename = "oslo.version")]
@@ -25,14 +28,23 @@ struct Envelope<'a> {
 
 /// Wraps a payload into a body
 pub fn seal(payload: &str) -> Vec<u8> {
-    let envelope = Envelope { version: Some(VERSION.into()), payload: Some(payload.into()) };
-    let mut body = Vec::with_capacity(payload.len() + payload.len() / 4 + 64);
-    serde_json::to_writer(&mut body, &envelope).expect("strings always have a JSON form");
+    let bytes = payload.as_bytes();
+    let mut body = Vec::with_capacity(bytes.len() + bytes.len() / 4 + 64);
+    body.extend_from_slice(OPENING);
+    if bytes.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'\\')) {
+        serde_json::to_writer(&mut body, payload).expect("strings always have a JSON form");
+    } else {
+        quote_plain(bytes, &mut body);
+    }
+    body.push(b'}');
     body
 }
 
 /// Returns the payload of a body; an object that is no envelope is itself the payload
 pub fn open(body: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
+    if let Some(payload) = open_plain(body) {
+        return Ok(payload.into());
+    }
     let text = str::from_utf8(body).map_err(|error| DecodeError::invalid("body", error))?;
     match json::from_python("body", text)? {
         Envelope { version: Some(version), payload: Some(payload) } => match &*version {
@@ -43,6 +55,49 @@ pub fn open(body: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
     }
 }
 
+// Most payloads have a quote every few bytes, and nothing else to escape. serde_json mispredicts a
+// branch at each, so these two functions handle that case with loops that have no branch on a byte.
+
+/// Appends `text`, in which only quotes need escaping, as a JSON string
+fn quote_plain(text: &[u8], body: &mut Vec<u8>) {
+    body.push(b'"');
+    let mut escaped = [0; 256];
+    for chunk in text.chunks(escaped.len() / 2 - 1) {
+        // A `u8` can't point past the array, which spares the bounds checks.
+        let mut len = 0_u8;
+        for &byte in chunk {
+            escaped[usize::from(len)] = b'\\';
+            len += u8::from(byte == b'"');
+            escaped[usize::from(len)] = byte;
+            len += 1;
+        }
+        body.extend_from_slice(&escaped[..len.into()]);
+    }
+    body.push(b'"');
+}
+
+/// Returns the payload, if the envelope is as Python writes it and only quotes are escaped
+fn open_plain(body: &[u8]) -> Option<String> {
+    let quoted = body.strip_prefix(OPENING)?.strip_suffix(b"\"}")?;
+    let text = quoted.strip_prefix(b"\"")?;
+    let is_plain = quoted.iter().zip(text).fold(true, |is_plain, (&before, &byte)| {
+        is_plain & (byte >= b' ') & ((before == b'\\') == (byte == b'"'))
+    });
+    if !is_plain || text.ends_with(b"\\") {
+        return None;
+    }
+    let (mut payload, mut kept) = (Vec::with_capacity(text.len()), [0; 256]);
+    for chunk in text.chunks(kept.len() - 1) {
+        let mut len = 0_u8;
+        for &byte in chunk {
+            kept[usize::from(len)] = byte;
+            len += u8::from(byte != b'\\');
+        }
+        payload.extend_from_slice(&kept[..len.into()]);
+    }
+    String::from_utf8(payload).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,7 +105,7 @@ mod tests {
     #[test]
     fn the_payload_travels_as_a_string() {
         let body = seal(r#"{"a":"é"}"#);
-        assert_eq!(body, r#"{"oslo.version":"2.0","oslo.message":"{\"a\":\"é\"}"}"#.as_bytes());
+        assert_eq!(body, r#"{"oslo.version": "2.0", "oslo.message": "{\"a\":\"é\"}"}"#.as_bytes());
         assert_eq!(open(&body).unwrap(), r#"{"a":"é"}"#);
     }
 

@@ -3,7 +3,7 @@
 //! A message's body is an [`envelope`] around a JSON payload, which is a [`Request`], a [`Reply`]
 //! or a [`Notification`]. Requests and notifications carry a [`Context`], and a reply may carry a
 //! [`Failure`]: a Python exception. [`Versioned`], [`Timestamp`] and [`Float`] are for the values
-//! inside arguments and results.
+//! inside arguments and results. A [`Head`] is the part of a payload that its transport needs.
 //!
 //! ```
 //! use arneb_oslo::{Args, Context, Request, envelope};
@@ -27,8 +27,11 @@ pub mod envelope;
 mod error;
 pub mod exceptions;
 mod failure;
+mod head;
 mod json;
 mod notification;
+mod object;
+mod prefixed;
 mod reply;
 mod request;
 mod time;
@@ -40,10 +43,11 @@ pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use context::Context;
 pub use error::{DecodeError, EncodeError};
 pub use failure::{Exception, Failure};
+pub use head::{Caller, Head, ID_BYTES_MAX};
 pub use json::{Float, Json};
 pub use notification::{Notification, Priority};
 pub use reply::{Outcome, Reply};
-pub use request::{Caller, ID_BYTES_MAX, Request};
+pub use request::Request;
 pub use time::{FieldTimestamp, Timestamp};
 pub use version::Version;
 pub use versioned::{Field, Versioned, VersionedObject};

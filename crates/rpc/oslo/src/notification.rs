@@ -4,9 +4,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::context::Prefixed;
-use crate::request::short;
-use crate::{Context, DecodeError, Json, Timestamp, json, new_id};
+use crate::head::short;
+use crate::prefixed::WithContext;
+use crate::{Context, DecodeError, Head, Json, Timestamp, json, new_id};
 
 /// How much a notification matters; each priority of a topic has its own queue
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -102,10 +102,9 @@ struct Wire<'a> {
     #[serde(default)]
     payload: Cow<'a, Json>,
     timestamp: String,
-    #[serde(rename = "_unique_id", skip_serializing_if = "Option::is_none")]
-    unique_id: Option<Cow<'a, str>>,
-    #[serde(flatten)]
-    context: Prefixed,
+    /// [`Head`] writes it
+    #[serde(skip_serializing)]
+    _unique_id: Option<String>,
 }
 
 impl Notification {
@@ -125,21 +124,22 @@ impl Notification {
 
     /// Writes the payload, with the context [redacted](Context::redacted)
     pub fn encode(&self) -> String {
-        json::to_text(&Wire {
+        let message = json::to_text(&Wire {
             message_id: self.message_id.as_str().into(),
             publisher_id: self.publisher_id.as_deref().map(Cow::from),
             event_type: self.event_type.as_str().into(),
             priority: self.priority.as_str().to_ascii_uppercase(),
             payload: Cow::Borrowed(&self.payload),
             timestamp: self.timestamp.to_notification_form(),
-            unique_id: self.unique_id.as_deref().map(Cow::from),
-            context: Prefixed(self.context.redacted()),
-        })
+            _unique_id: None,
+        });
+        let head = Head { unique_id: self.unique_id.clone(), caller: None };
+        head.encode(&message, self.context.redacted().encoded())
     }
 
     /// Reads an [opened](crate::envelope::open) payload
     pub fn decode(payload: &str) -> Result<Self, DecodeError> {
-        let wire: Wire<'_> = json::from_python("notification", payload)?;
+        let WithContext::<Wire<'_>>(wire, context) = json::from_python("notification", payload)?;
         Ok(Self {
             message_id: wire.message_id.into_owned(),
             publisher_id: wire.publisher_id.map(Cow::into_owned),
@@ -147,8 +147,8 @@ impl Notification {
             priority: wire.priority.parse()?,
             payload: wire.payload.into_owned(),
             timestamp: wire.timestamp.parse()?,
-            unique_id: wire.unique_id.map(|id| short("_unique_id", id)).transpose()?,
-            context: wire.context.0,
+            unique_id: wire._unique_id.map(|id| short("_unique_id", id)).transpose()?,
+            context,
         })
     }
 }

@@ -1,7 +1,6 @@
-use std::borrow::Cow;
+use serde::Deserialize;
 
-use serde::{Deserialize, Serialize};
-
+use crate::object::Object;
 use crate::{DecodeError, Failure, Json, json, new_id};
 
 /// A message from a server to a caller
@@ -24,45 +23,49 @@ pub enum Outcome {
     Raised(Failure),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
-struct Wire<'a> {
+struct Wire {
     #[serde(default)]
-    result: Cow<'a, Json>,
-    /// Python needs this key even when it is null
+    result: Json,
     failure: Option<String>,
     #[serde(default)]
     ending: bool,
     #[serde(rename = "_msg_id")]
-    msg_id: Cow<'a, str>,
-    #[serde(rename = "_unique_id", skip_deserializing)]
-    unique_id: String,
+    msg_id: String,
 }
 
 impl Reply {
     /// Writes the payload, to be [sealed](crate::envelope::seal)
     pub fn encode(&self) -> String {
-        let (result, failure) = match &self.outcome {
-            Outcome::KeepAlive => (Cow::default(), None),
-            Outcome::Returned(result) => (Cow::Borrowed(result), None),
-            Outcome::Raised(failure) => (Cow::default(), Some(failure.encode())),
-        };
-        let ending = !matches!(self.outcome, Outcome::KeepAlive);
-        let msg_id = self.msg_id.as_str().into();
-        json::to_text(&Wire { result, failure, ending, msg_id, unique_id: new_id() })
+        match &self.outcome {
+            Outcome::KeepAlive => encode(&self.msg_id, "null", None, false),
+            Outcome::Returned(result) => Self::encode_result(&self.msg_id, result.text()),
+            Outcome::Raised(failure) => Self::encode_failure(&self.msg_id, &failure.encode()),
+        }
+    }
+
+    /// Writes the payload for a result that is JSON text already, and is copied unread
+    pub fn encode_result(msg_id: &str, result: &str) -> String {
+        encode(msg_id, result, None, true)
+    }
+
+    /// Writes the payload for an exception that is JSON text already
+    pub fn encode_failure(msg_id: &str, failure: &str) -> String {
+        encode(msg_id, "null", Some(failure), true)
     }
 
     /// Reads an [opened](crate::envelope::open) payload
     ///
     /// A result counts even without `ending`, which some servers send in a message of its own.
     pub fn decode(payload: &str) -> Result<Self, DecodeError> {
-        let wire: Wire<'_> = json::from_python("reply", payload)?;
+        let wire: Wire = json::from_python("reply", payload)?;
         let outcome = match wire.failure {
             Some(failure) => Outcome::Raised(Failure::decode(&failure)?),
             None if !wire.ending && wire.result.is_null() => Outcome::KeepAlive,
-            None => Outcome::Returned(wire.result.into_owned()),
+            None => Outcome::Returned(wire.result),
         };
-        Ok(Self { msg_id: wire.msg_id.into_owned(), outcome })
+        Ok(Self { msg_id: wire.msg_id, outcome })
     }
 
     /// Finds the call that waits for a payload that [`decode`](Self::decode) refused
@@ -73,6 +76,20 @@ impl Reply {
         }
         json::from_python("reply", payload).ok().map(|address: Address| address._msg_id)
     }
+}
+
+fn encode(msg_id: &str, result: &str, failure: Option<&str>, ending: bool) -> String {
+    let mut payload = Object::with_capacity(result.len() + 160);
+    payload.raw("result", result);
+    match failure {
+        Some(failure) => payload.string("failure", failure),
+        // Python needs this key even when it is null.
+        None => payload.raw("failure", "null"),
+    }
+    payload.raw("ending", if ending { "true" } else { "false" });
+    payload.string("_msg_id", msg_id);
+    payload.string("_unique_id", &new_id());
+    payload.finish()
 }
 
 #[cfg(test)]

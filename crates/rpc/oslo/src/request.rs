@@ -1,14 +1,10 @@
-use std::borrow::Cow;
-use std::time::Duration;
-
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::Number;
 
-use crate::context::Prefixed;
-use crate::{Args, Context, DecodeError, Json, Version, json, new_id};
-
-/// The longest id, method or reply queue in a request: the longest name that AMQP has
-pub const ID_BYTES_MAX: usize = 255;
+use crate::head::{HeadWire, short};
+use crate::object::Object;
+use crate::prefixed::WithContext;
+use crate::{Args, Caller, Context, DecodeError, Head, Json, Version, json, new_id};
 
 /// A call or a cast
 #[derive(Clone, Debug)]
@@ -29,38 +25,18 @@ pub struct Request {
     pub context: Context,
 }
 
-/// Where a call's reply goes
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Caller {
-    /// The id that the reply must repeat
-    pub msg_id: String,
-    /// The queue that the caller reads
-    pub reply_queue: String,
-    /// The silence after which the caller gives up, if it monitors the call
-    pub monitor_timeout: Option<Duration>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(expecting = "a JSON object")]
-struct Wire<'a> {
-    method: Cow<'a, str>,
+#[derive(Deserialize)]
+struct Wire {
+    method: String,
     #[serde(default, deserialize_with = "object")]
-    args: Cow<'a, Args>,
-    #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
+    args: Args,
+    #[serde(default, deserialize_with = "not_null")]
     version: Option<Version>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<Cow<'a, str>>,
-    #[serde(rename = "_msg_id", skip_serializing_if = "Option::is_none")]
-    msg_id: Option<Cow<'a, str>>,
-    #[serde(rename = "_reply_q", skip_serializing_if = "Option::is_none")]
-    reply_queue: Option<Cow<'a, str>>,
-    /// Absent from a cast, and null in a call that isn't monitored
-    #[serde(rename = "_timeout", skip_serializing_if = "Option::is_none")]
-    monitor_seconds: Option<Option<Number>>,
-    #[serde(rename = "_unique_id", skip_serializing_if = "Option::is_none")]
-    unique_id: Option<Cow<'a, str>>,
-    #[serde(flatten)]
-    context: Prefixed,
+    namespace: Option<String>,
+    _msg_id: Option<String>,
+    _reply_q: Option<String>,
+    _timeout: Option<Number>,
+    _unique_id: Option<String>,
 }
 
 impl Request {
@@ -72,87 +48,46 @@ impl Request {
 
     /// Writes the payload, to be [sealed](crate::envelope::seal)
     pub fn encode(&self) -> String {
-        let caller = self.caller.as_ref();
-        json::to_text(&Wire {
-            method: self.method.as_str().into(),
-            args: Cow::Borrowed(&self.args),
-            version: self.version,
-            namespace: self.namespace.as_deref().map(Cow::from),
-            msg_id: caller.map(|caller| caller.msg_id.as_str().into()),
-            reply_queue: caller.map(|caller| caller.reply_queue.as_str().into()),
-            monitor_seconds: caller.map(|caller| caller.monitor_timeout.and_then(seconds)),
-            unique_id: self.unique_id.as_deref().map(Cow::from),
-            context: Prefixed(self.context.clone()),
-        })
+        let head = Head { unique_id: self.unique_id.clone(), caller: self.caller.clone() };
+        let message =
+            Self::encode_message(&self.method, &self.args, self.namespace.as_deref(), self.version);
+        head.encode(&message, self.context.encoded())
+    }
+
+    /// Writes what is asked for, which [`Head::encode`] completes to a payload
+    pub fn encode_message(
+        method: &str,
+        args: &Args,
+        namespace: Option<&str>,
+        version: Option<Version>,
+    ) -> String {
+        let mut message = Object::with_capacity(args.text().len() + 128);
+        message.string("method", method);
+        message.raw("args", args.text());
+        if let Some(namespace) = namespace {
+            message.string("namespace", namespace);
+        }
+        if let Some(version) = version {
+            message.string("version", &version.to_string());
+        }
+        message.finish()
     }
 
     /// Reads an [opened](crate::envelope::open) payload
     pub fn decode(payload: &str) -> Result<Self, DecodeError> {
-        let wire: Wire<'_> = json::from_python("request", payload)?;
-        let caller = match (wire.msg_id, wire.reply_queue) {
-            (None, _) => None,
-            (Some(_), None) => return Err(DecodeError::Missing("_reply_q".into())),
-            (Some(msg_id), Some(reply_queue)) => Some(Caller {
-                msg_id: short("_msg_id", msg_id)?,
-                reply_queue: short("_reply_q", reply_queue)?,
-                monitor_timeout: (wire.monitor_seconds.flatten())
-                    .and_then(|seconds| Duration::try_from_secs_f64(seconds.as_f64()?).ok())
-                    .filter(|timeout| !timeout.is_zero()),
-            }),
-        };
-        Ok(Self {
-            method: short("method", wire.method)?,
-            args: wire.args.into_owned(),
-            version: wire.version,
-            namespace: wire.namespace.map(Cow::into_owned),
-            unique_id: wire.unique_id.map(|id| short("_unique_id", id)).transpose()?,
-            caller,
-            context: wire.context.0,
-        })
+        let WithContext(wire, context) = json::from_python("request", payload)?;
+        let Wire { method, args, version, namespace, _msg_id, _reply_q, _timeout, _unique_id } =
+            wire;
+        let Head { unique_id, caller } =
+            HeadWire { _msg_id, _reply_q, _timeout, _unique_id }.check()?;
+        let method = short("method", method)?;
+        Ok(Self { method, args, version, namespace, unique_id, caller, context })
     }
 }
 
-impl Caller {
-    /// Finds who to tell about a payload that [`Request::decode`] refused
-    pub fn salvage(payload: &str) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Address {
-            _msg_id: String,
-            _reply_q: String,
-        }
-        let address: Address = json::from_python("request", payload).ok()?;
-        Some(Self {
-            msg_id: short("_msg_id", address._msg_id.into()).ok()?,
-            reply_queue: short("_reply_q", address._reply_q.into()).ok()?,
-            monitor_timeout: None,
-        })
-    }
-
-    /// Returns how often this caller needs a keep-alive while the method runs
-    pub fn keep_alive_interval(&self) -> Option<Duration> {
-        // The floor keeps a tiny timeout from turning a server into a flood.
-        self.monitor_timeout.map(|timeout| (timeout / 2).max(Duration::from_millis(50)))
-    }
-}
-
-/// Writes whole seconds as an integer, as Python's callers do
-fn seconds(duration: Duration) -> Option<Number> {
-    match duration.subsec_nanos() {
-        0 => Some(duration.as_secs().into()),
-        _ => Number::from_f64(duration.as_secs_f64()),
-    }
-}
-
-pub(crate) fn short(what: &str, text: Cow<'_, str>) -> Result<String, DecodeError> {
-    match text.len() {
-        0..=ID_BYTES_MAX => Ok(text.into_owned()),
-        _ => Err(DecodeError::invalid(what, format!("longer than {ID_BYTES_MAX} bytes"))),
-    }
-}
-
-fn object<'de, 'a, D: Deserializer<'de>>(deserializer: D) -> Result<Cow<'a, Args>, D::Error> {
+fn object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Args, D::Error> {
     let args = Args::from_json(Json::deserialize(deserializer)?);
-    args.map(Cow::Owned).ok_or_else(|| serde::de::Error::custom("`args` is not an object"))
+    args.ok_or_else(|| serde::de::Error::custom("`args` is not an object"))
 }
 
 fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Version>, D::Error> {
@@ -161,6 +96,8 @@ fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Version
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::{Value, json};
 
     use super::*;

@@ -38,6 +38,17 @@ proptest! {
     }
 
     #[test]
+    fn an_envelope_is_written_and_read_as_serde_json_would(
+        text in r#"["aé]{0,600}|["\\\na]{0,8}|(\\"|a){0,400}"#,
+    ) {
+        let body = |quoted: &str| format!(r#"{{"oslo.version": "2.0", "oslo.message": {quoted}}}"#);
+        prop_assert_eq!(envelope::seal(&text), body(&json!(text).to_string()).into_bytes());
+        let quoted = format!("\"{text}\"");
+        let opened = envelope::open(body(&quoted).as_bytes()).ok().map(String::from);
+        prop_assert_eq!(opened, serde_json::from_str(&quoted).ok());
+    }
+
+    #[test]
     fn a_bare_nan_changes_no_value_beside_it(value in value()) {
         let request = Request::decode(&format!(r#"{{"method": "m", "args": {{"a": {value}, "b": NaN}}}}"#))?;
         prop_assert_eq!(request.args.parse::<Value>()?, json!({"a": value, "b": "NaN"}));

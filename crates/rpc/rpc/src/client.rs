@@ -1,15 +1,14 @@
 use std::time::Duration;
 
 use arneb_oslo::exceptions::{NoSuchMethod, UnsupportedVersion};
-use arneb_oslo::{Args, Caller, Context, Json, Request, Version, envelope};
+use arneb_oslo::{Args, Context, Json, Request, Version};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::deadline::Deadline;
+use crate::raw::{self, Message, Terms};
 use crate::server::PING_METHOD;
-use crate::transport::{Address, PendingCall, Route};
-use crate::{Error, Stall, Target, Transport};
+use crate::{Error, Target, Transport};
 
 /// oslo.messaging's default `rpc_response_timeout`
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -125,7 +124,7 @@ impl Client {
         method: &str,
         args: &(impl Serialize + ?Sized),
     ) -> Result<R, Error> {
-        Ok(self.send_call(self.request(context, method, args)?).await?.parse()?)
+        Ok(self.send_call(context, &self.content(method, args)?).await?.parse()?)
     }
 
     /// Has one server, or with a fanout target every server, run a method; returns once the broker has it
@@ -138,11 +137,8 @@ impl Client {
         method: &str,
         args: &(impl Serialize + ?Sized),
     ) -> Result<(), Error> {
-        let body = envelope::seal(&self.request(context, method, args)?.encode());
-        let address = self.address()?;
-        let route =
-            if self.target.fanout { Route::Fanout(&address) } else { Route::Cast(&address) };
-        self.transport.publish(route, body, Deadline::after(self.timeout)).await
+        let message = Message { content: &self.content(method, args)?, context: context.encoded() };
+        raw::cast(&self.transport, &self.target, message, self.terms()).await
     }
 
     /// Checks that a server takes and answers calls, and returns how long that took
@@ -151,87 +147,32 @@ impl Client {
     /// answers so, it counts as alive.
     pub async fn ping(&self, context: &Context) -> Result<Duration, Error> {
         let started = Instant::now();
-        match self.send_call(Request::new(context.clone(), PING_METHOD, Args::default())).await {
+        let content = Request::encode_message(PING_METHOD, &Args::default(), None, None);
+        match self.send_call(context, &content).await {
             Err(Error::Remote(it)) if it.is::<NoSuchMethod>() || it.is::<UnsupportedVersion>() => {}
             answered => _ = answered?,
         }
         Ok(started.elapsed())
     }
 
-    fn request(
-        &self,
-        context: &Context,
-        method: &str,
-        args: &(impl Serialize + ?Sized),
-    ) -> Result<Request, Error> {
+    fn content(&self, method: &str, args: &(impl Serialize + ?Sized)) -> Result<String, Error> {
         let version = self.target.version;
         if let Some(cap) = self.version_cap
             && !version.is_some_and(|version| cap.supports(version))
         {
             return Err(Error::VersionCap { version, cap });
         }
-        let namespace = self.target.namespace.clone();
-        Ok(Request {
-            version,
-            namespace,
-            ..Request::new(context.clone(), method, Args::new(args)?)
-        })
+        let namespace = self.target.namespace.as_deref();
+        Ok(Request::encode_message(method, &Args::new(args)?, namespace, version))
     }
 
-    fn address(&self) -> Result<Address, Error> {
-        let Target { exchange, topic, server, fanout, .. } = &self.target;
-        let exchange = exchange.as_deref().unwrap_or(self.transport.exchange());
-        match fanout {
-            true => self.transport.topology().fanout(topic),
-            false => self.transport.topology().topic(exchange, topic, server.as_deref()),
-        }
+    fn terms(&self) -> Terms {
+        let Self { timeout, monitor_timeout, .. } = *self;
+        Terms { timeout, monitor_timeout, retries: None, must_route: true }
     }
 
-    async fn send_call(&self, mut request: Request) -> Result<Json, Error> {
-        if self.target.fanout {
-            return Err(Error::InvalidTarget(
-                "a call can't be a fanout, since it has one reply".into(),
-            ));
-        }
-        let deadline = Deadline::after(self.timeout);
-        let address = self.address()?;
-        let route = Route::Call(&address);
-        let mut call = self.transport.expect_reply(route, deadline).await?;
-        request.caller = Some(Caller {
-            msg_id: call.msg_id.clone(),
-            reply_queue: call.reply_queue.into(),
-            monitor_timeout: self.monitor_timeout,
-        });
-        tokio::select! {
-            biased;
-            // A reply can overtake the confirm, which may wait for a disk, and proves as much.
-            outcome = call.outcome() => return outcome,
-            sent = self.transport.publish(route, envelope::seal(&request.encode()), deadline) => sent?,
-        }
-        self.await_reply(call, route, deadline).await
-    }
-
-    async fn await_reply(
-        &self,
-        mut call: PendingCall<'_>,
-        route: Route<'_>,
-        deadline: Deadline,
-    ) -> Result<Json, Error> {
-        let mut heard = Instant::now();
-        loop {
-            let silence = self.monitor_timeout.map(|timeout| Deadline::since(heard, timeout));
-            let silence = silence.filter(|silence| silence.at < deadline.at);
-            if let Ok(outcome) = timeout_at(silence.unwrap_or(deadline).at, call.outcome()).await {
-                return outcome;
-            }
-            let msg_id = call.msg_id.clone();
-            let Some(silence) = silence else {
-                return Err(deadline.missed(route.name(), Stall::NoReply { msg_id }));
-            };
-            match call.last_heard() {
-                Some(again) if again > heard => heard = again,
-                _ => return Err(silence.missed(route.name(), Stall::NoKeepAlive { msg_id })),
-            }
-        }
+    async fn send_call(&self, context: &Context, content: &str) -> Result<Json, Error> {
+        let message = Message { content, context: context.encoded() };
+        raw::exchange(&self.transport, &self.target, message, self.terms()).await?.outcome
     }
 }

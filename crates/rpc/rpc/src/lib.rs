@@ -44,6 +44,7 @@
 //! | raise and catch Python's exceptions | [`Exception`], [`exceptions`], [`Error`] |
 //! | run a daemon, with hooks, periodic tasks and liveness | [`service`] |
 //! | send and receive notifications | [`notify`] |
+//! | bind another language | [`raw`] |
 //! | exchange oslo's objects, times and odd numbers | [`Versioned`], [`Timestamp`], [`Float`], [`Json`] |
 //!
 //! # Logging
@@ -54,7 +55,10 @@
 //!
 //! # Features
 //!
-//! `launcher`, on by default, adds [`service::launch`], and with it clap, toml and tracing-subscriber.
+//! Both are on by default.
+//!
+//! - `launcher` adds [`service::launch`], and with it clap, toml and tracing-subscriber.
+//! - `in-memory` adds [`Transport::in_memory`], a broker for tests.
 
 mod claims;
 mod client;
@@ -63,6 +67,7 @@ mod error;
 mod interface;
 pub mod notify;
 mod payload;
+pub mod raw;
 mod server;
 pub mod service;
 mod target;

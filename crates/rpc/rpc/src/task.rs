@@ -15,7 +15,8 @@ pub(crate) type Task = AbortOnDropHandle<()>;
 /// A task that can be asked to finish
 #[derive(Debug)]
 pub(crate) struct Worker {
-    stopping: CancellationToken,
+    pub(crate) stopping: CancellationToken,
+    finished: CancellationToken,
     task: Task,
 }
 
@@ -25,8 +26,15 @@ impl Worker {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let stopping = CancellationToken::new();
-        Self { task: Task::new(tokio::spawn(work(stopping.clone()))), stopping }
+        let (stopping, finished) = (CancellationToken::new(), CancellationToken::new());
+        let (work, guard) = (work(stopping.clone()), finished.clone().drop_guard());
+        let task = Task::new(tokio::spawn(work.map(|()| drop(guard))));
+        Self { stopping, finished, task }
+    }
+
+    /// Waits until the task has ended. Cancel safe.
+    pub(crate) async fn finished(&self) {
+        self.finished.cancelled().await;
     }
 
     /// Asks the task to finish, and waits until it has

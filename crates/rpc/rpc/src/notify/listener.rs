@@ -2,19 +2,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arneb_amqp_client::Delivery;
-use arneb_oslo::{Notification, Priority};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::{timeout, timeout_at};
+use arneb_oslo::{DecodeError, Notification, Priority};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, error, info_span, warn};
+use tracing::{Instrument, error, info_span};
 
 use super::DEFAULT_TOPIC;
-use crate::claims::{Claim, Claims};
-use crate::deadline::Deadline;
+use super::batches::{self, Pace};
+use crate::claims::Claim;
 use crate::server::DEFAULT_STOP_TIMEOUT;
-use crate::task::{Worker, drain, unless_panics};
-use crate::transport::{Queue, Subscription};
+use crate::task::{Worker, unless_panics};
+use crate::transport::Queue;
 use crate::{Error, Transport};
 
 /// A quorum queue drops a message after 20 requeues, so they must not all happen in an instant
@@ -143,39 +141,18 @@ impl ListenerBuilder {
     where
         F: Future<Output = Verdict> + Send + 'static,
     {
-        let (size, concurrency) = (usize::from(size.max(1)), usize::from(self.concurrency));
-        let (sender, deliveries) = mpsc::unbounded_channel();
-        let mut subscriptions = Vec::new();
-        for queue in self.queues()? {
-            subscriptions
-                .push(self.transport.subscribe(queue, size * concurrency, sender.clone()).await?);
-        }
-        let mut batches = Batches { deliveries, claims: Claims::default(), size, wait };
-        let handler = Arc::new(handler);
-
-        Ok(Listener(Worker::spawn(|stopping| async move {
-            let mut tasks = JoinSet::new();
-            loop {
-                let next = async {
-                    while tasks.len() >= concurrency {
-                        tasks.join_next().await;
-                    }
-                    batches.next().await
-                };
-                let (batch, claims) = tokio::select! {
-                    biased;
-                    () = stopping.cancelled() => break,
-                    next = next => next,
-                };
-                let handler = Arc::clone(&handler);
-                let running = async move { handler(batch).await };
-                tasks.spawn(settle(running, claims, self.requeue_delay, stopping.clone()));
-            }
-            subscriptions.iter().for_each(Subscription::pause);
-            drop(batches);
-            drain(tasks, DEFAULT_STOP_TIMEOUT).await;
-            Subscription::finish_all(&subscriptions).await;
-        })))
+        let pace = Pace {
+            batch_size: size.max(1).into(),
+            batch_wait: wait,
+            concurrency: self.concurrency.into(),
+            stop_timeout: DEFAULT_STOP_TIMEOUT,
+        };
+        let (handler, requeue_delay) = (Arc::new(handler), self.requeue_delay);
+        let handle = move |batch, claims, stopping: &CancellationToken| {
+            let handler = Arc::clone(&handler);
+            settle(async move { handler(batch).await }, claims, requeue_delay, stopping.clone())
+        };
+        batches::start(&self.transport, self.queues()?, pace, decode, handle).await.map(Listener)
     }
 
     fn queues(&self) -> Result<Vec<Queue>, Error> {
@@ -193,58 +170,18 @@ impl ListenerBuilder {
         if addresses.is_empty() {
             return Err(Error::InvalidTarget("a listener needs a topic and a priority".into()));
         }
-        Ok(match &self.source {
-            Source::Shared => {
-                addresses.into_iter().map(|address| topology.topic_queue(address)).collect()
-            }
-            Source::Pool(name) => vec![topology.pool_queue(name, addresses)?],
-            Source::Tap => vec![topology.tap_queue(addresses)?],
-        })
+        match &self.source {
+            Source::Shared => topology.listener_queues(None, addresses),
+            Source::Pool(name) => topology.listener_queues(Some(name), addresses),
+            Source::Tap => Ok(vec![topology.tap_queue(addresses)?]),
+        }
     }
 }
 
-struct Batches {
-    deliveries: mpsc::UnboundedReceiver<Delivery>,
-    claims: Claims,
-    size: usize,
-    wait: Duration,
-}
-
-impl Batches {
-    /// If this is cancelled, what it has gathered goes back to the queues
-    async fn next(&mut self) -> (Vec<Notification>, Vec<Claim>) {
-        let (notification, claim) = self.next_one().await;
-        let deadline = Deadline::since(claim.delivery.received, self.wait);
-        let mut batch = (vec![notification], vec![claim]);
-        while batch.0.len() < self.size
-            && let Ok(more) = timeout_at(deadline.at, self.next_one()).await
-        {
-            batch.extend([more]);
-        }
-        batch
-    }
-
-    /// Cancel safe
-    async fn next_one(&mut self) -> (Notification, Claim) {
-        while let Some(mut delivery) = self.deliveries.recv().await {
-            match crate::payload::take(&mut delivery)
-                .and_then(|payload| Notification::decode(&payload))
-            {
-                Ok(notification) => {
-                    if let Some(claim) =
-                        self.claims.claim(notification.unique_id.as_deref(), delivery)
-                    {
-                        return (notification, claim);
-                    }
-                }
-                Err(error) => {
-                    warn!("rejected a notification: {error}");
-                    delivery.reject();
-                }
-            }
-        }
-        std::future::pending().await
-    }
+fn decode(delivery: &mut Delivery) -> Result<(Notification, Option<String>), DecodeError> {
+    let notification = Notification::decode(&crate::payload::take(delivery)?)?;
+    let unique_id = notification.unique_id.clone();
+    Ok((notification, unique_id))
 }
 
 async fn settle(

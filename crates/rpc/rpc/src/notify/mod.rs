@@ -21,7 +21,9 @@
 //! # Ok(()) }
 //! ```
 
+mod batches;
 mod listener;
+pub(crate) mod notices;
 mod notifier;
 
 pub use arneb_oslo::{Notification, Priority};

@@ -1,22 +1,18 @@
-//! One request, from its delivery to its reply.
+//! What every request goes through, wherever it runs: being read, kept alive and answered.
 
 use std::convert::Infallible;
-use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use arneb_amqp_client::Delivery;
-use arneb_oslo::exceptions::{RuntimeError, ValueError};
-use arneb_oslo::{Caller, DecodeError, Failure, Json, Outcome, Reply, Request, envelope};
+use arneb_amqp_client::{Delivery, Fault};
+use arneb_oslo::exceptions::ValueError;
+use arneb_oslo::{Caller, DecodeError, Outcome, Reply, envelope};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, error, info, info_span, warn};
+use tracing::{debug, warn};
 
-use super::endpoint::Router;
 use crate::claims::{Claim, Claims};
 use crate::deadline::Deadline;
-use crate::task::unless_panics;
 use crate::transport::Route;
 use crate::{Error, Transport};
 
@@ -28,35 +24,27 @@ const REPLY_RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// The least time that a reply gets, even when retries are turned off or its caller seems gone
 const REPLY_TIME_MIN: Duration = Duration::from_secs(1);
 
-/// When a cast is removed from its queue
-#[derive(Clone, Copy, Debug)]
-pub(super) enum CastAck {
-    BeforeRunning,
-    AfterRunning { deadline: Duration },
-}
-
 /// What the requests of one server share
 pub(super) struct Handling {
     transport: Transport,
-    router: Router,
-    cast_ack: CastAck,
-    pub(super) stopping: CancellationToken,
-    claims: Claims,
+    stopping: CancellationToken,
+    pub(super) claims: Claims,
     sending_replies: Semaphore,
     retrying_replies: Semaphore,
 }
 
+/// A request that could be read
+pub(super) struct Read<T> {
+    pub(super) decoded: T,
+    pub(super) payload: String,
+    pub(super) delivery: Delivery,
+    pub(super) slot: OwnedSemaphorePermit,
+}
+
 impl Handling {
-    pub(super) fn new(
-        transport: Transport,
-        router: Router,
-        cast_ack: CastAck,
-        stopping: CancellationToken,
-    ) -> Self {
+    pub(super) fn new(transport: Transport, stopping: CancellationToken) -> Self {
         Self {
             transport,
-            router,
-            cast_ack,
             stopping,
             claims: Claims::default(),
             sending_replies: Semaphore::new(SENDING_REPLIES_MAX),
@@ -64,35 +52,22 @@ impl Handling {
         }
     }
 
-    pub(super) async fn handle(
-        self: Arc<Self>,
+    /// Reads a request, or rejects it and tells its caller why
+    pub(super) async fn read<T>(
+        &self,
         mut delivery: Delivery,
         slot: OwnedSemaphorePermit,
-    ) {
-        let request = match decode(&mut delivery) {
-            Ok(request) => request,
-            Err((error, caller)) => {
-                return Box::pin(self.refuse(delivery, &error, caller, slot)).await;
-            }
+        decode: fn(&str) -> Result<T, DecodeError>,
+    ) -> Option<Read<T>> {
+        let (error, caller) = match crate::payload::take(&mut delivery) {
+            Ok(payload) => match decode(&payload) {
+                Ok(decoded) => return Some(Read { decoded, payload, delivery, slot }),
+                Err(error) => (error, Caller::salvage(&payload)),
+            },
+            Err(error) => (error, None),
         };
-        // The broker has taken back what came on a lost channel, unless it was itself lost with its
-        // queues. So it is run here only if twice is better than never.
-        let may_run_twice =
-            request.caller.is_none() && matches!(self.cast_ack, CastAck::AfterRunning { .. });
-        if !delivery.channel.is_open() && !may_run_twice {
-            return;
-        }
-        let Some(claim) = self.claims.claim(request.unique_id.as_deref(), delivery) else { return };
-        let span = info_span!(
-            "rpc",
-            method = request.method,
-            request_id = request.context.request_id(),
-            global_request_id = request.context.global_request_id(),
-        );
-        match &request.caller {
-            Some(caller) => self.handle_call(&request, caller, claim, slot).instrument(span).await,
-            None => self.handle_cast(&request, claim).instrument(span).await,
-        }
+        Box::pin(self.refuse(delivery, &error, caller, slot)).await;
+        None
     }
 
     async fn refuse(
@@ -106,65 +81,21 @@ impl Handling {
         delivery.reject();
         if let Some(caller) = caller {
             let failure = ValueError(format!("the server cannot read the request: {error}"));
-            self.reply(&caller, Outcome::Raised(failure.into()), None, slot).await;
+            self.reply(&caller, seal(&caller, Outcome::Raised(failure.into())), None, slot).await;
         }
     }
 
-    async fn handle_cast(&self, request: &Request, mut claim: Claim) {
-        let mut running =
-            pin!(unless_panics(self.router.dispatch(request, claim.delivery.redelivered)));
-        let outcome = match self.cast_ack {
-            CastAck::AfterRunning { deadline } => match timeout(deadline, &mut running).await {
-                Ok(outcome) => outcome,
-                Err(_) => {
-                    debug!(
-                        "acknowledging a cast that still runs, before the broker delivers it again"
-                    );
-                    claim.ack();
-                    running.await
-                }
-            },
-            CastAck::BeforeRunning => {
-                claim.ack();
-                if let Err(fault) = claim.delivery.channel.flush().await {
-                    return warn!("not running a cast that the broker may deliver again: {fault}");
-                }
-                running.await
-            }
-        };
-        match outcome {
-            Some(Ok(_)) => debug!("handled a cast"),
-            Some(Err(failure)) => error!(?failure, "a cast failed"),
-            None => {
-                error!("rejected a cast whose handler panicked");
-                claim.reject();
-            }
-        }
-        claim.ack();
-    }
-
-    async fn handle_call(
+    /// Sends keep-alives until `running` ends, if the caller monitors the call
+    pub(super) async fn keep_alive_during<T>(
         &self,
-        request: &Request,
         caller: &Caller,
-        mut claim: Claim,
-        slot: OwnedSemaphorePermit,
-    ) {
-        claim.ack();
-        let Delivery { received, redelivered, .. } = claim.delivery;
-        // The caller started its clock earlier, so it waits no longer than this.
-        let deadline =
-            claim.delivery.expiration().map(|timeout| Deadline::since(received, timeout));
-        let silence = caller.monitor_timeout.map(|timeout| Deadline::since(received, timeout));
-        if [deadline, silence].into_iter().flatten().any(|it| it.left().is_zero()) {
-            return warn!(msg_id = caller.msg_id, "not starting a call whose caller has given up");
-        }
-        let outcome = tokio::select! {
+        running: impl Future<Output = T>,
+    ) -> T {
+        tokio::select! {
             biased;
-            outcome = unless_panics(self.router.dispatch(request, redelivered)) => outcome,
+            outcome = running => outcome,
             never = self.keep_alive(caller) => match never {},
-        };
-        self.reply(caller, describe(outcome, &request.method), deadline, slot).await;
+        }
     }
 
     async fn keep_alive(&self, caller: &Caller) -> Infallible {
@@ -182,10 +113,11 @@ impl Handling {
         }
     }
 
-    async fn reply(
+    /// Frees the slot, and gets the reply `body` to its caller
+    pub(super) async fn reply(
         &self,
         caller: &Caller,
-        outcome: Outcome,
+        mut body: Vec<u8>,
         caller_leaves: Option<Deadline>,
         slot: OwnedSemaphorePermit,
     ) {
@@ -196,7 +128,6 @@ impl Handling {
             .reply_patience()
             .min(caller_leaves.map_or(Duration::MAX, Deadline::left));
         let deadline = Deadline::after(patience.max(REPLY_TIME_MIN));
-        let mut body = seal(caller, outcome);
         let mut sent = self.send(caller, body.clone(), deadline).await;
         if let Err(error @ Error::Refused(_)) = sent {
             // Most likely the result is over the broker's size limit, which a short failure is not.
@@ -233,29 +164,39 @@ impl Handling {
     }
 }
 
-/// On failure, also returns who to tell
-fn decode(delivery: &mut Delivery) -> Result<Request, (DecodeError, Option<Caller>)> {
-    let payload = crate::payload::take(delivery).map_err(|error| (error, None))?;
-    Request::decode(&payload).map_err(|error| (error, Caller::salvage(&payload)))
+/// Returns when a call's caller gives up at the latest: it started its clock before the delivery
+pub(super) fn caller_leaves(delivery: &Delivery) -> Option<Deadline> {
+    delivery.expiration().map(|timeout| Deadline::since(delivery.received, timeout))
 }
 
-/// Logs how a call ended, and returns what its caller is told
-fn describe(outcome: Option<Result<Json, Failure>>, method: &str) -> Outcome {
-    match outcome {
-        Some(Ok(result)) => Outcome::Returned(result),
-        Some(Err(failure)) => {
-            info!(?failure, "a call failed");
-            Outcome::Raised(failure)
-        }
-        None => {
-            error!("a call's handler panicked");
-            Outcome::Raised(
-                RuntimeError(format!("{method}() panicked; see the server's log")).into(),
-            )
-        }
+/// Tells, and logs, whether a call has waited here for longer than its caller does
+pub(super) fn has_given_up(caller: &Caller, delivery: &Delivery) -> bool {
+    let silence = caller.monitor_timeout.map(|timeout| Deadline::since(delivery.received, timeout));
+    let is_late =
+        [caller_leaves(delivery), silence].into_iter().flatten().any(|it| it.left().is_zero());
+    if is_late {
+        warn!(msg_id = caller.msg_id, "not starting a call whose caller has given up");
     }
+    is_late
 }
 
-fn seal(caller: &Caller, outcome: Outcome) -> Vec<u8> {
+/// A fanout can run after its channel is lost: no other server gets it, and this one knows its id
+pub(super) fn is_fanout(delivery: &Delivery) -> bool {
+    delivery.routing_key().is_empty()
+}
+
+/// Acknowledges a cast, and waits until the broker is sure not to deliver it again
+///
+/// After a failure its id is not remembered, so that it runs if it does come again.
+pub(super) async fn remove_cast(claim: &mut Claim) -> Result<(), Fault> {
+    claim.delivery.ack();
+    match claim.delivery.channel.flush().await {
+        Err(fault) if !is_fanout(&claim.delivery) => return Err(fault),
+        _ => claim.ack(),
+    }
+    Ok(())
+}
+
+pub(super) fn seal(caller: &Caller, outcome: Outcome) -> Vec<u8> {
     envelope::seal(&Reply { msg_id: caller.msg_id.clone(), outcome }.encode())
 }

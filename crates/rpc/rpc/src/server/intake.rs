@@ -16,26 +16,53 @@ use arneb_amqp_client::Delivery;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use super::handling::Handling;
 use crate::task::drain;
 use crate::transport::Subscription;
+use crate::{Error, Target, Transport};
 
 /// How long a message may wait for a slot, and so the most by which a call can start too late
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub(super) struct Queues {
     /// `topic` and `topic.server`; the one to fetch from next comes first
-    pub(super) shared: [Subscription; 2],
-    pub(super) shared_deliveries: mpsc::UnboundedReceiver<Delivery>,
-    pub(super) fanout: Subscription,
-    pub(super) fanout_deliveries: mpsc::UnboundedReceiver<Delivery>,
+    shared: [Subscription; 2],
+    shared_deliveries: mpsc::UnboundedReceiver<Delivery>,
+    fanout: Subscription,
+    fanout_deliveries: mpsc::UnboundedReceiver<Delivery>,
 }
 
-pub(super) struct Intake {
+impl Queues {
+    /// Declares a server's three queues, and returns once it consumes them
+    pub(super) async fn subscribe(
+        transport: &Transport,
+        target: &Target,
+        concurrency: usize,
+        fanout_suffix: Option<String>,
+    ) -> Result<Self, Error> {
+        let (topology, exchange) = (transport.topology(), transport.exchange_of(target));
+        let (topic, name) = (&target.topic, target.server.as_deref().unwrap_or_default());
+        let any = topology.topic_queue(topology.topic(exchange, topic, None)?);
+        let named = topology.topic_queue(topology.topic(exchange, topic, Some(name))?);
+        let all = topology.fanout_queue(topic, fanout_suffix)?;
+
+        let (to_shared, shared_deliveries) = mpsc::unbounded_channel();
+        let (to_fanout, fanout_deliveries) = mpsc::unbounded_channel();
+        let shared = [
+            transport.subscribe(any, concurrency, to_shared.clone()).await?,
+            transport.subscribe(named, concurrency, to_shared).await?,
+        ];
+        let fanout = transport.subscribe(all, concurrency, to_fanout).await?;
+        Ok(Self { shared, shared_deliveries, fanout, fanout_deliveries })
+    }
+}
+
+pub(super) struct Intake<H> {
     queues: Queues,
-    handling: Arc<Handling>,
+    /// Returns the task that deals with a message, and frees its slot
+    handle: H,
     concurrency: usize,
     slots: Arc<Semaphore>,
     tasks: JoinSet<()>,
@@ -49,11 +76,15 @@ pub(super) struct Intake {
     overloaded: bool,
 }
 
-impl Intake {
-    pub(super) fn new(queues: Queues, handling: Handling, concurrency: usize) -> Self {
+impl<H, F> Intake<H>
+where
+    H: Fn(Delivery, OwnedSemaphorePermit) -> F,
+    F: Future<Output = ()> + Send + 'static,
+{
+    pub(super) fn new(queues: Queues, handle: H, concurrency: usize) -> Self {
         Self {
             queues,
-            handling: Arc::new(handling),
+            handle,
             concurrency,
             slots: Arc::new(Semaphore::new(concurrency)),
             tasks: JoinSet::new(),
@@ -64,8 +95,7 @@ impl Intake {
         }
     }
 
-    pub(super) async fn run(mut self, stop_timeout: Duration) {
-        let stopping = self.handling.stopping.clone();
+    pub(super) async fn run(mut self, stopping: CancellationToken, stop_timeout: Duration) {
         let mut stop = pin!(stopping.cancelled());
         loop {
             tokio::select! {
@@ -148,7 +178,7 @@ impl Intake {
     }
 
     fn start(&mut self, delivery: Delivery, slot: OwnedSemaphorePermit) {
-        self.tasks.spawn(Arc::clone(&self.handling).handle(delivery, slot));
+        self.tasks.spawn((self.handle)(delivery, slot));
     }
 
     async fn finish(self, stop_timeout: Duration) {

@@ -3,20 +3,22 @@
 mod endpoint;
 mod handling;
 mod intake;
-#[cfg(test)]
+pub(crate) mod jobs;
+mod running;
+#[cfg(all(test, feature = "in-memory"))]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
-
-use tokio::sync::mpsc;
 
 pub(crate) use self::endpoint::PING_METHOD;
 use self::endpoint::Router;
 pub use self::endpoint::{Endpoint, Incoming};
-use self::handling::{CastAck, Handling};
+use self::handling::Handling;
 use self::intake::{Intake, Queues};
+use self::running::{CastAck, Runner};
 use crate::task::Worker;
-use crate::{Error, Transport};
+use crate::{Error, Target, Transport};
 
 /// The size of oslo.messaging's default thread pool
 const DEFAULT_CONCURRENCY: u16 = 64;
@@ -117,25 +119,14 @@ impl ServerBuilder {
     pub async fn start(self) -> Result<Server, Error> {
         let Self { transport, topic, name, endpoints, concurrency, cast_ack, stop_timeout } = self;
         let concurrency = usize::from(concurrency);
-        let topology = transport.topology();
-        let any = topology.topic_queue(topology.topic(transport.exchange(), &topic, None)?);
-        let named =
-            topology.topic_queue(topology.topic(transport.exchange(), &topic, Some(&name))?);
-        let all = topology.fanout_queue(&topic)?;
-
-        let (to_shared, shared_deliveries) = mpsc::unbounded_channel();
-        let (to_fanout, fanout_deliveries) = mpsc::unbounded_channel();
-        let shared = [
-            transport.subscribe(any, concurrency, to_shared.clone()).await?,
-            transport.subscribe(named, concurrency, to_shared).await?,
-        ];
-        let fanout = transport.subscribe(all, concurrency, to_fanout).await?;
-        let queues = Queues { shared, shared_deliveries, fanout, fanout_deliveries };
-
+        let router = Router::new(endpoints, &topic);
+        let target = Target::new(topic).server(name);
+        let queues = Queues::subscribe(&transport, &target, concurrency, None).await?;
         Ok(Server(Worker::spawn(|stopping| {
-            let handling =
-                Handling::new(transport, Router::new(endpoints, &topic), cast_ack, stopping);
-            Intake::new(queues, handling, concurrency).run(stop_timeout)
+            let handling = Handling::new(transport, stopping.clone());
+            let runner = Arc::new(Runner { handling, router, cast_ack });
+            let handle = move |delivery, slot| Arc::clone(&runner).run(delivery, slot);
+            Intake::new(queues, handle, concurrency).run(stopping, stop_timeout)
         })))
     }
 }

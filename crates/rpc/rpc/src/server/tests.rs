@@ -81,27 +81,29 @@ async fn the_caller_of_an_unreadable_call_is_told_why() {
     let rig = Rig::start(&Transport::in_memory(), 1).await;
     let mut call = rig
         .transport
-        .expect_reply(Route::Reply { queue: "" }, Deadline::after(LONG))
+        .expect_reply(Route::Reply { queue: "" }, Deadline::after(LONG), None)
         .await
         .unwrap();
     let bad = json!({"method": "run", "args": null, "_msg_id": call.msg_id, "_reply_q": call.reply_queue});
     rig.send("t", bad.to_string()).await;
-    let ValueError(message) = call.outcome().await.unwrap_err().downcast().unwrap();
+    let ValueError(message) = call.answer().await.unwrap().outcome.unwrap_err().downcast().unwrap();
     assert!(message.contains("`args` is not an object"), "{message}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_unreadable_reply_fails_its_call_at_once() {
     let transport = Transport::in_memory();
-    let mut call =
-        transport.expect_reply(Route::Reply { queue: "" }, Deadline::after(LONG)).await.unwrap();
+    let mut call = transport
+        .expect_reply(Route::Reply { queue: "" }, Deadline::after(LONG), None)
+        .await
+        .unwrap();
     let route = Route::Reply { queue: call.reply_queue };
     for body in
         [json!("for nobody"), json!({"_msg_id": call.msg_id, "failure": "?", "ending": true})]
     {
         transport.publish(route, body.to_string().into(), Deadline::after(LONG)).await.unwrap();
     }
-    assert!(matches!(call.outcome().await, Err(Error::Decode(_))));
+    assert!(matches!(call.answer().await.unwrap().outcome, Err(Error::Decode(_))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,7 +151,7 @@ async fn a_reply_waits_for_its_queue_to_come_back() {
     let queue = rig.transport.topology().pool_queue("late", Vec::new()).unwrap();
     let _subscription = rig.transport.subscribe(queue, 1, sink).await.unwrap();
     let mut reply = timeout(LONG, replies.recv()).await.unwrap().unwrap();
-    assert!(crate::payload::take(&mut reply).unwrap().contains(r#""ending":true"#));
+    assert!(crate::payload::take(&mut reply).unwrap().contains(r#""ending": true"#));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,8 @@
 //! The way to the broker, which clients, servers, notifiers and listeners share.
 
 mod declare;
+mod dialer;
+#[cfg(feature = "in-memory")]
 mod memory;
 mod names;
 mod options;
@@ -14,26 +16,27 @@ mod topology;
 mod url;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arneb_amqp_client::{Delivery, Sink};
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use self::memory::MemoryBroker;
+use self::dialer::{Dialer, Medium};
+pub(crate) use self::publisher::Effort;
 use self::publisher::Publisher;
-use self::redialer::{Dialer, Medium, Redialer};
-pub(crate) use self::replies::PendingCall;
+use self::redialer::Redialer;
 use self::replies::Waiters;
+pub(crate) use self::replies::{Answer, PendingCall};
 pub(crate) use self::route::Route;
 pub(crate) use self::subscription::Subscription;
 use self::topology::Topology;
 pub(crate) use self::topology::{Address, Queue};
 use self::url::Url;
 pub use self::url::UrlError;
-use crate::Error;
 use crate::deadline::Deadline;
+use crate::{Error, Target};
 
 /// oslo.messaging's default `control_exchange`
 const DEFAULT_EXCHANGE: &str = "openstack";
@@ -72,6 +75,7 @@ struct Shared {
     receiving: Arc<Redialer>,
     /// Made at the first call
     replies: OnceCell<Subscription>,
+    reply_suffix: OnceLock<String>,
     waiters: Waiters,
 }
 
@@ -83,13 +87,13 @@ impl Transport {
         let url: Url = url.parse()?;
         let medium =
             if url.options.ssl { Medium::Tls(tls::connector(&url.options)?) } else { Medium::Tcp };
-        Ok(Self::with_dialer(Dialer { url, medium }))
+        Ok(Self::with_dialer(Dialer::new(url, medium)))
     }
 
     /// Connects now, and fails if no host answers, as a command should
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let transport = Self::new(url)?;
-        transport.shared.publisher.redialer.try_connection().await?;
+        transport.shared.publisher.redialer.connection_within(Some(0)).await?;
         Ok(transport)
     }
 
@@ -97,9 +101,10 @@ impl Transport {
     ///
     /// Messages are encoded, queued, expired and redelivered as in oslo.messaging's default mode.
     /// There is no socket and no thread, so it works with tokio's paused clock.
+    #[cfg(feature = "in-memory")]
     pub fn in_memory() -> Self {
         let url = "rabbit://memory".parse().expect("the URL is valid");
-        Self::with_dialer(Dialer { url, medium: Medium::Memory(MemoryBroker::default()) })
+        Self::with_dialer(Dialer::new(url, Medium::Memory(memory::MemoryBroker::default())))
     }
 
     fn with_dialer(dialer: Dialer) -> Self {
@@ -109,6 +114,7 @@ impl Transport {
             receiving: Arc::new(Redialer::new(Arc::clone(&dialer))),
             dialer,
             replies: OnceCell::new(),
+            reply_suffix: OnceLock::new(),
             waiters: Waiters::default(),
         };
         Self { shared: Arc::new(shared), exchange: DEFAULT_EXCHANGE.into() }
@@ -140,6 +146,14 @@ impl Transport {
         &self.exchange
     }
 
+    pub(crate) fn exchange_of<'a>(&'a self, target: &'a Target) -> &'a str {
+        target.exchange.as_deref().unwrap_or(&self.exchange)
+    }
+
+    pub(crate) fn name_reply_queue(&self, suffix: String) {
+        _ = self.shared.reply_suffix.set(suffix);
+    }
+
     pub(crate) fn topology(&self) -> Topology<'_> {
         Topology(&self.shared.dialer.url.options)
     }
@@ -150,13 +164,24 @@ impl Transport {
     }
 
     /// Returns once the broker has confirmed the message
-    pub(crate) async fn publish(
+    pub(crate) fn publish(
         &self,
         route: Route<'_>,
         body: Vec<u8>,
         deadline: Deadline,
-    ) -> Result<(), Error> {
-        self.shared.publisher.publish(route, body, deadline).await
+    ) -> impl Future<Output = Result<(), Error>> {
+        self.publish_with(route, body, deadline, Effort { retries: None, must_route: true })
+    }
+
+    /// Does the same, for a sender that puts up with less
+    pub(crate) fn publish_with(
+        &self,
+        route: Route<'_>,
+        body: Vec<u8>,
+        deadline: Deadline,
+        effort: Effort,
+    ) -> impl Future<Output = Result<(), Error>> {
+        self.shared.publisher.publish(route, body, deadline, effort)
     }
 
     /// Consumes a queue, with at most `wanted` deliveries unsettled unless the URL asks for fewer
@@ -179,16 +204,23 @@ impl Transport {
         &self,
         route: Route<'_>,
         deadline: Deadline,
+        retries: Option<u32>,
     ) -> Result<PendingCall<'_>, Error> {
-        let Shared { receiving, replies, waiters, .. } = &*self.shared;
-        let subscribe = || {
+        let Shared { receiving, replies, reply_suffix, waiters, .. } = &*self.shared;
+        if let Some(replies) = replies.get() {
+            return Ok(waiters.add(replies.queue_name()));
+        }
+        let subscribe = || async {
+            let queue = self.topology().reply_queue(reply_suffix.get().cloned())?;
             let waiters = waiters.clone();
             let sink = Arc::new(move |delivery| waiters.handle_delivery(delivery));
-            Box::pin(async {
-                self.consume(self.topology().reply_queue()?, REPLY_PREFETCH, sink).await
-            })
+            self.consume(queue, REPLY_PREFETCH, sink).await
         };
-        match timeout_at(deadline.at, replies.get_or_try_init(subscribe)).await {
+        let subscribing = async {
+            receiving.connection_within(retries).await?;
+            replies.get_or_try_init(subscribe).await
+        };
+        match Box::pin(timeout_at(deadline.at, subscribing)).await {
             Ok(subscribed) => Ok(waiters.add(subscribed?.queue_name())),
             Err(_) => Err(deadline.missed(route.name(), receiving.stall())),
         }

@@ -16,10 +16,16 @@ pub(super) struct Suffix {
     pub(super) text: String,
     /// The lock that reserves a queue manager's number until it is dropped, or its process dies
     pub(super) claim: Option<File>,
+    /// No later process will have the same
+    pub(super) is_random: bool,
 }
 
 impl Suffix {
-    pub(super) fn new(options: &Options) -> Result<Self, Error> {
+    /// `given` comes from a queue manager outside this library
+    pub(super) fn new(options: &Options, given: Option<String>) -> Result<Self, Error> {
+        if let Some(text) = given {
+            return Ok(Self { text, claim: None, is_random: false });
+        }
         if !options.use_queue_manager {
             return Ok(Self::random());
         }
@@ -31,7 +37,7 @@ impl Suffix {
     }
 
     pub(super) fn random() -> Self {
-        Self { text: arneb_oslo::new_id(), claim: None }
+        Self { text: arneb_oslo::new_id(), claim: None, is_random: true }
     }
 
     /// Takes the lowest free number, so that a restarted service finds its queues again, and yet
@@ -46,7 +52,7 @@ impl Suffix {
                 created => created?,
             };
             match file.try_lock() {
-                Ok(()) => return Ok(Self { text, claim: Some(file) }),
+                Ok(()) => return Ok(Self { text, claim: Some(file), is_random: false }),
                 Err(TryLockError::WouldBlock) => {}
                 Err(TryLockError::Error(error)) => return Err(error),
             }

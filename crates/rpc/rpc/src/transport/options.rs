@@ -17,7 +17,7 @@ pub(super) struct Options {
     pub(super) quorum_queue: bool,
     pub(super) transient_quorum_queue: bool,
     pub(super) stream_fanout: bool,
-    pub(super) quorum_delivery_limit: u32,
+    pub(super) quorum_delivery_limit: i64,
     pub(super) quorum_max_memory_length: u32,
     pub(super) quorum_max_memory_bytes: u32,
     pub(super) transient_queues_ttl: u32,
@@ -102,7 +102,7 @@ impl Options {
             "rabbit_transient_quorum_queue" => self.transient_quorum_queue = flag(value)?,
             "rabbit_stream_fanout" => self.stream_fanout = flag(value)?,
             "rabbit_quorum_delivery_limit" => {
-                self.quorum_delivery_limit = number(value, 0, u32::MAX)?
+                self.quorum_delivery_limit = number(value, -1, u32::MAX.into())?
             }
             "rabbit_quorum_max_memory_length" => {
                 self.quorum_max_memory_length = number(value, 0, u32::MAX)?
@@ -193,7 +193,7 @@ impl Options {
     }
 }
 
-pub(super) fn program_name() -> String {
+fn program_name() -> String {
     let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -11,8 +11,9 @@ use arneb_oslo::{Compression, envelope};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::dialer::Dialer;
 use super::options::Options;
-use super::redialer::{Dialer, Redialer};
+use super::redialer::Redialer;
 use super::route::Route;
 use super::topology::{Address, Topology};
 use crate::deadline::Deadline;
@@ -45,6 +46,14 @@ struct Message<'a> {
     route: Route<'a>,
     body: Arc<Vec<u8>>,
     deadline: Deadline,
+    effort: Effort,
+}
+
+/// What a sender puts up with; see [`Terms`](crate::raw::Terms)
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    pub(crate) retries: Option<u32>,
+    pub(crate) must_route: bool,
 }
 
 impl Publisher {
@@ -63,9 +72,10 @@ impl Publisher {
         route: Route<'_>,
         body: Vec<u8>,
         deadline: Deadline,
+        effort: Effort,
     ) -> Result<(), Error> {
         let body = self.options().compression.map(|it| it.deflate(&body)).unwrap_or(body);
-        let message = Message { route, body: Arc::new(body), deadline };
+        let message = Message { route, body: Arc::new(body), deadline, effort };
         let mut setback = Stall::Unconfirmed;
         timeout_at(deadline.at, self.insist(&message, &mut setback)).await.unwrap_or_else(|_| {
             let stall = match self.redialer.stall() {
@@ -83,7 +93,7 @@ impl Publisher {
         let mut alone = false;
         let mut first_returned = None;
         loop {
-            let connection = self.redialer.connection().await?;
+            let connection = self.redialer.connection_within(message.effort.retries).await?;
             let outcome = match alone {
                 false => self.publish_shared(&connection, message).await,
                 true => Box::pin(self.publish_alone(&connection, message)).await,
@@ -96,6 +106,11 @@ impl Publisher {
                 (Ok(Confirm::Accepted), _) => return Ok(()),
                 (Ok(Confirm::Nacked), _) => *setback = Stall::QueueRefuses,
                 (Ok(Confirm::Returned), Route::Notification(_)) => alone = true,
+                (Ok(Confirm::Returned), Route::Call(address) | Route::Cast(address))
+                    if !message.effort.must_route && !self.went_with_the_broker(address) =>
+                {
+                    return Ok(());
+                }
                 (Ok(Confirm::Returned), Route::Call(address) | Route::Cast(address))
                     if self.may_come_back(
                         address,
@@ -128,10 +143,20 @@ impl Publisher {
     /// Tells a queue that went down with a broker, and whose server is about to declare it again,
     /// from one that never was
     fn may_come_back(&self, address: &Address, gone_since: Instant) -> bool {
-        let patience = self.options().interval_max + DECLARE_TIME;
         let since =
             if self.served.contains(address) { Some(gone_since) } else { self.redialer.restored() };
-        since.is_some_and(|since| since.elapsed() < patience)
+        since.is_some_and(|since| self.is_recent(since))
+    }
+
+    /// Tells whether a queue was there before a loss of the connection that is only just over
+    fn went_with_the_broker(&self, address: &Address) -> bool {
+        self.served.contains(address)
+            && self.redialer.restored().is_some_and(|it| self.is_recent(it))
+    }
+
+    /// Tells whether a server that lost its queues then may still be about to declare them again
+    fn is_recent(&self, loss: Instant) -> bool {
+        loss.elapsed() < self.options().interval_max + DECLARE_TIME
     }
 
     async fn publish_shared(

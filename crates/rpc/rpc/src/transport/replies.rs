@@ -16,8 +16,15 @@ use crate::{Error, lock};
 pub(super) struct Waiters(Arc<Mutex<HashMap<String, Waiter>>>);
 
 struct Waiter {
-    outcome: oneshot::Sender<Result<Json, Error>>,
+    outcome: oneshot::Sender<Answer>,
     last_keep_alive: Option<Instant>,
+}
+
+/// A call's final reply
+pub(crate) struct Answer {
+    /// As it came, for a caller that reads it itself
+    pub(crate) payload: String,
+    pub(crate) outcome: Result<Json, Error>,
 }
 
 /// One call's place among the waiters, which it gives up when dropped
@@ -25,7 +32,7 @@ pub(crate) struct PendingCall<'a> {
     waiters: &'a Waiters,
     pub(crate) msg_id: String,
     pub(crate) reply_queue: &'a str,
-    outcome: oneshot::Receiver<Result<Json, Error>>,
+    outcome: oneshot::Receiver<Answer>,
 }
 
 impl Waiters {
@@ -42,22 +49,25 @@ impl Waiters {
             Ok(payload) => payload,
             Err(error) => return warn!("dropped a reply: {error}"),
         };
-        match Reply::decode(&payload) {
-            Ok(Reply { msg_id, outcome: Outcome::Returned(result) }) => {
-                self.finish(&msg_id, Ok(result))
-            }
+        let (msg_id, outcome) = match Reply::decode(&payload) {
+            Ok(Reply { msg_id, outcome: Outcome::Returned(result) }) => (msg_id, Ok(result)),
             Ok(Reply { msg_id, outcome: Outcome::Raised(failure) }) => {
-                self.finish(&msg_id, Err(failure.into()))
+                (msg_id, Err(failure.into()))
             }
             Ok(Reply { msg_id, outcome: Outcome::KeepAlive }) => {
                 if let Some(waiter) = lock(&self.0).get_mut(&msg_id) {
                     waiter.last_keep_alive = Some(delivery.received);
                 }
+                return;
             }
             Err(error) => match Reply::salvage_msg_id(&payload) {
-                Some(msg_id) => self.finish(&msg_id, Err(error.into())),
-                None => warn!("dropped a reply: {error}"),
+                Some(msg_id) => (msg_id, Err(error.into())),
+                None => return warn!("dropped a reply: {error}"),
             },
+        };
+        match lock(&self.0).remove(&msg_id) {
+            Some(waiter) => _ = waiter.outcome.send(Answer { payload, outcome }),
+            None => debug!(msg_id, "nobody waits for this reply any more"),
         }
     }
 
@@ -65,19 +75,12 @@ impl Waiters {
     pub(super) fn close(&self) {
         lock(&self.0).clear();
     }
-
-    fn finish(&self, msg_id: &str, outcome: Result<Json, Error>) {
-        match lock(&self.0).remove(msg_id) {
-            Some(waiter) => _ = waiter.outcome.send(outcome),
-            None => debug!(msg_id, "nobody waits for this reply any more"),
-        }
-    }
 }
 
 impl PendingCall<'_> {
     /// Waits for the final reply. Cancel safe.
-    pub(crate) async fn outcome(&mut self) -> Result<Json, Error> {
-        (&mut self.outcome).await.unwrap_or(Err(Error::Closed))
+    pub(crate) async fn answer(&mut self) -> Result<Answer, Error> {
+        (&mut self.outcome).await.map_err(|_| Error::Closed)
     }
 
     /// Returns when the server last showed life; a final reply that is not yet read counts as now

@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::warn;
 
 use super::FAREWELL_TIME;
-use super::redialer::{Dialer, Redialer};
+use super::dialer::Dialer;
+use super::redialer::Redialer;
 use super::topology::{Queue, QueueKind};
 use crate::task::Task;
 use crate::{Error, lock};

@@ -93,20 +93,32 @@ impl Topology<'_> {
         Ok(self.shared_queue(checked("pool", pool)?.into(), bindings))
     }
 
+    /// Returns a pool's one queue, or without a pool the queue of each address
+    pub(crate) fn listener_queues(
+        self,
+        pool: Option<&str>,
+        addresses: Vec<Address>,
+    ) -> Result<Vec<Queue>, Error> {
+        match pool {
+            Some(pool) => Ok(vec![self.pool_queue(pool, addresses)?]),
+            None => Ok(addresses.into_iter().map(|address| self.topic_queue(address)).collect()),
+        }
+    }
+
     /// Returns a queue for one listener alone
     pub(crate) fn tap_queue(self, bindings: Vec<Address>) -> Result<Queue, Error> {
         self.private_queue("tap", Suffix::random(), bindings)
     }
 
-    pub(crate) fn reply_queue(self) -> Result<Queue, Error> {
-        self.private_queue("reply", Suffix::new(self.0)?, Vec::new())
+    pub(crate) fn reply_queue(self, suffix: Option<String>) -> Result<Queue, Error> {
+        self.private_queue("reply", Suffix::new(self.0, suffix)?, Vec::new())
     }
 
-    pub(crate) fn fanout_queue(self, topic: &str) -> Result<Queue, Error> {
+    pub(crate) fn fanout_queue(self, topic: &str, suffix: Option<String>) -> Result<Queue, Error> {
         let address = Address { key: topic.into(), ..self.fanout(topic)? };
         let name = address.exchange.name.clone();
         if !self.0.stream_fanout {
-            return self.private_queue(&name, Suffix::new(self.0)?, vec![address]);
+            return self.private_queue(&name, Suffix::new(self.0, suffix)?, vec![address]);
         }
         let mut arguments = TableBuf::default();
         arguments.push("x-queue-type", Value::String(b"stream"));
@@ -140,7 +152,7 @@ impl Topology<'_> {
                 .arguments
                 .push("x-expires", Value::I64(i64::from(self.0.transient_queues_ttl) * 1000));
         }
-        Ok(Queue { disposable: suffix.claim.is_none(), _claim: suffix.claim, ..queue })
+        Ok(Queue { disposable: suffix.is_random, _claim: suffix.claim, ..queue })
     }
 
     fn queue(self, name: String, quorum: bool, bindings: Vec<Address>) -> Queue {
@@ -153,15 +165,16 @@ impl Topology<'_> {
             arguments.push("x-queue-type", Value::String(b"quorum"));
             let limits = [
                 ("x-delivery-limit", self.0.quorum_delivery_limit),
-                ("x-max-in-memory-length", self.0.quorum_max_memory_length),
-                ("x-max-in-memory-bytes", self.0.quorum_max_memory_bytes),
+                ("x-max-in-memory-length", self.0.quorum_max_memory_length.into()),
+                ("x-max-in-memory-bytes", self.0.quorum_max_memory_bytes.into()),
             ];
-            for (argument, limit) in limits.into_iter().filter(|(_, limit)| *limit > 0) {
-                arguments.push(argument, Value::I64(limit.into()));
+            for (argument, limit) in limits.into_iter().filter(|(_, limit)| *limit != 0) {
+                arguments.push(argument, Value::I64(limit));
             }
             let delivery_limit = match self.0.quorum_delivery_limit {
                 0 => DEFAULT_DELIVERY_LIMIT,
-                limit => limit,
+                // The broker takes -1 for no limit.
+                limit => u32::try_from(limit).unwrap_or(u32::MAX),
             };
             kind = QueueKind::Quorum { delivery_limit };
         }
@@ -190,7 +203,7 @@ mod tests {
         let url: Url = format!("rabbit://?{query}").parse().unwrap();
         let topology = Topology(&url.options);
         let topic = topology.topic_queue(topology.topic("x", "t", None).unwrap());
-        [topic, topology.fanout_queue("t").unwrap()].map(|queue| {
+        [topic, topology.fanout_queue("t", None).unwrap()].map(|queue| {
             let exchange = &queue.bindings[0].exchange;
             let flags = [
                 (exchange.durable, "durable-exchange"),
@@ -222,6 +235,10 @@ mod tests {
         assert_eq!(
             declared("rabbit_quorum_queue=1&rabbit_quorum_delivery_limit=3"),
             ["durable-exchange durable x-queue-type=quorum x-delivery-limit=3", transient]
+        );
+        assert_eq!(
+            declared("rabbit_quorum_queue=1&rabbit_quorum_delivery_limit=-1")[0],
+            "durable-exchange durable x-queue-type=quorum x-delivery-limit=-1"
         );
         assert_eq!(
             declared("rabbit_transient_quorum_queue=1"),

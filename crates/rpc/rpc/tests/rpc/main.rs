@@ -4,5 +4,6 @@ mod broker;
 mod calls;
 mod capacity;
 mod notifications;
+mod raw;
 mod services;
 mod support;
