@@ -9,6 +9,7 @@ from interop.compare import suite as compare
 from interop.console import suite as console
 from interop.ctl import suite as ctl
 from interop.deployers import suite as deployers
+from interop.driver import suite as driver
 from interop.harness.suite import Suite
 from interop.migrate import nova
 from interop.migrate import suite as migrate
@@ -58,6 +59,7 @@ SUITES: list[Suite] = [
     *python.SUITES,
     *oslo.SUITES,
     *rpc.SUITES,
+    *driver.SUITES,
     *migrate.SUITES,
     celery.SUITE,
     cluster.SUITE,

@@ -9,7 +9,7 @@ from interop.harness import install
 
 # pytest is here for its type annotations.
 _PINS = ("ruff==0.17.8", "mypy==2.5.0", "pytest==9.2.0")
-_FOLDERS = ("interop", "examples", "crates/rpc/rpc/examples")
+_FOLDERS = ("interop", "examples", "crates/rpc/rpc/examples", "crates/rpc/python")
 _FIXES = ("ruff check --fix-only --quiet", "ruff format --quiet")
 _CHECKS = (
     "ruff check",

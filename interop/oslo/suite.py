@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -44,7 +44,7 @@ class Mode:
     left_out: tuple[str, ...] = ()
 
 
-_MODES = (
+MODES = (
     Mode("default", "its default settings", {}),
     Mode("durable", "durable queues", {"amqp_durable_queues": True}),
     Mode(
@@ -66,7 +66,9 @@ def _worker(*arguments: str) -> list[str | Path]:
     return [oslo_python(), "-W", "ignore", "-m", "interop.oslo.worker", *arguments]
 
 
-def _attempt(context: Context, broker: Broker, mode: Mode, test: str) -> Result:
+def _attempt(
+    context: Context, broker: Broker, mode: Mode, extra_env: Mapping[str, str], test: str
+) -> Result:
     run_id = uuid.uuid4().hex[:8]
     folder = context.new_folder("test")
     env = {
@@ -75,6 +77,7 @@ def _attempt(context: Context, broker: Broker, mode: Mode, test: str) -> Result:
         "OSLO_LOCK_PATH": str(folder),
         "OS_TEST_TIMEOUT": "60",
         "OS_LOG_CAPTURE": "1",
+        **extra_env,
     }
     options = json.dumps(mode.options | {"hostname": "interop", "processname": run_id})
     finished = process.run(_worker(test, options, str(broker.port)), _TEST_SECONDS, env, folder)
@@ -82,12 +85,12 @@ def _attempt(context: Context, broker: Broker, mode: Mode, test: str) -> Result:
     return Result(test, None if finished.code == 0 else finished.output)
 
 
-def _run(mode: Mode, context: Context) -> Iterator[Result]:
+def run(mode: Mode, context: Context, env: Mapping[str, str] | None = None) -> Iterator[Result]:
     listing = process.run(_worker(), _TEST_SECONDS)
     if listing.code != 0:
         raise install.SetupError(listing.output)
     tests = [t for t in listing.output.split() if t not in mode.left_out and context.selects(t)]
-    attempt = partial(_attempt, context, context.broker(), mode)
+    attempt = partial(_attempt, context, context.broker(), mode, env or {})
     with ThreadPoolExecutor(_TESTS_AT_ONCE) as pool:
         results = list(pool.map(attempt, tests))
     # Some tests allow a message only 0.5 s, which a busy machine can miss.
@@ -100,6 +103,6 @@ def _run(mode: Mode, context: Context) -> Iterator[Result]:
 
 
 SUITES = [
-    Suite(f"oslo-{mode.name}", f"oslo.messaging's tests, with {mode.summary}", partial(_run, mode))
-    for mode in _MODES
+    Suite(f"oslo-{mode.name}", f"oslo.messaging's tests, with {mode.summary}", partial(run, mode))
+    for mode in MODES
 ]

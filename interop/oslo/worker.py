@@ -1,4 +1,7 @@
-"""Runs one of oslo.messaging's tests: `worker TEST OPTIONS_JSON PORT`. Alone, lists them."""
+"""Runs one of oslo.messaging's tests: `worker TEST OPTIONS_JSON PORT`. Alone, lists them.
+
+`$OSLO_DRIVER` names a driver to take the place of `rabbit`.
+"""
 
 # This import applies eventlet's patches, which must come before all else.
 import oslo_messaging.tests  # isort: skip
@@ -16,6 +19,7 @@ import testtools
 from oslo_config import cfg
 from oslo_messaging._drivers import amqp as amqp_driver
 from oslo_messaging._drivers import impl_rabbit
+from stevedore import driver
 
 _PACKAGE = "oslo_messaging.tests.functional."
 # The third, test_rabbitmq, starts a cluster of its own.
@@ -44,9 +48,21 @@ def record_declares(kind: str) -> set[str]:
     return names
 
 
+def stand_in_for_rabbit(substitute: str) -> None:
+    """The URL must stay `rabbit://`, or some tests would skip themselves."""
+    load = driver.DriverManager
+
+    def loading(namespace: str, name: str, **options: Any) -> Any:
+        return load(namespace, substitute if name == "rabbit" else name, **options)
+
+    driver.DriverManager = loading
+
+
 def run(test: unittest.TestCase, options: dict[str, Any], port: str) -> bool:
     cfg.set_defaults(impl_rabbit.rabbit_opts + amqp_driver.amqp_opts, **options)
     oslo_messaging.set_transport_defaults(control_exchange=options["processname"])
+    if substitute := os.environ.get("OSLO_DRIVER"):
+        stand_in_for_rabbit(substitute)
     queues, exchanges = record_declares("queue"), record_declares("exchange")
     result = unittest.TextTestRunner().run(test)
     # Some names are the same in every run, and a second try must not meet the first one's mail.

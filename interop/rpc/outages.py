@@ -17,7 +17,7 @@ _TRIES_MAX = 40
 
 
 class Pair:
-    """A Rust client and a Rust server, with a call under way when the outage comes."""
+    """A client and a server on the library, with a call under way when the outage comes."""
 
     def __init__(self, client: Peer, server: Peer, topic: str) -> None:
         self._client, self._server, self._topic = client, server, topic
@@ -55,8 +55,9 @@ def ride_out_a_restart(
     pairs = []
     for cloud in clouds:
         quick = cloud.with_options("rabbit_interval_max=2")
-        server = quick.rust()
-        pairs.append((quick.rust(), server, server.serve()))
+        for start_peer in (quick.rust, quick.driver):
+            server = start_peer()
+            pairs.append((start_peer(), server, server.serve()))
     running = [Pair(*pair) for pair in pairs]
     stop()
     for pair in running:

@@ -1,5 +1,6 @@
 """The oslo.messaging end of the `rpc` suites. peers.py lists the commands that it obeys."""
 
+import ctypes
 import json
 import logging
 import os
@@ -46,6 +47,11 @@ class Main:
         self._events.send(event="started", name=name, server=self._name)
         time.sleep(seconds)
         self._events.send(event="finished", name=name, server=self._name)
+        return self._name
+
+    def hold_the_gil(self, _context: Message, seconds: int) -> str:
+        self._events.send(event="holding", server=self._name)
+        ctypes.PyDLL(None).sleep(seconds)
         return self._name
 
     def fail(self, _context: Message, message: str) -> None:
@@ -102,6 +108,8 @@ class ContextSerializer(oslo_messaging.NoOpSerializer):
 class Peer:
     def __init__(self, url: str, output: Output) -> None:
         self._output = output
+        self._url = url
+        self._servers: dict[str, Any] = {}
         allowed = ["interop.rpc.shared"]
         self._rpc = oslo_messaging.get_rpc_transport(cfg.CONF, url, allowed_remote_exmods=allowed)
         self._notifications = oslo_messaging.get_notification_transport(cfg.CONF, url)
@@ -120,8 +128,12 @@ class Peer:
 
     def _client(self, command: Message) -> Any:
         keys = ("topic", "server", "fanout", "version", "namespace")
+        transport = self._rpc
+        if scheme := command.get("scheme"):
+            url = f"{scheme}:{self._url.partition(':')[2]}"
+            transport = oslo_messaging.get_rpc_transport(cfg.CONF, url)
         return oslo_messaging.get_rpc_client(
-            self._rpc,
+            transport,
             oslo_messaging.Target(**{key: command.get(key) for key in keys}),
             timeout=command.get("timeout", 30),
             call_monitor_timeout=command.get("monitor"),
@@ -134,7 +146,14 @@ class Peer:
             Which("second", version="2.1"),
             Which("admin", namespace="admin"),
         ]
-        oslo_messaging.get_rpc_server(self._rpc, target, endpoints).start()
+        server = oslo_messaging.get_rpc_server(self._rpc, target, endpoints)
+        server.start(override_pool_size=command.get("concurrency"))
+        self._servers[command["topic"]] = server
+
+    def stop(self, command: Message) -> None:
+        server = self._servers.pop(command["topic"])
+        server.stop()
+        server.wait()
 
     def notify(self, command: Message) -> None:
         notifier = oslo_messaging.Notifier(

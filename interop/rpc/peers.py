@@ -7,10 +7,12 @@ The peers are `peer.py` and `crates/rpc/rpc/examples/interop-peer.rs`.
 | verb       | takes                                                                             |
 |------------|-----------------------------------------------------------------------------------|
 | call, cast | topic, server, fanout, version, namespace, method, args, context, timeout, monitor |
-| serve      | topic, server; in Rust also concurrency and ack_deadline                          |
+| serve      | topic, server, concurrency; in Rust also ack_deadline                             |
 | notify     | topic, priority, method (the event type), args (the payload), context, bare       |
 | listen     | topic, pool, batch, requeue_first                                                 |
-| stop       | nothing; stops the Rust peer's servers                                            |
+| stop       | in Python the topic of the server to stop; the Rust peer stops all its servers    |
+
+Python's call and cast also take a scheme, to use another driver than the peer's own.
 """
 
 import functools
@@ -26,6 +28,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from interop.driver import wheel
 from interop.harness import install
 from interop.harness.process import Process
 from interop.harness.suite import Context
@@ -71,15 +74,22 @@ class Raised(Exception):
 
 
 class Peer:
-    def __init__(self, command: Sequence[str | Path], folder: Path, *arguments: str) -> None:
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        *arguments: str,
+        env: dict[str, str] | None = None,
+    ) -> None:
         self._lines: list[Message] = []
         self._arrived = threading.Condition()
         self._ids = itertools.count()
+        self._sending = threading.Lock()
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(folder / "socket"))
             listener.listen()
             listener.settimeout(_WAIT_SECONDS)
-            self.process = Process([*command, folder / "socket", *arguments], folder / "log")
+            self.process = Process([*command, folder / "socket", *arguments], folder / "log", env)
             try:
                 self._connection, _ = listener.accept()
             except TimeoutError:
@@ -105,7 +115,8 @@ class Peer:
         """Sends a command, and returns a function that waits for its result."""
         number = next(self._ids)
         command = {"id": number, "verb": verb, "args": {}, "context": {}} | command
-        self._connection.sendall(json.dumps(command).encode() + b"\n")
+        with self._sending:
+            self._connection.sendall(json.dumps(command).encode() + b"\n")
 
         def result() -> Any:
             [answer] = self.events(1, id=number)
@@ -166,10 +177,19 @@ class Cloud:
         command: list[str | Path] = [oslo_python(), "-W", "ignore", "-m", "interop.rpc.peer"]
         return self._start(command, name or unique("python"))
 
-    def _start(self, command: Sequence[str | Path], name: str) -> Peer:
+    def driver(self, concurrency: str = "threads", name: str | None = None) -> Peer:
+        """Starts Python on the driver `arneb`, under `threads` or `eventlet`."""
+        command: list[str | Path] = [oslo_python(), "-W", "ignore", "-m", "interop.driver.peer"]
+        cloud = replace(self, base_url=self.base_url.replace("rabbit", "arneb", 1))
+        env = wheel.environment() | {"CONCURRENCY": concurrency}
+        return cloud._start(command, name or unique("driver"), env)
+
+    def _start(
+        self, command: Sequence[str | Path], name: str, env: dict[str, str] | None = None
+    ) -> Peer:
         url = f"{self.url()}&processname={name}"
         self.cleanup.callback(_remove_queue_manager_files, name)
-        peer = Peer(command, self.context.new_folder("peer"), url, self.exchange)
+        peer = Peer(command, self.context.new_folder("peer"), url, self.exchange, env=env)
         self.cleanup.callback(peer.kill)
         return peer
 

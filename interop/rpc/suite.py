@@ -17,13 +17,21 @@ from interop.rpc import (
     test_promises,
     test_rabbitmq,
 )
-from interop.rpc.peers import MODES, Cloud, example, unique
+from interop.rpc.peers import MODES, Cloud, Peer, example, unique
 from interop.rpc.tls import Tls
 
 Test = Callable[..., object]
 
+# A client and a server. `python` is on the rabbit driver, and `driver` on `arneb`.
+_PAIRS: dict[str, tuple[Callable[[Cloud], Peer], Callable[[Cloud], Peer]]] = {
+    "rust-client": (Cloud.rust, Cloud.python),
+    "python-client": (Cloud.python, Cloud.rust),
+    "driver-client": (Cloud.driver, Cloud.python),
+    "driver-server": (Cloud.python, Cloud.driver),
+}
 
-def _tests(context: Context, module: ModuleType, label: str) -> Iterator[tuple[str, Test]]:
+
+def selected_tests(context: Context, module: ModuleType, label: str) -> Iterator[tuple[str, Test]]:
     for name, test in vars(module).items():
         if name.startswith("test_") and context.selects(full := f"{label} {name[5:]}"):
             yield full, test
@@ -39,23 +47,22 @@ def _alone(test: Test, cloud: Cloud, *arguments: object) -> None:
         test(replace(cloud, cleanup=cleanup), *arguments)
 
 
-def _exchanges(cloud: Cloud, mode: str, client_language: str) -> list[Result]:
-    tests = list(_tests(cloud.context, test_exchanges, f"{mode} {client_language}-client"))
+def _exchanges(cloud: Cloud, mode: str, label: str) -> list[Result]:
+    tests = list(selected_tests(cloud.context, test_exchanges, f"{mode} {label}"))
     if not tests:
         return []
-    peers = [cloud.rust(), cloud.python()]
-    client, server = peers if client_language == "rust" else peers[::-1]
+    client, server = (start(cloud) for start in _PAIRS[label])
     return [check(name, partial(test, client, server)) for name, test in tests]
 
 
 def _promises(cloud: Cloud, mode: str) -> list[Result]:
-    tests = list(_tests(cloud.context, test_promises, mode))
+    tests = list(selected_tests(cloud.context, test_promises, mode))
     python = cloud.python() if tests else None
     return [check(name, partial(_alone, test, cloud, python)) for name, test in tests]
 
 
 def _each_in_a_cloud(context: Context, url: str, module: ModuleType, label: str) -> list[Result]:
-    tests = _tests(context, module, label)
+    tests = selected_tests(context, module, label)
     return [
         check(name, partial(_alone, test, _cloud(context, url, "default"))) for name, test in tests
     ]
@@ -69,7 +76,7 @@ def _run(context: Context, broker: Broker, with_programs: bool) -> Iterator[Resu
     for mode in MODES:
         cloud = _cloud(context, url, mode)
         groups.append(partial(_promises, cloud, mode))
-        groups += [partial(_exchanges, cloud, mode, language) for language in ("rust", "python")]
+        groups += [partial(_exchanges, cloud, mode, label) for label in _PAIRS]
     example("interop-peer")
     # The groups mostly wait, so two at a time still leave a small machine some room.
     with ThreadPoolExecutor(2) as pool:
@@ -89,7 +96,7 @@ def _on_arneb(context: Context) -> Iterator[Result]:
 def _on_rabbitmq(context: Context) -> Iterator[Result]:
     tls = Tls(context.new_folder("tls"))
     broker = context.rabbitmq(tls.rabbitmq_config())
-    for name, test in _tests(context, test_rabbitmq, "rabbitmq"):
+    for name, test in selected_tests(context, test_rabbitmq, "rabbitmq"):
         cloud = _cloud(context, broker.transport_url, "default")
         yield check(name, partial(_alone, test, cloud, broker, tls))
     yield from _run(context, broker, with_programs=False)

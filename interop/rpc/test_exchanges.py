@@ -47,7 +47,7 @@ def test_version_and_namespace_choose_the_endpoint(client, server):
 def test_exceptions_keep_their_class_and_fields(client, server):
     topic = server.serve()
     error = raised(lambda: client.call(topic, "fail", {"message": "no room"}))
-    equal(str(error), "ValueError: no room")
+    equal(str(error).splitlines()[0], "ValueError: no room")
     equal(str(raised(lambda: client.call(topic, "find", {"disk": "d1"}))), "DiskNotFound: d1 404")
     for args in ({}, {"value": 1, "surplus": 2}):
         equal(raised(lambda args=args: client.call(topic, "echo", args)).type, "TypeError")

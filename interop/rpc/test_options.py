@@ -1,14 +1,21 @@
-"""The transport's other options, each shared by a Rust and a Python peer."""
+"""The transport's other options, each shared by the rabbit driver, the library and our driver."""
 
 from interop.rpc.peers import equal, unique
 
 
 def meet(cloud):
-    """The broker refuses the second server if it declares anything differently."""
-    rust, python = cloud.rust(), cloud.python()
-    topic = python.serve(server="python")
-    rust.serve(topic, server="rust")
-    for client, server, name in ((rust, python, "python"), (python, rust, "rust")):
+    """The broker refuses a later server if it declares anything differently."""
+    peers = {"python": cloud.python(), "rust": cloud.rust(), "driver": cloud.driver()}
+    topic = unique("topic")
+    for name, peer in peers.items():
+        peer.serve(topic, server=name)
+    for sender, name in (
+        ("rust", "python"),
+        ("python", "rust"),
+        ("driver", "python"),
+        ("python", "driver"),
+    ):
+        client, server = peers[sender], peers[name]
         equal(client.call(topic, "echo", {"value": "é" * 999}, server=name), "é" * 999)
         client.cast_work(topic, fanout := unique("fanout"), fanout=True)
         server.events(1, event="finished", name=fanout)

@@ -18,6 +18,11 @@ def test_tls_with_a_client_certificate(cloud, _broker, tls):
         equal(rust.call(rust.serve(), "echo", {"value": "x" * 300_000}), "x" * 300_000)
 
 
+def test_the_driver_connects_through_tls(cloud, _broker, tls):
+    driver = over_tls(cloud, tls).with_options("ssl_version=TLSv1_2").driver()
+    equal(driver.call(driver.serve(), "echo", {"value": 1}), 1)
+
+
 def test_tls_trusts_no_other_authority_or_name(cloud, _broker, tls):
     for wrong, reason in (
         ({"ca": "other.pem"}, "UnknownIssuer"),

@@ -1,0 +1,1 @@
+"""An oslo.messaging driver on Arneb's RPC library: `transport_url = arneb://...`."""

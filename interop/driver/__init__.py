@@ -1,0 +1,1 @@
+"""The oslo.messaging driver `arneb`, in the places and the troubles that services meet."""
