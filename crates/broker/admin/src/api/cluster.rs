@@ -31,8 +31,10 @@ async fn add_node(
     Path(number): Path<u16>,
     Json(Placement { address, replace }): Json<Placement>,
 ) -> Result<StatusCode> {
-    let member_address =
-        format!("{number}={address}").parse::<MemberAddress>().map_err(Error::bad)?;
+    let member_address = match address.contains('@') {
+        true => format!("{number}={address}").parse().map_err(Error::bad)?,
+        false => MemberAddress::new(number, address.parse().map_err(Error::bad)?),
+    };
     let cluster = cluster(&caller)?;
     done(if replace {
         cluster.replace_node(member_address).await
