@@ -114,7 +114,6 @@ functions! {
     rbd_snap_create(Handle, Text) -> c_int;
     rbd_snap_remove(Handle, Text) -> c_int;
     rbd_snap_protect(Handle, Text) -> c_int;
-    rbd_snap_is_protected(Handle, Text, *mut c_int) -> c_int;
     rbd_snap_unprotect(Handle, Text) -> c_int;
     rbd_snap_rollback_with_progress(Handle, Text, ProgressFn, *mut c_void) -> c_int;
     rbd_flatten_with_progress(Handle, ProgressFn, *mut c_void) -> c_int;

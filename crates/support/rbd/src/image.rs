@@ -218,14 +218,6 @@ impl Image {
         unprotect_snapshot = rbd_snap_unprotect
     }
 
-    /// Returns whether a snapshot is protected
-    pub fn is_protected(&self, snapshot: &str) -> io::Result<bool> {
-        let (name, mut answer) = (c_text(snapshot)?, 0);
-        // SAFETY: The handle is valid, and the number can be written.
-        unsafe { call!(rbd_snap_is_protected(self.handle, name.as_ptr(), &mut answer)) }?;
-        Ok(answer != 0)
-    }
-
     /// Gives it a snapshot's bytes, and that snapshot's size too
     pub fn roll_back(&self, snapshot: &str, on_progress: OnProgress) -> io::Result<()> {
         let (name, argument) = (c_text(snapshot)?, progress_argument(&on_progress));

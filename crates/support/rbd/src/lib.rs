@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod closing;
 mod cluster;
 mod ffi;
 mod image;

@@ -3,6 +3,7 @@ use std::io;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
+use crate::closing::Closing;
 use crate::ffi::{Handle, c_text, call, functions, progress_argument, report_progress};
 use crate::{Cluster, Image, OnProgress, feature};
 
@@ -15,6 +16,7 @@ const OBJECT_BYTES_MAX: usize = 4096;
 pub struct Pool {
     handle: Handle,
     cluster: Arc<Cluster>,
+    closing: Arc<Closing>,
 }
 
 // SAFETY: An I/O context may be shared among threads, as long as none changes its settings.
@@ -28,7 +30,7 @@ impl Pool {
         let (name, mut handle) = (c_text(name)?, null_mut());
         // SAFETY: The cluster is connected, and `handle` can be written.
         unsafe { call!(rados_ioctx_create(cluster.0, name.as_ptr(), &mut handle)) }?;
-        Ok(Arc::new(Self { handle, cluster: Arc::clone(cluster) }))
+        Ok(Arc::new(Self { handle, cluster: Arc::clone(cluster), closing: Arc::default() }))
     }
 
     /// Returns its cluster
@@ -71,6 +73,7 @@ impl Pool {
 
     /// Gives an image another name
     pub fn rename_image(&self, name: &str, new_name: &str) -> io::Result<()> {
+        self.closing.wait_for(name);
         let (name, new_name) = (c_text(name)?, c_text(new_name)?);
         // SAFETY: The handle is valid, and the strings outlive the call.
         unsafe { call!(rbd_rename(self.handle, name.as_ptr(), new_name.as_ptr())) }.map(drop)
@@ -78,6 +81,7 @@ impl Pool {
 
     /// Removes an image that has no snapshots and is open nowhere, or the remains of one
     pub fn remove_image(&self, name: &str, on_progress: OnProgress) -> io::Result<()> {
+        self.closing.wait_for(name);
         let (name, argument) = (c_text(name)?, progress_argument(&on_progress));
         // SAFETY: The handle is valid, and librbd reports only during the call.
         unsafe {
@@ -104,11 +108,18 @@ impl Pool {
 
     /// Opens an image for changes. Until it is closed, nobody can remove it.
     pub fn open_image(self: &Arc<Self>, name: &str) -> io::Result<Image> {
+        self.closing.wait_for(name);
         self.require("rbd_id", name)?;
         let (name, mut handle) = (c_text(name)?, null_mut());
         // SAFETY: The pool's handle is valid, and `handle` can be written.
         unsafe { call!(rbd_open(self.handle, name.as_ptr(), &mut handle, null())) }?;
         Ok(Image::new(handle, self))
+    }
+
+    /// Closes the image `name` in the background. To open, rename or remove it here waits for that,
+    /// and to everybody else it is open for a moment longer.
+    pub fn close_later(&self, name: &str, image: Image) {
+        self.closing.begin(name, image);
     }
 
     /// Opens an image for changes by its id, which a rename keeps

@@ -80,15 +80,20 @@ pub trait Driver: Send + Sync + 'static {
         progress: &Progress,
     ) -> Result<()>;
 
-    /// Makes a volume from the volume `cached_id`, which holds a cached image and so never changes
+    /// Readies a volume that now holds a cached image, and so never changes again, for its clones
+    fn prepare_cached(&self, _volume_id: &str, _progress: &Progress) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes a volume from one that has been [prepared](Self::prepare_cached)
     fn clone_cached(
         &self,
         volume_id: &str,
         size_gib: u64,
-        cached_id: &str,
+        cached: Cached<'_>,
         progress: &Progress,
     ) -> Result<()> {
-        self.create(Disk::Volume(volume_id), size_gib, Some(Disk::Volume(cached_id)), progress)
+        self.create(Disk::Volume(volume_id), size_gib, Some(Disk::Volume(cached.id)), progress)
     }
 
     /// Makes a volume that shares the blocks of a raw image, which Glance keeps at `location`
@@ -124,6 +129,15 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Returns what lets clients in
     fn exporter(&self) -> &dyn Exporter;
+}
+
+/// A volume that holds a cached image
+#[derive(Clone, Copy, Debug)]
+pub struct Cached<'a> {
+    /// Its id
+    pub id: &'a str,
+    /// The size that it was made with
+    pub size_gib: u64,
 }
 
 /// A volume or a snapshot, by its id: a UUID that the service chose

@@ -104,6 +104,19 @@ impl Progress {
         percents: Range<u8>,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        self.last_step(number, percents, || {
+            work()?;
+            self.save_mark(Mark { step: number + 1, checkpoint: 0 })
+        })
+    }
+
+    /// A [step](Self::step) whose end is not saved, since the operation's own is recorded next
+    pub(crate) fn last_step(
+        &self,
+        number: u32,
+        percents: Range<u8>,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let mut state = lock(&self.state);
         if number < state.mark.step {
             return Ok(());
@@ -115,7 +128,6 @@ impl Progress {
         drop(state);
         self.report(0, 1)?;
         work()?;
-        self.save_mark(Mark { step: number + 1, checkpoint: 0 })?;
         self.report(1, 1)
     }
 
@@ -177,14 +189,28 @@ pub(super) mod testing {
     use super::*;
     use crate::driver::Error;
 
-    /// Stops a call at one of its checks, as a kill would, and remembers its mark
+    /// How a [`Fuse`] ends a call
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub(in crate::driver) enum Ending {
+        #[default]
+        Kill,
+        Cancel,
+        Failure,
+    }
+
+    /// Ends a call at one of its checks, by default as a kill would, and remembers its mark
     #[derive(Default)]
     pub(in crate::driver) struct Fuse {
+        ending: Ending,
         checks_left: Mutex<usize>,
         mark: Mutex<Mark>,
     }
 
     impl Fuse {
+        pub(in crate::driver) fn with(ending: Ending) -> Arc<Self> {
+            Arc::new(Self { ending, ..Self::default() })
+        }
+
         pub(in crate::driver) fn allow(self: &Arc<Self>, checks: usize) -> Progress {
             *lock(&self.checks_left) = checks;
             Progress::resume(self.clone(), None, *lock(&self.mark))
@@ -194,12 +220,15 @@ pub(super) mod testing {
     impl Supervisor for Fuse {
         fn check(&self) -> Result<()> {
             let mut left = lock(&self.checks_left);
-            *left = left.checked_sub(1).ok_or(Error::Stopped)?;
+            *left = left.checked_sub(1).ok_or_else(|| match self.ending {
+                Ending::Kill | Ending::Cancel => Error::Stopped,
+                Ending::Failure => Error::failed("the fuse has blown"),
+            })?;
             Ok(())
         }
 
         fn is_cancelled(&self) -> bool {
-            false
+            self.ending == Ending::Cancel && *lock(&self.checks_left) == 0
         }
 
         fn save(&self, mark: Mark) -> Result<()> {

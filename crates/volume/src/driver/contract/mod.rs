@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::{iter, thread};
 
 use self::site::{Model, Site};
-use super::progress::testing::Fuse;
+use super::progress::testing::{Ending, Fuse};
 use super::{Access, Error, Progress, Result, copy};
 
 /// Calls `round` with a kill at each of a call's first steps, and then at ever later ones, until the
@@ -182,7 +182,11 @@ fn deletes_of_a_chain_of_clones_in_every_order_leave_nothing() {
 #[test]
 fn cached_image_and_its_clones_are_deleted_in_every_order_and_outlast_kills() {
     let site = Site::open();
-    let make_cached = || Model { is_cached: true, ..site.make_marked() };
+    let make_cached = || {
+        let cached = Model { is_cached: true, ..site.make_marked() };
+        kill_at_each_step(|_, progress| site.driver.prepare_cached(&cached.id, &progress));
+        cached
+    };
     for order in orders(&[0, 1, 2]) {
         let cached = make_cached();
         let [mut same, larger] = [1, 2].map(|gib| site.make(cached.copy(gib), Some(&cached)));
@@ -277,5 +281,24 @@ fn killed_revert_and_extend_are_finished() {
         site.assert_holds(&volume);
         outcome
     });
+    delete_in_order(&site, &[volume], &[0]);
+}
+
+#[test]
+fn extension_that_fails_or_is_cancelled_gives_its_room_back() {
+    let site = Site::open();
+    let mut volume = site.make_marked();
+    let holdings = site.holdings();
+    for ending in [Ending::Failure, Ending::Cancel] {
+        // After two checks, thick LVM has taken the new extents and is wiping them.
+        for checks in [0, 2] {
+            let progress = Fuse::with(ending).allow(checks);
+            if site.driver.extend(&volume.id, volume.size_gib + 1, &progress).is_ok() {
+                volume.size_gib += 1;
+            }
+            site.assert_holds(&volume);
+            site.assert_has_only(&holdings);
+        }
+    }
     delete_in_order(&site, &[volume], &[0]);
 }

@@ -10,8 +10,8 @@ use std::{env, fs, thread};
 use tempfile::TempDir;
 
 use crate::driver::{
-    Access, Disk, Driver, DriverSettings, FileSettings, GIB, LvmSettings, NfsSettings, Progress,
-    Provisioning, RbdSettings, Result, Target, run,
+    Access, Cached, Disk, Driver, DriverSettings, FileSettings, GIB, LvmSettings, NfsSettings,
+    Progress, Provisioning, RbdSettings, Result, Target, run,
 };
 use crate::lock;
 use crate::model::new_id;
@@ -141,8 +141,9 @@ impl Site {
         progress: &Progress,
     ) -> Result<()> {
         match source {
-            Some(Model { is_cached: true, id, .. }) => {
-                self.driver.clone_cached(&model.id, model.size_gib, id, progress)
+            Some(Model { is_cached: true, id, size_gib, .. }) => {
+                let cached = Cached { id, size_gib: *size_gib };
+                self.driver.clone_cached(&model.id, model.size_gib, cached, progress)
             }
             _ => {
                 self.driver.create(model.disk(), model.size_gib, source.map(Model::disk), progress)
@@ -205,15 +206,20 @@ impl Site {
 
     #[track_caller]
     pub(super) fn assert_nothing_is_left(&self) {
+        self.assert_has_only(&self.held_at_start);
+    }
+
+    #[track_caller]
+    pub(super) fn assert_has_only(&self, holdings: &BTreeSet<String>) {
         // Ceph trims the objects of removed snapshots in the background.
         let deadline = Instant::now() + Duration::from_secs(30);
-        while let Some(left) = self.holdings().difference(&self.held_at_start).next() {
+        while let Some(left) = self.holdings().difference(holdings).next() {
             assert!(Instant::now() < deadline, "{left} is left");
             thread::sleep(Duration::from_millis(100));
         }
     }
 
-    fn holdings(&self) -> BTreeSet<String> {
+    pub(super) fn holdings(&self) -> BTreeSet<String> {
         match &self.inventory {
             Inventory::Folder(path) => fs::read_dir(path)
                 .unwrap()

@@ -13,8 +13,8 @@ use self::thick::{Source, Thick};
 use super::copy::overwrite;
 use super::iscsi::{Lio, Tgt};
 use super::{
-    Access, Blocks, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Iscsi, Progress,
-    Result, Stats,
+    Access, Blocks, Cached, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Iscsi,
+    Progress, Result, Stats,
 };
 
 /// Where the node that serves a group has a lock
@@ -195,10 +195,10 @@ impl Driver for LvmDriver {
         &self,
         volume_id: &str,
         size_gib: u64,
-        cached_id: &str,
+        cached: Cached<'_>,
         progress: &Progress,
     ) -> Result<()> {
-        let cached = Disk::Volume(cached_id);
+        let cached = Disk::Volume(cached.id);
         if self.pool.is_some() {
             return self.create(Disk::Volume(volume_id), size_gib, Some(cached), progress);
         }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use arneb_rbd::Pool;
+use arneb_rbd::{Image, Pool};
 
 use super::family::{CACHED_SNAP, CLONE_SNAP, Family, cloning_note, if_found, unless};
 use crate::driver::{Error, Result};
@@ -16,8 +16,11 @@ pub(super) enum Parent<'a> {
         snapshot: &'a str,
     },
     Volume(&'a str),
-    /// A volume that never changes
-    Cached(&'a str),
+    /// A volume that never changes, and has its [`CACHED_SNAP`] already
+    Cached {
+        image: &'a str,
+        is_smaller: bool,
+    },
 }
 
 impl Family<'_> {
@@ -38,12 +41,14 @@ impl Family<'_> {
         Ok(())
     }
 
-    pub(super) fn take_snapshot(&self, name: &str, snapshot: &str) -> Result<()> {
+    /// Returns the image, which is still open
+    pub(super) fn take_snapshot(&self, name: &str, snapshot: &str) -> Result<Image> {
         let image = self.pool.open_image(name)?;
         self.progress.check()?;
         unless(ErrorKind::AlreadyExists, image.create_snapshot(snapshot))?;
         self.progress.check()?;
-        Ok(unless(ErrorKind::ResourceBusy, image.protect_snapshot(snapshot))?)
+        unless(ErrorKind::ResourceBusy, image.protect_snapshot(snapshot))?;
+        Ok(image)
     }
 
     pub(super) fn clone(&self, name: &str, size_bytes: u64, parent: Parent) -> Result<()> {
@@ -76,13 +81,9 @@ impl Family<'_> {
                 self.take_snapshot(image, &clone_snap)?;
                 (&*self.pool, image, &*clone_snap)
             }
-            Parent::Cached(image) => {
+            Parent::Cached { image, is_smaller } => {
                 self.pool.write_object(&note, format!("{image}@{CACHED_SNAP}").as_bytes())?;
-                let cached = self.pool.view_image(image, None)?;
-                if if_found(cached.is_protected(CACHED_SNAP))? != Some(true) {
-                    self.take_snapshot(image, CACHED_SNAP)?;
-                }
-                must_grow = cached.size_bytes()? < size_bytes;
+                must_grow = is_smaller;
                 (&*self.pool, image, CACHED_SNAP)
             }
         };

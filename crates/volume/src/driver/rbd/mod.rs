@@ -13,11 +13,11 @@ use serde_json::json;
 use tracing::info;
 
 use self::creating::Parent;
-use self::family::{Family, if_found};
+use self::family::{CACHED_SNAP, Family, if_found};
 use self::session::Session;
 use super::{
-    Access, Blocks, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Progress, Result,
-    Stats,
+    Access, Blocks, Cached, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Progress,
+    Result, Stats,
 };
 
 /// What lets only one client write at a time, in the order in which it can be turned off
@@ -119,7 +119,10 @@ impl Driver for RbdDriver {
     ) -> Result<()> {
         let (family, size_bytes) = (self.family(progress)?, size_gib.saturating_mul(GIB));
         let name = match names(disk) {
-            (image, Some(snapshot)) => return family.take_snapshot(&image, &snapshot),
+            (image, Some(snapshot)) => {
+                family.pool.close_later(&image, family.take_snapshot(&image, &snapshot)?);
+                return Ok(());
+            }
             (image, None) => image,
         };
         let must_flatten = match source.map(names) {
@@ -139,16 +142,22 @@ impl Driver for RbdDriver {
         if must_flatten { family.flatten(&name) } else { Ok(()) }
     }
 
+    fn prepare_cached(&self, volume_id: &str, progress: &Progress) -> Result<()> {
+        let name = Disk::Volume(volume_id).to_string();
+        self.family(progress)?.take_snapshot(&name, CACHED_SNAP).map(drop)
+    }
+
     fn clone_cached(
         &self,
         volume_id: &str,
         size_gib: u64,
-        cached_id: &str,
+        cached: Cached<'_>,
         progress: &Progress,
     ) -> Result<()> {
         let family = self.family(progress)?;
-        let [name, cached] = [volume_id, cached_id].map(|id| Disk::Volume(id).to_string());
-        family.clone(&name, size_gib.saturating_mul(GIB), Parent::Cached(&cached))?;
+        let [name, image] = [volume_id, cached.id].map(|id| Disk::Volume(id).to_string());
+        let parent = Parent::Cached { image: &image, is_smaller: cached.size_gib < size_gib };
+        family.clone(&name, size_gib.saturating_mul(GIB), parent)?;
         if self.settings.clone_depth_max == 0 { family.flatten(&name) } else { Ok(()) }
     }
 

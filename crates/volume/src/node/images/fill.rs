@@ -9,8 +9,10 @@
 //! A later attempt may find another way open than the first did. It clones only if the volume does
 //! not exist. One that exists holds zeros or some of the image's bytes, so a copy completes it.
 
+use std::ops::Range;
+
 use super::{ImageWork, inspect, is_zeros};
-use crate::driver::{self, Access, Blocks, Buffer, Disk, Error, Result};
+use crate::driver::{self, Access, Blocks, Buffer, Cached, Disk, Error, Result};
 use crate::model::{CacheState, CachedImage, DiskFormat, GIB, ImageSource};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -25,6 +27,18 @@ enum Step {
     CloneEntry,
     MakeBlank,
     Copy,
+}
+
+impl Step {
+    fn percents(self) -> Range<u8> {
+        match self {
+            Self::Download => 0..50,
+            Self::MakeEntry => 50..50,
+            Self::FillEntry => 50..70,
+            Self::Clear | Self::MakeBlank => 50..55,
+            Self::CloneEntry | Self::Copy => 55..100,
+        }
+    }
 }
 
 /// The image's disk, once it has been checked
@@ -126,6 +140,7 @@ impl ImageWork<'_> {
         let (cached, size_gib) = (Disk::Volume(&entry.id), entry.size_gib.cast_unsigned());
         self.step(Step::MakeEntry, || self.driver.create(cached, size_gib, None, self.progress))?;
         self.step(Step::FillEntry, || self.copy(&*disk, cached))?;
+        self.driver.prepare_cached(&entry.id, self.progress)?;
         self.publish_entry(&entry)?;
         Ok(Origin::Cached(entry))
     }
@@ -136,8 +151,10 @@ impl ImageWork<'_> {
             Origin::Cached(entry)
                 if !self.has_done(Step::CloneEntry) && !self.driver.exists(self.disk())? =>
             {
-                let clone = || self.driver.clone_cached(id, size_gib, &entry.id, self.progress);
-                return self.step(Step::CloneEntry, clone);
+                let cached = Cached { id: &entry.id, size_gib: entry.size_gib.cast_unsigned() };
+                let clone = || self.driver.clone_cached(id, size_gib, cached, self.progress);
+                let step = Step::CloneEntry;
+                return self.progress.last_step(step as u32, step.percents(), clone);
             }
             Origin::Cached(entry) => &self.driver.open(Disk::Volume(&entry.id), Access::Read)?,
             Origin::Downloaded(disk) => disk,
@@ -168,14 +185,7 @@ impl ImageWork<'_> {
     }
 
     fn step(&self, step: Step, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let percents = match step {
-            Step::Download => 0..50,
-            Step::MakeEntry => 50..50,
-            Step::FillEntry => 50..70,
-            Step::Clear | Step::MakeBlank => 50..55,
-            Step::CloneEntry | Step::Copy => 55..100,
-        };
-        self.progress.step(step as u32, percents, work)
+        self.progress.step(step as u32, step.percents(), work)
     }
 
     /// Whether an earlier attempt got past this step
