@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::daemon;
+use crate::{advice, daemon, logging};
 pub(crate) use handle::Broker;
 pub(crate) use ports::Addresses;
 pub(crate) use settings::Settings;
@@ -27,6 +27,17 @@ pub(crate) struct Args {
     pub(crate) setup: Setup,
     #[command(flatten)]
     pub(crate) daemon: daemon::Args,
+}
+
+impl Args {
+    /// Finds the wrong settings that [`run`] would, and starts nothing
+    pub(crate) fn check(&self) -> Result<()> {
+        logging::check(&self.daemon.log).map_err(advice::wrong_setting)?;
+        // Loading certificates spawns a task. Nothing drives this runtime, so it never runs.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let _context = runtime.enter();
+        supervisor::check(&self.setup).map(drop)
+    }
 }
 
 /// All that a start of the broker goes by

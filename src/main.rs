@@ -69,10 +69,12 @@ fn main() -> ExitCode {
     };
     let result = match command {
         Command::Up(args) => up::run(*args),
-        Command::Broker(args) => match server.as_ref().map_or(Ok(false), Server::detach) {
-            Ok(false) => broker::run(*args, || settings::parse_again(server.as_ref())),
-            detached => detached.map(drop),
-        },
+        Command::Broker(args) => {
+            match server.as_ref().map_or(Ok(false), |it| it.detach(|| args.check())) {
+                Ok(false) => broker::run(*args, || settings::parse_again(server.as_ref())),
+                detached => detached.map(drop),
+            }
+        }
         Command::Volume(args) => volume::run(*args),
         Command::CheckData(args) => check_data::run(args),
         Command::Bench(args) => bench::run(args),

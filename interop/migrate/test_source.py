@@ -17,9 +17,11 @@ OLD_HTTP, NEW_HTTP = os.environ["HTTP_PORTS"].split()
 QUORUM, STREAM = {"x-queue-type": "quorum"}, {"x-queue-type": "stream"}
 
 
-def api(port, method, path):
+def api(port, method, path, body=None):
     login = {"authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}"}
-    request = urllib.request.Request(f"http://127.0.0.1:{port}/api/{path}", None, login)
+    data = body and json.dumps(body).encode()
+    request = urllib.request.Request(f"http://127.0.0.1:{port}/api/{path}", data, login)
+    request.add_header("content-type", "application/json")
     request.method = method
     with urllib.request.urlopen(request) as response:
         return json.loads(response.read() or "null")
@@ -139,6 +141,22 @@ def test_a_dead_letter_and_a_returned_message_go_on_counting(site):
     job = site.new.basic_get("retry")
     assert {it["queue"]: it["count"] for it in job.headers["x-death"]} == {"work": 2, "retry": 1}
     assert (job.user_id, job.priority) == ("guest", 3)
+
+
+def test_a_quorum_queues_policy_is_seen_and_no_message_goes_back_to_it(site):
+    definition = {"delivery-limit": 0, "message-ttl": 600_000, "max-length-bytes": 1000}
+    api(OLD_HTTP, "PUT", f"policies/{site.vhost}/p", {"pattern": "", "definition": definition})
+    deep = {}
+    for _ in range(70):
+        deep = {"n": deep}
+    site.queue("strict", QUORUM, ["deep"], application_headers=deep)
+    assert "time to live begins anew at the target: 'strict'" in site.migrate()
+    # The target's queue now has less room than its limit, so the source's statistics are asked.
+    site.queue("strict", QUORUM, ["later"])
+    site.migrate()
+    first, second = take(site.new, "strict", 2)
+    assert (first.body, list(first.headers)) == ("deep", ["x-original-properties"])
+    assert second.body == "later"
 
 
 def test_messages_that_expire_on_the_way_hold_nothing_up(site):

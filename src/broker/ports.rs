@@ -201,6 +201,8 @@ impl Ports {
             deployment.hsts_policy = options.http_hsts.clone();
             deployment.metrics_per_object = options.metrics_per_object;
             deployment.metrics_need_login = options.metrics_need_login;
+            // RabbitMQ has no metrics on this port, so nothing in its files would guard them.
+            deployment.http_metrics_need_login = inherited.plugins.is_some();
         });
     }
 

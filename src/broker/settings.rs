@@ -108,7 +108,7 @@ struct Limits {
     #[arg(value_parser = or_none(size(MIB..=4096 * MIB)))]
     observer_memory: OrNone<u64>,
     /// The largest message body
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size(KIB..=512 * MIB))]
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size(KIB..=Config::BODY_BYTES_CEILING))]
     max_message_size: u64,
     /// The largest frame that a client may ask for
     #[arg(long, value_name = "SIZE", default_value = "128KiB")]

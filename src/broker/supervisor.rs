@@ -81,8 +81,7 @@ pub(crate) async fn supervise(
     serve: impl AsyncFn(Serving<'_>) -> Result<()>,
 ) -> Result<()> {
     let signal = daemon::stop_signal()?;
-    let membership = setup.cluster.membership().map_err(advice::wrong_setting)?;
-    let prepared = Prepared::new(&setup).map_err(advice::wrong_setting)?;
+    let (membership, prepared) = check(&setup)?;
     let data_dir = &setup.broker.data_dir;
     let _lock = DataDirLock::take(data_dir).map_err(advice::for_data_dir(data_dir))?;
     let _pid_file = setup.start.pid_file.as_deref().map(daemon::PidFile::write).transpose()?;
@@ -110,6 +109,12 @@ pub(crate) async fn supervise(
     drop((supervisor.owed, supervisor.view));
     supervisor.control.close().await;
     outcome
+}
+
+/// Reads all that the settings name, and leaves the data folder alone
+pub(super) fn check(setup: &Setup) -> Result<(Option<Membership>, Prepared)> {
+    let membership = setup.cluster.membership().map_err(advice::wrong_setting)?;
+    Ok((membership, Prepared::new(setup).map_err(advice::wrong_setting)?))
 }
 
 fn first_status(

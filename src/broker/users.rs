@@ -117,22 +117,27 @@ impl Users {
     }
 
     fn chosen_first_user(&self, inherited: Option<&str>) -> Result<Option<FirstUser>> {
-        let password =
-            match (std::env::var_os(PASSWORD_VARIABLE), &self.default_pass_file, inherited) {
-                (Some(_), Some(_), _) => {
-                    bail!("give {PASSWORD_VARIABLE} or default_pass_file, not both")
-                }
-                (Some(text), None, _) => {
-                    text.into_string().map_err(|_| anyhow!("{PASSWORD_VARIABLE} is not UTF-8"))?
-                }
-                (None, Some(path), _) => read_password(path)
-                    .with_context(|| format!("cannot read a password from {}", path.display()))?,
-                (None, None, Some(text)) => text.into(),
-                (None, None, None) if self.default_user.is_none() => return Ok(None),
-                (None, None, None) => {
-                    bail!("default_user needs {PASSWORD_VARIABLE} or default_pass_file")
-                }
-            };
+        let password = match (
+            std::env::var_os(PASSWORD_VARIABLE),
+            &self.default_pass_file,
+            inherited,
+        ) {
+            (Some(_), Some(_), _) => {
+                bail!("give {PASSWORD_VARIABLE} or default_pass_file, not both")
+            }
+            (Some(text), None, _) => {
+                text.into_string().map_err(|_| anyhow!("{PASSWORD_VARIABLE} is not UTF-8"))?
+            }
+            (None, Some(path), _) => read_password(path)
+                .with_context(|| format!("cannot read a password from {}", path.display()))?,
+            (None, None, Some(text)) => text.into(),
+            (None, None, None) if self.default_user.is_none() => return Ok(None),
+            (None, None, None) => {
+                bail!(
+                    "default_user needs {PASSWORD_VARIABLE} or default_pass_file, or else RABBITMQ_DEFAULT_PASS"
+                )
+            }
+        };
         ensure!(
             (1..=PASSWORD_BYTES_MAX).contains(&password.len()) && !password.contains(['\n', '\0']),
             "the default user's password must be one line of 1 to {PASSWORD_BYTES_MAX} bytes"

@@ -74,6 +74,9 @@ pub(crate) struct Args {
     /// What was passed over in RabbitMQ's files, to be logged first
     #[arg(skip)]
     pub(crate) notes: Vec<String>,
+    /// What is not safe in them
+    #[arg(skip)]
+    pub(crate) warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -103,7 +106,12 @@ enum Console {
 
 type Output = Box<dyn Layer<Registry> + Send + Sync>;
 
-pub(crate) fn start(args: &Args) -> Result<()> {
+/// Fails as [`start`] would, and logs nothing
+pub(crate) fn check(args: &Args) -> Result<()> {
+    open_outputs(args).map(drop)
+}
+
+fn open_outputs(args: &Args) -> Result<Vec<(Output, Targets)>> {
     let &Args { log_format: format, log_level: level, .. } = args;
     let console = match args.log_console {
         Console::Stderr => Some(output(format, || OneLine(io::stderr()))),
@@ -128,6 +136,11 @@ pub(crate) fn start(args: &Args) -> Result<()> {
         let journald: Output = Box::new(Journald::new().context("cannot log to journald")?);
         outputs.push((journald, filter(args.log_journald_level.unwrap_or(level))));
     }
+    Ok(outputs)
+}
+
+pub(crate) fn start(args: &Args) -> Result<()> {
+    let outputs = open_outputs(args)?;
     let changeable = |(output, filter): (Output, Targets)| {
         let (filter, handle) = reload::Layer::new(filter);
         (output.with_filter(filter), handle)
@@ -138,6 +151,7 @@ pub(crate) fn start(args: &Args) -> Result<()> {
         tracing_subscriber::registry().with(outputs).init();
     }
     args.notes.iter().for_each(|note| tracing::info!("{note}"));
+    args.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(())
 }
 

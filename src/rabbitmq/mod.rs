@@ -60,7 +60,7 @@ pub(crate) fn apply(
         if cookie.expose().len() < COOKIE_BYTES_SAFE {
             let warning =
                 "whoever guesses this short cookie can manage the node over its cluster port";
-            mapping.notes.push(format!("{}: {warning}", cookie.origin()));
+            mapping.warnings.push(format!("{}: {warning}", cookie.origin()));
         }
         setup.cluster.cookie = Some(cookie.expose().into());
     }
@@ -72,6 +72,7 @@ pub(crate) fn apply(
         log_file: daemon.log.log_file.clone(),
     };
     daemon.log.notes = mapping.notes;
+    daemon.log.warnings = mapping.warnings;
     Ok(())
 }
 

@@ -18,7 +18,7 @@ const IN_BACKGROUND: &str = "-in_background";
 
 /// The words after the command's name: first Erlang's flags, and from the first `--` on Arneb's
 pub(crate) struct Server {
-    pub(super) erlang_flags: String,
+    pub(super) erlang_flags: Vec<String>,
     words: Vec<OsString>,
     /// The same as a line for `arneb broker`
     pub(crate) line: Vec<OsString>,
@@ -37,7 +37,7 @@ impl Server {
         let is_own = |word: &&OsString| word.as_encoded_bytes().starts_with(b"--") || *word == "-h";
         let (erlang, own) =
             settings.split_at(settings.iter().position(is_own).unwrap_or(settings.len()));
-        let erlang_flags = Vec::from_iter(erlang.iter().map(|it| it.to_string_lossy())).join(" ");
+        let erlang_flags = erlang.iter().map(|it| it.to_string_lossy().into()).collect();
         let start = ["arneb", "broker"].map(OsString::from).into_iter();
         let line = start.chain(own.iter().map(|&it| it.clone())).collect();
         Self { erlang_flags, words, line }
@@ -57,13 +57,16 @@ impl Server {
     }
 
     /// Carries out `-detached`, and returns whether another process now runs the broker
-    pub(crate) fn detach(&self) -> Result<bool> {
+    ///
+    /// That process has no standard error, so `check` is first to find what would stop it.
+    pub(crate) fn detach(&self, check: impl FnOnce() -> Result<()>) -> Result<bool> {
         if self.words.iter().any(|word| word == IN_BACKGROUND) {
             rustix::process::setsid().context("cannot leave the terminal's session")?;
         }
         if !self.words.iter().any(|word| word == DETACHED) {
             return Ok(false);
         }
+        check()?;
         let mut command = Command::new(env::current_exe()?);
         command
             .arg0(SERVER)

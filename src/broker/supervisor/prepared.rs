@@ -7,7 +7,7 @@ use crate::broker::Setup;
 use crate::broker::definitions::Definitions;
 use crate::broker::tls::Certificates;
 
-pub(super) struct Prepared {
+pub(in crate::broker) struct Prepared {
     pub(super) config: Config,
     pub(super) certificates: Certificates,
     pub(super) definitions: Option<Definitions>,

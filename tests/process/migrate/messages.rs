@@ -9,6 +9,7 @@ use super::{Pair, ctl};
 use crate::harness::{Process, eventually, number_of, numbered};
 
 const QUORUM: (&str, Value<'_>) = ("x-queue-type", Value::String(b"quorum"));
+const NO_RETURNS: (&str, Value<'_>) = ("x-delivery-limit", Value::I32(0));
 
 fn fill(client: &mut Client, queue: &str, count: u32) {
     (0..count).for_each(|it| client.publish(Letter::to(queue, &numbered(it.into(), 20))));
@@ -67,7 +68,7 @@ fn every_kind_of_queue_keeps_its_order_and_stays_at_the_source() {
     old.queue("classic", &[]);
     old.queue("quorum", &[QUORUM]);
     old.queue("single", &[QUORUM, ("x-single-active-consumer", Value::Bool(true))]);
-    old.queue("..", &[QUORUM, ("x-delivery-limit", Value::I32(0))]);
+    old.queue("..", &[QUORUM, NO_RETURNS]);
     old.must(Declare { auto_delete: true, ..Declare::default() }.queue("auto-delete"));
     let queues =
         [("classic", 2500), ("quorum", 1200), ("single", 5), ("..", 5), ("auto-delete", 1200)];
@@ -100,14 +101,54 @@ fn what_a_queue_at_the_target_has_no_room_for_stays_untouched_at_the_source() {
 }
 
 #[test]
-fn a_message_that_is_too_large_stops_only_its_own_queue() {
+fn a_message_over_the_targets_limits_for_publishers_moves_too() {
     let (pair, mut old, mut new) = Pair::start_with(&["--max-message-size", "1KiB"]);
-    ["large", "small"].iter().for_each(|queue| old.queue(queue, &[]));
-    old.fill("large", &["a", &"b".repeat(2000), "c"]);
-    old.fill("small", &["d"]);
-    pair.run(&[]).assert(1, &["has 2000 bytes, and the target's max_message_size is 1024"]);
-    assert_eq!([new.drain_texts("large"), new.drain_texts("small")], [["a"], ["d"]]);
-    assert_eq!(old.drain_texts("large"), [&"b".repeat(2000), "c"]);
+    let large = "b".repeat(9 << 20);
+    old.queue("q", &[QUORUM, NO_RETURNS]);
+    old.fill("q", &["a", &large, "c"]);
+    pair.run(&[]).assert(0, &["Moved 3 messages"]);
+    assert!(new.drain_texts("q") == ["a", &large, "c"]);
+}
+
+#[test]
+fn no_message_goes_back_to_a_quorum_queue_for_a_limit_in_bytes() {
+    let (pair, mut old, mut new) = Pair::start();
+    for (client, bodies) in [(&mut old, &["aaaa", "bbbb"][..]), (&mut new, &["own one"])] {
+        for overflow in ["drop-head", "reject-publish"] {
+            let limit = ("x-max-length-bytes", Value::I32(10));
+            client.queue(overflow, &[QUORUM, NO_RETURNS, limit, ("x-overflow", overflow.into())]);
+            client.fill(overflow, bodies);
+        }
+    }
+    pair.run(&[]).assert(1, &["left: queue 'drop-head'", "may not fit in the 3 bytes"]);
+    assert_eq!(new.drain_texts("reject-publish"), ["own one", "aaaa", "bbbb"]);
+    assert_eq!(new.drain_texts("drop-head"), ["own one"]);
+    new.fill("drop-head", &["2b"]);
+    pair.run(&[]).assert(0, &[]);
+    assert_eq!(new.drain_texts("drop-head"), ["2b", "aaaa", "bbbb"]);
+}
+
+#[test]
+fn a_queue_that_would_keep_less_at_the_target_is_left_alone() {
+    let (pair, mut old, mut new) = Pair::start_with(&["--relaxed-redeclaration"]);
+    let durable = || Declare { durable: true, ..Declare::default() };
+    ["transient", "auto-delete", "stream"].iter().for_each(|it| _ = old.must(durable().queue(it)));
+    old.queue("classic", &[QUORUM]);
+    new.must(Declare::default().queue("transient"));
+    new.must(Declare { auto_delete: true, ..durable() }.queue("auto-delete"));
+    new.queue("stream", &[("x-queue-type", "stream".into())]);
+    new.must(durable().queue("classic"));
+    let queues = ["transient", "auto-delete", "stream", "classic"];
+    queues.iter().for_each(|queue| old.fill(queue, &["a"]));
+
+    let said = pair.run(&[]);
+    for queue in queues {
+        said.assert(
+            1,
+            &[&format!("left: queue '{queue}' in vhost '/': the queue at the target is")],
+        );
+        assert!(!old.drain(queue)[0].is_redelivered(), "{queue}");
+    }
 }
 
 #[test]

@@ -1,12 +1,16 @@
 //! How `rabbitmq-server` starts, and when it does not.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use arneb_testing::{Client, Login};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{CONF, Host, Node, PID, PLUGINS};
-use crate::harness::{eventually, http_get};
+use crate::harness::{Process, arneb, eventually, http_get};
 
 #[test]
 fn every_file_and_variable_has_its_say_in_rabbitmqs_order() {
@@ -62,10 +66,14 @@ fn a_wrong_setting_exits_with_2_and_makes_no_data_folder() {
         ("auth_backends.1 = ldap", "line 1: auth_backends.1: Arneb knows only its own users"),
         ("listeners.ssl.1 = 127.0.0.1:0\nssl_options.certfile = gone.pem", "gone.pem"),
         ("load_definitions = gone.json", "gone.json"),
+        ("log.file = /dev/null/rabbit.log", "cannot write the log file"),
     ] {
         let host = Host::new(conf);
         let message = host.refusal();
         assert!(message.contains(words), "{message}");
+        let detached = host.server().arg("-detached").output().unwrap();
+        assert_eq!(detached.status.code(), Some(2), "{conf}");
+        assert!(String::from_utf8_lossy(&detached.stderr).contains(words), "{conf}");
         assert!(!host.path("var/lib/rabbitmq/mnesia").exists());
     }
 }
@@ -101,4 +109,48 @@ fn a_detached_server_goes_on_behind_its_pid_file_unless_a_setting_is_wrong() {
     assert_eq!(rustix::process::getsid(Some(server.0)).unwrap(), server.0);
     drop(server);
     eventually("the pid file has gone", || !host.path(PID).exists());
+}
+
+#[test]
+fn metrics_need_a_login_on_the_management_port_and_none_on_their_own() {
+    fn anonymous_status(address: SocketAddr, path: &str) -> String {
+        let (mut stream, mut start) = (TcpStream::connect(address).unwrap(), [0; 12]);
+        write!(stream, "GET {path} HTTP/1.1\r\nhost: {address}\r\n\r\n").unwrap();
+        stream.read_exact(&mut start).unwrap();
+        String::from_utf8_lossy(&start[9..]).into()
+    }
+
+    let host = Host::new("");
+    host.write(PLUGINS, "[rabbitmq_management,rabbitmq_prometheus].");
+    let node = host.start();
+    let ports = ["http", "prometheus"].map(|it| node.address(it));
+    for path in ["", "/memory-breakdown", "/detailed", "/per-object"] {
+        let path = format!("/metrics{path}");
+        assert_eq!(ports.map(|it| anonymous_status(it, &path)), ["401", "200"], "{path}");
+        assert_eq!(http_get(ports[0], &path).0, 200, "{path}");
+    }
+}
+
+#[test]
+fn a_short_cookie_and_a_user_with_the_default_password_are_warned_of() {
+    let host = Host::new("default_user = app");
+    let process = Process::spawn(host.server().env("RABBITMQ_ERLANG_COOKIE", "short"));
+    for words in ["given no password", "short cookie"] {
+        let line = process.wait_for_log(words);
+        assert!(line.to_lowercase().contains("warn"), "{line}");
+    }
+}
+
+#[test]
+fn the_service_can_read_the_plugins_that_were_enabled_under_a_strict_umask() {
+    let host = Host::new("");
+    fs::remove_dir_all(host.path("etc")).unwrap();
+    std::os::unix::fs::symlink(arneb().get_program(), host.path("rabbitmq-plugins")).unwrap();
+    let line = "umask 077 && ./rabbitmq-plugins enable --offline rabbitmq_management";
+    let mut shell = Command::new("sh");
+    shell.args(["-c", line]).current_dir(host.path("")).env_clear();
+    shell.env("SYS_PREFIX", host.path("")).env("HOME", host.path(""));
+    assert!(shell.output().unwrap().status.success());
+    let mode = |name| fs::metadata(host.path(name)).unwrap().permissions().mode() & 0o777;
+    assert_eq!(["etc", "etc/rabbitmq", PLUGINS].map(mode), [0o755, 0o755, 0o644]);
 }

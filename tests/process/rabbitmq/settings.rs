@@ -5,7 +5,7 @@ use arneb_testing::{Client, Login};
 use serde_json::Value;
 
 use super::{CONF, Host, Node, PLUGINS};
-use crate::harness::{Broker, arneb, eventually, http_get};
+use crate::harness::{Broker, Process, arneb, eventually, http_get};
 
 fn api(node: &Node, path: &str) -> Value {
     serde_json::from_str(&http_get(node.address("http"), &format!("/api/{path}")).1).unwrap()
@@ -39,6 +39,17 @@ fn the_images_variables_work_for_arneb_broker_too() {
     let app = Login { user: "app", password: "ours", vhost: "shop", ..Login::default() };
     assert!(Client::connect_as(broker.amqp, app).is_ok());
     assert_eq!(http_get(broker.http, "/api/whoami").0, 401);
+}
+
+#[test]
+fn only_rabbitmq_server_gives_a_user_that_has_no_password_the_default_one() {
+    let host = Host::new("");
+    let mut plain = host.command("arneb");
+    let mut process = Process::spawn(plain.arg("broker").env("RABBITMQ_DEFAULT_USER", "app"));
+    process.wait_for_log("RABBITMQ_DEFAULT_PASS");
+    assert_eq!(process.wait().code(), Some(2));
+    let node = Node::start(host.server().env("RABBITMQ_DEFAULT_USER", "app"));
+    assert!(node.log_in("app", "guest", "/").is_ok());
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub struct Deployment {
     pub metrics_per_object: bool,
     /// Whether all metrics, on every listener, need a login with the tag `monitoring`
     pub metrics_need_login: bool,
+    /// The same for the listeners of the management API alone
+    pub http_metrics_need_login: bool,
 }
 
 /// What a listener speaks

@@ -77,6 +77,9 @@ impl Default for Internals {
 }
 
 impl Config {
+    /// The most that `body_bytes_max` may be, as in RabbitMQ
+    pub const BODY_BYTES_CEILING: u64 = 512 << 20;
+
     /// The field of that name, or else `arneb@` and the machine's name
     pub fn node_name(&self) -> String {
         self.node_name.clone().unwrap_or_else(|| format!("arneb@{}", crate::machine::host_name()))

@@ -7,6 +7,7 @@
 mod conf;
 mod environment;
 mod erlang;
+mod flags;
 mod mapping;
 mod plugins;
 mod size;

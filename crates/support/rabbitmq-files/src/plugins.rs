@@ -92,7 +92,7 @@ impl EnabledPlugins {
             let escaped = name.replace('\\', r"\\").replace('\'', r"\'");
             if is_bare { escaped } else { format!("'{escaped}'") }
         };
-        fs::create_dir_all(path.with_file_name(""))?;
+        make_readable_folder(&path.with_file_name(""))?;
         let is_new = !path.exists();
         fs::write(path, format!("[{}].\n", Vec::from_iter(self.names.iter().map(atom)).join(",")))?;
         // The service's user must be able to read it, whatever root's umask is.
@@ -104,6 +104,14 @@ impl EnabledPlugins {
         let named = self.names.iter().filter_map(|name| Plugin::named(name).ok());
         named.flat_map(|plugin| plugin.dependencies().iter().copied().chain([plugin])).collect()
     }
+}
+
+/// Makes what is missing of `folder`, so that the service's user can enter it whatever the umask is
+fn make_readable_folder(folder: &Path) -> io::Result<()> {
+    let is_missing = |it: &&Path| !it.as_os_str().is_empty() && !it.exists();
+    let missing = Vec::from_iter(folder.ancestors().take_while(is_missing));
+    fs::create_dir_all(folder)?;
+    missing.iter().try_for_each(|it| fs::set_permissions(it, fs::Permissions::from_mode(0o755)))
 }
 
 /// The plugins of a node that starts, with their dependencies. One that Arneb lacks is an error

@@ -19,7 +19,7 @@ fn node(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Mapping, S
     let variables = variables.map(|(name, value)| (name.into(), value.into()));
     let environment =
         Environment::from_variables(variables.chain([("SYS_PREFIX".into(), root.path().into())]));
-    let mapping = Mapping::of_node(&environment.unwrap(), None, "", MEMORY_BYTES);
+    let mapping = Mapping::of_node(&environment.unwrap(), None, &[], MEMORY_BYTES);
     mapping.map_err(|error| error.to_string().replace(folder.to_str().unwrap(), ""))
 }
 

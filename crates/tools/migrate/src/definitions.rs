@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_queue_keeps_its_type_whatever_the_default_is_now() {
-        let queue = json!({"vhost": "/", "name": "old", "arguments": {}, "type": "classic"});
+        let queue = json!({"vhost": "/", "name": "old", "durable": true, "arguments": {}, "type": "classic"});
         let mut definitions = Definitions(json!({ "queues": [queue] }));
         definitions.state_types([serde_json::from_value(queue).unwrap()].iter());
         assert_eq!(definitions.list("queues")[0]["arguments"], json!({"x-queue-type": "classic"}));

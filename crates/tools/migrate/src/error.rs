@@ -23,8 +23,10 @@ pub enum Error {
     Source(Fault),
     #[error("the queue is full at the target")]
     Full,
-    #[error("the next message has {bytes} bytes, and the target's max_message_size is {max}")]
-    TooLarge { bytes: usize, max: usize },
+    #[error("its messages may not fit in the {0} bytes that the queue at the target has left")]
+    MayNotFit(u64),
+    #[error("the queue at the target {0}, so it might not keep these messages. Delete it there")]
+    Weaker(&'static str),
     #[error("it ends before what was copied earlier, so it has been made anew. Delete the copy")]
     StreamRemade,
     #[error("Arneb would refuse the definitions, so nothing can move")]
@@ -56,8 +58,14 @@ impl Error {
 
     /// Whether it is about one queue, so that the others may still move
     pub(crate) fn spares_others(&self) -> bool {
-        matches!(self, Self::Source(_) | Self::Full | Self::TooLarge { .. } | Self::StreamRemade)
-            || matches!(self.status(), Some(400..500))
+        matches!(
+            self,
+            Self::Source(_)
+                | Self::Full
+                | Self::MayNotFit(_)
+                | Self::Weaker(_)
+                | Self::StreamRemade
+        ) || matches!(self.status(), Some(400..500))
     }
 
     /// 2 if the command line is wrong, and otherwise 1

@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 use arneb_amqp_client::{Connection, Delivery};
 
 use crate::Error;
+use crate::api::Api;
 use crate::dial::Dialer;
 use crate::mover::{Destination, Extent, Plan, find_stream_end, move_messages};
-use crate::report::Progress;
-use crate::source::Queue;
+use crate::report::{Many, Progress};
+use crate::source::{self, Queue};
 use crate::target::{Imported, Target};
 
 /// While consumers read the source's stream, they may get to offsets that this run has not seen. The
@@ -18,6 +19,7 @@ const OFFSETS_KEPT_FREE: u64 = 1_000_000_000;
 
 /// What all jobs share
 pub(crate) struct Context {
+    pub(crate) source: Api,
     pub(crate) dialer: Dialer,
     pub(crate) target: Target,
     pub(crate) progress: Progress,
@@ -48,17 +50,38 @@ impl Job {
 
     async fn move_queue(&self, source: &Connection, context: &Context) -> Result<(), Error> {
         let mut sink = Sink::open(&self.queue, None, context).await?;
+        if let Some(weakness) = sink.last.weakness(&self.queue) {
+            return Err(Error::Weaker(weakness));
+        }
         // Taking only what fits gives nothing back, which would count against a delivery limit.
         let count = self.message_count.min(sink.last.room.unwrap_or(u64::MAX));
         let (is_all, may_get) = (count == self.message_count, !self.queue.refuses_gets());
+        // A consumer is sent more than it has counted on.
+        if count == 0 || !is_all && !may_get {
+            return Err(Error::Full);
+        }
+        self.check_bytes(&sink.last, context).await?;
+        let is_bounded = sink.last.room.or(sink.last.room_bytes).is_some();
+        let must_be_exact = !is_all || is_bounded && self.queue.is_quorum();
         let plan = Plan {
             queue: &self.queue.name,
             extent: Extent::Count(count),
-            uses_gets: may_get && (self.queue.auto_delete || !is_all),
+            uses_gets: may_get && (self.queue.auto_delete || must_be_exact),
             delivery_limit: self.queue.delivery_limit().filter(|_| may_get),
         };
         move_messages(source, plan, &mut sink, &context.interrupt).await?;
         if is_all || sink.last.room != Some(0) { Ok(()) } else { Err(Error::Full) }
+    }
+
+    /// A message's size shows only once it is out, so a quorum queue moves only if all of it fits
+    async fn check_bytes(&self, target: &Imported, context: &Context) -> Result<(), Error> {
+        let Some(room) = target.room_bytes.filter(|_| self.queue.is_quorum()) else {
+            return Ok(());
+        };
+        let fits = |bytes: Option<u64>| bytes.is_some_and(|bytes| bytes <= room);
+        let all_fit = fits(self.queue.bytes_max())
+            || fits(source::ready_bytes(&context.source, &self.queue, self.message_count).await?);
+        if all_fit { Ok(()) } else { Err(Error::MayNotFit(room)) }
     }
 
     async fn copy_stream(&self, source: &Connection, context: &Context) -> Result<Done, Error> {
@@ -104,13 +127,13 @@ impl Destination for Sink<'_> {
     type Error = Error;
 
     async fn put(&mut self, messages: &[Delivery]) -> Result<usize, Error> {
-        let max = self.last.max_message_size;
-        let fitting = match messages.iter().position(|message| message.body().len() > max) {
-            Some(0) => return Err(Error::TooLarge { bytes: messages[0].body().len(), max }),
-            Some(count) => &messages[..count],
-            None => messages,
-        };
-        self.last = self.context.target.import(self.queue, fitting, None).await?;
+        self.last = self.context.target.import(self.queue, messages, None).await?;
+        if self.last.wrapped > 0 {
+            let (messages, queue) = (Many(self.last.wrapped, "message"), self.queue);
+            eprintln!(
+                "warning: Arneb can't take the properties of {messages} of queue {queue}, so they are in the header x-original-properties"
+            );
+        }
         self.context.progress.add_messages(self.queue, self.last.imported as u64);
         if self.last.imported > 0 { Ok(self.last.imported) } else { Err(Error::Full) }
     }

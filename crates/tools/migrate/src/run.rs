@@ -33,7 +33,7 @@ pub(crate) async fn run(
     check_ends(&overview, &target_overview)?;
     let dialer = Dialer::new(&source, &overview, settings.from_amqp.as_deref(), ca_file)?;
     let (target, progress) = (Target(target), Progress::default());
-    let context = Arc::new(Context { dialer, target, progress, interrupt });
+    let context = Arc::new(Context { source: source.clone(), dialer, target, progress, interrupt });
     let mut run = Run { settings, source, context, report: Report(out) };
 
     eprintln!("reading {}", run.source.address());

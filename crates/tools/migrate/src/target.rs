@@ -13,6 +13,8 @@ use crate::source::Queue;
 
 /// How often a request is sent while the target has no leader, or has an alarm
 const TRIES_MAX: u32 = 30;
+/// The same for messages that can't go back unharmed. RabbitMQ waits 30 minutes for an acknowledgement
+const INSISTENT_TRIES_MAX: u32 = 20 * 60;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const UNAVAILABLE: u16 = 503;
 
@@ -26,17 +28,38 @@ pub(crate) struct Verdict {
 }
 
 /// A queue of the target, after an import of messages
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Deserialize)]
 pub(crate) struct Imported {
     /// How many of the messages it has taken, from the first on
     pub(crate) imported: usize,
+    /// How many of those have their properties in a header, since they are not valid at the target
+    pub(crate) wrapped: u64,
     /// How many more its length limit allows
     pub(crate) room: Option<u64>,
+    /// How many more bytes it takes before it would drop a message
+    pub(crate) room_bytes: Option<u64>,
     /// The offset below which it has the source's stream
     pub(crate) imported_below: u64,
     /// One more than the offset of a stream's last message
     pub(crate) next_offset: u64,
-    pub(crate) max_message_size: usize,
+    #[serde(rename = "type")]
+    kind: String,
+    durable: bool,
+    auto_delete: bool,
+}
+
+impl Imported {
+    /// Why it might lose a message that `source`, which is no stream, would keep
+    pub(crate) fn weakness(&self, source: &Queue) -> Option<&'static str> {
+        match &*self.kind {
+            _ if source.durable && !self.durable => Some("is not durable"),
+            _ if self.auto_delete && !source.auto_delete => Some("is auto-delete"),
+            // A quorum queue also keeps the messages that are not persistent.
+            "classic" if source.is_quorum() => Some("is classic, and no quorum queue"),
+            "stream" => Some("is a stream"),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) struct Target(pub(crate) Api);
@@ -66,6 +89,9 @@ impl Target {
         messages: &[Delivery],
         reserve_below: Option<u64>,
     ) -> Result<Imported, Error> {
+        // A quorum queue counts each return of a message, and drops it at the delivery limit.
+        let insists = queue.is_quorum() && !messages.is_empty();
+        let tries_max = if insists { INSISTENT_TRIES_MAX } else { TRIES_MAX };
         let mut try_count = 0;
         loop {
             // A stream knows what it has. Another queue may have got them before the answer was lost.
@@ -73,7 +99,7 @@ impl Target {
             let (vhost, name) = queue.full_name();
             let importing = self.0.call(move |api| {
                 let path = ["migration", "messages", &vhost];
-                let resource = api.at(&path).query("queue", name);
+                let resource = api.at(&path).query("queue", name).query("insist", insists);
                 match reserve_below {
                     Some(offset) => resource.query("reserve_below", offset).post_bytes(frames),
                     None => resource.post_bytes(frames),
@@ -81,7 +107,7 @@ impl Target {
             });
             try_count += 1;
             match importing.await {
-                Err(error) if error.status() == Some(UNAVAILABLE) && try_count < TRIES_MAX => {
+                Err(error) if error.status() == Some(UNAVAILABLE) && try_count < tries_max => {
                     if try_count == 1 {
                         eprintln!("waiting for {error}");
                     }

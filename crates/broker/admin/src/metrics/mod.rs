@@ -1,7 +1,8 @@
 //! Metrics for Prometheus, at RabbitMQ's paths. Those that begin with `rabbitmq_` mean what they mean there.
 //!
 //! On a Prometheus listener nobody logs in. On the management API's, the sums need no login, and
-//! what names a queue, a connection or an RPC method is for those who may see it.
+//! what names a queue, a connection or an RPC method is for those who may see it. The
+//! deployment can ask for a login for all of them.
 
 mod node;
 mod objects;
@@ -93,8 +94,10 @@ async fn admit(
     parts: &mut Parts,
 ) -> Result<Vec<Arc<VhostHandle>>> {
     let has_login = parts.headers.contains_key(header::AUTHORIZATION);
+    let needs_login = app.deployment().metrics_need_login
+        || port == Port::Management && app.deployment().http_metrics_need_login;
     let caller = match (port, view) {
-        _ if app.deployment().metrics_need_login => Caller::from_request_parts(parts, app).await?,
+        _ if needs_login => Caller::from_request_parts(parts, app).await?,
         (Port::Prometheus, View::PerObject) => return Ok(app.engine.vhosts()),
         (Port::Prometheus, _) => return Ok(Vec::new()),
         (Port::Management, View::Aggregated | View::MemoryBreakdown) => {

@@ -42,6 +42,8 @@ pub struct Import {
     pub messages: Vec<Message>,
     /// For a stream: the new [`Takeover::reserved_below`]
     pub reserve_below: Option<u64>,
+    /// Whether a queue that refuses publishes at its limit is to take these past it
+    pub overfills: bool,
 }
 
 /// What came of an [`Import`]
@@ -51,6 +53,8 @@ pub struct Imported {
     pub count: u64,
     /// How many more its length limit allows, if it has one
     pub room: Option<u64>,
+    /// How many more bytes of bodies it takes before it would drop a message, if it ever would
+    pub room_bytes: Option<u64>,
     /// As in [`Takeover`]
     pub imported_below: u64,
     /// One more than the offset of a stream's last message
@@ -73,12 +77,13 @@ impl Vhost {
         if let Some(below) = import.reserve_below.filter(|_| queue.kind == QueueType::Stream) {
             queue.takeover.reserved_below = below.min(OFFSET_MAX);
         }
-        let progress = self.import_messages(key, &import.messages, done_count);
+        let progress = self.import_messages(key, import, done_count);
         let queue = &self.queues[key];
         let takeover = queue.takeover;
         let imported = Imported {
             count: *done_count,
             room: queue.room(),
+            room_bytes: queue.room_bytes(),
             imported_below: takeover.imported_below,
             next_offset: queue.next_seq,
         };
@@ -91,12 +96,12 @@ impl Vhost {
     fn import_messages(
         &mut self,
         key: QueueKey,
-        messages: &[Message],
+        import: &Import,
         done_count: &mut u64,
     ) -> Poll<()> {
-        for message in &messages[*done_count as usize..] {
+        for message in &import.messages[*done_count as usize..] {
             ready!(self.poll_work());
-            if self.queues[key].is_too_full_for(message) {
+            if self.queues[key].is_too_full_for(message, import.overfills) {
                 break;
             }
             self.import_message(key, message);
@@ -143,11 +148,17 @@ impl Vhost {
 }
 
 impl Queue {
-    fn is_too_full_for(&self, message: &Message) -> bool {
+    fn is_too_full_for(&self, message: &Message, overfills: bool) -> bool {
         match self.settings.overflow {
             Overflow::DropHead => self.lacks_room_for(message),
-            Overflow::Reject | Overflow::RejectAndDeadLetter => self.refuses(message),
+            Overflow::Reject | Overflow::RejectAndDeadLetter => !overfills && self.refuses(message),
         }
+    }
+
+    fn room_bytes(&self) -> Option<u64> {
+        let drops = self.kind != QueueType::Stream && self.settings.overflow == Overflow::DropHead;
+        let max = self.settings.bytes_max.filter(|_| drops)?;
+        Some(max.saturating_sub(self.backlog.ready.bytes))
     }
 
     fn room(&self) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arneb_amqp::{ArrayBuf, Properties, TableBuf, Value};
+use arneb_amqp::{ArrayBuf, Properties, Table, TableBuf, Value};
 
 use super::work::work_of_bytes;
 use super::{Chore, Routes, Vhost};
@@ -75,18 +75,25 @@ impl Vhost {
         let Identity { user, connection_name } = &self.connections[channel.connection].identity;
         let keys = [message.routing_key()].into_iter().chain(message.copy_keys());
         let keys: ArrayBuf = keys.map(Value::String).collect();
-        let properties: TableBuf = properties.fields().collect();
-        let headers = TableBuf::from_iter([
-            ("exchange_name", Value::String(message.exchange())),
-            ("routing_keys", Value::Array(keys.as_array())),
-            ("properties", Value::Table(properties.as_table())),
-            ("node", self.tracing_node.as_deref().unwrap_or_default().into()),
-            ("vhost", (*self.name).into()),
-            ("connection", (**connection_name).into()),
-            ("channel", Value::I32(channel.number.into())),
-            ("user", (**user).into()),
-            particular,
-        ]);
+        let describe = |properties: Properties<'_>| {
+            let properties: TableBuf = properties.fields().collect();
+            TableBuf::from_iter([
+                ("exchange_name", Value::String(message.exchange())),
+                ("routing_keys", Value::Array(keys.as_array())),
+                ("properties", Value::Table(properties.as_table())),
+                ("node", self.tracing_node.as_deref().unwrap_or_default().into()),
+                ("vhost", (*self.name).into()),
+                ("connection", (**connection_name).into()),
+                ("channel", Value::I32(channel.number.into())),
+                ("user", (**user).into()),
+                particular,
+            ])
+        };
+        let mut headers = describe(properties);
+        // The message's headers lie two tables deeper here, which can be past `TABLE_DEPTH_MAX`.
+        if Table::decode(headers.as_table().as_bytes()).is_err() {
+            headers = describe(Properties { headers: None, ..properties });
+        }
         // The prefix can take a long name past what a routing key holds.
         let routing_key = &routing_key[..routing_key.len().min(u8::MAX.into())];
         let copy = message.body_with(TRACE_EXCHANGE.as_bytes(), routing_key, headers.as_table());

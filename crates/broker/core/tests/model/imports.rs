@@ -13,7 +13,8 @@ fn foreign(number: u32, headers: &[(&str, Value<'_>)], redelivered: bool) -> Mes
 
 impl Driver {
     fn import(&mut self, messages: Vec<Message>, reserve_below: Option<u64>) -> Imported {
-        let (import, mut count) = (Import { queue: "q".into(), messages, reserve_below }, 0);
+        let (import, mut count) =
+            (Import { queue: "q".into(), messages, reserve_below, overfills: false }, 0);
         self.finish(|vhost| vhost.import(&import, &mut count)).unwrap()
     }
 

@@ -1,4 +1,4 @@
-use arneb_amqp::{Properties, TableBuf, Value};
+use arneb_amqp::{Properties, TABLE_DEPTH_MAX, TableBuf, Value};
 use arneb_core::{Identity, Message};
 
 use crate::driver::{Driver, message, number};
@@ -62,4 +62,26 @@ fn the_trace_of_a_queue_with_the_longest_name_has_its_key_cut() {
     driver.send(message("", &name, Properties::default(), 1));
     driver.get(&name, true).unwrap();
     assert_eq!(traces(&mut driver)[1].routing_key(), &format!("deliver.{name}").as_bytes()[..255]);
+}
+
+#[test]
+fn a_trace_leaves_out_headers_that_it_would_nest_too_deeply() {
+    for depth in TABLE_DEPTH_MAX - 2..=TABLE_DEPTH_MAX {
+        let wrap =
+            |inner: TableBuf, _| TableBuf::from_iter([("n", Value::Table(inner.as_table()))]);
+        let headers = (1..depth).fold(TableBuf::default(), wrap);
+        let (headers, correlation_id) = (Some(headers.as_table()), Some(&b"c1"[..]));
+        let mut driver = traced();
+        driver.send(message(
+            "",
+            "q",
+            Properties { headers, correlation_id, ..Properties::default() },
+            1,
+        ));
+
+        let trace = traces(&mut driver).remove(0);
+        let Value::Table(properties) = header(&trace, "properties") else { panic!() };
+        assert_eq!(properties.get("correlation_id"), Some("c1".into()));
+        assert_eq!(properties.get("headers").is_some(), depth + 2 <= TABLE_DEPTH_MAX, "{depth}");
+    }
 }

@@ -12,6 +12,7 @@ use arneb_settings::{Origin, read_text};
 use super::{Conf, Entry, rest_of};
 use crate::Error;
 use crate::erlang::{self, Term, Value};
+use crate::flags::Flag;
 
 /// From `application.parameter` to the key. The first that fits applies
 const RENAMED: &[(&str, &str)] = &[
@@ -102,26 +103,23 @@ impl Conf {
         Ok(())
     }
 
-    /// Takes each `-application parameter value` among Erlang's flags, unless a file has set it
-    pub(crate) fn underlay_flags(&mut self, flags: &Entry) -> Result<(), Error> {
-        let words = Vec::from_iter(flags.value.split_whitespace());
-        for flag in words.chunk_by(|_, next| !next.starts_with(['-', '+'])) {
-            let application = flag[0].strip_prefix('-').unwrap_or_default();
-            if ["config", "conf", "args_file"].contains(&application) {
-                return Err(flags.error(format!("Arneb does not read the file of -{application}")));
-            }
-            if !application.starts_with("rabbit") && !["kernel", "mnesia"].contains(&application) {
-                continue;
-            }
-            for pair in flag[1..].chunks_exact(2) {
-                let name = format!("{application}.{}", pair[0]);
-                // A shell may have left its quotes, or taken Erlang's.
-                let text = Value::Text(pair[1].trim_matches(['"', '\'', '\\']).into());
-                let term = erlang::parse(&format!("{} .", pair[1])).ok().flatten();
-                if !self.has(&key_of(&name)) {
-                    let term = term.unwrap_or(Term { line: 1, value: text });
-                    self.set_parameter(&name, &term, &|_| flags.origin.clone())?;
-                }
+    /// Takes `-application parameter value ...`, but for what a file or an earlier flag has set
+    pub(crate) fn underlay_flag(&mut self, flag: &Flag) -> Result<(), Error> {
+        let application = flag.name.strip_prefix('-').unwrap_or_default();
+        if ["config", "conf", "args_file"].contains(&application) {
+            return Err(flag
+                .source
+                .error(format!("Arneb does not read the file of -{application}")));
+        }
+        if !application.starts_with("rabbit") && !["kernel", "mnesia"].contains(&application) {
+            return Ok(());
+        }
+        for [parameter, value] in flag.pairs()? {
+            let term = erlang::parse(&format!("{value} .")).ok().flatten();
+            let term = term.ok_or_else(|| flag.misshapen("an Erlang term after each name"))?;
+            let name = format!("{application}.{parameter}");
+            if !self.has(&key_of(&name)) {
+                self.set_parameter(&name, &term, &|_| flag.source.origin.clone())?;
             }
         }
         Ok(())

@@ -16,6 +16,7 @@ pub use node_name::NodeName;
 
 use crate::Error;
 use crate::conf::Entry;
+use crate::flags::Flag;
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
@@ -23,7 +24,7 @@ const AMQP_PORT: u16 = 5672;
 /// From a node's AMQP port to the one for other nodes
 const DIST_PORT_DISTANCE: u16 = 20000;
 
-/// The variables that hold flags for Erlang. A later one wins
+/// The variables that hold flags for Erlang, in the order in which `erl` gets them
 const ERLANG_FLAGS: [&str; 3] =
     ["SERVER_ERL_ARGS", "SERVER_ADDITIONAL_ERL_ARGS", "SERVER_START_ARGS"];
 
@@ -139,13 +140,10 @@ impl Environment {
         if let Some(text) = self.text("ERLANG_COOKIE")? {
             return Cookie::new(text, self.origin("ERLANG_COOKIE")).map(Some);
         }
-        for flags in self.erlang_flags()?.into_iter().chain(self.entry("CTL_ERL_ARGS")?) {
-            let mut words = flags.value.split_whitespace().skip_while(|&word| word != "-setcookie");
-            if let Some(text) = words.nth(1) {
-                return Cookie::new(text.trim_matches(['"', '\'']), flags.origin).map(Some);
-            }
-        }
-        Ok(None)
+        let for_tools = self.entry("CTL_ERL_ARGS")?.map(|it| Flag::all_in(&it));
+        let mut flags = self.erlang_flags()?.into_iter().chain(for_tools.unwrap_or_default());
+        let flag = flags.find(|flag| flag.name == "-setcookie");
+        flag.map(|flag| Cookie::new(flag.value()?, flag.source.origin.clone())).transpose()
     }
 
     /// The one in `$HOME`, unless only the service's home has one: RabbitMQ's packages turn root
@@ -185,8 +183,9 @@ impl Environment {
         port.map_err(|_| self.error(name, "expected a port from 0 to 65535"))
     }
 
-    pub(crate) fn erlang_flags(&self) -> Result<Vec<Entry>, Error> {
-        ERLANG_FLAGS.iter().filter_map(|name| self.entry(name).transpose()).collect()
+    pub(crate) fn erlang_flags(&self) -> Result<Vec<Flag>, Error> {
+        let variables = ERLANG_FLAGS.iter().filter_map(|name| self.entry(name).transpose());
+        Ok(variables.collect::<Result<Vec<_>, _>>()?.iter().flat_map(Flag::all_in).collect())
     }
 
     pub(crate) fn variables(&self) -> &Variables {

@@ -4,6 +4,7 @@
 //! of every other key whether it is passed over or stops the start.
 
 mod cluster;
+mod flags;
 mod limits;
 mod listeners;
 mod log;
@@ -38,6 +39,8 @@ pub struct Mapping {
     pub files: Vec<PathBuf>,
     /// For the log: each key that is passed over, with its place and the reason
     pub notes: Vec<String>,
+    /// For the log too: what is taken as RabbitMQ takes it, but is not safe
+    pub warnings: Vec<String>,
 }
 
 impl Mapping {
@@ -48,20 +51,12 @@ impl Mapping {
     pub fn of_node(
         environment: &Environment,
         main: Option<&Path>,
-        erlang_flags: &str,
+        erlang_flags: &[String],
         memory_bytes: u64,
     ) -> Result<Self> {
         let conf = Conf::of_node(environment, main)?;
         let mut mapper = Mapper::new(conf, environment.variables(), Some(environment));
-        let origin = Origin::Variable("the command line".into());
-        let given = Entry { name: origin.to_string(), value: erlang_flags.into(), origin };
-        for flags in environment.erlang_flags()?.into_iter().chain([given]).rev() {
-            mapper.conf.underlay_flags(&flags)?;
-            mapper.has_ipv6_peers |= flags.value.contains("inet6_");
-            if flags.value.split_whitespace().any(|word| word.starts_with('+')) {
-                mapper.note(&flags, "its flags that begin with + only tune Erlang");
-            }
-        }
+        mapper.erlang_flags(environment, erlang_flags)?;
         mapper.mapping.plugins = plugins::to_run(environment)?;
         mapper.map_all(memory_bytes)
     }

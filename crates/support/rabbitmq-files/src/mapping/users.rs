@@ -46,8 +46,9 @@ impl Mapper<'_> {
             }
             (Some(entry), _) if entry.value.is_empty() => return Err(entry.error("it is empty")),
             (Some(entry), _) => Some(entry.value),
-            (None, Some(user)) if !has_definitions => {
-                self.note(&user, "with no password given, RabbitMQ's default applies");
+            (None, Some(user)) if !has_definitions && self.node.is_some() => {
+                let warning = user.error("it is given no password, so it gets RabbitMQ's default");
+                self.mapping.warnings.push(warning.to_string());
                 Some("guest".into())
             }
             (None, _) => None,
