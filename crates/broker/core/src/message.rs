@@ -319,7 +319,7 @@ impl Message {
         self.0.is_unique()
     }
 
-    #[inline]
+    #[inline(always)]
     fn head(&self) -> Head {
         Head::decode(self.as_bytes().first_chunk().expect("a message begins with its head"))
     }

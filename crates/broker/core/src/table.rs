@@ -143,7 +143,7 @@ impl<K: Key, V: Imaged> Index<K> for Table<K, V> {
 }
 
 impl<K: Key, V: Imaged> IndexMut<K> for Table<K, V> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, key: K) -> &mut V {
         self.get_mut(key).expect("the key is that of a value in the table")
     }

@@ -62,7 +62,7 @@ impl UnackedList {
         oldest.slots.front().map(|&(tag, _)| tag)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, unacked: Unacked) {
         if self.recent.slots.len() == CHUNK_LEN_MAX {
             self.seal();

@@ -6,6 +6,7 @@ mod topic;
 mod vocabulary;
 
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 
 use crate::exchange::ExchangeKey;
 use crate::queue::QueueKey;
@@ -21,9 +22,9 @@ pub(crate) enum Target {
     Exchange(ExchangeKey),
 }
 
-/// Bindings by their exact key
+/// Bindings by their exact key. A short one lies in the table itself, so finding it follows no pointer
 #[derive(Debug, Default)]
-pub(crate) struct KeyRouter(HashMap<Box<[u8]>, Targets>);
+pub(crate) struct KeyRouter(HashMap<SmallVec<[u8; 24]>, Targets>);
 
 impl KeyRouter {
     fn bind(&mut self, key: &[u8], target: Target) {

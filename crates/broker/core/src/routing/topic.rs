@@ -3,14 +3,17 @@
 //! The trie is run as an automaton, on all live nodes at once. A key therefore costs at most its
 //! words times the nodes, however many `#` the patterns have.
 
+use std::ops::{Index, IndexMut};
+
 use foldhash::HashMap;
-use slotmap::{SlotMap, new_key_type};
+use slab::Slab;
 
 use super::vocabulary::{Vocabulary, WordKey};
 use super::{KeyRouter, Target, Targets, for_each_key};
 use crate::Message;
 
-new_key_type! { struct NodeKey; }
+/// Four bytes, so that twice as many of [`TopicRouter::edges`] fit in the CPU's cache as with eight
+type NodeKey = u32;
 
 #[derive(Debug, Default)]
 struct Node {
@@ -37,9 +40,38 @@ impl Node {
 }
 
 #[derive(Debug, Default)]
+struct Nodes(Slab<Node>);
+
+impl Nodes {
+    fn insert(&mut self, node: Node) -> NodeKey {
+        self.0.insert(node).try_into().expect("memory ends before 2^32 nodes")
+    }
+
+    fn remove(&mut self, key: NodeKey) {
+        self.0.remove(key as usize);
+    }
+}
+
+impl Index<NodeKey> for Nodes {
+    type Output = Node;
+
+    #[inline]
+    fn index(&self, key: NodeKey) -> &Node {
+        &self.0[key as usize]
+    }
+}
+
+impl IndexMut<NodeKey> for Nodes {
+    #[inline]
+    fn index_mut(&mut self, key: NodeKey) -> &mut Node {
+        &mut self.0[key as usize]
+    }
+}
+
+#[derive(Debug, Default)]
 pub(crate) struct TopicRouter {
     literals: KeyRouter,
-    nodes: SlotMap<NodeKey, Node>,
+    nodes: Nodes,
     /// Patterns repeat few words, so each is looked up once, in a table that stays in the cache
     vocabulary: Vocabulary,
     edges: HashMap<(NodeKey, WordKey), NodeKey>,
@@ -153,13 +185,15 @@ impl TopicRouter {
         for word in words(key) {
             self.begin_step();
             visit_count += self.was_live.len();
-            let word = self.vocabulary.find(word);
+            let mut word_key = None;
             for at in 0..self.was_live.len() {
                 let key = self.was_live[at];
                 let Node { loops, star, word_count, .. } = self.nodes[key];
                 self.enliven(loops.then_some(key));
                 self.enliven(star);
-                if let Some(word) = word.filter(|_| word_count > 0) {
+                if word_count > 0
+                    && let Some(word) = *word_key.get_or_insert_with(|| self.vocabulary.find(word))
+                {
                     self.enliven(self.edges.get(&(key, word)).copied());
                 }
             }

@@ -1,14 +1,16 @@
 //! Numbers the words of an exchange's patterns, for as long as any pattern has them.
 
 use foldhash::HashMap;
-use slotmap::{SlotMap, new_key_type};
+use slab::Slab;
+use smallvec::SmallVec;
 
-new_key_type! { pub(super) struct WordKey; }
+pub(super) type WordKey = u32;
 
 #[derive(Debug, Default)]
 pub(super) struct Vocabulary {
-    keys: HashMap<Box<[u8]>, WordKey>,
-    use_counts: SlotMap<WordKey, usize>,
+    /// A short word lies in the table itself, so finding it follows no pointer
+    keys: HashMap<SmallVec<[u8; 16]>, WordKey>,
+    use_counts: Slab<usize>,
 }
 
 impl Vocabulary {
@@ -18,17 +20,20 @@ impl Vocabulary {
     }
 
     pub(super) fn add_use(&mut self, word: &[u8]) -> WordKey {
-        let key = *self.keys.entry(word.into()).or_insert_with(|| self.use_counts.insert(0));
-        self.use_counts[key] += 1;
+        let key = *self.keys.entry(word.into()).or_insert_with(|| {
+            self.use_counts.insert(0).try_into().expect("memory ends before 2^32 words")
+        });
+        self.use_counts[key as usize] += 1;
         key
     }
 
     /// Panics if the word is not in use
     pub(super) fn remove_use(&mut self, word: &[u8]) -> WordKey {
         let key = self.keys[word];
-        self.use_counts[key] -= 1;
-        if self.use_counts[key] == 0 {
-            self.use_counts.remove(key);
+        let use_count = &mut self.use_counts[key as usize];
+        *use_count -= 1;
+        if *use_count == 0 {
+            self.use_counts.remove(key as usize);
             self.keys.remove(word);
         }
         key

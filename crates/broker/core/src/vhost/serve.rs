@@ -345,12 +345,13 @@ impl Vhost {
             self.await_settlement(queue_key, channel_key, consumer, lane, entry);
             message
         };
-        let delivery = Delivery { channel: number, tag, redelivered, stamp, message };
+        let delivery = |message| Delivery { channel: number, tag, redelivered, stamp, message };
         if self.is_traced() {
-            let queue = self.queues[queue_key].spec.clone();
-            self.trace_delivery(channel_key, queue.name.as_bytes(), &delivery);
+            // Made apart from the result, which the compiler can then keep in registers.
+            let (queue, traced) = (self.queues[queue_key].spec.clone(), delivery(message.clone()));
+            self.trace_delivery(channel_key, queue.name.as_bytes(), &traced);
         }
-        delivery
+        delivery(message)
     }
 
     /// Keeps an entry under its channel's last tag
