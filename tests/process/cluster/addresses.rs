@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use arneb_testing::Letter;
 
 use super::{Cluster, PEER_PORT};
-use crate::harness::Process;
+use crate::harness::{Process, eventually};
 
 impl Cluster {
     /// Starts a node with flags that override its usual settings
@@ -97,7 +97,8 @@ fn one_node_and_then_all_come_back_with_their_disks_at_new_addresses() {
     cluster.keep_message(1);
     cluster.move_to(3, 4);
     cluster.restore();
-    assert_eq!(cluster.api(1, "nodes")[2]["address"], cluster.address(4, PEER_PORT).to_string());
+    let moved = cluster.address(4, PEER_PORT).to_string();
+    eventually("node 1 has the new address", || cluster.api(1, "nodes")[2]["address"] == moved);
 
     (1..=3).for_each(|number| cluster.move_to(number, 10 + number as u8));
     cluster.restore();
