@@ -155,7 +155,7 @@ def test_a_quorum_queues_policy_is_seen_and_no_message_goes_back_to_it(site):
     site.queue("strict", QUORUM, ["later"])
     site.migrate()
     first, second = take(site.new, "strict", 2)
-    assert (first.body, list(first.headers)) == ("deep", ["x-original-properties"])
+    assert (first.body, list(first.headers)) == (b"deep", ["x-original-properties"])
     assert second.body == "later"
 
 

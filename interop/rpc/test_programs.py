@@ -38,7 +38,7 @@ def test_call_prints_the_result_or_the_remote_error(cloud):
 
     failed = arneb(cloud, "call", topic, "fail", '{"message": "no \\u001b[2J room"}')
     equal(failed.code, 1)
-    assert failed.output.startswith("arneb: ValueError: no  [2J room\nTraceback"), failed.output
+    assert failed.output.startswith("arneb: ValueError: no  [2J room\narneb: Traceback"), failed
     failed = arneb(cloud, "call", topic, "fail", '{"message": "no room"}', "--json")
     equal(json.loads(failed.output.splitlines()[0])["error"]["class"], "ValueError")
     slow = arneb(cloud, "call", topic, "work", '{"name": "", "seconds": 9}', "--timeout", "1")
