@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use crate::error::excerpt;
-use crate::{DecodeError, json};
+use crate::{DecodeError, json, quoting};
 
 /// The AMQP `content_type` of every message; Python drops a message with any other
 pub const CONTENT_TYPE: &str = "application/json";
@@ -28,13 +28,11 @@ struct Envelope<'a> {
 
 /// Wraps a payload into a body
 pub fn seal(payload: &str) -> Vec<u8> {
-    let bytes = payload.as_bytes();
-    let mut body = Vec::with_capacity(bytes.len() + bytes.len() / 4 + 64);
+    let mut body = Vec::with_capacity(payload.len() + payload.len() / 4 + 128);
     body.extend_from_slice(OPENING);
-    if bytes.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'\\')) {
+    if quoting::quote(payload.as_bytes(), &mut body).is_none() {
+        body.truncate(OPENING.len());
         serde_json::to_writer(&mut body, payload).expect("strings always have a JSON form");
-    } else {
-        quote_plain(bytes, &mut body);
     }
     body.push(b'}');
     body
@@ -55,47 +53,10 @@ pub fn open(body: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
     }
 }
 
-// Most payloads have a quote every few bytes, and nothing else to escape. serde_json mispredicts a
-// branch at each, so these two functions handle that case with loops that have no branch on a byte.
-
-/// Appends `text`, in which only quotes need escaping, as a JSON string
-fn quote_plain(text: &[u8], body: &mut Vec<u8>) {
-    body.push(b'"');
-    let mut escaped = [0; 256];
-    for chunk in text.chunks(escaped.len() / 2 - 1) {
-        // A `u8` can't point past the array, which spares the bounds checks.
-        let mut len = 0_u8;
-        for &byte in chunk {
-            escaped[usize::from(len)] = b'\\';
-            len += u8::from(byte == b'"');
-            escaped[usize::from(len)] = byte;
-            len += 1;
-        }
-        body.extend_from_slice(&escaped[..len.into()]);
-    }
-    body.push(b'"');
-}
-
-/// Returns the payload, if the envelope is as Python writes it and only quotes are escaped
+/// Returns the payload, if the envelope is as Python writes it
 fn open_plain(body: &[u8]) -> Option<String> {
-    let quoted = body.strip_prefix(OPENING)?.strip_suffix(b"\"}")?;
-    let text = quoted.strip_prefix(b"\"")?;
-    let is_plain = quoted.iter().zip(text).fold(true, |is_plain, (&before, &byte)| {
-        is_plain & (byte >= b' ') & ((before == b'\\') == (byte == b'"'))
-    });
-    if !is_plain || text.ends_with(b"\\") {
-        return None;
-    }
-    let (mut payload, mut kept) = (Vec::with_capacity(text.len()), [0; 256]);
-    for chunk in text.chunks(kept.len() - 1) {
-        let mut len = 0_u8;
-        for &byte in chunk {
-            kept[usize::from(len)] = byte;
-            len += u8::from(byte != b'\\');
-        }
-        payload.extend_from_slice(&kept[..len.into()]);
-    }
-    String::from_utf8(payload).ok()
+    let quoted = body.strip_prefix(OPENING)?.strip_suffix(b"}")?;
+    String::from_utf8(quoting::unquote(quoted)?).ok()
 }
 
 #[cfg(test)]

@@ -32,6 +32,7 @@ mod json;
 mod notification;
 mod object;
 mod prefixed;
+mod quoting;
 mod reply;
 mod request;
 mod time;

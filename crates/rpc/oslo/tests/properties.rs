@@ -39,7 +39,7 @@ proptest! {
 
     #[test]
     fn an_envelope_is_written_and_read_as_serde_json_would(
-        text in r#"["aé]{0,600}|["\\\na]{0,8}|(\\"|a){0,400}"#,
+        text in r#"["aé]{0,600}|["\\\na]{0,8}|(\\"|\\\\|a){0,400}|(a{0,150}(\\"|\\\\|\\n|\\|"|\n)){0,4}"#,
     ) {
         let body = |quoted: &str| format!(r#"{{"oslo.version": "2.0", "oslo.message": {quoted}}}"#);
         prop_assert_eq!(envelope::seal(&text), body(&json!(text).to_string()).into_bytes());
