@@ -11,6 +11,9 @@ use crate::delivery::Route;
 use crate::framing::Content;
 use crate::{Connection, Delivery, Fault, Permit, Sink};
 
+/// This much output, about a hundred acknowledgements, is no longer deferred
+const DEFERRED_BYTES_MAX: usize = 2048;
+
 /// A handle to a channel, whose operations all fail once the channel has ended
 #[derive(Clone)]
 pub struct Channel {
@@ -132,6 +135,19 @@ impl Channel {
     /// Sends a method that has no answer
     pub(crate) fn send(&self, method: Method<'_>) {
         self.write(|_, output| method.encode_frame(self.id, output));
+    }
+
+    /// Does the same with the connection's next write, or after a moment if there is none
+    pub(crate) fn send_soon(&self, method: Method<'_>) {
+        let output = &mut self.connection.state().output;
+        if self.is_open() {
+            match output.len() {
+                0 => self.connection.0.output_deferred.notify_one(),
+                1..DEFERRED_BYTES_MAX => {}
+                _ => self.connection.0.output_ready.notify_one(),
+            }
+            method.encode_frame(self.id, output);
+        }
     }
 
     /// Names where the deliveries of this channel's consumers go. Call it before `basic.consume`

@@ -30,6 +30,8 @@ pub(crate) struct Shared {
     held_bytes: AtomicUsize,
     released: Notify,
     pub(crate) output_ready: Notify,
+    /// The output holds only frames that can wait for the next write
+    pub(crate) output_deferred: Notify,
     /// The broker's reason, while it blocks publishers
     pub(crate) blocked: watch::Sender<Option<String>>,
     unconfirmed: Arc<Semaphore>,
@@ -55,6 +57,7 @@ impl Connection {
             held_bytes: AtomicUsize::new(0),
             released: Notify::new(),
             output_ready: Notify::new(),
+            output_deferred: Notify::new(),
             blocked: watch::Sender::new(None),
             unconfirmed: Arc::new(Semaphore::new(UNCONFIRMED_MAX)),
             ended: SetOnce::new(),

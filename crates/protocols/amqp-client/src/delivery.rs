@@ -79,6 +79,15 @@ impl Delivery {
         }
     }
 
+    /// Does the same within 50 ms, so that many acknowledgements share one write
+    ///
+    /// A hundred may wait like that, so the consumer's prefetch should be well above that.
+    pub fn ack_soon(&mut self) {
+        if let Some(delivery_tag) = self.tag.take() {
+            self.channel.send_soon(Method::BasicAck { delivery_tag, multiple: false });
+        }
+    }
+
     /// Discards the message, or dead-letters it where the operator has arranged that
     pub fn reject(&mut self) {
         self.refuse(false);

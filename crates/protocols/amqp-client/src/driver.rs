@@ -18,6 +18,8 @@ use crate::{Answer, Confirm, Connection, Delivery, Fault, OwnedChannel, Tuning};
 const WRITE_BUFFER_BYTES_MAX: usize = 1 << 20;
 /// How long a broker that has closed the connection gets to read the answer and hang up
 const LINGER: Duration = Duration::from_secs(1);
+/// How long the frame of a [`Delivery::ack_soon`] waits for others to be written with
+const DEFERRAL: Duration = Duration::from_millis(50);
 /// How often in each heartbeat timeout a driver that probes looks for a sign of life
 const CHECKS_PER_TIMEOUT: u32 = 8;
 /// The silent checks after which it probes, which leaves the broker half a timeout to answer
@@ -145,7 +147,15 @@ impl Connection {
     async fn write_all(&self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<Infallible, Fault> {
         let mut batch = Vec::new();
         loop {
-            self.0.output_ready.notified().await;
+            let deferred = async {
+                self.0.output_deferred.notified().await;
+                sleep(DEFERRAL).await;
+            };
+            tokio::select! {
+                biased;
+                () = self.0.output_ready.notified() => {}
+                () = deferred => {}
+            }
             std::mem::swap(&mut batch, &mut self.state().output);
             stream.write_all(&batch).await?;
             stream.flush().await?;

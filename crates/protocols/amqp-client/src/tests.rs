@@ -139,6 +139,23 @@ async fn nothing_is_read_while_deliveries_hold_too_much_and_that_is_no_silence()
     assert!(deliveries.recv().await.is_some() && connection.is_open());
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_acknowledgement_that_may_wait_is_written_after_a_moment_or_with_a_hundred_others() {
+    let (connection, mut broker, _driver) = connect(Tuning::default());
+    let channel = connection.allocate_channel().unwrap();
+    channel.deliver_to(Arc::new(|mut delivery| delivery.ack_soon()));
+    let mut message = frames(1, &[DELIVER]);
+    encode_header_frame(1, &[0, 0], 0, &mut message);
+    let ack = frames(1, &[Method::BasicAck { delivery_tag: 1, multiple: false }]);
+
+    for (count, waits) in [(1, true), (3, true), (99, false), (1, true)] {
+        let (began, mut sent) = (tokio::time::Instant::now(), vec![0; count * ack.len()]);
+        broker.write_all(&message.repeat(count)).await.unwrap();
+        broker.read_exact(&mut sent).await.unwrap();
+        assert_eq!((sent, !began.elapsed().is_zero()), (ack.repeat(count), waits), "{count}");
+    }
+}
+
 #[tokio::test]
 async fn a_method_out_of_place_ends_the_connection_and_answers_no_request() {
     for (script, cause) in [

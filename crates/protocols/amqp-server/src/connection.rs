@@ -12,11 +12,11 @@ use std::time::Duration;
 use arneb_engine::Progress;
 use arneb_gateway::Gateway;
 use arneb_net::Endpoints;
+use arneb_net::busy_poll::{self, PollerId};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 use tracing::debug;
 
-use crate::busy_poll::{self, PollerId};
 use crate::session::{Session, Stage};
 
 const READ_BYTES: usize = 256 << 10;
@@ -74,7 +74,7 @@ pub async fn serve(
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let mut connection = Connection {
         socket,
-        id: PollerId::new(),
+        id: PollerId::unique(),
         busy_poll_span: gateway.config().busy_poll,
         session: Session::new(gateway, endpoints, task),
         unread: Vec::new(),
@@ -149,6 +149,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
         let span = if self.session.awaits_commit() { span * SPANS_PER_SYNC } else { span };
         if busy_poll::is_due(self.id, span, std::time::Instant::now) {
+            if !has_worked {
+                busy_poll::offer_core();
+            }
             Poll::Ready(Ok(Next::Yield))
         } else {
             Poll::Pending

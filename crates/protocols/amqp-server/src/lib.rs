@@ -17,7 +17,6 @@
 //! A connection is a `Session`, which turns frames into the engine's commands and its events into
 //! frames. It has no socket, so the tests can run the whole broker in a simulation.
 
-mod busy_poll;
 mod connection;
 mod server;
 mod session;

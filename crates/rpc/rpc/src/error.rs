@@ -59,8 +59,8 @@ pub enum Error {
     /// No host of the URL could be reached, or each refused the login
     #[error("cannot connect to the broker: {0}")]
     Connect(String),
-    /// The broker said no: a missing permission, a message over its size limit, or a
-    /// queue that peers declared in another mode
+    /// The broker said no: a missing permission, a message over its size limit, a queue that peers
+    /// declared in another mode, or one that took no message before the sender's retries ran out
     #[error("the broker refused: {0}")]
     Refused(String),
     /// The queue manager could not claim a name

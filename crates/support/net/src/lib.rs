@@ -36,6 +36,7 @@
 //!
 //! Listeners need the feature `server`, and the HTTP shell needs `http`.
 
+pub mod busy_poll;
 #[cfg(feature = "server")]
 mod server;
 mod tls;

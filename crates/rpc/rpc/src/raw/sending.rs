@@ -25,7 +25,10 @@ pub struct Terms {
     pub timeout: Duration,
     /// The silence after which a call gives up. With one, the server sends keep-alives.
     pub monitor_timeout: Option<Duration>,
-    /// How often to try the hosts again before [`Error::Connect`]; `None` is without limit
+    /// How often to try again before [`Error::Connect`] or [`Error::Refused`]; `None` is without limit
+    ///
+    /// A try fails if no host answers, if the queue refuses the message, or if a heartbeat timeout
+    /// passes without a confirm, as during the broker's alarm.
     pub retries: Option<u32>,
     /// Whether a request that reaches no queue is [`Error::Unroutable`], and not silently lost
     pub must_route: bool,

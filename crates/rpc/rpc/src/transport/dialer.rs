@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::pacing::Paced;
 use super::url::{Host, Url};
 use crate::lock;
 
@@ -37,6 +38,13 @@ pub(super) enum Medium {
     Memory(super::memory::MemoryBroker),
 }
 
+/// Which of a transport's two connections is meant
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Sending,
+    Receiving,
+}
+
 impl Dialer {
     pub(super) fn new(url: Url, medium: Medium) -> Self {
         let mut line = url.hosts.clone();
@@ -45,7 +53,10 @@ impl Dialer {
     }
 
     /// Tries each host in turn
-    pub(super) async fn dial_any(&self) -> Result<(Host, Dialed), Vec<(Host, Fault)>> {
+    pub(super) async fn dial_any(
+        &self,
+        purpose: Purpose,
+    ) -> Result<(Host, Dialed), Vec<(Host, Fault)>> {
         let mut hosts = lock(&self.line).clone();
         if let Some((_last, others)) = hosts.split_last_mut()
             && self.url.options.failover_shuffle
@@ -54,7 +65,7 @@ impl Dialer {
         }
         let mut faults = Vec::new();
         for host in hosts {
-            let fault = match timeout(DIAL_TIMEOUT, self.dial(&host)).await {
+            let fault = match timeout(DIAL_TIMEOUT, self.dial(&host, purpose)).await {
                 Ok(Ok(dialed)) => return Ok((host, dialed)),
                 Ok(Err(fault)) => fault,
                 Err(_) => Fault::Lost(format!("no answer in {DIAL_TIMEOUT:?}")),
@@ -70,12 +81,12 @@ impl Dialer {
         lock(&self.line).sort_by_key(|host| host.name == failed.name && host.port == failed.port);
     }
 
-    async fn dial(&self, host: &Host) -> Result<Dialed, Fault> {
+    async fn dial(&self, host: &Host, purpose: Purpose) -> Result<Dialed, Fault> {
         let tcp = async || {
             let stream = TcpStream::connect((host.name.as_str(), host.port)).await?;
             stream.set_nodelay(true).map(|()| stream)
         };
-        let stream: Box<dyn Stream> = match &self.medium {
+        let mut stream: Box<dyn Stream> = match &self.medium {
             #[cfg(feature = "in-memory")]
             Medium::Memory(broker) => {
                 let tuning = arneb_amqp_client::Tuning::default();
@@ -88,6 +99,9 @@ impl Dialer {
                 Box::new(connector.connect(name, tcp().await?).await.map_err(explain_handshake)?)
             }
         };
+        if purpose == Purpose::Receiving {
+            stream = Box::new(Paced::new(stream, self.url.options.busy_poll));
+        }
         let program = &self.url.options.processname;
         let connection_name = format!("{program}:{}:{}", std::process::id(), arneb_oslo::new_id());
         let login = Login {

@@ -6,6 +6,7 @@ mod dialer;
 mod memory;
 mod names;
 mod options;
+mod pacing;
 mod publisher;
 mod redialer;
 mod replies;
@@ -23,7 +24,7 @@ use arneb_amqp_client::{Delivery, Sink};
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use self::dialer::{Dialer, Medium};
+use self::dialer::{Dialer, Medium, Purpose};
 pub(crate) use self::publisher::Effort;
 use self::publisher::Publisher;
 use self::redialer::Redialer;
@@ -111,7 +112,7 @@ impl Transport {
         let dialer = Arc::new(dialer);
         let shared = Shared {
             publisher: Publisher::new(Arc::clone(&dialer)),
-            receiving: Arc::new(Redialer::new(Arc::clone(&dialer))),
+            receiving: Arc::new(Redialer::new(Arc::clone(&dialer), Purpose::Receiving)),
             dialer,
             replies: OnceCell::new(),
             reply_suffix: OnceLock::new(),

@@ -47,6 +47,9 @@ pub(super) struct Options {
     pub(super) ssl_key_file: Option<PathBuf>,
     pub(super) tls_minimum_version: TlsVersion,
     pub(super) tls_maximum_version: TlsVersion,
+
+    /// This library's own: whether to stay awake for a delivery while they follow each other closely
+    pub(super) busy_poll: bool,
 }
 
 impl Default for Options {
@@ -85,6 +88,7 @@ impl Default for Options {
             ssl_key_file: None,
             tls_minimum_version: TlsVersion::V1_2,
             tls_maximum_version: TlsVersion::V1_3,
+            busy_poll: true,
         }
     }
 }
@@ -149,6 +153,7 @@ impl Options {
             "ssl_key_file" => self.ssl_key_file = Some(value.into()),
             "tls_minimum_version" => self.tls_minimum_version = one_of(value, TLS_VERSIONS)?,
             "tls_maximum_version" => self.tls_maximum_version = one_of(value, TLS_VERSIONS)?,
+            "busy_poll" => self.busy_poll = flag(value)?,
             "ssl_enforce_hostname_verification" if flag(value)? => {}
             "ssl_enforce_hostname_verification" => return Err("can't be turned off".into()),
             "ssl_enforce_fips_mode" if !flag(value)? => {}

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,9 +10,9 @@ use arneb_amqp::{Properties, TableBuf, Value};
 use arneb_amqp_client::{Channel, Confirm, Connection, Fault, OwnedChannel, Publish};
 use arneb_oslo::{Compression, envelope};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Purpose};
 use super::options::Options;
 use super::redialer::Redialer;
 use super::route::Route;
@@ -59,7 +60,7 @@ pub(crate) struct Effort {
 impl Publisher {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
         Self {
-            redialer: Redialer::new(Arc::clone(&dialer)),
+            redialer: Redialer::new(Arc::clone(&dialer), Purpose::Sending),
             dialer,
             session: tokio::sync::Mutex::default(),
             side_channels: Semaphore::new(SIDE_CHANNELS_MAX),
@@ -91,12 +92,20 @@ impl Publisher {
         // One bad message closes the shared channel for all that are in flight on it. Each then
         // tries again alone, with everything declared afresh, and only the culprit is refused.
         let mut alone = false;
-        let mut first_returned = None;
+        let (mut first_returned, mut refusal_count) = (None, 0);
         loop {
-            let connection = self.redialer.connection_within(message.effort.retries).await?;
-            let outcome = match alone {
-                false => self.publish_shared(&connection, message).await,
-                true => Box::pin(self.publish_alone(&connection, message)).await,
+            let connection = &self.redialer.connection_within(message.effort.retries).await?;
+            let attempt = pin!(async move {
+                match alone {
+                    false => self.publish_shared(connection, message).await,
+                    true => Box::pin(self.publish_alone(connection, message)).await,
+                }
+            });
+            let outcome = match self.confirm_patience(message) {
+                Some(patience) => Box::pin(timeout(patience, attempt))
+                    .await
+                    .map_err(|_| Error::Refused(self.redialer.stall().to_string()))?,
+                None => attempt.await,
             };
             match (outcome, message.route) {
                 (Ok(Confirm::Accepted), Route::Call(address) | Route::Cast(address)) => {
@@ -104,7 +113,6 @@ impl Publisher {
                     return Ok(());
                 }
                 (Ok(Confirm::Accepted), _) => return Ok(()),
-                (Ok(Confirm::Nacked), _) => *setback = Stall::QueueRefuses,
                 (Ok(Confirm::Returned), Route::Notification(_)) => alone = true,
                 (Ok(Confirm::Returned), Route::Call(address) | Route::Cast(address))
                     if !message.effort.must_route && !self.went_with_the_broker(address) =>
@@ -134,10 +142,29 @@ impl Publisher {
                 (Err(fault), _) if fault.is_final() => {
                     return Err(Error::Refused(fault.to_string()));
                 }
-                (Err(_), _) => *setback = Stall::QueueRefuses,
+                (Ok(Confirm::Nacked) | Err(_), _) => {
+                    *setback = Stall::QueueRefuses;
+                    if let Some(retries) = message.effort.retries {
+                        if refusal_count == retries {
+                            return Err(Error::Refused(setback.to_string()));
+                        }
+                        refusal_count += 1;
+                        sleep(self.options().backoff(refusal_count)).await;
+                        continue;
+                    }
+                }
             }
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Returns how long a sender with limited retries waits for a confirm, if its deadline is later
+    ///
+    /// The rabbit driver gives each try one heartbeat timeout.
+    fn confirm_patience(&self, message: &Message<'_>) -> Option<Duration> {
+        let try_count = message.effort.retries?.saturating_add(1);
+        let each = Duration::from_secs(self.options().heartbeat_timeout_threshold.into());
+        Some(each * try_count).filter(|all| !all.is_zero() && *all < message.deadline.left())
     }
 
     /// Tells a queue that went down with a broker, and whose server is about to declare it again,

@@ -8,13 +8,14 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Purpose};
 use crate::task::Task;
 use crate::{Error, Stall};
 
 /// Connects at its first use, and again whenever the connection is lost
 pub(super) struct Redialer {
     dialer: Arc<Dialer>,
+    purpose: Purpose,
     status: watch::Sender<Status>,
     /// Cuts the pause before the next attempt short
     hurry: Arc<Notify>,
@@ -37,9 +38,10 @@ enum Status {
 }
 
 impl Redialer {
-    pub(super) fn new(dialer: Arc<Dialer>) -> Self {
+    pub(super) fn new(dialer: Arc<Dialer>, purpose: Purpose) -> Self {
         Self {
             dialer,
+            purpose,
             status: watch::Sender::new(Status::Connecting),
             hurry: Arc::default(),
             task: OnceLock::new(),
@@ -86,13 +88,15 @@ impl Redialer {
                     return Err(Error::Connect(reason.clone()));
                 }
                 Status::Down(_) | Status::Lost(_) if tries_once => self.hurry.notify_one(),
-                Status::Denied(reason) => return Err(Error::Connect(reason.clone())),
+                Status::Denied(reason) if is_news => return Err(Error::Connect(reason.clone())),
+                // The user or the vhost may have been created since.
+                Status::Denied(_) => self.hurry.notify_one(),
                 Status::Closed => return Err(Error::Closed),
                 _ => {}
             }
             self.task.get_or_init(|| {
                 let (dialer, hurry) = (Arc::clone(&self.dialer), Arc::clone(&self.hurry));
-                Task::new(tokio::spawn(maintain(dialer, self.status.clone(), hurry)))
+                Task::new(tokio::spawn(maintain(dialer, self.purpose, self.status.clone(), hurry)))
             });
             _ = status.changed().await;
             is_news = true;
@@ -133,7 +137,12 @@ impl Redialer {
     }
 }
 
-async fn maintain(dialer: Arc<Dialer>, status: watch::Sender<Status>, hurry: Arc<Notify>) {
+async fn maintain(
+    dialer: Arc<Dialer>,
+    purpose: Purpose,
+    status: watch::Sender<Status>,
+    hurry: Arc<Notify>,
+) {
     let set = |new| {
         status.send_if_modified(|old| {
             let is_open = !matches!(old, Status::Closed);
@@ -146,7 +155,7 @@ async fn maintain(dialer: Arc<Dialer>, status: watch::Sender<Status>, hurry: Arc
     let options = &dialer.url.options;
     let (mut was_up, mut failures) = (false, 0);
     loop {
-        let dialed = dialer.dial_any().await;
+        let dialed = dialer.dial_any(purpose).await;
         // This attempt has served whoever asked for one meanwhile.
         hurry.notified().now_or_never();
         let pause = match dialed {

@@ -44,7 +44,8 @@ impl Waiters {
     }
 
     pub(super) fn handle_delivery(&self, mut delivery: Delivery) {
-        delivery.ack();
+        // A reply that comes again finds nobody waiting, so its acknowledgement is in no hurry.
+        delivery.ack_soon();
         let payload = match crate::payload::take(&mut delivery) {
             Ok(payload) => payload,
             Err(error) => return warn!("dropped a reply: {error}"),

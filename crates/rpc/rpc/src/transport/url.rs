@@ -9,8 +9,8 @@ use percent_encoding::percent_decode_str;
 use super::options::Options;
 
 const DEFAULT_PORT: u16 = 5672;
-/// oslo.messaging's two names for its RabbitMQ driver
-const SCHEMES: [&str; 2] = ["rabbit", "kombu"];
+/// oslo.messaging's two names for its RabbitMQ driver, and the name of the driver on this library
+const SCHEMES: [&str; 3] = ["rabbit", "kombu", "arneb"];
 
 /// Why a transport URL is refused. The text never quotes the part that holds passwords.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -150,6 +150,11 @@ mod tests {
     fn the_blanks_that_a_template_leaves_mean_the_default_as_in_python() {
         let url = "Kombu://:@a,,u:@b,/?kombu_compression=&ssl_ca_file=";
         assert_eq!(hosts(url), ["guest guest a:5672", "u guest b:5672"]);
+    }
+
+    #[test]
+    fn the_url_of_a_service_that_has_switched_its_driver_still_serves() {
+        assert_eq!(hosts("arneb://u:p@a/nova"), ["u p a:5672"]);
     }
 
     #[test]

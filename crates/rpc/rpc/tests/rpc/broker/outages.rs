@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arneb_engine::Config;
 use arneb_rpc::notify::Notifier;
-use arneb_rpc::{Error, Stall, Transport};
+use arneb_rpc::raw::{self, Message, Terms};
+use arneb_rpc::{Error, Stall, Target, Transport};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Notify;
@@ -41,6 +42,17 @@ async fn dead_hosts_are_passed_over_and_named_if_none_lives() {
     let error =
         Transport::connect(&format!("rabbit://{first},{second}/")).await.unwrap_err().to_string();
     assert!(error.contains(&first.to_string()) && error.contains(&second.to_string()), "{error}");
+}
+
+#[tokio::test]
+async fn a_sender_with_limited_retries_and_no_timeout_outlasts_no_memory_alarm() {
+    let running = Running::start(Config { memory_bytes_max: Some(1), ..Config::default() });
+    until(|| running.engine.status().alarms.memory).await;
+    let transport = running.transport("heartbeat_timeout_threshold=1");
+    let message = Message { content: "{}", context: "{}" };
+    let terms = Terms { timeout: HOUR, monitor_timeout: None, retries: Some(0), must_route: true };
+    let sent = raw::notify(&transport, &Target::new("t.info"), message, true, terms).await;
+    assert!(matches!(&sent, Err(Error::Refused(why)) if why.contains("blocks")), "{sent:?}");
 }
 
 #[tokio::test]

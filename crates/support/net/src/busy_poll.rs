@@ -2,7 +2,8 @@
 //!
 //! Waking a sleeping core takes longer than routing a message, so that is most of a round trip.
 //! Of a thread's connections only the one that worked last polls, by yielding in place of
-//! waiting, which makes the runtime look at all sockets without sleeping.
+//! waiting, which makes the runtime look at all sockets without sleeping. Between two looks it
+//! offers its core to other threads, since one of them may be making the request that it waits for.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,10 +11,11 @@ use std::time::{Duration, Instant};
 
 /// Tells one connection from the others
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct PollerId(u64);
+pub struct PollerId(u64);
 
 impl PollerId {
-    pub(crate) fn new() -> Self {
+    /// Returns one that no other connection has
+    pub fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
@@ -21,6 +23,11 @@ impl PollerId {
 
 /// A quick request earns two credits and a slow one costs one, so a third of them must be quick
 const CREDIT_MAX: u8 = 16;
+/// A thread that keeps an offered core for this long has other work than quick requests
+const CORE_LOST_AFTER: Duration = Duration::from_millis(1);
+/// How long nothing is polled for after that. A request wakes a sleeping thread at once, while one
+/// that has given its core away must wait for the end of the other's time slice.
+const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 struct BusyPoll {
@@ -31,10 +38,14 @@ struct BusyPoll {
 
 thread_local! {
     static BUSY_POLL: Cell<Option<BusyPoll>> = const { Cell::new(None) };
+    static PAUSED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// Notes that a connection has moved bytes, and whether some came from its client
-pub(crate) fn handle_work(id: PollerId, has_read: bool, span: Duration, now: Instant) {
+pub fn handle_work(id: PollerId, has_read: bool, span: Duration, now: Instant) {
+    if PAUSED_UNTIL.get().is_some_and(|end| now < end) {
+        return;
+    }
     let credit = BUSY_POLL.get().map_or(0, |last| match has_read {
         false => last.credit,
         // A pause that ended in a wake-up would have been shorter without one.
@@ -45,10 +56,24 @@ pub(crate) fn handle_work(id: PollerId, has_read: bool, span: Duration, now: Ins
 }
 
 /// Whether a connection that has nothing to do should be polled again all the same
-pub(crate) fn is_due(id: PollerId, span: Duration, now: impl FnOnce() -> Instant) -> bool {
+pub fn is_due(id: PollerId, span: Duration, now: impl FnOnce() -> Instant) -> bool {
     BUSY_POLL.get().is_some_and(|it| {
         it.poller == id && it.credit > CREDIT_MAX / 2 && now() - it.worked_at < span
     })
+}
+
+/// Lets another thread have this core, if one waits for it. Call it after a poll that found nothing.
+pub fn offer_core() {
+    let offered = Instant::now();
+    std::thread::yield_now();
+    handle_return(offered, Instant::now());
+}
+
+fn handle_return(offered: Instant, now: Instant) {
+    if now - offered >= CORE_LOST_AFTER {
+        BUSY_POLL.set(None);
+        PAUSED_UNTIL.set(Some(now + PAUSE));
+    }
 }
 
 #[cfg(test)]
@@ -59,7 +84,7 @@ mod tests {
 
     #[test]
     fn only_a_run_of_quick_requests_keeps_the_thread_awake_and_only_briefly() {
-        let (id, other, mut now) = (PollerId::new(), PollerId::new(), Instant::now());
+        let (id, other, mut now) = (PollerId::unique(), PollerId::unique(), Instant::now());
         let mut requests = |count, pause| {
             for _ in 0..count {
                 now += pause;
@@ -76,5 +101,21 @@ mod tests {
 
         let at = requests(10, 4 * SPAN);
         assert!(!is_due(id, SPAN, || at));
+    }
+
+    #[test]
+    fn a_thread_that_has_lost_its_core_does_not_poll_for_a_while() {
+        let (id, began) = (PollerId::unique(), Instant::now());
+        let polls_after_requests_at = |now| {
+            (0..10).for_each(|_| handle_work(id, true, SPAN, now));
+            is_due(id, SPAN, || now)
+        };
+        handle_return(began, began + SPAN);
+        assert!(polls_after_requests_at(began + SPAN));
+
+        let returned = began + CORE_LOST_AFTER;
+        handle_return(began, returned);
+        assert!(!polls_after_requests_at(returned + PAUSE / 2));
+        assert!(polls_after_requests_at(returned + PAUSE));
     }
 }
