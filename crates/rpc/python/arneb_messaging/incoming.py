@@ -13,7 +13,7 @@ from arneb_messaging.process import Process
 class Request(base.RpcIncomingMessage):
     """A call or a cast. It stays the broker's until the thread that runs it acknowledges it."""
 
-    def __init__(self, job: _native.Job, process: Process, cast_lock: Any) -> None:
+    def __init__(self, job: _native.Job, process: Process, start_lock: Any) -> None:
         received = payloads.Received(job.take_payload())
         # `client_timeout` stays None, or the dispatcher would start a thread to send keep-alives.
         super().__init__(received.context, received.message, received.msg_id or received.unique_id)
@@ -22,16 +22,14 @@ class Request(base.RpcIncomingMessage):
         self._is_call = received.msg_id is not None
         self._job = job
         self._process = process
-        self._cast_lock = cast_lock
+        self._start_lock = start_lock
 
     def acknowledge(self) -> None:
         """Raises if the request must not run, which is how the server learns to skip it."""
-        if self._is_call:
+        # Casts leave the broker one by one, so a handler that crashes takes no others with it.
+        # A call takes its turn too, or it would overtake the casts that were sent before it.
+        with self._start_lock:
             objection = self._process.wait(self._job.start())
-        else:
-            # Casts leave the broker one by one, so a handler that crashes takes no others with it.
-            with self._cast_lock:
-                objection = self._process.wait(self._job.start())
         if objection:
             self._job.release()
             raise oslo_messaging.MessagingException(f"not starting {self.msg_id}: {objection}")

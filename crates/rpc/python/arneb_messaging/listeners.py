@@ -98,7 +98,7 @@ class RequestListener(_Listener):
         self._queue_manager = queue_manager
 
     def _subscribe(self, link: Link, executor: Any) -> "_native.Pending[Any]":
-        self._cast_lock = _lock_for(executor)
+        self._start_lock = _lock_for(executor)
         suffix = self._queue_manager.get() if self._queue_manager else None
         return link.transport.serve(self._at, _pool_size(executor), suffix)
 
@@ -107,7 +107,7 @@ class RequestListener(_Listener):
             LOG.warning("not starting a request: %s", objection)
             return []
         try:
-            return [Request(item, link.process, self._cast_lock)]
+            return [Request(item, link.process, self._start_lock)]
         except Exception as error:
             _reject(item, error)
             return []
