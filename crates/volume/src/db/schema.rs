@@ -5,6 +5,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0001_first.sql"),
     include_str!("migrations/0002_leases.sql"),
     include_str!("migrations/0003_images.sql"),
+    include_str!("migrations/0004_backups.sql"),
 ];
 
 /// Runs the migrations that the database lacks

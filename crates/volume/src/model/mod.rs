@@ -1,6 +1,7 @@
 //! What the database holds, and the rules that keep its rows in step.
 
 mod attachment;
+pub(crate) mod backup;
 mod cached_image;
 mod follow_up;
 mod image;
