@@ -1,6 +1,7 @@
 //! `arneb volume`
 
 mod backend;
+mod backups;
 pub(crate) mod cinder_conf;
 mod cloud;
 mod options;

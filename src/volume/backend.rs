@@ -13,6 +13,8 @@ use arneb_volume::{Error, ImageSettings, Name, NodeOptions};
 use tracing::warn;
 
 use self::drivers::DRIVERS;
+pub(super) use self::drivers::text;
+use super::backups::Backups;
 use super::cinder_conf::{CinderConf, DEFAULT};
 use super::options::Options;
 
@@ -41,6 +43,8 @@ pub(crate) struct Storage {
     #[arg(id = "volume.tgt_control_port", long = "tgt-control-port", value_name = "NUMBER")]
     #[arg(default_value = "0", value_parser = count(0..=32767_u16))]
     tgt_control_port: u16,
+    #[command(flatten)]
+    pub(super) backups: Backups,
 }
 
 /// The value of one `--backend`
@@ -93,7 +97,8 @@ impl Storage {
                 file_count == 1 || !matches!(kind, Kind::Files { total_gib: None }),
                 "backends that share a disk each need their room: --backend {name}=GIB"
             );
-            let options = Options::Own(name.as_str(), RefCell::new(options));
+            let label = format!("backend {name}");
+            let options = Options::Own(&label, RefCell::new(options));
             backends.push(self.backend(name.clone(), kind, &options, own_host, &zone)?);
             options.finish()?;
         }

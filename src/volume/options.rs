@@ -11,7 +11,7 @@ use super::cinder_conf::CinderConf;
 pub(super) enum Options<'a> {
     /// In `cinder.conf`. The first of the sections that has an option gives it.
     Conf(&'a CinderConf, Vec<&'a str>),
-    /// In `--backend`, for the backend of this name. Each is removed when it is read.
+    /// In `--backend` or `--backups`, with what errors call that. Each is removed when it is read.
     Own(&'a str, RefCell<BTreeMap<String, String>>),
 }
 
@@ -50,10 +50,9 @@ impl Options<'_> {
                     anyhow::Ok(found.or(value.map(|value| (value, conf.describe(section, key)))))
                 })?
             }
-            Self::Own(name, words) => words
-                .borrow_mut()
-                .remove(key)
-                .map(|value| (value, format!("backend {name}: {key}"))),
+            Self::Own(name, words) => {
+                words.borrow_mut().remove(key).map(|value| (value, format!("{name}: {key}")))
+            }
         };
         found.map(|(value, place)| parse(&value).map_err(|it| anyhow!("{place}: {it}"))).transpose()
     }
@@ -62,7 +61,7 @@ impl Options<'_> {
     pub(super) fn decline(&self, key: &str) -> Result<()> {
         match self {
             Self::Conf(conf, sections) => sections.iter().for_each(|it| conf.decline(it, key)),
-            Self::Own(name, _) => bail!("backend {name}: {key} cannot have that value"),
+            Self::Own(name, _) => bail!("{name}: {key} cannot have that value"),
         }
         Ok(())
     }
@@ -73,12 +72,12 @@ impl Options<'_> {
         if matches!(self, Self::Own(..)) { option.or(flag) } else { flag.or(option) }
     }
 
-    /// Fails if `--backend` has an option that nobody has read
+    /// Fails if a flag has an option that nobody has read
     pub(super) fn finish(self) -> Result<()> {
         if let Self::Own(name, words) = self
             && let Some(key) = words.borrow().keys().next()
         {
-            bail!("backend {name}: its driver has no option {key}");
+            bail!("{name}: its driver has no option {key}");
         }
         Ok(())
     }

@@ -2,10 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use arneb_settings::value::count;
-use arneb_volume::{ApiSettings, Auth, Backbone, Name, Node, Peers};
+use arneb_volume::{ApiSettings, Auth, Backbone, BackupSettings, BackupStore, Name, Node, Peers};
 
 use super::backend::{Backend, Storage};
 use super::cinder_conf::{self, CinderConf, DEFAULT};
@@ -33,6 +34,7 @@ pub(crate) struct Setup {
     keystone: Option<String>,
     ca_file: Option<PathBuf>,
     backends: Vec<Backend>,
+    backups: Option<BackupSettings>,
 }
 
 impl Setup {
@@ -42,6 +44,7 @@ impl Setup {
         let (defaults, cloud) =
             (Options::Conf(&conf, vec![DEFAULT]), given.cloud.unwrap_or(&no_cloud));
         let backends = given.storage.unwrap_or(&Storage::default()).backends(&conf, given.host);
+        let backups = given.storage.unwrap_or(&Storage::default()).backups.settings(&conf);
         let (address, access) = given.api.unzip();
         let public_url = defaults.parsed("public_endpoint", str::parse)?;
         let default_type = defaults.text("default_volume_type")?;
@@ -57,6 +60,7 @@ impl Setup {
             keystone: cloud.keystone(&conf)?,
             ca_file: cloud.ca_file(&conf)?,
             backends: if given.storage.is_some() { backends? } else { Vec::new() },
+            backups: if given.storage.is_some() { backups? } else { None },
         };
         conf.report_the_rest();
         if given.cloud.is_some() {
@@ -84,6 +88,12 @@ impl Setup {
         data_dir: &Path,
         free_bytes_min: u64,
     ) -> Result<Vec<Node>> {
+        let open = |(settings, first): (BackupSettings, &Backend)| {
+            let (host, zone, peers) = (host.clone(), first.zone.clone(), &self.api.peers);
+            BackupStore::open(settings, host, zone, data_dir.into(), free_bytes_min, peers)
+                .map(Arc::new)
+        };
+        let backups = self.backups.clone().zip(self.backends.first()).map(open).transpose()?;
         let mut nodes = Vec::new();
         for Backend { name, host: own_host, zone, driver, options } in &self.backends {
             let driver = driver.clone().open(data_dir, name, free_bytes_min);
@@ -92,6 +102,7 @@ impl Setup {
             options.images.peers = self.api.peers.clone();
             options.images.download_folder = Some(data_dir.join("downloads").join(name.as_str()));
             options.images.free_bytes_min = free_bytes_min;
+            options.backups = backups.clone();
             let host = own_host.as_ref().unwrap_or(host);
             nodes.push(Node::start_with(backbone, host, name, zone, driver, options).await?);
         }

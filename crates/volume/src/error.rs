@@ -33,7 +33,7 @@ pub enum Error {
     /// Keystone's URL is not an HTTP one
     #[error("Keystone's URL must look like https://HOST:5000/v3")]
     KeystoneUrl,
-    /// The URL of Glance or Nova is not an HTTP one
+    /// The URL of Glance, Nova or a backup store is not an HTTP one
     #[error("{0}'s URL must look like https://HOST:PORT/PATH")]
     PeerUrl(&'static str),
     /// The API's public URL is not an HTTP one

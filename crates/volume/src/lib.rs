@@ -32,6 +32,7 @@
 
 mod api;
 mod backbone;
+mod backup;
 mod db;
 pub mod driver;
 mod error;
@@ -50,6 +51,9 @@ pub use arneb_net::{ServerTls, ServerTlsConfig};
 
 pub use crate::api::{Api, ApiSettings, Auth, BoundApi, PublicUrl};
 pub use crate::backbone::Backbone;
+pub use crate::backup::{
+    BackupSettings, BackupStore, Compression, S3Settings, StoreSettings, SwiftLogin, SwiftSettings,
+};
 pub use crate::db::{DatabaseError, DatabaseUrl};
 pub use crate::error::Error;
 pub use crate::name::Name;

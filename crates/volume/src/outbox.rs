@@ -6,6 +6,7 @@ use arneb_rpc::Context;
 use serde_json::{Value, json};
 
 use crate::db::{Result, Tx};
+use crate::model::backup::Backup;
 use crate::model::{Operation, Snapshot, Volume};
 use crate::rpc::Nudge;
 
@@ -81,6 +82,28 @@ impl Outbox {
                 "volume_size": snapshot.size,
                 "created_at": snapshot.created_at,
                 "metadata": snapshot.metadata,
+            })
+        });
+    }
+
+    /// Announces `backup.STEP`
+    pub(crate) fn backup_event(&self, context: &Context, step: &str, backup: &Backup) {
+        self.event(context, ("backup", step), false, || {
+            json!({
+                "backup_id": backup.id,
+                "volume_id": backup.volume_id,
+                "snapshot_id": backup.snapshot_id,
+                "parent_id": backup.parent_id,
+                "tenant_id": backup.project_id,
+                "user_id": backup.user_id,
+                "availability_zone": backup.zone,
+                "display_name": backup.name,
+                "status": backup.status,
+                "fail_reason": backup.fail_reason,
+                "size": backup.size,
+                "service": backup.service,
+                "service_metadata": backup.service_metadata,
+                "created_at": backup.created_at,
             })
         });
     }

@@ -36,7 +36,7 @@ arneb_rpc::interface! {
 }
 
 arneb_rpc::interface! {
-    #[rpc(client = NodeClient, version = "1.17")]
+    #[rpc(client = NodeClient, version = "1.18")]
     pub(crate) trait NodeRpc {
         #[since = "1.4"]
         cast fn create_volume(
@@ -62,6 +62,11 @@ arneb_rpc::interface! {
         cast fn copy_volume_to_image(volume_id: String, image_meta: Value);
         #[since = "1.17"]
         cast fn reimage(volume_id: String, image_meta: Value);
+        /// `source_id` is a volume's or a snapshot's
+        #[since = "1.18"]
+        cast fn create_backup(backup_id: String, source_id: String);
+        #[since = "1.18"]
+        cast fn restore_backup(backup_id: String, volume_id: String);
         /// Opens and closes a volume's connections, as their rows ask
         #[since = "1.16"]
         call fn update_connections(volume_id: String);
@@ -101,6 +106,9 @@ impl Nudge {
             Task::CreateVolume { image, .. } => {
                 request_spec(volume, &tx.get(&volume.type_id)?, image.as_ref().map(|it| &*it.id))
             }
+            Task::RestoreBackup { is_new: true, .. } => {
+                request_spec(volume, &tx.get(&volume.type_id)?, None)
+            }
             _ => Value::Null,
         };
         Ok(Self { operation, request_spec })
@@ -108,7 +116,7 @@ impl Nudge {
 
     pub(crate) async fn send(self, transport: &Transport) -> Result<(), Error> {
         let Self { operation, request_spec: spec } = self;
-        let Operation { context, task, backend, volume_id, resource_id, .. } = operation;
+        let Operation { id, context, task, backend, volume_id, resource_id, .. } = operation;
         let context = &context;
         let scheduler = SchedulerClient::any(transport);
         let node = NodeClient::of(transport, backend.as_deref().unwrap_or_default());
@@ -164,6 +172,14 @@ impl Nudge {
             }
             (Task::UploadVolume { image }, _) => {
                 node.copy_volume_to_image(context, volume_id, json!({"id": image.id})).await
+            }
+            (Task::CreateBackup, _) => node.create_backup(context, id, resource_id).await,
+            (Task::RestoreBackup { .. }, None) => {
+                let (topic, filters) = (Program::Node.to_string(), filter_properties(&[]));
+                scheduler.create_volume(context, topic, volume_id, None, None, spec, filters).await
+            }
+            (Task::RestoreBackup { backup_id, .. }, Some(_)) => {
+                node.restore_backup(context, backup_id, volume_id).await
             }
             (Task::DeleteVolume, _) => node.delete_volume(context, volume_id, false).await,
             (Task::DeleteSnapshot, _) => node.delete_snapshot(context, resource_id).await,

@@ -129,7 +129,7 @@ fn thin_ratio(storage: &Storage, options: &Options) -> Result<f64> {
 }
 
 /// As in Cinder, an empty value is none
-fn text(options: &Options, key: &str) -> Result<Option<String>> {
+pub(in crate::volume) fn text(options: &Options, key: &str) -> Result<Option<String>> {
     Ok(options.text(key)?.filter(|text| !text.is_empty()))
 }
 

@@ -102,16 +102,13 @@ fn what_is_left_out_is_refused_by_name() {
     for (line, body, feature) in [
         ("GET /groups".into(), NO_BODY, "groups"),
         ("GET /qos-specs".into(), NO_BODY, "QoS"),
-        ("GET /backups/detail".into(), NO_BODY, "backups"),
         ("POST /volume-transfers".into(), json!({"transfer": {"volume_id": id}}), "transfers"),
         ("POST /manageable_volumes".into(), json!({"volume": {}}), "managing"),
         (action(&id), json!({"os-migrate_volume": {"host": "a@b"}}), "migration"),
     ] {
         assert_says(&api.refusal(501, &line, body), feature);
     }
-    for (field, feature) in
-        [("imageRef", "images"), ("backup_id", "backups"), ("group_id", "groups")]
-    {
+    for (field, feature) in [("imageRef", "images"), ("group_id", "groups")] {
         let refusal = api.refusal(400, "POST /volumes", json!({"volume": {"size": 1, field: id}}));
         assert_says(&refusal, feature);
     }

@@ -9,8 +9,17 @@ use ureq::http::{Request, Response};
 use crate::harness::eventually;
 
 pub(super) const NO_BODY: Value = Value::Null;
-const UNFINISHED: [&str; 7] =
-    ["creating", "downloading", "uploading", "deleting", "extending", "reverting", "restoring"];
+const UNFINISHED: &[&str] = &[
+    "backing-up",
+    "restoring-backup",
+    "creating",
+    "downloading",
+    "uploading",
+    "deleting",
+    "extending",
+    "reverting",
+    "restoring",
+];
 
 #[derive(Clone)]
 pub(super) struct Api {

@@ -3,6 +3,7 @@
 //! [`cloud`] says how to run these tests on PostgreSQL and another broker.
 
 mod attaching;
+mod backups;
 mod bad_input;
 mod client;
 mod cloud;

@@ -162,7 +162,12 @@ impl Pool {
 
     /// Returns the first 4 KiB of a plain object
     pub fn read_object(&self, name: &str) -> io::Result<Vec<u8>> {
-        let (name, mut bytes) = (c_text(name)?, vec![0_u8; OBJECT_BYTES_MAX]);
+        self.read_object_up_to(name, OBJECT_BYTES_MAX)
+    }
+
+    /// Returns so many bytes from the start of a plain object, or all if it has fewer
+    pub fn read_object_up_to(&self, name: &str, bytes_max: usize) -> io::Result<Vec<u8>> {
+        let (name, mut bytes) = (c_text(name)?, vec![0_u8; bytes_max]);
         // SAFETY: The handle is valid, and the buffer has this length.
         let length = unsafe {
             call!(rados_read(self.handle, name.as_ptr(), bytes.as_mut_ptr().cast(), bytes.len(), 0))

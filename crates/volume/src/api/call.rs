@@ -14,6 +14,7 @@ use super::fault::{Fault, Result};
 use super::fields::{Fields, parse_flag};
 use super::questions::Answer;
 use crate::db::{DatabaseError, Record, Tx};
+use crate::model::backup::Backup;
 use crate::model::{Attachment, Connection, ConnectionState, Message, Snapshot, Volume};
 use crate::outbox::Outbox;
 use crate::peers::Token;
@@ -107,7 +108,7 @@ impl Request {
     }
 }
 
-fn has_nul(value: &Value) -> bool {
+pub(super) fn has_nul(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains('\0'),
         Value::Array(items) => items.iter().any(has_nul),
@@ -161,7 +162,7 @@ macro_rules! owned {
     )+};
 }
 
-owned!(Volume, Snapshot, Attachment, Message);
+owned!(Volume, Snapshot, Attachment, Message, Backup);
 
 pub(super) type Handler = Box<dyn FnOnce(&Call) -> Result<Reply> + Send>;
 

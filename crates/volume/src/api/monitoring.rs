@@ -20,6 +20,7 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 const COUNTS: &[(&str, &str, &str, &str)] = &[
     ("volumes", "Volumes", "status", "SELECT status, COUNT(*) FROM volumes GROUP BY status"),
     ("snapshots", "Snapshots", "status", "SELECT status, COUNT(*) FROM snapshots GROUP BY status"),
+    ("backups", "Backups", "status", "SELECT status, COUNT(*) FROM backups GROUP BY status"),
     (
         "attachments",
         "Attachments",
@@ -97,7 +98,7 @@ fn describe(tx: &Tx) -> db::Result<Page> {
     for count in tx.column::<i64>("SELECT COUNT(*) FROM follow_ups", &[])? {
         page.sample("follow_ups", &[], count);
     }
-    page.family("service_up", "gauge", "Whether a scheduler or a backend is up");
+    page.family("service_up", "gauge", "Whether a scheduler, a backend or a backup service is up");
     for service in Service::all(tx)? {
         let labels = [("binary", &*service.program.to_string()), ("host", &service.host)];
         page.sample("service_up", &labels, u8::from(service.is_up()));

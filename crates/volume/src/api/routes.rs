@@ -6,8 +6,8 @@ use super::auth::Role;
 use super::call::{Call, Reply};
 use super::fault::{Fault, Result};
 use super::resources::{
-    attachments, discovery, messages, metadata, quotas, services, snapshots, type_specs, types,
-    volume_actions, volume_create, volume_views, volumes,
+    attachments, backups, discovery, messages, metadata, quotas, services, snapshots, type_specs,
+    types, volume_actions, volume_create, volume_views, volumes,
 };
 use crate::model::{Snapshot, Volume};
 
@@ -41,6 +41,7 @@ fn router(collection: &str) -> Option<Router> {
         "volumes" => volume_routes,
         "snapshots" => snapshot_routes,
         "attachments" => attachment_routes,
+        "backups" => backups::routes,
         "types" => type_routes,
         "messages" => message_routes,
         "os-quota-sets" => quota_routes,
@@ -86,7 +87,6 @@ fn missing_feature(collection: &str) -> Option<&'static str> {
         | "os-snapshot-manage"
         | "manageable_volumes"
         | "manageable_snapshots" => "managing and unmanaging",
-        "backups" => "backups",
         "clusters" | "workers" => "clusters",
         "default-types" => "a default type for each project",
         _ => return None,

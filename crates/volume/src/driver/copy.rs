@@ -4,7 +4,7 @@ use std::iter;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::{Blocks, Buffer, Error, Progress, Result};
+use super::{Blocks, Buffer, Error, Holes, Progress, Result};
 
 const CHUNK_BYTES: usize = 4 << 20;
 /// A run of zeros this long is not written, and so stays a hole
@@ -24,7 +24,7 @@ pub fn copy(source: &dyn Blocks, target: &dyn Blocks, progress: &Progress) -> Re
 
 /// Gives `target` the bytes of `source` and zeros beyond them, whatever it held, and flushes it
 ///
-/// It reads both whole, and writes only where they differ. In all else it is like [`copy`].
+/// It reads both, except where both have a hole, and writes only where they differ. In all else it is like [`copy`].
 pub(super) fn overwrite(
     source: &dyn Blocks,
     target: &dyn Blocks,
@@ -33,13 +33,20 @@ pub(super) fn overwrite(
     let (source_bytes, size_bytes) = (source.size_bytes()?, target.size_bytes()?);
     let (mut wanted, mut found) = (Buffer::new(CHUNK_BYTES), Buffer::new(CHUNK_BYTES));
     let mut checkpoints = Checkpoints::every(CHECKPOINT_BYTES);
+    let mut holes = [source, target].map(Holes::of);
     for start in (progress.checkpoint()..size_bytes).step_by(CHUNK_BYTES) {
+        if is_hole_in_both(&mut holes, start)? {
+            progress.report(start, size_bytes)?;
+            continue;
+        }
         let length_in = |end: u64| end.saturating_sub(start).min(CHUNK_BYTES as u64) as usize;
         let (wanted, found) =
             (&mut wanted[..length_in(size_bytes)], &mut found[..length_in(size_bytes)]);
         progress.throttle(found.len() as u64)?;
         let (within, beyond) = wanted.split_at_mut(length_in(source_bytes.min(size_bytes)));
-        source.read_at(within, start)?;
+        if !within.is_empty() {
+            source.read_at(within, start)?;
+        }
         beyond.fill(0);
         target.read_at(found, start)?;
         progress.report(start, size_bytes)?;
@@ -47,6 +54,51 @@ pub(super) fn overwrite(
         checkpoints.pass(start..start + found.len() as u64, target, progress)?;
     }
     target.flush()
+}
+
+/// Whether two disks hold the same bytes
+pub(crate) fn are_equal(one: &dyn Blocks, other: &dyn Blocks, progress: &Progress) -> Result<bool> {
+    let (size_bytes, mut holes) = (one.size_bytes()?, [one, other].map(Holes::of));
+    let mut buffers = [(); 2].map(|()| Buffer::new(CHUNK_BYTES));
+    if other.size_bytes()? != size_bytes {
+        return Ok(false);
+    }
+    for start in (0..size_bytes).step_by(CHUNK_BYTES) {
+        progress.check()?;
+        if is_hole_in_both(&mut holes, start)? {
+            continue;
+        }
+        let length = (size_bytes - start).min(CHUNK_BYTES as u64) as usize;
+        let [ones, others] = buffers.each_mut().map(|buffer| &mut buffer[..length]);
+        one.read_at(ones, start)?;
+        other.read_at(others, start)?;
+        if ones != others {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Gives `target` these bytes at `offset`, and writes only where it has others. Unless it
+/// `may_hold_data` there, it is taken to read as zeros.
+pub(crate) fn write_changes(
+    target: &dyn Blocks,
+    bytes: &[u8],
+    offset: u64,
+    may_hold_data: bool,
+) -> Result<()> {
+    if !may_hold_data {
+        return write_differences(target, bytes, iter::repeat(&ZEROS[..]), offset);
+    }
+    let mut found = Buffer::new(bytes.len());
+    target.read_at(&mut found, offset)?;
+    write_differences(target, bytes, found.chunks(HOLE_BYTES), offset)
+}
+
+/// Whether the chunk at `start` is known to be zeros on two disks
+fn is_hole_in_both([one, other]: &mut [Holes; 2], start: u64) -> Result<bool> {
+    let chunk = start..start + CHUNK_BYTES as u64;
+    Ok(one.cover(chunk.clone())? && other.cover(chunk)?)
 }
 
 fn copy_in_chunks(

@@ -178,7 +178,7 @@ impl Blocks for SparingFile {
         let disk = fstatvfs(&self.file)?;
         if (disk.f_bavail * disk.f_frsize).saturating_sub(self.free_bytes_min) < bytes.len() as u64
         {
-            return Err(Error::Refused("The backend has no room for the image.".into()));
+            return Err(Error::Refused("The backend has no room for the data.".into()));
         }
         self.file.write_at(bytes, offset)
     }

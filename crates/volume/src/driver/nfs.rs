@@ -43,15 +43,7 @@ impl NfsDriver {
     /// Mounts the share unless it is mounted, which takes root. It stays mounted afterwards.
     pub fn open(settings: NfsSettings) -> Result<Self> {
         let NfsSettings { share, mount_base, mount_options, .. } = &settings;
-        if share.starts_with('-') || !share.contains(":/") {
-            return Err(Error::failed(format!("the share {share:?} is not HOST:/PATH")));
-        }
-        let path = mount_base.join(mount_name(share));
-        fs::create_dir_all(&path)?;
-        if !is_mount_point(&path)? {
-            let options = mount_options.as_deref().unwrap_or("defaults");
-            run("mount", &[&"-t", &"nfs", &"-o", &options, share, &path], MOUNT_TIMEOUT)?;
-        }
+        let path = mount(share, mount_base, mount_options.as_deref())?;
         let lock = File::options().append(true).create(true).open(path.join(LOCK_FILE))?;
         lock.try_lock().map_err(|error| match std::io::Error::from(error) {
             error if error.kind() == ErrorKind::WouldBlock => {
@@ -119,8 +111,22 @@ impl Exporter for NfsDriver {
     }
 }
 
+/// Mounts a share where Cinder would, unless it is mounted, and returns that folder
+pub(crate) fn mount(share: &str, mount_base: &Path, options: Option<&str>) -> Result<PathBuf> {
+    if share.starts_with('-') || !share.contains(":/") {
+        return Err(Error::failed(format!("the share {share:?} is not HOST:/PATH")));
+    }
+    let path = mount_base.join(mount_name(share));
+    fs::create_dir_all(&path)?;
+    if !is_mount_point(&path)? {
+        let options = options.unwrap_or("defaults");
+        run("mount", &[&"-t", &"nfs", &"-o", &options, &share, &path], MOUNT_TIMEOUT)?;
+    }
+    Ok(path)
+}
+
 fn mount_name(share: &str) -> String {
-    Md5::digest(share).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Md5::digest(share))
 }
 
 fn is_mount_point(path: &Path) -> Result<bool> {

@@ -185,13 +185,13 @@ impl Throttle {
 }
 
 #[cfg(test)]
-pub(super) mod testing {
+pub(crate) mod testing {
     use super::*;
     use crate::driver::Error;
 
     /// How a [`Fuse`] ends a call
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
-    pub(in crate::driver) enum Ending {
+    pub(crate) enum Ending {
         #[default]
         Kill,
         Cancel,
@@ -200,18 +200,18 @@ pub(super) mod testing {
 
     /// Ends a call at one of its checks, by default as a kill would, and remembers its mark
     #[derive(Default)]
-    pub(in crate::driver) struct Fuse {
+    pub(crate) struct Fuse {
         ending: Ending,
         checks_left: Mutex<usize>,
         mark: Mutex<Mark>,
     }
 
     impl Fuse {
-        pub(in crate::driver) fn with(ending: Ending) -> Arc<Self> {
+        pub(crate) fn with(ending: Ending) -> Arc<Self> {
             Arc::new(Self { ending, ..Self::default() })
         }
 
-        pub(in crate::driver) fn allow(self: &Arc<Self>, checks: usize) -> Progress {
+        pub(crate) fn allow(self: &Arc<Self>, checks: usize) -> Progress {
             *lock(&self.checks_left) = checks;
             Progress::resume(self.clone(), None, *lock(&self.mark))
         }

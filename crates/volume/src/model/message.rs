@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use arneb_rpc::Timestamp;
 
+use super::backup::Backup;
 use super::{Duty, FollowUp, Operation, ServerEvent, Task, Volume, new_id};
 use crate::db::{Result, Tx, record};
 use crate::driver;
@@ -34,31 +35,59 @@ impl Message {
         Self::new(operation, project_id, action, ("003", &detail))
     }
 
-    /// The driver failed. Unless it refused, its words are for the log, since they may name the
-    /// node's files.
-    pub(crate) fn driver_failed(
-        operation: &Operation,
-        project_id: &str,
-        error: &driver::Error,
-    ) -> Self {
-        let backend = operation.backend.as_deref().unwrap_or_default();
-        let detail = match error {
+    /// Returns what a user may know of a driver's error. Unless it refused, its words are for the
+    /// log, since they may name the node's files.
+    pub(crate) fn reason(backend: &str, error: &driver::Error) -> String {
+        match error {
             driver::Error::Refused(reason) => reason.clone(),
             driver::Error::Transient(_) => format!(
                 "What {backend} needs for this stayed busy or out of reach; that node's log says more."
             ),
             _ => format!("The driver of {backend} failed; that node's log says why."),
-        };
+        }
+    }
+
+    pub(crate) fn driver_failed(
+        operation: &Operation,
+        project_id: &str,
+        error: &driver::Error,
+    ) -> Self {
+        let detail = Self::reason(operation.backend.as_deref().unwrap_or_default(), error);
         let number = match operation.task {
             Task::CreateVolume { .. } => "012",
             Task::ExtendVolume { .. } => "010",
             Task::CreateSnapshot => "013",
             Task::DeleteSnapshot => "016",
             Task::UploadVolume { .. } => "004",
+            Task::CreateBackup => "020",
+            Task::RestoreBackup { .. } => "026",
             // Cinder's "unknown error"
             Task::DeleteVolume | Task::RevertVolume { .. } | Task::ReimageVolume { .. } => "001",
         };
         Self::new(operation, project_id, action(&operation.task), (number, &detail))
+    }
+
+    /// `operation` made or restored the backup. Without one, it was being deleted.
+    pub(crate) fn backup_failed(
+        backup: &Backup,
+        operation: Option<&Operation>,
+        reason: &str,
+    ) -> Self {
+        let (numbers, what) = match operation.map(|operation| &operation.task) {
+            Some(Task::CreateBackup) => ("013_020", "create backup"),
+            Some(_) => ("015_026", "restore backup"),
+            None => ("014_025", "delete backup"),
+        };
+        Self {
+            id: new_id(),
+            project_id: backup.project_id.clone(),
+            resource_type: "VOLUME_BACKUP".into(),
+            resource_id: backup.id.clone(),
+            event_id: format!("VOLUME_VOLUME_BACKUP_{numbers}"),
+            text: format!("{what}:{reason}"),
+            request_id: operation.and_then(|it| it.context.request_id()).unwrap_or_default().into(),
+            created_at: Timestamp::now(),
+        }
     }
 
     /// An exporter turned a connector away. The message has the connection's id, by which the API
@@ -141,6 +170,8 @@ fn action(task: &Task) -> (&'static str, &'static str) {
         Task::ExtendVolume { .. } => ("007", "extend volume"),
         Task::CreateSnapshot => ("009", "create snapshot"),
         Task::DeleteSnapshot => ("010", "delete snapshot"),
+        Task::CreateBackup => ("013", "create backup"),
+        Task::RestoreBackup { .. } => ("015", "restore backup"),
         Task::DeleteVolume => ("000", "delete volume"),
         Task::RevertVolume { .. } => ("000", "revert volume"),
     }

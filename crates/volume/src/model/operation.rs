@@ -17,6 +17,8 @@ use crate::db::{Result, Tx, json_column, record};
 
 /// How long sweeps leave an operation to the message that announces it
 const NUDGE_TIMEOUT: Duration = Duration::from_secs(4);
+/// The `fail_reason` of a backup whose volume or snapshot was reset or deleted meanwhile
+const CANCELLED: &str = "The work on it was cancelled.";
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "snake_case")]
@@ -42,6 +44,13 @@ pub(crate) enum Task {
     },
     CreateSnapshot,
     DeleteSnapshot,
+    /// Of a volume or a snapshot. The backup has the operation's id.
+    CreateBackup,
+    RestoreBackup {
+        backup_id: String,
+        /// Whether the volume is yet to be made
+        is_new: bool,
+    },
 }
 
 json_column!(Task);
@@ -90,6 +99,7 @@ impl Operation {
                 (volume.snapshot_id.clone().or(volume.source_volume_id.clone()), None)
             }
             Task::ExtendVolume { .. } => (None, None),
+            Task::CreateBackup | Task::RestoreBackup { .. } => (None, volume.backend.clone()),
             Task::CreateSnapshot => (Some(volume.id.clone()), None),
             Task::RevertVolume { snapshot_id } => {
                 (Some(snapshot_id.clone()), volume.backend.clone())
@@ -147,7 +157,7 @@ impl Operation {
 
     /// Whether it may take long enough for its percentage to matter
     pub(crate) fn moves_bytes(&self) -> bool {
-        self.source_id.is_some() || self.involves_an_image()
+        self.source_id.is_some() || self.involves_an_image() || self.backup_id().is_some()
     }
 
     pub(crate) fn is_on_snapshot(&self) -> bool {
@@ -168,11 +178,14 @@ impl Operation {
         volume.drop_extension();
         operation.abandon_snapshots(tx, volume)?;
         operation.abandon_image(tx, volume)?;
+        operation.abandon_backup(tx, CANCELLED)?;
         tx.delete::<Self>(&operation.id)
     }
 
     pub(crate) fn cancel_on_snapshot(tx: &Tx, snapshot: &Snapshot) -> Result<()> {
-        tx.execute("DELETE FROM operations WHERE resource_id = ?1", &[&snapshot.id])
+        let Some(operation) = Self::of(tx, &snapshot.id)? else { return Ok(()) };
+        operation.abandon_backup(tx, CANCELLED)?;
+        tx.delete::<Self>(&operation.id)
     }
 
     /// Sees to it that Glance keeps no empty image, and that Nova does not wait for a reimage

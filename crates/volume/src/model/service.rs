@@ -11,11 +11,12 @@ text_enum! {
     enum Program {
         Scheduler = "cinder-scheduler",
         Node = "cinder-volume",
+        Backup = "cinder-backup",
     }
 }
 
 record! {
-    /// A scheduler, or one backend of a node
+    /// A scheduler, one backend of a node, or a host's backup store
     #[table("services")]
     struct Service {
         id: String,

@@ -15,11 +15,14 @@ text_enum! {
         Reverting = "reverting",
         Downloading = "downloading",
         Uploading = "uploading",
+        BackingUp = "backing-up",
+        RestoringBackup = "restoring-backup",
         Deleting = "deleting",
         Maintenance = "maintenance",
         Error = "error",
         ErrorDeleting = "error_deleting",
         ErrorExtending = "error_extending",
+        ErrorRestoring = "error_restoring",
     }
 }
 
@@ -28,6 +31,7 @@ text_enum! {
         Creating = "creating",
         Available = "available",
         Restoring = "restoring",
+        BackingUp = "backing-up",
         Deleting = "deleting",
         Error = "error",
         ErrorDeleting = "error_deleting",

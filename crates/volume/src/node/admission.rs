@@ -39,7 +39,8 @@ impl Backend {
 
     async fn evidence(&self) -> Result<Evidence, Error> {
         let sql = "SELECT id FROM volumes WHERE backend = ?1 \
-                   AND status NOT IN ('creating', 'downloading', 'deleting', 'error', 'error_deleting')";
+                   AND status NOT IN ('creating', 'downloading', 'deleting', 'error', 'error_deleting', \
+                   'restoring-backup', 'error_restoring')";
         let name = self.name.clone();
         let ids = self.backbone.database.read(move |tx| tx.column::<String>(sql, &[&name])).await?;
         let evidence = self.drive(move |driver| {

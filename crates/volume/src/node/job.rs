@@ -2,6 +2,7 @@
 
 use tracing::{debug, error};
 
+use super::backups::{self, BackupWork};
 use super::images::ImageWork;
 use super::locks::Key;
 use crate::db::{Result, Tx};
@@ -51,6 +52,9 @@ impl Job {
 
     /// Returns the locks of what an operation reads or changes
     pub(super) fn keys_of(tx: &Tx, operation: &Operation) -> Result<Vec<Key>> {
+        if let Some(ids) = backups::locked_ids(operation) {
+            return Ok(ids.map(Key::Disk).into());
+        }
         let Operation { volume_id, resource_id, source_id, task, .. } = operation;
         let mut ids = vec![volume_id.clone(), resource_id.clone()];
         ids.extend(source_id.clone());
@@ -83,6 +87,7 @@ impl Job {
         driver: &dyn Driver,
         progress: &Progress,
         images: &ImageWork,
+        backups: &BackupWork,
     ) -> driver::Result<()> {
         let Self { operation, volume, .. } = self;
         let (disk, size_gib) = (Disk::Volume(&volume.id), volume.size.cast_unsigned());
@@ -91,6 +96,8 @@ impl Job {
             Task::CreateVolume { image: Some(image), .. } => images.create(image),
             Task::ReimageVolume { image } => images.reimage(image, self.has_snapshots),
             Task::UploadVolume { image } => images.upload(image),
+            Task::CreateBackup => backups.create(),
+            Task::RestoreBackup { backup_id, is_new } => backups.restore(backup_id, *is_new),
             Task::CreateVolume { .. } => driver.create(disk, size_gib, self.source()?, progress),
             Task::DeleteVolume => {
                 self.exports.iter().try_for_each(|it| driver.exporter().disconnect(it, &[]))?;
@@ -134,6 +141,9 @@ impl Job {
         outbox: &Outbox,
         outcome: driver::Result<()>,
     ) -> Result<()> {
+        if self.operation.backup_id().is_some() {
+            return backups::record(tx, outbox, &self.operation, outcome);
+        }
         let Operation { id, resource_id, context, .. } = &self.operation;
         let is_current = tx.find::<Operation>(id)?.is_some();
         let (verb, request_id) = (self.verb(), context.request_id());
@@ -183,6 +193,7 @@ impl Job {
                 volume.save_at_rest(tx)?;
             }
             _ if !is_current => return Ok(()),
+            Task::CreateBackup | Task::RestoreBackup { .. } => return Ok(()),
             Task::UploadVolume { .. } => volume.save_at_rest(tx)?,
             Task::ReimageVolume { image } => {
                 volume.take_after(image);
@@ -237,6 +248,7 @@ impl Job {
                 }
                 volume.save_as(tx, VolumeStatus::Error)?;
             }
+            Task::CreateBackup | Task::RestoreBackup { .. } => return Ok(()),
             Task::DeleteVolume => volume.save_as(tx, VolumeStatus::ErrorDeleting)?,
             Task::ExtendVolume { .. } => {
                 volume.drop_extension();
@@ -260,7 +272,8 @@ impl Job {
     /// As in Cinder's notifications
     fn verb(&self) -> &'static str {
         match self.operation.task {
-            Task::CreateVolume { .. } | Task::CreateSnapshot => "create",
+            Task::CreateVolume { .. } | Task::CreateSnapshot | Task::CreateBackup => "create",
+            Task::RestoreBackup { .. } => "restore",
             Task::DeleteVolume | Task::DeleteSnapshot => "delete",
             Task::ExtendVolume { .. } => "resize",
             Task::RevertVolume { .. } => "revert",

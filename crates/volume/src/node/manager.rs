@@ -33,6 +33,7 @@ impl NodeManager {
         let (name, started_at) = (self.0.name.clone(), self.0.started_at);
         let due = move |tx: &Tx| tx.select(clauses, &[&name, &Timestamp::now(), &started_at]);
         self.0.take_up(due).await?;
+        self.0.tidy_backups().await?;
         Ok(self.0.speak_for_the_pool().await?)
     }
 
@@ -96,13 +97,16 @@ impl Manager for NodeManager {
     }
 
     async fn report(&self, _: Report) -> Result<(), BoxError> {
-        Ok(self.0.report().await?)
+        self.0.report().await?;
+        Ok(self.0.report_store(false).await?)
     }
 
     async fn after_stop(&self) {
         let mut tasks = std::mem::take(&mut *lock(&self.0.tasks));
         tasks.shutdown().await;
         self.0.backbone.report_stop(PROGRAM, &self.0.name).await;
+        // Without its goodbye it is down a minute later all the same.
+        _ = self.0.report_store(true).await;
     }
 }
 
@@ -163,6 +167,24 @@ impl NodeRpc for NodeManager {
     }
 
     async fn reimage(&self, _: &Incoming, volume_id: String, _: Value) -> Result<(), Failure> {
+        self.handle(volume_id).await
+    }
+
+    async fn create_backup(
+        &self,
+        _: &Incoming,
+        _: String,
+        source_id: String,
+    ) -> Result<(), Failure> {
+        self.handle(source_id).await
+    }
+
+    async fn restore_backup(
+        &self,
+        _: &Incoming,
+        _: String,
+        volume_id: String,
+    ) -> Result<(), Failure> {
         self.handle(volume_id).await
     }
 

@@ -5,6 +5,7 @@
 //! work on one volume never holds up the attach of another.
 
 mod admission;
+mod backups;
 mod connections;
 mod health;
 mod holder;
@@ -34,13 +35,15 @@ use self::manager::NodeManager;
 use crate::db::{Result, Tx};
 use crate::driver::{self, Driver, Stats, Throttle};
 use crate::model::{Operation, Pool, Program, new_id};
-use crate::{Backbone, Error, Name, STOP_TIMEOUT, lock, rpc};
+use crate::{Backbone, BackupStore, Error, Name, STOP_TIMEOUT, lock, rpc};
 
 const PROGRAM: Program = Program::Node;
 /// Copies have a lane of their own, so that long ones hold up nothing else
 const COPIES_AT_ONCE: usize = 2;
 /// So do images, which mostly wait for Glance or are clones from the cache
 const IMAGES_AT_ONCE: usize = 16;
+/// And backups and restores, each of which has several threads; or the deletions of backups
+const BACKUPS_AT_ONCE: usize = 4;
 const OTHER_JOBS_AT_ONCE: usize = 8;
 /// Volumes whose connections are being opened or closed
 const EXPORTS_AT_ONCE: usize = 16;
@@ -56,6 +59,8 @@ pub struct NodeOptions {
     pub capabilities: Map<String, Value>,
     /// How it gets and keeps images
     pub images: ImageSettings,
+    /// Where its backups go. Without a store it makes and restores none.
+    pub backups: Option<Arc<BackupStore>>,
     /// An operation fails once it has met only transient errors for so long; 2 minutes by default. A
     /// delete never does.
     pub retry_patience: Option<Duration>,
@@ -108,6 +113,7 @@ impl Node {
         // A fault of the driver as a whole stops the start, and that of one export does not.
         backend.drive(|driver| driver.check()).await.map_err(failed)?;
         backend.admit(zone, stats).await?;
+        backend.register_store().await?;
         if let Err(error) = backend.restore_exports().await {
             warn!(backend = name, %error, "an export could not be restored");
         }
@@ -143,6 +149,8 @@ struct Backend {
     export_lane: Semaphore,
     copy_lane: Semaphore,
     image_lane: Semaphore,
+    backup_lane: Semaphore,
+    backup_deletion_lane: Semaphore,
     other_lane: Semaphore,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -170,6 +178,8 @@ impl Backend {
             export_lane: Semaphore::new(EXPORTS_AT_ONCE),
             copy_lane: Semaphore::new(COPIES_AT_ONCE),
             image_lane: Semaphore::new(IMAGES_AT_ONCE),
+            backup_lane: Semaphore::new(BACKUPS_AT_ONCE),
+            backup_deletion_lane: Semaphore::new(BACKUPS_AT_ONCE),
             other_lane: Semaphore::new(OTHER_JOBS_AT_ONCE),
             tasks: Mutex::default(),
         }
@@ -183,6 +193,9 @@ impl Backend {
     }
 
     fn lane(&self, operation: &Operation) -> &Semaphore {
+        if operation.backup_id().is_some() {
+            return &self.backup_lane;
+        }
         if operation.involves_an_image() {
             return &self.image_lane;
         }

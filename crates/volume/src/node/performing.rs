@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use arneb_rpc::{BoxError, Timestamp};
 use tracing::{info, warn};
 
+use super::backups::{self, BackupWork};
 use super::holder::Holder;
 use super::images::ImageWork;
 use super::job::Job;
@@ -75,6 +76,7 @@ impl Backend {
         let (id, backend, owner) = (operation.id.clone(), self.name.clone(), self.id.clone());
         let (disk_ids, is_healthy) =
             (keys.iter().filter_map(Key::disk_id).collect(), self.is_healthy());
+        let (store, is_shared) = (self.options.backups.clone(), self.stats.is_shared);
         let claim = move |tx: &Tx, outbox: &Outbox| {
             // Only now that nothing else runs on the volume is it sure what remains to be done.
             let Some(job) = Job::load(tx, &id, &backend)? else { return Ok(None) };
@@ -82,12 +84,18 @@ impl Backend {
                 // It would keep a place in the lane from deletes that need no exporter.
                 return Ok(None);
             }
+            if is_shared && backups::is_for_another_host(tx, &job.operation, store.as_deref())? {
+                return Ok(None);
+            }
             let lease = Lease::claim(tx, &job.operation, disk_ids, &owner, Timestamp::now())?;
             if lease.is_none() {
                 // Another node has one of its disks, and no message will say when that is free.
                 tx.update(&Operation { due_at: Timestamp::now(), ..job.operation.clone() })?;
             } else if job.operation.failing_since.is_none() {
-                job.announce_start(outbox);
+                match job.operation.backup_id() {
+                    Some(_) => backups::announce(tx, outbox, &job.operation, "start")?,
+                    None => job.announce_start(outbox),
+                }
             }
             Ok(lease.map(|lease| (Arc::new(job), lease)))
         };
@@ -104,6 +112,8 @@ impl Backend {
             let (progress, holder) = (Arc::clone(&progress), Arc::clone(&holder));
             let (settings, can_clone_images) =
                 (self.options.images.clone(), self.stats.can_clone_images);
+            let (store, can_copy_attached) =
+                (self.options.backups.clone(), self.stats.can_copy_attached);
             move |driver| {
                 progress.check()?;
                 let (operation, volume) = (&job.operation, &job.volume);
@@ -117,7 +127,17 @@ impl Backend {
                     volume,
                     can_clone_images,
                 };
-                let run = AssertUnwindSafe(|| job.run(driver, progress, &images));
+                let store = store.as_deref();
+                let backups = BackupWork {
+                    store,
+                    driver,
+                    progress,
+                    holder,
+                    operation,
+                    volume,
+                    can_copy_attached,
+                };
+                let run = AssertUnwindSafe(|| job.run(driver, progress, &images, &backups));
                 let outcome = catch_unwind(run).unwrap_or_else(|_| Err(panicked()));
                 tidy_up(driver, &job, progress, holder, outcome)
             }

@@ -36,7 +36,7 @@ pub(crate) fn keystone_url(url: &str) -> Result<String, Error> {
 }
 
 /// Logs and clients are shown the URL, so it must hold no password
-fn plain_url(url: &str) -> Option<&str> {
+pub(crate) fn plain_url(url: &str) -> Option<&str> {
     let is_http = matches!(url.parse::<Uri>().ok()?.scheme_str()?, "http" | "https");
     (is_http && !url.contains(['@', '?', '#'])).then(|| url.trim_end_matches('/'))
 }

@@ -8,6 +8,7 @@ mod glance;
 mod http;
 mod nova;
 mod seal;
+mod swift;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,10 +21,11 @@ use tokio::sync::{Semaphore, oneshot};
 use self::account::Session;
 pub use self::account::{Account, Login, Named};
 pub(crate) use self::glance::{Glance, Pass};
-pub(crate) use self::http::{agent, keystone_url};
+pub(crate) use self::http::{agent, keystone_url, plain_url};
 pub(crate) use self::nova::Nova;
 use self::seal::Seal;
 pub(crate) use self::seal::{SealedToken, Token};
+pub(crate) use self::swift::{SwiftAuth, SwiftPass};
 use crate::Error;
 
 /// For each peer, so that a frozen Glance holds up no question to Nova

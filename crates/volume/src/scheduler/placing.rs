@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::filters::{Demand, Refusal};
 use crate::db::{Result, Tx};
+use crate::model::backup::ReachableStore;
 use crate::model::{
     Message, Operation, Pool, Snapshot, SnapshotStatus, Task, Volume, VolumeStatus,
 };
@@ -37,10 +38,14 @@ impl Placing<'_> {
         let volume_type = &tx.get(&volume.type_id)?;
         let demand = Demand { gib, volume_type, zone: volume.zone.as_deref(), tried };
         // A copy or an extension stays with its source, and so has a backend already.
-        let pools = match &volume.backend {
+        let mut pools = match &volume.backend {
             Some(backend) => Vec::from_iter(Pool::find(tx, backend)?),
             None => Pool::all(tx)?,
         };
+        if let Some(id) = operation.backup_id() {
+            let stores = ReachableStore::holding(tx, &tx.get(id)?)?;
+            pools.retain(|pool| stores.iter().any(|store| store.backend == pool.service.host));
+        }
         let service = match demand.choose(&pools) {
             Ok(pool) => &pool.service,
             Err(refusals) if self.may_wait(&operation, &refusals) => return Ok(()),
@@ -88,6 +93,7 @@ impl Placing<'_> {
         };
         warn!(method, id = operation.resource_id, reasons, "no pool fits");
         self.outbox.scheduler_error(operation, method, reasons);
+        operation.abandon_backup(tx, "No backend could take the new volume.")?;
         tx.insert(&Message::unplaced(operation, &volume.project_id, reasons))?;
         tx.delete::<Operation>(&operation.id)
     }

@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::{attachments, messages, snapshots, types, volume_views};
+use super::{attachments, backups, messages, snapshots, types, volume_views};
 use crate::api::call::{Call, Reply};
 use crate::api::fault::Result;
 use crate::api::listing::Listing;
@@ -16,6 +16,7 @@ const UPDATED: &str = "2023-08-31T00:00:00Z";
 const EXTENSIONS: &[(&str, &str, &str)] = &[
     ("AdminActions", "os-admin-actions", "Reset a status, and delete or detach by force."),
     ("AvailabilityZones", "os-availability-zone", "List zones."),
+    ("Backups", "backups", "Back volumes up, and restore them."),
     ("Capabilities", "capabilities", "Describe a backend."),
     (
         "Extended_snapshot_attributes",
@@ -81,6 +82,7 @@ pub(in crate::api) fn resource_filters(call: &Call) -> Result<Reply> {
             "snapshot",
             with(snapshots::LISTING, &["metadata", "availability_zone", "consumes_quota"]),
         ),
+        ("backup", with(backups::LISTING, &["metadata"])),
         ("attachment", with(attachments::LISTING, &[])),
         ("message", with(messages::LISTING, &["message_level"])),
         ("volume_type", with(types::LISTING, &["is_public", "extra_specs"])),

@@ -1,6 +1,7 @@
 //! The handlers, by what they act on.
 
 pub(super) mod attachments;
+pub(super) mod backups;
 mod connecting;
 pub(super) mod discovery;
 mod guards;

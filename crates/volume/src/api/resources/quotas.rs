@@ -9,6 +9,7 @@ use super::types;
 use crate::api::call::{Call, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{INTEGER_MAX, TEXT_CHARS_MAX, invalid};
+use crate::model::backup::Backup;
 use crate::model::quota::{ALL_TYPES, Limits, Owner, Resource, UNLIMITED};
 use crate::model::{Usage, VolumeType};
 
@@ -44,12 +45,20 @@ impl Quota {
 struct Account {
     limits: Limits,
     by_type: HashMap<String, Usage>,
+    /// The count of its backups, and their GiB
+    backups: (i64, i64),
 }
 
 impl Account {
     fn load(call: &Call, project_id: &str) -> Result<Self> {
+        let backups = Backup::usage_of(call.tx, project_id)?;
+        Ok(Self { backups, ..Self::without_backups(call, project_id)? })
+    }
+
+    /// Their usage is a sum over their rows, which a new volume should not wait for
+    fn without_backups(call: &Call, project_id: &str) -> Result<Self> {
         let limits = Owner::Project(project_id).limits(call.tx)?;
-        Ok(Self { limits, by_type: Usage::of_project(call.tx, project_id)? })
+        Ok(Self { limits, by_type: Usage::of_project(call.tx, project_id)?, backups: (0, 0) })
     }
 
     fn limit(&self, quota: &Quota) -> i64 {
@@ -58,10 +67,14 @@ impl Account {
 
     /// Returns how much is in use, and how much is reserved
     fn usage(&self, quota: &Quota) -> (i64, i64) {
-        quota.resource.share_of(match quota.type_id.as_str() {
-            ALL_TYPES => self.by_type.values().sum(),
-            type_id => self.by_type.get(type_id).copied().unwrap_or_default(),
-        })
+        match (quota.resource, quota.type_id.as_str()) {
+            (Resource::Backups, _) => (self.backups.0, 0),
+            (Resource::BackupGigabytes, _) => (self.backups.1, 0),
+            (resource, ALL_TYPES) => resource.share_of(self.by_type.values().sum()),
+            (resource, type_id) => {
+                resource.share_of(self.by_type.get(type_id).copied().unwrap_or_default())
+            }
+        }
     }
 
     fn admit(&self, quota: &Quota, asked: i64) -> Result<()> {
@@ -73,6 +86,8 @@ impl Account {
         let exception = match quota.resource {
             Resource::Volumes => "VolumeLimitExceeded",
             Resource::Snapshots => "SnapshotLimitExceeded",
+            Resource::Backups => "BackupLimitExceeded",
+            Resource::BackupGigabytes => "VolumeBackupSizeExceedsAvailableQuota",
             Resource::PerVolumeGigabytes => "VolumeSizeExceedsLimit",
             _ => "VolumeSizeExceedsAvailableQuota",
         };
@@ -95,10 +110,17 @@ pub(super) fn admit(
     more: Usage,
     volume_size: Option<i64>,
 ) -> Result<()> {
-    let account = Account::load(call, project_id)?;
+    let account = Account::without_backups(call, project_id)?;
     account.admit(&Quota::overall(Resource::PerVolumeGigabytes), volume_size.unwrap_or(0))?;
     account.admit_usage(&Resource::BY_TYPE.map(Quota::overall), more)?;
     account.admit_usage(&Quota::of_type(volume_type), more)
+}
+
+/// Checks that a project may have one more backup, of so many GiB
+pub(super) fn admit_backup(call: &Call, project_id: &str, size: i64) -> Result<()> {
+    let account = Account::load(call, project_id)?;
+    account.admit(&Quota::overall(Resource::Backups), 1)?;
+    account.admit(&Quota::overall(Resource::BackupGigabytes), size)
 }
 
 /// Checks that a project may move some of what it has to another type

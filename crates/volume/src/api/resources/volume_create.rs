@@ -2,10 +2,11 @@ use arneb_rpc::Timestamp;
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::{guards, images, quotas, types, volume_views};
+use super::{backups, guards, images, quotas, types, volume_views};
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, LABELS};
+use crate::model::backup::Backup;
 use crate::model::{
     Metadata, Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume, VolumeStatus, new_id,
 };
@@ -20,10 +21,10 @@ const FIELDS: &[&str] = &[
     "source_volid",
     "imageRef",
     "image_id",
+    "backup_id",
 ];
 /// Cinder's fields, with the features that they ask for
 const UNSUPPORTED_FIELDS: &[(&str, &str)] = &[
-    ("backup_id", "backups"),
     ("group_id", "groups"),
     ("consistencygroup_id", "groups"),
     ("source_replica", "replication"),
@@ -42,12 +43,26 @@ struct Source {
 pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     let fields = call.fields("volume")?;
     refuse_unsupported(call, fields)?;
+    if call.version < 47 && fields.is_set("backup_id") {
+        return Err(Fault::bad_request("The field backup_id needs API version 3.47."));
+    }
+    let view = volume_views::view_alone(call, &begin(call, fields)?)?;
+    Ok(Reply::json(StatusCode::ACCEPTED, &json!({"volume": view})))
+}
+
+/// Records the volume that `fields` ask for, and begins to make it
+pub(super) fn begin(call: &Call, fields: Fields) -> Result<Volume> {
     let (mut snapshot_id, source_volume_id) =
         (fields.uuid("snapshot_id")?, fields.uuid("source_volid")?);
     let image = fields.name("imageRef")?.or(fields.name("image_id")?);
-    if [&snapshot_id, &source_volume_id, &image].into_iter().flatten().count() > 1 {
-        return Err(Fault::bad_request("Give only one of snapshot_id, source_volid and imageRef."));
+    let backup_id = fields.uuid("backup_id")?;
+    if [&snapshot_id, &source_volume_id, &image, &backup_id].into_iter().flatten().count() > 1 {
+        return Err(Fault::bad_request(
+            "Give only one of snapshot_id, source_volid, imageRef and backup_id.",
+        ));
     }
+    let backup: Option<Backup> = backup_id.map(|id| call.find(&id)).transpose()?;
+    backup.iter().try_for_each(|backup| backups::check_restorable(call, backup))?;
     let mut image = image.map(|id_or_name| images::find(call, &id_or_name)).transpose()?;
     let image_type = image.as_ref().and_then(|it| it.image.property("cinder_img_volume_type"));
     if call.version >= 46
@@ -56,8 +71,8 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
         (snapshot_id, image) = (Some(id), None);
     }
     let source = find_source(call, snapshot_id.as_deref(), source_volume_id.as_deref())?;
-    let size = match &source {
-        Some(source) => size_of_copy(fields, source)?,
+    let size = match source.as_ref().map(|it| it.size).or(backup.as_ref().map(|it| it.size)) {
+        Some(source_size) => size_of_copy(fields, source_size)?,
         None => fields.required("size", Fields::size)?,
     };
     let image = image.map(|image| image.source_for(call, size)).transpose()?;
@@ -99,10 +114,13 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     let usage = Usage { volumes: 1, gigabytes: size, ..Usage::default() };
     quotas::admit(call, &volume.project_id, &volume_type, usage, Some(size))?;
     call.tx.insert(&volume)?;
-    let task = Task::CreateVolume { tried: Vec::new(), image };
-    call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
-    let view = volume_views::view(call, &volume, &volume_type.name, &[]);
-    Ok(Reply::json(StatusCode::ACCEPTED, &json!({"volume": view})))
+    if let Some(backup) = backup {
+        backups::begin_restore(call, backup, &volume)?;
+    } else {
+        let task = Task::CreateVolume { tried: Vec::new(), image };
+        call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
+    }
+    Ok(volume)
 }
 
 fn refuse_unsupported(call: &Call, fields: Fields) -> Result<()> {
@@ -138,12 +156,11 @@ fn find_source(
     }
 }
 
-fn size_of_copy(fields: Fields, source: &Source) -> Result<i64> {
-    let size = fields.size("size")?.unwrap_or(source.size);
-    if size < source.size {
+fn size_of_copy(fields: Fields, source_size: i64) -> Result<i64> {
+    let size = fields.size("size")?.unwrap_or(source_size);
+    if size < source_size {
         return Err(Fault::bad_request(format!(
-            "Invalid input received: Volume size {size} GiB cannot be smaller than its source's {} GiB.",
-            source.size
+            "Invalid input received: Volume size {size} GiB cannot be smaller than its source's {source_size} GiB."
         )));
     }
     Ok(size)

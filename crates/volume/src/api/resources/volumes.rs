@@ -36,12 +36,12 @@ pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     if call.version >= 23 && call.flag("force")? {
         return force_delete(call, volume, cascades);
     }
-    use VolumeStatus::{Available, Creating, Downloading, Error, ErrorExtending};
+    use VolumeStatus::{Available, Creating, Downloading, Error, ErrorExtending, ErrorRestoring};
     // Only work that fills the volume is cancelled. After an upload's, its bytes would be nowhere.
     if matches!(volume.status, Creating | Downloading) && Operation::of(call.tx, id)?.is_some() {
         Operation::cancel_on_volume(call.tx, &mut volume)?;
     } else {
-        guards::status(&volume, &[Available, Error, ErrorExtending])?;
+        guards::status(&volume, &[Available, Error, ErrorExtending, ErrorRestoring])?;
     }
     if !volume.attachments(call.tx)?.is_empty() {
         return Err(invalid_volume(&volume, "must not be attached"));

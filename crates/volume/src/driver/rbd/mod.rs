@@ -1,5 +1,6 @@
 //! Volumes as images in a Ceph pool, with Cinder's names.
 
+mod backups;
 mod blocks;
 mod creating;
 mod family;
@@ -12,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tracing::info;
 
+pub(crate) use self::backups::CephStore;
 use self::creating::Parent;
 use self::family::{CACHED_SNAP, Family, if_found};
 use self::session::Session;

@@ -17,7 +17,7 @@ use arneb_rpc::Timestamp;
 
 use super::holder::Holder;
 use crate::Peers;
-use crate::driver::{Driver, Error, Progress, Result};
+use crate::driver::{Driver, Error, Progress, Result, is_zeros};
 use crate::model::{Image, Operation, Volume};
 use crate::peers::{Pass, PeerError, SealedToken};
 
@@ -71,9 +71,4 @@ impl ImageWork<'_> {
             _ => Error::Refused(format!("The image was not transferred: {error}.")),
         }
     }
-}
-
-fn is_zeros(bytes: &[u8]) -> bool {
-    static ZEROS: [u8; 4096] = [0; _];
-    bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()])
 }

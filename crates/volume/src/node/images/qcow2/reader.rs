@@ -8,7 +8,6 @@ use std::io::Read;
 use std::ops::Range;
 
 use flate2::read::DeflateDecoder;
-use ruzstd::decoding::StreamingDecoder;
 
 use super::header::{Compression, HEADER_BYTES, Header};
 use super::{ENTRY_BYTES, OFFSET_MASK, refusal};
@@ -109,12 +108,13 @@ impl<F: Blocks> Reader<F> {
             Compression::Deflate => {
                 DeflateDecoder::new(&packed[..]).read_exact(&mut cluster).is_ok()
             }
-            // The decoder fills its whole window before it gives a byte, so a large one is a bomb.
-            Compression::Zstd => StreamingDecoder::new_with_max_window_size(
-                &packed[..],
-                self.cluster_bytes().max(128 << 10),
-            )
-            .is_ok_and(|mut decoder| decoder.read_exact(&mut cluster).is_ok()),
+            Compression::Zstd => zstd::Decoder::with_buffer(&packed[..])
+                .and_then(|mut decoder| {
+                    // A window that is larger than the cluster would only take memory.
+                    decoder.window_log_max(self.cluster_bytes().max(128 << 10).ilog2())?;
+                    decoder.read_exact(&mut cluster)
+                })
+                .is_ok(),
         };
         is_whole.then_some(cluster).ok_or_else(|| refusal("a compressed cluster in it is damaged"))
     }

@@ -71,8 +71,7 @@ fn compressed_cluster_is_read_and_a_damaged_one_is_refused() {
     let plain = b"0123456789abcdef".repeat(CLUSTER as usize / 16);
     let mut deflate = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
     deflate.write_all(&plain).unwrap();
-    let zstd =
-        ruzstd::encoding::compress_to_vec(&plain[..], ruzstd::encoding::CompressionLevel::Fastest);
+    let zstd = zstd::bulk::compress(&plain, 1).unwrap();
     for (kind, packed) in [(0, deflate.finish().unwrap()), (1, zstd)] {
         assert!(bytes_at(&unpack_compressed(kind, &packed).unwrap(), 0, plain.len()) == plain);
         let damaged = unpack_compressed(kind, &packed[..packed.len() / 2]);
