@@ -38,9 +38,9 @@ enum Command {
     Up(Box<up::Args>),
     /// Run the AMQP 0-9-1 broker
     Broker(Box<broker::Args>),
-    /// Run one part of the volume service, on any broker
+    /// Run one part of the volume service on any broker, or import from Cinder
     #[command(subcommand)]
-    Volume(Box<volume::Args>),
+    Volume(Box<volume::Command>),
     /// Report what is damaged in a data directory, or salvage it
     CheckData(check_data::Args),
     /// Measure any AMQP broker under load, and check what arrives

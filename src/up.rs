@@ -110,7 +110,7 @@ impl<'a> Service<'a> {
         })?;
         let database = match &volume.database {
             Some(url) => url.parse()?,
-            None => DatabaseUrl::sqlite(broker.data_dir.join("volume.db")),
+            None => DatabaseUrl::sqlite(broker.data_dir.join(crate::volume::DATABASE_FILE)),
         };
         ensure!(
             membership.is_none() || database.is_shared(),
@@ -163,7 +163,9 @@ impl<'a> Service<'a> {
         let Volumes { access, notifications, .. } = volume;
         let amqp = reachable(addresses.for_service.expect("`has_service` is set"));
         let transport = Transport::new(&format!("rabbit://{USER}:{password}@{amqp}/{VHOST}"))?;
-        let backbone = Backbone::open(database, transport.clone()).await?;
+        let backbone = Backbone::open(database, transport.clone())
+            .await?
+            .with_log_control(crate::volume::set_log_level);
         let backbone = notifications.apply(backbone, &transport)?;
 
         // The API answers last, so that the very first create finds every backend.

@@ -4,6 +4,7 @@ mod backend;
 mod backups;
 pub(crate) mod cinder_conf;
 mod cloud;
+mod import;
 mod options;
 mod settings;
 mod setup;
@@ -16,14 +17,26 @@ use arneb_rpc::Transport;
 use arneb_settings::value::address;
 use arneb_volume::{Api, Backbone, Name, Node, Scheduler};
 use tokio::task::JoinSet;
-use tracing::info;
+use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
 
 use crate::advice::wrong_setting;
-use crate::daemon;
+use crate::{daemon, logging};
 pub(crate) use backend::Storage;
 pub(crate) use cloud::Cloud;
 pub(crate) use settings::{Access, Notifications};
 pub(crate) use setup::{Given, Setup};
+
+/// In the data directory of `arneb up`
+pub(crate) const DATABASE_FILE: &str = "volume.db";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Run(Box<Args>),
+    /// Take over the volumes of a stopped Cinder, where they lie
+    Import(import::Args),
+}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -94,13 +107,29 @@ enum Running {
     Nodes(Vec<Node>),
 }
 
-pub(crate) fn run(args: Args) -> Result<()> {
+pub(crate) fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => serve(*args),
+        Command::Import(args) => import::run(&args),
+    }
+}
+
+/// For `os-services/set-log`
+pub(crate) fn set_log_level(level: LevelFilter) {
+    let name = level.into_level().map_or("none", |level| level.as_str());
+    if let Err(error) = logging::set_level(name) {
+        warn!(%error, "the log level was not changed");
+    }
+}
+
+fn serve(args: Args) -> Result<()> {
     let (Args::Api { part, .. } | Args::Scheduler { part, .. } | Args::Node { part, .. }) = &args;
     daemon::run(&part.daemon, async {
         let setup = Setup::new(args.given(part)).map_err(wrong_setting)?;
         let transport = Transport::new(&part.url).map_err(wrong_setting)?;
         let database = part.database.parse().map_err(wrong_setting)?;
-        let backbone = Backbone::open(&database, transport.clone()).await?;
+        let backbone =
+            Backbone::open(&database, transport.clone()).await?.with_log_control(set_log_level);
         let backbone = part.notifications.apply(backbone, &transport)?;
         // Until the start is over, which may be waiting for the broker, a signal simply kills.
         let (running, address) = start(&args, &setup, &backbone).await?;

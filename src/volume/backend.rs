@@ -65,6 +65,8 @@ pub(crate) struct Backend {
     pub(super) name: Name,
     /// If it has one apart from the node's
     pub(super) host: Option<Name>,
+    /// The name under which several nodes serve it together
+    pub(super) cluster: Option<Name>,
     pub(super) zone: Name,
     pub(super) driver: DriverSettings,
     pub(super) options: NodeOptions,
@@ -77,15 +79,17 @@ impl Storage {
         conf: &CinderConf,
         own_host: Option<&Name>,
     ) -> Result<Vec<Backend>> {
-        let zone =
-            Options::Conf(conf, vec![DEFAULT]).parsed("storage_availability_zone", str::parse)?;
-        let zone: Name = zone.map_or_else(|| "nova".parse(), Ok)?;
+        let zone = default_zone(conf)?;
         let inherited = self.inherited(conf, own_host, &zone);
         let mut declared = self.backends.clone();
         if declared.is_empty() {
             let inherited = inherited?;
             if !inherited.is_empty() {
                 return Ok(inherited);
+            } else if !Options::Conf(conf, vec![DEFAULT]).list("enabled_backends")?.is_empty() {
+                bail!(
+                    "Arneb has a driver for none of the enabled_backends of cinder.conf; give --backend"
+                );
             }
             declared.push(declaration("default").expect("it is a name"));
         }
@@ -103,6 +107,11 @@ impl Storage {
             options.finish()?;
         }
         Ok(backends)
+    }
+
+    /// Returns those of `cinder.conf` for which Arneb has a driver
+    pub(super) fn of_cinder(&self, conf: &CinderConf) -> Result<Vec<Backend>> {
+        self.inherited(conf, None, &default_zone(conf)?)
     }
 
     fn inherited(
@@ -126,11 +135,7 @@ impl Storage {
                 backends.push(self.backend(name, Kind::Other(*read), &options, own_host, zone)?);
             }
         }
-        if backends.is_empty() && !names.is_empty() {
-            bail!(
-                "Arneb has a driver for none of the enabled_backends of cinder.conf; give --backend"
-            );
-        }
+
         Ok(backends)
     }
 
@@ -153,7 +158,13 @@ impl Storage {
         let host = options.choose(own_host.cloned(), options.parsed("backend_host", str::parse)?);
         let own_zone = options.parsed("backend_availability_zone", str::parse)?;
         let zone = options.choose(self.zone.clone(), own_zone).unwrap_or(zone.clone());
-        Ok(Backend { name, host, zone, driver, options: node_options(options)? })
+        let cluster = match options {
+            Options::Conf(conf, _) => {
+                Options::Conf(conf, vec![DEFAULT]).parsed("cluster", str::parse)?
+            }
+            Options::Own(..) => options.parsed("cluster", str::parse)?,
+        };
+        Ok(Backend { name, host, cluster, zone, driver, options: node_options(options)? })
     }
 
     fn thin_ratio(&self, options: &Options) -> Result<Option<f64>> {
@@ -165,6 +176,12 @@ impl Storage {
         }
         Ok(options.choose(self.thin_ratio, given.flatten()))
     }
+}
+
+fn default_zone(conf: &CinderConf) -> Result<Name> {
+    let zone =
+        Options::Conf(conf, vec![DEFAULT]).parsed("storage_availability_zone", str::parse)?;
+    Ok(zone.map_or_else(|| "nova".parse(), Ok)?)
 }
 
 /// As in Cinder, a limit of 0 is none

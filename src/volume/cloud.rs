@@ -1,4 +1,4 @@
-//! The settings of Keystone, Glance, Nova and the service's own account.
+//! The settings of Keystone, Glance, Nova, Barbican and the service's own account.
 
 use std::path::PathBuf;
 
@@ -39,6 +39,9 @@ pub(crate) struct Cloud {
     /// Where Nova is, with its /v2.1 [default: the catalog's]
     #[arg(id = "volume.nova", long = "nova", value_name = "URL")]
     nova: Option<String>,
+    /// Where Barbican is, which keeps the keys of encrypted volumes [default: the catalog's]
+    #[arg(id = "volume.barbican", long = "barbican", value_name = "URL")]
+    barbican: Option<String>,
     /// The catalog's region to use [default: the first]
     #[arg(id = "volume.region", long = "region", value_name = "NAME")]
     region: Option<String>,
@@ -46,8 +49,8 @@ pub(crate) struct Cloud {
     #[arg(id = "volume.interface", long = "interface", value_name = "NAME")]
     #[arg(value_parser = ["public", "internal", "admin"])]
     interface: Option<String>,
-    /// The authorities that signed the certificates of Keystone, Glance and Nova, as PEM
-    /// [default: the system's]
+    /// The authorities that signed the certificates of Keystone, Glance, Nova and Barbican, as
+    /// PEM [default: the system's]
     #[arg(id = "volume.cloud_ca", long = "cloud-ca", value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Take signed images, although their signatures are not checked
@@ -103,7 +106,14 @@ impl Cloud {
             })
         };
         let glance_url = self.glance.clone().or(servers.first().map(with_scheme));
+        let keys = section(conf, "barbican");
+        let barbican_url = self.barbican.clone().or(keys.text("barbican_endpoint")?);
+        let mut barbican =
+            endpoint("barbican", barbican_url, keys.text("barbican_endpoint_type")?, None)?;
+        barbican.region =
+            self.region.clone().or(keys.text("barbican_region_name")?).or(barbican.region);
         Ok(PeerSettings {
+            barbican,
             glance: endpoint("glance", glance_url, glance_interface, glance?)?,
             nova: endpoint("nova", self.nova.clone(), None, nova?)?,
             account: self.own_account(inherited.clone(), keystone)?,

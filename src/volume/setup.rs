@@ -56,6 +56,7 @@ impl Setup {
                 public_url: access.and_then(|it| it.public_url.clone()).or(public_url),
                 default_type: access.and_then(|it| it.default_type.clone()).or(default_type),
                 has_public_metrics: access.is_some_and(|it| it.has_public_metrics),
+                has_cinders_links: conf.is_given,
             },
             keystone: cloud.keystone(&conf)?,
             ca_file: cloud.ca_file(&conf)?,
@@ -95,7 +96,7 @@ impl Setup {
         };
         let backups = self.backups.clone().zip(self.backends.first()).map(open).transpose()?;
         let mut nodes = Vec::new();
-        for Backend { name, host: own_host, zone, driver, options } in &self.backends {
+        for Backend { name, host: own_host, cluster, zone, driver, options } in &self.backends {
             let driver = driver.clone().open(data_dir, name, free_bytes_min);
             let driver = driver.map_err(advice::for_data_dir(data_dir))?;
             let mut options = options.clone();
@@ -103,7 +104,8 @@ impl Setup {
             options.images.download_folder = Some(data_dir.join("downloads").join(name.as_str()));
             options.images.free_bytes_min = free_bytes_min;
             options.backups = backups.clone();
-            let host = own_host.as_ref().unwrap_or(host);
+            options.cluster_member = cluster.is_some().then(|| host.clone());
+            let host = cluster.as_ref().or(own_host.as_ref()).unwrap_or(host);
             nodes.push(Node::start_with(backbone, host, name, zone, driver, options).await?);
         }
         Ok(nodes)

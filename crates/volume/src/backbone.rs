@@ -8,7 +8,7 @@ use tracing::warn;
 use crate::db::{Database, DatabaseError, Tx};
 use crate::model::{Program, Service};
 use crate::outbox::{Event, Outbox};
-use crate::{DatabaseUrl, Error, Name};
+use crate::{DatabaseUrl, Error, LogControl, Name};
 
 /// How many notifications may wait for the broker before further ones are dropped
 const EVENTS_WAITING_MAX: usize = 4096;
@@ -20,6 +20,7 @@ pub struct Backbone {
     pub(crate) database: Database,
     pub(crate) transport: Transport,
     announcer: Option<mpsc::Sender<Announcement>>,
+    pub(crate) log_control: Option<LogControl>,
 }
 
 enum Announcement {
@@ -31,7 +32,12 @@ enum Announcement {
 impl Backbone {
     /// Connects to the database, and migrates it if need be
     pub async fn open(database: &DatabaseUrl, transport: Transport) -> Result<Self, Error> {
-        Ok(Self { database: Database::open(database).await?, transport, announcer: None })
+        Ok(Self {
+            database: Database::open(database).await?,
+            transport,
+            announcer: None,
+            log_control: None,
+        })
     }
 
     /// Has the parts send Cinder's notifications to the topic `notifications` of `transport`
@@ -40,6 +46,12 @@ impl Backbone {
         let (announcer, announcements) = mpsc::channel(EVENTS_WAITING_MAX);
         tokio::spawn(announce(Notifier::new(transport, "volume"), announcements));
         Self { announcer: Some(announcer), ..self }
+    }
+
+    /// Lets an administrator change the process's log level through the API
+    #[must_use]
+    pub fn with_log_control(self, control: LogControl) -> Self {
+        Self { log_control: Some(control), ..self }
     }
 
     /// Marks every service of `host` as down, for a process that is about to start all that there are

@@ -36,6 +36,9 @@ mod backup;
 mod db;
 pub mod driver;
 mod error;
+pub mod import;
+mod log_level;
+mod luks;
 mod model;
 mod name;
 mod node;
@@ -47,6 +50,8 @@ mod scheduler;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use ring::rand::{SecureRandom, SystemRandom};
+
 pub use arneb_net::{ServerTls, ServerTlsConfig};
 
 pub use crate::api::{Api, ApiSettings, Auth, BoundApi, PublicUrl};
@@ -56,6 +61,7 @@ pub use crate::backup::{
 };
 pub use crate::db::{DatabaseError, DatabaseUrl};
 pub use crate::error::Error;
+pub use crate::log_level::LogControl;
 pub use crate::name::Name;
 pub use crate::node::{ImageSettings, Node, NodeOptions};
 pub use crate::peers::{Account, Endpoint, Login, Named, PeerSettings, Peers};
@@ -67,4 +73,11 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Ignores poisoning, since locks are also taken in `Drop`, where a second panic would abort
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns bytes that are fit for a secret
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
+    bytes
 }

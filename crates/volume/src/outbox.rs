@@ -46,6 +46,20 @@ impl Outbox {
         Ok(())
     }
 
+    /// See [`Volume::finish_migration`]
+    pub(crate) fn finish_migration(
+        &self,
+        tx: &Tx,
+        source: &mut Volume,
+        target: Volume,
+        context: &Context,
+    ) -> Result<()> {
+        let step = if source.type_id == target.type_id { "migrate.end" } else { "retype" };
+        source.finish_migration(tx, target, context)?;
+        self.volume_event(context, step, source);
+        Ok(())
+    }
+
     /// Announces `volume.STEP`
     pub(crate) fn volume_event(&self, context: &Context, step: &str, volume: &Volume) {
         self.event(context, ("volume", step), false, || {

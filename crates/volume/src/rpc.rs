@@ -3,6 +3,7 @@
 //! A receiver uses only the id in a message, and reads the rest from the database, so a message
 //! that comes late or twice does no harm. The other arguments are for whoever watches the traffic.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use arneb_rpc::exceptions::RuntimeError;
@@ -10,13 +11,14 @@ use arneb_rpc::{Client, Context, Error, Failure, Target, Transport};
 use serde_json::{Value, json};
 
 use crate::db::{DatabaseError, Result, Tx};
+use crate::driver::Stored;
 use crate::model::{Operation, Pool, Program, Task, Volume, VolumeType};
 
 /// A cast that takes longer has been overtaken by the sweep
 const CAST_TIMEOUT: Duration = Duration::from_secs(5);
 
 arneb_rpc::interface! {
-    #[rpc(client = SchedulerClient, version = "1.3")]
+    #[rpc(client = SchedulerClient, version = "1.4")]
     pub(crate) trait SchedulerRpc {
         #[since = "1.2"]
         cast fn create_volume(
@@ -32,6 +34,9 @@ arneb_rpc::interface! {
         #[since = "1.3"]
         cast fn create_snapshot(volume_id: String, snapshot_id: String);
         cast fn update_service_capabilities(service_name: String, host: String, capabilities: Value);
+        /// Sets the level if one is given, and returns the one in force
+        #[since = "1.4"]
+        call fn log_level(level: Option<String>) -> String;
     }
 }
 
@@ -70,6 +75,23 @@ arneb_rpc::interface! {
         /// Opens and closes a volume's connections, as their rows ask
         #[since = "1.16"]
         call fn update_connections(volume_id: String);
+        #[since = "1.18"]
+        cast fn migrate_volume(target_id: String);
+        /// `resource_id` is a volume's or a snapshot's
+        #[since = "1.18"]
+        cast fn manage_existing(resource_id: String, name: String);
+        /// See [`Driver::inventory`](crate::driver::Driver::inventory)
+        #[since = "1.18"]
+        call fn inventory(only: Option<String>) -> Vec<Stored>;
+        /// Returns the length of a migrating volume, and its next range of data from `offset` on
+        #[since = "1.18"]
+        call fn find_data(volume_id: String, offset: u64) -> (u64, Option<Range<u64>>);
+        /// Returns bytes of a migrating volume in Base64, unless all are zeros
+        #[since = "1.18"]
+        call fn read_data(volume_id: String, range: Range<u64>) -> Option<String>;
+        /// Sets the level if one is given, and returns the one in force
+        #[since = "1.18"]
+        call fn log_level(level: Option<String>) -> String;
     }
 }
 
@@ -123,7 +145,7 @@ impl Nudge {
         let text = |key: &str| spec[key].as_str().map(String::from);
         let (snapshot, source) = (text("snapshot_id"), text("source_volid"));
         match (task, backend) {
-            (Task::CreateVolume { tried, image }, None) => {
+            (Task::CreateVolume { tried, image, .. }, None) => {
                 let (topic, filters) = (Program::Node.to_string(), filter_properties(&tried));
                 scheduler
                     .create_volume(
@@ -137,7 +159,7 @@ impl Nudge {
                     )
                     .await
             }
-            (Task::CreateVolume { mut tried, image }, Some(backend)) => {
+            (Task::CreateVolume { mut tried, image, .. }, Some(backend)) => {
                 tried.push(backend);
                 let filters = filter_properties(&tried);
                 let may_move = snapshot.is_none() && source.is_none();
@@ -180,6 +202,10 @@ impl Nudge {
             }
             (Task::RestoreBackup { backup_id, .. }, Some(_)) => {
                 node.restore_backup(context, backup_id, volume_id).await
+            }
+            (Task::MigrateVolume { .. }, _) => node.migrate_volume(context, volume_id).await,
+            (Task::Manage { stored_name: name }, _) => {
+                node.manage_existing(context, resource_id, name).await
             }
             (Task::DeleteVolume, _) => node.delete_volume(context, volume_id, false).await,
             (Task::DeleteSnapshot, _) => node.delete_snapshot(context, resource_id).await,

@@ -31,7 +31,7 @@ pub(crate) struct Args {
 /// Without a file it is empty
 #[derive(Default)]
 pub(crate) struct CinderConf {
-    is_given: bool,
+    pub(super) is_given: bool,
     sections: BTreeMap<String, BTreeMap<String, Entry>>,
 }
 
@@ -43,6 +43,11 @@ struct Entry {
 }
 
 impl Args {
+    pub(super) fn read_required(&self) -> Result<CinderConf> {
+        self.path.as_ref().context("give --cinder-conf FILE")?;
+        self.read()
+    }
+
     /// Reads the file, and then each `FILE.d/*.conf`. The last value of an option counts.
     pub(crate) fn read(&self) -> Result<CinderConf> {
         let Some(path) = &self.path else { return Ok(CinderConf::default()) };

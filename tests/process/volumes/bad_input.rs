@@ -100,18 +100,31 @@ fn what_is_left_out_is_refused_by_name() {
     let api = &cloud.api;
     let id = api.create(json!({"size": 1}));
     for (line, body, feature) in [
-        ("GET /groups".into(), NO_BODY, "groups"),
-        ("GET /qos-specs".into(), NO_BODY, "QoS"),
-        ("POST /volume-transfers".into(), json!({"transfer": {"volume_id": id}}), "transfers"),
-        ("POST /manageable_volumes".into(), json!({"volume": {}}), "managing"),
-        (action(&id), json!({"os-migrate_volume": {"host": "a@b"}}), "migration"),
+        ("GET /consistencygroups".into(), NO_BODY, "consistency groups"),
+        ("PUT /os-services/failover".into(), json!({"host": "arneb@a"}), "replication"),
+        (action(&id), json!({"os-extend_volume_completion": {}}), "Nova"),
     ] {
         assert_says(&api.refusal(501, &line, body), feature);
     }
-    for (field, feature) in [("imageRef", "images"), ("group_id", "groups")] {
+    for (field, feature) in [("imageRef", "images"), ("source_replica", "replication")] {
         let refusal = api.refusal(400, "POST /volumes", json!({"volume": {"size": 1, field: id}}));
         assert_says(&refusal, feature);
     }
+}
+
+#[test]
+fn requests_are_refused_where_cinder_refuses_them_and_in_its_words() {
+    let cloud = Cloud::start();
+    let api = &cloud.api;
+    let said = api.refusal(400, "POST /volumes", json!({"volume": {"size": 0}}));
+    assert_eq!(
+        said,
+        "Invalid input for field/attribute size. Value: 0. 0 is less than the minimum of 1"
+    );
+    let id = api.create(json!({"size": 1}));
+    let revert = json!({"revert": {"snapshot_id": api.take_snapshot(&id)}});
+    api.act(&id, json!({"os-extend": {"new_size": 2}}));
+    assert_says(&api.refusal(400, &action(&id), revert), "must be equal to the snapshot size");
 }
 
 /// Replaces one value somewhere in `body`
@@ -133,6 +146,10 @@ fn no_value_in_any_field_makes_the_service_fail() {
     let id = api.create(json!({"size": 1}));
     let snapshot = api.take_snapshot(&id);
     let kind = text(&api.get("/types/default")["volume_type"]["id"]);
+    api.must(202, "POST /group_types", json!({"group_type": {"name": "g"}}));
+    let new_group =
+        json!({"group": {"group_type": "g", "volume_types": [kind], "availability_zone": "nova"}});
+    let group = text(&api.must(202, "POST /groups", new_group.clone())["group"]["id"]);
     let (pairs, connector) = (json!({"a": "b"}), json!({"host": "c1", "initiator": "i"}));
     let mut requests = vec![
         (
@@ -160,11 +177,47 @@ fn no_value_in_any_field_makes_the_service_fail() {
         ),
         ("PUT /os-quota-sets/other".into(), json!({"quota_set": {"volumes": 1, "gigabytes": 1}})),
         ("PUT /os-services/enable".into(), json!({"host": "arneb@a", "binary": "cinder-volume"})),
+        (
+            "POST /volumes".into(),
+            json!({"volume": {"size": 1, "group_id": group}, "OS-SCH-HNT:scheduler_hints": {"same_host": id}}),
+        ),
+        ("POST /groups".into(), new_group),
+        (
+            format!("PUT /groups/{group}"),
+            json!({"group": {"add_volumes": id, "remove_volumes": ""}}),
+        ),
+        ("POST /groups/action".into(), json!({"create-from-src": {"source_group_id": group}})),
+        (
+            "POST /group_snapshots".into(),
+            json!({"group_snapshot": {"group_id": group, "name": "n"}}),
+        ),
+        (
+            "POST /qos-specs".into(),
+            json!({"qos_specs": {"name": "q", "consumer": "both", "read_iops_sec": 1}}),
+        ),
+        (
+            "POST /volume-transfers".into(),
+            json!({"transfer": {"volume_id": id, "no_snapshots": true}}),
+        ),
+        (
+            "POST /manageable_volumes".into(),
+            json!({"volume": {"host": "arneb@a", "ref": {"source-name": "x"}}}),
+        ),
+        (
+            "POST /backups".into(),
+            json!({"backup": {"volume_id": id, "container": "c", "incremental": false}}),
+        ),
+        ("PUT /default-types/other".into(), json!({"default_type": {"volume_type": kind}})),
+        (
+            "PUT /os-services/get-log".into(),
+            json!({"binary": "*", "server": "arneb", "prefix": ""}),
+        ),
     ];
     let actions = json!([
         {"os-extend": {"new_size": 2}}, {"os-retype": {"new_type": "t", "migration_policy": "never"}},
         {"revert": {"snapshot_id": snapshot}}, {"os-set_bootable": {"bootable": true}},
         {"os-initialize_connection": {"connector": connector}}, {"os-attach": {"host_name": "c1", "mode": "ro"}},
+        {"os-migrate_volume": {"host": "arneb@a", "lock_volume": true}}, {"os-migrate_volume_completion": {"new_volume": id}},
         {"os-force_detach": {"connector": connector, "attachment_id": null}},
         {"os-reset_status": {"status": "available", "attach_status": "detached"}},
     ]);
@@ -172,7 +225,7 @@ fn no_value_in_any_field_makes_the_service_fail() {
     let odd_values = json!([null, true, -1, 0.5, i64::MAX, u64::MAX, "", " ", "x".repeat(256), id, [], [[]], {}, {"": null}]);
 
     let mut rng = Rng::with_seed(1);
-    for (line, mut body) in requests.into_iter().cycle().take(540) {
+    for (line, mut body) in requests.into_iter().cycle().take(930) {
         spoil(&mut body, &items(&odd_values), &mut rng);
         let (status, reply) = api.send(&line, body.clone());
         assert!(status < 500, "{line} {body} got {reply}");

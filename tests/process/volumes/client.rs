@@ -19,6 +19,7 @@ const UNFINISHED: &[&str] = &[
     "extending",
     "reverting",
     "restoring",
+    "retyping",
 ];
 
 #[derive(Clone)]
@@ -212,6 +213,7 @@ pub(super) fn action(volume_id: &str) -> String {
 
 pub(super) fn is_unfinished(record: &Value) -> bool {
     UNFINISHED.iter().any(|status| record["status"] == *status)
+        || record["migration_status"] == "migrating"
 }
 
 #[track_caller]

@@ -181,8 +181,9 @@ impl Cloud {
     }
 
     pub(super) fn file_of(&self, volume_id: &str) -> PathBuf {
-        let backend = backend_of(&self.api.volume(volume_id)).unwrap();
-        self.backend_folder(&backend).join(format!("volume-{volume_id}"))
+        let volume = self.api.volume(volume_id);
+        self.backend_folder(&backend_of(&volume).unwrap())
+            .join(format!("volume-{}", disk_id(&volume)))
     }
 
     /// Waits for all that is under way, and then compares the lists with the files, the quota's
@@ -207,7 +208,7 @@ impl Cloud {
             records.chain(snapshots.iter().map(|it| ("snapshot", it, volume_of(it).unwrap())));
         for (kind, record, volume) in records.filter(|(_, it, _)| it["status"] != "error") {
             let files = expected.entry(backend_of(volume).unwrap()).or_default();
-            files.insert(format!("{kind}-{}", text(&record["id"])), size_of(record) * GIB);
+            files.insert(format!("{kind}-{}", disk_id(record)), size_of(record) * GIB);
         }
         for pool in items(&self.api.get("/scheduler-stats/get_pools?detail=true")["pools"]) {
             let (figures, backend) =
@@ -247,6 +248,12 @@ pub(super) fn backend_of(volume: &Value) -> Option<String> {
     Some(volume["os-vol-host-attr:host"].as_str()?.split_once('#')?.1.into())
 }
 
+fn disk_id(record: &Value) -> String {
+    record["os-vol-mig-status-attr:name_id"]
+        .as_str()
+        .map_or_else(|| text(&record["id"]), String::from)
+}
+
 fn size_of(record: &Value) -> u64 {
     record["size"].as_u64().unwrap()
 }
@@ -265,7 +272,7 @@ fn new_vhost(name: &str) -> String {
     name.into()
 }
 
-fn new_database(server: &str, name: &str) -> String {
+pub(super) fn new_database(server: &str, name: &str) -> String {
     let mut client =
         postgres::Client::connect(&format!("{server}/postgres"), postgres::NoTls).unwrap();
     client.batch_execute(&format!("CREATE DATABASE {name}")).unwrap();

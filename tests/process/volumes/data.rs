@@ -10,13 +10,13 @@ use super::cloud::{Cloud, GIB, NODE};
 
 const OFFSETS: [u64; 3] = [0, GIB / 2 + 1, GIB - 4];
 
-fn write(cloud: &Cloud, volume_id: &str, mark: &[u8; 4]) {
+pub(super) fn write(cloud: &Cloud, volume_id: &str, mark: &[u8; 4]) {
     let file = File::options().write(true).open(cloud.file_of(volume_id)).unwrap();
     OFFSETS.iter().for_each(|&offset| file.write_all_at(mark, offset).unwrap());
 }
 
 #[track_caller]
-fn assert_holds(cloud: &Cloud, volume_id: &str, mark: &[u8; 4], size_gib: u64) {
+pub(super) fn assert_holds(cloud: &Cloud, volume_id: &str, mark: &[u8; 4], size_gib: u64) {
     let file = File::open(cloud.file_of(volume_id)).unwrap();
     let read = |offset| {
         let mut bytes = [1; 4];
@@ -53,7 +53,7 @@ fn copies_hold_the_bytes_of_their_moment_and_outlive_their_source() {
 }
 
 #[test]
-fn extend_keeps_the_bytes_and_revert_keeps_the_size() {
+fn revert_goes_to_the_latest_snapshot_and_extend_keeps_the_bytes() {
     let cloud = Cloud::start();
     let api = &cloud.api;
     let id = api.create(json!({"size": 1}));
@@ -62,12 +62,12 @@ fn extend_keeps_the_bytes_and_revert_keeps_the_size() {
     let latest = api.take_snapshot(&id);
     write(&cloud, &id, b"new ");
 
-    assert_eq!(api.act(&id, json!({"os-extend": {"new_size": 3}}))["size"], 3);
-    assert_holds(&cloud, &id, b"new ", 3);
-
     let refusal = api.refusal(400, &action(&id), json!({"revert": {"snapshot_id": earlier}}));
     assert_says(&refusal, "latest snapshot");
     assert_eq!(api.act(&id, json!({"revert": {"snapshot_id": latest}}))["status"], "available");
+    assert_holds(&cloud, &id, b"old ", 1);
+
+    assert_eq!(api.act(&id, json!({"os-extend": {"new_size": 3}}))["size"], 3);
     assert_holds(&cloud, &id, b"old ", 3);
     api.delete("snapshot", &latest);
     cloud.assert_in_order();

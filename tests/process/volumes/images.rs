@@ -126,7 +126,7 @@ fn image_that_cannot_do_is_refused_at_once() {
         (json!({"disk_format": "vmdk"}), "vmdk"),
         (json!({"container_format": "compressed"}), "compressed"),
         (json!({"img_signature": "AAAA"}), "signature"),
-        (json!({"cinder_encryption_key_id": "1"}), "encryption"),
+        (json!({"cinder_encryption_key_id": "1"}), "encrypted images"),
     ] {
         let body = json!({"volume": from_image(&peers.add_image(&bytes, fields))});
         assert_says(&cloud.api.refusal(400, "POST /volumes", body), reason);

@@ -1,4 +1,4 @@
-//! One mock of Keystone, Glance and Nova.
+//! One mock of Keystone, Glance, Nova and Barbican.
 //!
 //! A token is `ROLE@PROJECT`. The service's own account gets [`SERVICE_TOKEN`].
 
@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
 use arneb_net::{Authorities, ClientTls};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -46,6 +47,10 @@ pub(super) struct State {
     pub(super) events: Vec<Value>,
     /// The attachment that Nova has of each server
     pub(super) attachments: BTreeMap<String, String>,
+    /// The server, the old volume and the new one, of each swap that Nova has been asked for
+    pub(super) swaps: Vec<[String; 3]>,
+    /// Each key's project and bytes
+    pub(super) keys: BTreeMap<String, (String, Vec<u8>)>,
 }
 
 trait Stream: Read + Write {}
@@ -210,6 +215,9 @@ impl Peers {
             }
             (_, ["image", "v2", "images", id, "file"]) => return self.transfer(request, id),
             (_, ["image", "v2", "images", rest @ ..]) => self.glance(request, method, rest),
+            (_, ["key-manager", "v1", "secrets", rest @ ..]) => {
+                return Ok(self.barbican(request, method, rest));
+            }
             (_, ["compute", rest @ ..]) => self.nova(request, rest),
             _ => return Ok((404, b"<h1>Not Found</h1>".into())),
         };
@@ -220,7 +228,7 @@ impl Peers {
         if body["auth"]["identity"]["password"]["user"]["password"] != PASSWORD {
             return (401, json!({}));
         }
-        let catalog = ["image", "compute"].map(|kind| {
+        let catalog = ["image", "compute", "key-manager"].map(|kind| {
             let url = format!("{}/{kind}", self.url);
             json!({"type": kind, "endpoints": [{"interface": "public", "region_id": "One", "url": url}]})
         });
@@ -288,6 +296,32 @@ impl Peers {
         Ok((204, Vec::new()))
     }
 
+    /// Only a key's own project has it
+    fn barbican(&self, request: &mut Request, method: &str, rest: &[&str]) -> (u16, Vec<u8>) {
+        let (keys, project) = (
+            &mut self.state().keys,
+            request.header("x-auth-token").split_once('@').unwrap().1.to_owned(),
+        );
+        match (method, keys.get(rest[0])) {
+            ("POST", _) => {
+                let id = format!("00000000-0000-4000-8000-{:012x}", fastrand::u32(..));
+                let key =
+                    BASE64_STANDARD.decode(request.json()["payload"].as_str().unwrap()).unwrap();
+                keys.insert(id.clone(), (project, key));
+                (
+                    201,
+                    json!({"secret_ref": format!("{}/v1/secrets/{id}", self.url)})
+                        .to_string()
+                        .into(),
+                )
+            }
+            (_, None) => (404, Vec::new()),
+            (_, Some((owner, _))) if *owner != project => (403, Vec::new()),
+            ("GET", Some((_, key))) => (200, key.clone()),
+            _ => keys.remove(rest[0]).map(|_| (204, Vec::new())).unwrap(),
+        }
+    }
+
     fn nova(&self, request: &mut Request, rest: &[&str]) -> (u16, Value) {
         let mut state = self.state();
         match rest {
@@ -297,6 +331,12 @@ impl Peers {
                 event["version"] = request.header("openstack-api-version").into();
                 state.events.push(event);
                 (200, json!({"events": [{"code": 200}]}))
+            }
+            ["servers", server, _, volume] if request.line.starts_with("PUT") => {
+                let target =
+                    request.json()["volumeAttachment"]["volumeId"].as_str().unwrap().into();
+                state.swaps.push([server.to_string(), volume.to_string(), target]);
+                (202, json!({}))
             }
             ["servers", server, ..] if let Some(id) = state.attachments.get(*server) => {
                 (200, json!({"volumeAttachment": {"attachment_id": id}}))

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use super::client::{NO_BODY, assert_says};
+use super::client::{NO_BODY, assert_says, text};
 use super::cloud::{Cloud, new_folder, up};
 use super::images::{contents, from_image};
 use super::peers::{MIB, PASSWORD, Peers};
@@ -93,6 +93,25 @@ fn wrong_keystone_url_or_password_is_logged() {
         [("KEYSTONE", &*peers.url), ("SERVICE_USER", "u"), ("SERVICE_PASSWORD", "hidden")];
     let process = Process::spawn(up(&folder, &account).stdout(Stdio::null()));
     assert!(!process.wait_for_log("cannot log in: check its user").contains("hidden"));
+}
+
+#[test]
+fn links_have_cinders_form_only_in_cinders_place() {
+    let public_url = ("PUBLIC_URL", "https://cloud.example");
+    for (settings, paths) in [
+        (&[public_url][..], ["v3/volumes", "v3/volumes"]),
+        (&[public_url, ("CINDER_CONF", "cinder.conf")], ["v3/demo/volumes", "demo/volumes"]),
+    ] {
+        let folder = new_folder();
+        fs::write(folder.path().join("cinder.conf"), "").unwrap();
+        let cloud = Cloud::up_in(folder, settings);
+        let id = cloud.api.create(json!({"size": 1}));
+        let links = &cloud.api.get(&format!("/demo/volumes/{id}"))["volume"]["links"];
+        assert_eq!(
+            [0, 1].map(|n| text(&links[n]["href"])),
+            paths.map(|it| format!("https://cloud.example/{it}/{id}"))
+        );
+    }
 }
 
 #[test]

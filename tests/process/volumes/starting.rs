@@ -175,7 +175,7 @@ fn backend_has_one_node_and_one_folder() {
     cloud.api.create(json!({"size": 1}));
     cloud.parts[1..].iter_mut().for_each(Part::stop);
     let services = items(&cloud.api.get("/os-services")["services"]);
-    assert_eq!(Vec::from_iter(services.iter().map(|it| &it["state"])), ["down", "down"]);
+    assert_eq!(Vec::from_iter(services.iter().map(|it| &it["state"])), ["down"; 3]);
     assert_says(&refusal(&mut elsewhere), "other storage");
 }
 

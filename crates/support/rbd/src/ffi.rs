@@ -47,7 +47,7 @@ pub(crate) struct SnapSpec {
 #[derive(Clone, Default)]
 pub(crate) struct SnapInfo {
     id: u64,
-    size: u64,
+    pub(crate) size: u64,
     pub(crate) name: Text,
 }
 
@@ -91,6 +91,7 @@ functions! {
     rbd_create(Handle, Text, u64, *mut c_int) -> c_int;
     rbd_clone(Handle, Text, Text, Handle, Text, u64, *mut c_int) -> c_int;
     rbd_rename(Handle, Text, Text) -> c_int;
+    rbd_list(Handle, *mut c_char, *mut usize) -> c_int;
     rbd_remove_with_progress(Handle, Text, ProgressFn, *mut c_void) -> c_int;
     rbd_trash_remove_with_progress(Handle, Text, bool, ProgressFn, *mut c_void) -> c_int;
     rbd_open(Handle, Text, *mut Handle, Text) -> c_int;
@@ -113,6 +114,7 @@ functions! {
     rbd_snap_set(Handle, Text) -> c_int;
     rbd_snap_create(Handle, Text) -> c_int;
     rbd_snap_remove(Handle, Text) -> c_int;
+    rbd_snap_rename(Handle, Text, Text) -> c_int;
     rbd_snap_protect(Handle, Text) -> c_int;
     rbd_snap_unprotect(Handle, Text) -> c_int;
     rbd_snap_rollback_with_progress(Handle, Text, ProgressFn, *mut c_void) -> c_int;

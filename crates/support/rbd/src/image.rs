@@ -174,6 +174,11 @@ impl Image {
 
     /// Returns the names of its snapshots
     pub fn snapshots(&self) -> io::Result<Vec<String>> {
+        Ok(self.snapshots_with_sizes()?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Returns the name and the length of each snapshot
+    pub fn snapshots_with_sizes(&self) -> io::Result<Vec<(String, u64)>> {
         let mut room: c_int = 16;
         loop {
             let mut list = vec![SnapInfo::default(); room as usize];
@@ -183,13 +188,21 @@ impl Image {
                 match call!(rbd_snap_list(self.handle, list.as_mut_ptr(), &mut room)) {
                     Err(error) if error.kind() == BUFFER_TOO_SMALL => {}
                     count => {
-                        let names = list[..count?].iter().map(|it| text_at(it.name)).collect();
+                        let names =
+                            list[..count?].iter().map(|it| (text_at(it.name), it.size)).collect();
                         (functions()?.rbd_snap_list_end)(list.as_mut_ptr());
                         return Ok(names);
                     }
                 }
             }
         }
+    }
+
+    /// Gives a snapshot another name
+    pub fn rename_snapshot(&self, name: &str, new_name: &str) -> io::Result<()> {
+        let (name, new_name) = (c_text(name)?, c_text(new_name)?);
+        // SAFETY: The handle is valid, and the strings outlive the call.
+        unsafe { call!(rbd_snap_rename(self.handle, name.as_ptr(), new_name.as_ptr())) }.map(drop)
     }
 
     on_snapshot! {

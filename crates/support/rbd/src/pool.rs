@@ -4,7 +4,9 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use crate::closing::Closing;
-use crate::ffi::{Handle, c_text, call, functions, progress_argument, report_progress};
+use crate::ffi::{
+    BUFFER_TOO_SMALL, Handle, c_text, call, functions, progress_argument, report_progress,
+};
 use crate::{Cluster, Image, OnProgress, feature};
 
 /// Objects of 4 MiB
@@ -69,6 +71,22 @@ impl Pool {
             ))
         }
         .map(drop)
+    }
+
+    /// Returns the names of its images
+    pub fn image_names(&self) -> io::Result<Vec<String>> {
+        let mut room = 1 << 16;
+        loop {
+            let mut names = vec![0_u8; room];
+            // SAFETY: The buffer has `room` bytes, and librbd says how many it needs if that is too few.
+            match unsafe { call!(rbd_list(self.handle, names.as_mut_ptr().cast(), &mut room)) } {
+                Err(error) if error.kind() == BUFFER_TOO_SMALL => {}
+                length => {
+                    let names = String::from_utf8_lossy(&names[..length?]);
+                    return Ok(names.split_terminator('\0').map(String::from).collect());
+                }
+            }
+        }
     }
 
     /// Gives an image another name

@@ -15,7 +15,10 @@ use super::fields::{Fields, parse_flag};
 use super::questions::Answer;
 use crate::db::{DatabaseError, Record, Tx};
 use crate::model::backup::Backup;
-use crate::model::{Attachment, Connection, ConnectionState, Message, Snapshot, Volume};
+use crate::model::{
+    Attachment, Connection, ConnectionState, Group, GroupSnapshot, Message, Snapshot, Transfer,
+    Volume,
+};
 use crate::outbox::Outbox;
 use crate::peers::Token;
 
@@ -35,10 +38,12 @@ pub(super) struct Request {
     pub(super) caller: Caller,
     /// What messages carry: who asks, and never their token
     pub(super) context: Context,
-    /// The caller's, for Glance and Nova
+    /// The caller's, for the rest of the cloud
     pub(super) token: Token,
     /// To the question of the handler's first run
     pub(super) answer: OnceLock<Answer>,
+    /// The id of the key that has been made for it, which it may have asked for besides
+    pub(super) new_key_id: OnceLock<String>,
     pub(super) settings: Arc<ApiSettings>,
 }
 
@@ -103,8 +108,18 @@ impl Request {
     }
 
     pub(super) fn links(&self, collection: &str, id: &str) -> Value {
-        let href = format!("{}/v3/{collection}/{id}", self.base_url);
-        json!([{"rel": "self", "href": href}, {"rel": "bookmark", "href": href}])
+        let (base, mut path, mut bookmark_version) =
+            (&self.base_url, format!("{collection}/{id}"), "/v3");
+        if self.settings.has_cinders_links {
+            bookmark_version = "";
+            if self.segments.first() == Some(&self.caller.project_id) {
+                path = format!("{}/{path}", self.caller.project_id);
+            }
+        }
+        json!([
+            {"rel": "self", "href": format!("{base}/v3/{path}")},
+            {"rel": "bookmark", "href": format!("{base}{bookmark_version}/{path}")},
+        ])
     }
 }
 
@@ -137,8 +152,10 @@ impl Deref for Call<'_> {
 impl Call<'_> {
     /// Another project's record is as good as missing
     pub(super) fn find<R: Owned>(&self, id: &str) -> Result<R> {
-        let is_visible =
-            |record: &R| self.is_admin() || record.project_id() == self.caller.project_id;
+        let is_visible = |record: &R| {
+            self.is_admin()
+                || record.project_id() == self.caller.project_id && !record.is_internal()
+        };
         self.tx.find(id)?.filter(is_visible).ok_or_else(|| Fault::not_found(R::KIND, id))
     }
 }
@@ -148,6 +165,23 @@ pub(super) trait Owned: Record {
     const KIND: &str;
 
     fn project_id(&self) -> &str;
+
+    /// Whether it is for administrators alone
+    fn is_internal(&self) -> bool {
+        false
+    }
+}
+
+impl Owned for Volume {
+    const KIND: &str = "Volume";
+
+    fn project_id(&self) -> &str {
+        &self.project_id
+    }
+
+    fn is_internal(&self) -> bool {
+        self.target_of.is_some()
+    }
 }
 
 macro_rules! owned {
@@ -162,7 +196,7 @@ macro_rules! owned {
     )+};
 }
 
-owned!(Volume, Snapshot, Attachment, Message, Backup);
+owned!(Snapshot, Attachment, Message, Backup, Transfer, Group, GroupSnapshot);
 
 pub(super) type Handler = Box<dyn FnOnce(&Call) -> Result<Reply> + Send>;
 

@@ -70,6 +70,11 @@ impl Fault {
         Self::bad_request(format!("Arneb does not support {feature}."))
     }
 
+    /// Cinder answers 400 for some things that a body names and that don't exist
+    pub(super) fn into_bad_request(self) -> Self {
+        if self.status == StatusCode::NOT_FOUND { Self::bad_request(self.message) } else { self }
+    }
+
     pub(super) fn body(&self) -> Value {
         let code = self.status.as_u16();
         let mut details = json!({"code": code, "message": self.message});

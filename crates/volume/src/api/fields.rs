@@ -12,6 +12,7 @@ pub(super) const TEXT_CHARS_MAX: usize = 255;
 /// Of sizes in GiB and of quotas, as in Cinder
 pub(super) const INTEGER_MAX: i64 = i32::MAX as i64;
 const PAIRS_MAX: usize = 256;
+const ITEMS_MAX: usize = 1000;
 /// The fields that [`Fields::update_labels`] reads
 pub(super) const LABELS: [&str; 4] = ["name", "description", "display_name", "display_description"];
 
@@ -71,13 +72,45 @@ impl<'a> Fields<'a> {
         self.name(key)?.map(check).transpose()
     }
 
+    /// Takes a list of texts, or one text with commas
+    pub(super) fn list(self, key: &str) -> Result<Vec<String>> {
+        let items = match self.get(key) {
+            None => Vec::new(),
+            Some(Value::Array(items)) => {
+                items.iter().map(|it| text(key, it)).collect::<Result<_>>()?
+            }
+            Some(Value::String(text)) => text
+                .split(',')
+                .map(|it| it.trim().into())
+                .filter(|it: &String| !it.is_empty())
+                .collect(),
+            Some(_) => return Err(invalid(key, "a list")),
+        };
+        if items.len() > ITEMS_MAX {
+            Err(invalid(key, format!("at most {ITEMS_MAX} items long")))
+        } else {
+            Ok(items)
+        }
+    }
+
     /// Takes `1` and `"1"`
     pub(super) fn integer(self, key: &str, range: RangeInclusive<i64>) -> Result<Option<i64>> {
         let read = |value: &Value| {
             let number = value.as_i64().or_else(|| value.as_str()?.parse().ok());
-            number.filter(|number| range.contains(number)).ok_or_else(|| {
-                invalid(key, format!("an integer from {} to {}", range.start(), range.end()))
-            })
+            // Clients match on these words, which are those of Python's jsonschema.
+            let (min, max) = (range.start(), range.end());
+            match number {
+                None => Err(invalid(key, format!("an integer from {min} to {max}"))),
+                Some(it) if it < *min => {
+                    Err(breaks_schema(key, it, format!("{it} is less than the minimum of {min}")))
+                }
+                Some(it) if it > *max => Err(breaks_schema(
+                    key,
+                    it,
+                    format!("{it} is greater than the maximum of {max}"),
+                )),
+                Some(it) => Ok(it),
+            }
         };
         self.get(key).map(read).transpose()
     }
@@ -140,6 +173,12 @@ impl<'a> Fields<'a> {
 
 pub(super) fn invalid(key: &str, expected: impl Display) -> Fault {
     Fault::bad_request(format!("Invalid input for field/attribute {key}. It must be {expected}."))
+}
+
+fn breaks_schema(key: &str, value: i64, problem: String) -> Fault {
+    Fault::bad_request(format!(
+        "Invalid input for field/attribute {key}. Value: {value}. {problem}"
+    ))
 }
 
 pub(super) fn parse_flag(key: &str, text: &str) -> Result<bool> {

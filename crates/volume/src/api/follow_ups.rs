@@ -1,13 +1,13 @@
-//! Sends Nova and Glance what the service owes them. Any API may send any follow-up.
+//! Sends Nova, Glance and Barbican what the service owes them. Any API may send any follow-up.
 
 use std::time::Duration;
 
-use arneb_rpc::Timestamp;
+use arneb_rpc::{Context, Timestamp};
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::db::{Database, Result, Tx};
-use crate::model::{Duty, FollowUp, Message};
+use crate::model::{Duty, FollowUp, KeyUse, Message, Volume};
 use crate::peers::{PeerError, Peers};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -43,15 +43,42 @@ async fn take_due(database: &Database, count_max: usize) -> Result<Vec<FollowUp>
         return Ok(Vec::new());
     }
     let take = move |tx: &Tx| {
-        let mut taken = due(tx)?;
-        for follow_up in &mut taken {
-            follow_up.attempts += 1;
-            follow_up.due_at = Timestamp(Timestamp::now().0 + LEASE);
-            tx.update(follow_up)?;
+        let mut taken = Vec::new();
+        for mut follow_up in due(tx)? {
+            let later = |delay| Timestamp(Timestamp::now().0 + delay);
+            match is_owed(tx, &follow_up)? {
+                Some(false) => tx.delete::<FollowUp>(&follow_up.id)?,
+                None => tx.update(&FollowUp { due_at: later(RETRY_DELAY_MIN), ..follow_up })?,
+                Some(true) => {
+                    (follow_up.attempts, follow_up.due_at) = (follow_up.attempts + 1, later(LEASE));
+                    tx.update(&follow_up)?;
+                    taken.push(follow_up);
+                }
+            }
         }
         Ok(taken)
     };
     database.write(take).await
+}
+
+/// Returns `None` if that is not known yet
+fn is_owed(tx: &Tx, follow_up: &FollowUp) -> Result<Option<bool>> {
+    Ok(match &follow_up.duty {
+        Duty::DeleteKey { key_id, .. } => match KeyUse::of(tx, key_id)? {
+            KeyUse::Undecided => None,
+            known => Some(known == KeyUse::Unused),
+        },
+        Duty::SwapVolume { target_id, .. } => Some(awaits_swap(tx, target_id)?),
+        Duty::TellNova { .. } | Duty::DeleteImage { .. } => Some(true),
+    })
+}
+
+/// Nova attaches a target as its first step, so one that is attached has been asked for already
+fn awaits_swap(tx: &Tx, target_id: &str) -> Result<bool> {
+    match tx.find::<Volume>(target_id)? {
+        Some(target) if target.is_migrating() => Ok(!target.is_attached(tx)?),
+        _ => Ok(false),
+    }
 }
 
 async fn send(database: Database, peers: Peers, follow_up: FollowUp) {
@@ -62,6 +89,12 @@ async fn send(database: Database, peers: Peers, follow_up: FollowUp) {
         }
         Duty::DeleteImage { image_id, token } => {
             peers.ask_glance(move |glance| glance.delete(&image_id, &token)).await
+        }
+        Duty::SwapVolume { server_id, target_id } => {
+            peers.ask_nova(move |nova| nova.swap_volume(&server_id, &volume_id, &target_id)).await
+        }
+        Duty::DeleteKey { key_id, token } => {
+            peers.ask_barbican(move |barbican| barbican.delete(&key_id, &token)).await
         }
     };
     if let Err(error) = database.write(move |tx| record(tx, follow_up, outcome)).await {
@@ -81,6 +114,11 @@ fn record(tx: &Tx, mut follow_up: FollowUp, outcome: Result<(), PeerError>) -> R
         tx.insert(&Message::follow_up_failed(&follow_up, &error.to_string(), goes_on))?;
     }
     if !goes_on {
+        if let Duty::SwapVolume { target_id, .. } = &follow_up.duty
+            && awaits_swap(tx, target_id)?
+        {
+            tx.get::<Volume>(&follow_up.volume_id)?.abandon_migration(tx, &Context::new())?;
+        }
         return tx.delete::<FollowUp>(&follow_up.id);
     }
     let delay = (age / 4).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);

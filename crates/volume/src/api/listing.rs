@@ -13,7 +13,7 @@ use super::python::parse_dict;
 use crate::db::{Page, Record, Selection, SortKey};
 use crate::model::Metadata;
 
-const PAGE_RECORDS_MAX: i64 = 1000;
+pub(super) const PAGE_RECORDS_MAX: i64 = 1000;
 const PARAMETERS_MAX: usize = 64;
 const FILTER_PAIRS_MAX: usize = 64;
 /// The parameters that are no filters
@@ -196,7 +196,7 @@ fn look_up(table: &[(&str, &'static str)], key: &str) -> Option<&'static str> {
     table.iter().find(|(name, _)| *name == key).map(|&(_, sql)| sql)
 }
 
-fn number(call: &Call, key: &str) -> Result<Option<i64>> {
+pub(super) fn number(call: &Call, key: &str) -> Result<Option<i64>> {
     let parse = |text: &str| text.parse().ok().filter(|&number| number >= 0);
     let expected = || invalid(key, "an integer that is not negative");
     call.parameter(key).map(|text| parse(text).ok_or_else(expected)).transpose()

@@ -51,6 +51,8 @@ pub struct ApiSettings {
     pub peers: Peers,
     /// What links begin with. By default each request's headers tell.
     pub public_url: Option<PublicUrl>,
+    /// Whether a record's links have Cinder's form, so that those which a Cinder gave out stay the same
+    pub has_cinders_links: bool,
     /// The name of the type that a volume gets if none is asked for
     pub default_type: Option<String>,
     /// Whether anybody may read `/metrics`, and not only this machine and administrators

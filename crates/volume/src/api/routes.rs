@@ -6,8 +6,9 @@ use super::auth::Role;
 use super::call::{Call, Reply};
 use super::fault::{Fault, Result};
 use super::resources::{
-    attachments, backups, discovery, messages, metadata, quotas, services, snapshots, type_specs,
-    types, volume_actions, volume_create, volume_views, volumes,
+    attachments, backups, clusters, default_types, discovery, encryption, group_snapshots,
+    group_types, groups, managing, messages, metadata, qos, quotas, services, snapshots, transfers,
+    type_specs, types, volume_actions, volume_create, volume_views, volumes,
 };
 use crate::model::{Snapshot, Volume};
 
@@ -32,8 +33,7 @@ pub(super) fn dispatch(call: &Call) -> Result<Reply> {
 }
 
 fn route(call: &Call, collection: &str, rest: &[&str]) -> Option<Result<Reply>> {
-    let missing = missing_feature(collection).map(|feature| Err(Fault::not_implemented(feature)));
-    missing.or_else(|| Some(router(collection)?(call, call.method.as_str(), rest)))
+    Some(router(collection)?(call, call.method.as_str(), rest))
 }
 
 fn router(collection: &str) -> Option<Router> {
@@ -43,6 +43,33 @@ fn router(collection: &str) -> Option<Router> {
         "attachments" => attachment_routes,
         "backups" => backups::routes,
         "types" => type_routes,
+        "default-types" => default_types::routes,
+        "qos-specs" => qos::routes,
+        "os-volume-transfer" => {
+            |call, method, rest| transfers::routes(call, "os-volume-transfer", method, rest)
+        }
+        "volume-transfers" => |call, method, rest| {
+            call.since(55).and_then(|()| transfers::routes(call, "volume-transfers", method, rest))
+        },
+        "groups" => groups::routes,
+        "group_snapshots" => group_snapshots::routes,
+        "group_types" => group_types::routes,
+        "os-volume-manage" => managing::volume_routes,
+        "os-snapshot-manage" => managing::snapshot_routes,
+        "manageable_volumes" => |call, method, rest| {
+            call.since(8).and_then(|()| managing::volume_routes(call, method, rest))
+        },
+        "manageable_snapshots" => |call, method, rest| {
+            call.since(8).and_then(|()| managing::snapshot_routes(call, method, rest))
+        },
+        "clusters" => clusters::routes,
+        "workers" => |call, method, rest| match (method, rest) {
+            ("POST", ["cleanup"]) => clusters::clean_up(call),
+            _ => Err(Fault::no_route()),
+        },
+        "consistencygroups" | "cgsnapshots" => {
+            |_, _, _| Err(Fault::not_implemented("consistency groups, whose successors are groups"))
+        }
         "messages" => message_routes,
         "os-quota-sets" => quota_routes,
         "os-quota-class-sets" => quota_class_routes,
@@ -76,23 +103,6 @@ fn router(collection: &str) -> Option<Router> {
     })
 }
 
-fn missing_feature(collection: &str) -> Option<&'static str> {
-    Some(match collection {
-        "groups" | "group_types" | "group_snapshots" | "consistencygroups" | "cgsnapshots" => {
-            "groups"
-        }
-        "qos-specs" => "QoS specs",
-        "os-volume-transfer" | "volume-transfers" => "transfers",
-        "os-volume-manage"
-        | "os-snapshot-manage"
-        | "manageable_volumes"
-        | "manageable_snapshots" => "managing and unmanaging",
-        "clusters" | "workers" => "clusters",
-        "default-types" => "a default type for each project",
-        _ => return None,
-    })
-}
-
 fn volume_routes(call: &Call, method: &str, rest: &[&str]) -> Result<Reply> {
     match (method, rest) {
         ("POST", []) => volume_create::create(call),
@@ -103,7 +113,7 @@ fn volume_routes(call: &Call, method: &str, rest: &[&str]) -> Result<Reply> {
         ("PUT", [id]) => volumes::update(call, id),
         ("DELETE", [id]) => volumes::delete(call, id),
         ("POST", [id, "action"]) => volume_actions::act(call, id),
-        ("GET", [id, "encryption"]) => volume_views::encryption(call, id),
+        ("GET", [id, "encryption", field @ ..]) => encryption::show_for_volume(call, id, field),
         (_, [id, "metadata", rest @ ..]) => metadata_routes::<Volume>(call, method, id, rest),
         _ => Err(Fault::no_route()),
     }
@@ -172,10 +182,7 @@ fn type_routes(call: &Call, method: &str, rest: &[&str]) -> Result<Reply> {
         ("GET", [id, "extra_specs", key]) => type_specs::show(call, id, key),
         ("PUT", [id, "extra_specs", key]) => type_specs::set(call, id, key),
         ("DELETE", [id, "extra_specs", key]) => type_specs::delete(call, id, key),
-        ("GET", [id, "encryption"]) => types::encryption(call, id),
-        (_, [id, "encryption", ..]) => {
-            types::find(call, id).and(Err(Fault::not_implemented("encryption")))
-        }
+        (_, [id, "encryption", rest @ ..]) => encryption::routes(call, method, id, rest),
         _ => Err(Fault::no_route()),
     }
 }
@@ -222,7 +229,8 @@ fn service_routes(call: &Call, method: &str, rest: &[&str]) -> Result<Reply> {
         ("PUT", ["freeze"]) => services::set_frozen(call, true),
         ("PUT", ["thaw"]) => services::set_frozen(call, false),
         ("PUT", ["failover" | "failover_host"]) => Err(Fault::not_implemented("replication")),
-        ("PUT", ["get-log" | "set-log"]) => Err(Fault::not_implemented("log levels in the API")),
+        ("PUT", ["get-log"]) => services::log_levels(call, false),
+        ("PUT", ["set-log"]) => services::log_levels(call, true),
         _ => Err(Fault::no_route()),
     }
 }

@@ -20,7 +20,7 @@ use super::auth::{self, Auth, Role};
 use super::call::{Call, Errand, Handler, Reply, Request};
 use super::fault::{Fault, Result};
 use super::monitoring::{self, Traffic};
-use super::resources::discovery;
+use super::resources::{discovery, qos};
 use super::{ApiSettings, PublicUrl, routes, version};
 use crate::Backbone;
 use crate::model::ConnectionState;
@@ -136,6 +136,7 @@ impl Server {
             context,
             token: Token::new(header("x-auth-token").unwrap_or_default()),
             answer: OnceLock::new(),
+            new_key_id: OnceLock::new(),
             settings: Arc::clone(&self.settings),
         };
         request.refuse_nul()?;
@@ -160,20 +161,13 @@ impl Server {
     }
 
     async fn run(&self, request: Arc<Request>) -> Result<Reply> {
-        if request.method == Method::GET {
-            let outbox = self.backbone.outbox(PUBLISHER_ID);
-            let read = self
-                .backbone
-                .database
-                .read(move |tx| routes::dispatch(&Call { tx, outbox: &outbox, request: &request }));
-            return read.await;
-        }
-        let mut reply = match self.write(&request, Box::new(routes::dispatch)).await {
-            Err(Fault { question: Some(question), .. }) => {
-                _ = request.answer.set(question.ask(&request, &self.backbone.database).await?);
-                self.write(&request, Box::new(routes::dispatch)).await?
+        let mut reply = loop {
+            match self.dispatch(&request).await {
+                Err(Fault { question: Some(question), .. }) if !question.is_late(&request) => {
+                    question.ask(&request, &self.backbone).await?;
+                }
+                outcome => break outcome?,
             }
-            outcome => outcome?,
         };
         let Some((errand, then)) = reply.errand.take() else { return Ok(reply) };
         self.wait_for_node(&request.context, &errand).await;
@@ -183,6 +177,17 @@ impl Server {
             ConnectionState::Closing => reply.map_err(|_| Fault::detach_unfinished()),
             _ => reply,
         }
+    }
+
+    async fn dispatch(&self, request: &Arc<Request>) -> Result<Reply> {
+        if request.method != Method::GET || qos::is_write(&request.segments) {
+            return self.write(request, Box::new(routes::dispatch)).await;
+        }
+        let (request, outbox) = (Arc::clone(request), self.backbone.outbox(PUBLISHER_ID));
+        self.backbone
+            .database
+            .read(move |tx| routes::dispatch(&Call { tx, outbox: &outbox, request: &request }))
+            .await
     }
 
     /// Returns once the node has done the errand, or after [`NODE_TIMEOUT`]

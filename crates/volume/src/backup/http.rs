@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use arneb_net::{Authorities, explain_handshake};
 use hyper::http::request::Builder;
-use hyper::{Response, StatusCode};
+use hyper::{Request, Response, StatusCode};
 use md5::{Digest, Md5};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use ureq::{Agent, SendBody};
+use ureq::{Agent, AsSendBody, SendBody};
 
 use super::objects::Body;
 use crate::driver::{Error, Result};
@@ -65,14 +65,20 @@ pub(super) fn send(
 }
 
 fn send_once(agent: &Agent, request: Builder, upload: Option<&Upload>) -> Result<Answer> {
-    let mut bytes = upload.map(|upload| (upload.body)());
-    let request = match upload.zip(bytes.as_mut()) {
-        Some((upload, bytes)) => {
-            request.header("content-length", upload.length_bytes).body(SendBody::from_reader(bytes))
+    match upload {
+        Some(upload) => {
+            let request = request.header("content-length", upload.length_bytes);
+            run(
+                agent,
+                request.body(SendBody::from_reader(&mut (upload.body)())).map_err(Error::failed)?,
+            )
         }
-        None => request.body(SendBody::none()),
-    };
-    let config = agent.configure_request(request.map_err(Error::failed)?).timeout_global(None);
+        None => run(agent, request.body(()).map_err(Error::failed)?),
+    }
+}
+
+fn run(agent: &Agent, request: Request<impl AsSendBody>) -> Result<Answer> {
+    let config = agent.configure_request(request).timeout_global(None);
     let config = config.timeout_resolve(Some(TIMEOUT)).timeout_connect(Some(TIMEOUT));
     let request = config.timeout_per_read(Some(TIMEOUT)).timeout_per_write(Some(TIMEOUT)).build();
     let url = request.uri().clone();

@@ -21,6 +21,7 @@ use std::path::PathBuf;
 pub use self::compression::Compression;
 use self::folder::Folder;
 use self::objects::Objects;
+pub(crate) use self::parallel::in_parallel;
 use self::s3::S3;
 pub use self::settings::{BackupSettings, S3Settings, StoreSettings, SwiftLogin, SwiftSettings};
 use self::swift::Swift;

@@ -1,4 +1,4 @@
-//! Spreads a backup's chunks over a few threads.
+//! Spreads a backup's chunks, or other work that waits for storage, over a few threads.
 
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
@@ -14,7 +14,7 @@ const THREADS_MAX: usize = 6;
 /// Runs `work` on each item that `produce` hands in, and returns the first failure of either
 ///
 /// To hand one in waits for a free thread, and fails once some work has failed.
-pub(super) fn in_parallel<T: Send>(
+pub(crate) fn in_parallel<T: Send>(
     work: impl Fn(T) -> Result<()> + Sync,
     produce: impl FnOnce(&dyn Fn(T) -> Result<()>) -> Result<()>,
 ) -> Result<()> {

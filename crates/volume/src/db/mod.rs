@@ -6,6 +6,7 @@
 //! - A read sees one moment, and waits for no writer.
 //! - Work that has not begun after [`QUEUE_TIMEOUT`] fails, and is never done.
 
+mod outsider;
 mod page;
 mod postgres;
 mod record;
@@ -18,6 +19,7 @@ mod worker;
 
 use std::time::Duration;
 
+pub(crate) use self::outsider::Outsider;
 pub(crate) use self::page::{Page, Selection, SortKey};
 pub(crate) use self::record::{OnChange, Record, record};
 use self::tx::Access;

@@ -3,6 +3,9 @@
 use super::tx::Params;
 use super::{DatabaseError, Result, Row, Tx, Value};
 
+/// For one statement. Both databases take many more, but parse those slowly.
+const PARAMS_MAX: usize = 999;
+
 /// A row of a table whose first column, `id`, is its key
 pub(crate) trait Record: Sized {
     const TABLE: &'static str;
@@ -82,6 +85,20 @@ impl Tx<'_> {
         let sql = format!("INSERT INTO {} ({columns}) VALUES ({places})", R::TABLE);
         self.connection.query(&sql, &record.values())?;
         R::ON_CHANGE.map_or(Ok(()), |on_change| on_change(self, None, Some(record)))
+    }
+
+    /// Inserts many in few statements, and runs no [`Record::ON_CHANGE`]
+    pub(crate) fn insert_all<R: Record>(&self, records: &[R]) -> Result<()> {
+        let (columns, width) = (R::COLUMNS.join(", "), R::COLUMNS.len());
+        for batch in records.chunks(PARAMS_MAX / width) {
+            let row = |row| {
+                Vec::from_iter((1..=width).map(|n| format!("?{}", row * width + n))).join(", ")
+            };
+            let rows = Vec::from_iter((0..batch.len()).map(row)).join("), (");
+            let sql = format!("INSERT INTO {} ({columns}) VALUES ({rows})", R::TABLE);
+            self.connection.query(&sql, &Vec::from_iter(batch.iter().flat_map(R::values)))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn update<R: Record>(&self, record: &R) -> Result<()> {

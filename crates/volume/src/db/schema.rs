@@ -6,6 +6,8 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0002_leases.sql"),
     include_str!("migrations/0003_images.sql"),
     include_str!("migrations/0004_backups.sql"),
+    include_str!("migrations/0005_groups.sql"),
+    include_str!("migrations/0006_migration.sql"),
 ];
 
 /// Runs the migrations that the database lacks

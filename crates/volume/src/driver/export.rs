@@ -37,7 +37,7 @@ pub trait Exporter: Send + Sync {
 pub struct Export {
     /// A UUID of its own
     pub id: String,
-    /// The volume
+    /// The volume, by the id in its [`Disk`]
     pub volume_id: String,
     /// Random letters and digits, for the exporter to use as a password
     pub secret: String,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfs, fstatvfs, ioctl_ficlone};
 
-use super::{Access, Blocks, Disk, Error, GIB, Progress, Result, copy};
+use super::{Access, Blocks, Disk, Error, GIB, Progress, Result, Stored, copy};
 
 const PARTIAL: &str = "partial";
 
@@ -80,6 +80,31 @@ impl Folder {
     ) -> Result<()> {
         let snapshot = Disk::Snapshot { volume_id, id: snapshot_id };
         self.write(Disk::Volume(volume_id), size_gib, Some(snapshot), progress)?;
+        Ok(self.handle.sync_all()?)
+    }
+
+    pub(super) fn inventory(&self) -> Result<Vec<Stored>> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            // A file may go meanwhile, and a link could lead anywhere.
+            if let (Ok(name), Ok(file)) = (entry.file_name().into_string(), entry.metadata())
+                && file.is_file()
+                && !name.starts_with('.')
+                && entry.path().extension().is_none_or(|it| it != PARTIAL)
+            {
+                let is_snapshot = name.starts_with("snapshot-");
+                found.push(Stored { name, size_bytes: file.len(), is_snapshot, origin: None });
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn adopt(&self, name: &str, disk: Disk<'_>) -> Result<()> {
+        if !self.exists(disk)? {
+            fs::set_permissions(self.path.join(name), Permissions::from_mode(self.mode))?;
+            fs::rename(self.path.join(name), self.file(disk))?;
+        }
         Ok(self.handle.sync_all()?)
     }
 

@@ -1,7 +1,7 @@
 //! The [`Driver`] of any storage that is a [`Folder`].
 
 use super::folder::Folder;
-use super::{Access, Blocks, Disk, Driver, Exporter, Progress, Result, Stats};
+use super::{Access, Blocks, Disk, Driver, Exporter, Progress, Result, Stats, Stored};
 
 /// What sets one such storage apart. Its other methods are [`Driver`]'s.
 pub(super) trait InFolder: Send + Sync + 'static {
@@ -50,6 +50,14 @@ impl<T: InFolder> Driver for T {
         progress: &Progress,
     ) -> Result<()> {
         self.folder().revert(volume_id, size_gib, snapshot_id, progress)
+    }
+
+    fn inventory(&self, _: Option<&str>) -> Result<Vec<Stored>> {
+        self.folder().inventory()
+    }
+
+    fn adopt(&self, name: &str, disk: Disk<'_>) -> Result<()> {
+        self.folder().adopt(name, disk)
     }
 
     fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {

@@ -24,6 +24,8 @@ mod stats;
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use self::blocks::Buffer;
 pub use self::blocks::{Access, Blocks};
 pub use self::copy::copy;
@@ -131,11 +133,45 @@ pub trait Driver: Send + Sync + 'static {
         progress: &Progress,
     ) -> Result<()>;
 
+    /// Describes the volumes and snapshots in the storage, whoever made them
+    ///
+    /// With `only`, it may leave out all but the volume of that name and what could be its snapshots.
+    fn inventory(&self, _only: Option<&str>) -> Result<Vec<Stored>> {
+        Err(cannot_manage())
+    }
+
+    /// Returns the names of at least the volumes in its [inventory](Self::inventory), if that is quicker
+    fn names(&self) -> Result<Vec<String>> {
+        Ok(self.inventory(None)?.into_iter().map(|it| it.name).collect())
+    }
+
+    /// Turns what has this name in its [inventory](Self::inventory) into `disk`, and moves no byte
+    fn adopt(&self, _name: &str, _disk: Disk<'_>) -> Result<()> {
+        Err(cannot_manage())
+    }
+
     /// Gives the node itself a disk's bytes
     fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>>;
 
     /// Returns what lets clients in
     fn exporter(&self) -> &dyn Exporter;
+}
+
+fn cannot_manage() -> Error {
+    Error::Refused("This backend's driver cannot manage what it has not made.".into())
+}
+
+/// A volume or a snapshot, as the storage knows it
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// Its name there
+    pub name: String,
+    /// Its length
+    pub size_bytes: u64,
+    /// Whether it is a snapshot
+    pub is_snapshot: bool,
+    /// The name of a snapshot's volume, if the storage keeps that
+    pub origin: Option<String>,
 }
 
 /// A volume that holds a cached image

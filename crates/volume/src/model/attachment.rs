@@ -73,7 +73,7 @@ impl Connection {
     pub(crate) fn export(&self, volume: &Volume) -> Export {
         Export {
             id: self.id.clone(),
-            volume_id: self.volume_id.clone(),
+            volume_id: volume.disk_id().into(),
             secret: self.secret.clone(),
             is_read_only: self.is_read_only,
             is_multiattach: volume.is_multiattach,

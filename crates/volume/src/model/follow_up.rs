@@ -1,4 +1,4 @@
-//! What the service still owes Nova or Glance.
+//! What the service still owes Nova, Glance or Barbican.
 //!
 //! A follow-up is written in the transaction that makes it necessary, so no crash loses it, and an
 //! API sends it until the peer has taken it. It may therefore be sent twice.
@@ -22,6 +22,16 @@ pub(crate) enum Duty {
     /// Of an upload that did not finish
     DeleteImage {
         image_id: String,
+        token: SealedToken,
+    },
+    /// Has Nova move a server from a migrating volume to its target
+    SwapVolume {
+        server_id: String,
+        target_id: String,
+    },
+    /// It is dropped unsent if anything still [needs](super::KeyUse) the key
+    DeleteKey {
+        key_id: String,
         token: SealedToken,
     },
 }
@@ -54,11 +64,15 @@ record! {
 
 impl FollowUp {
     pub(crate) fn new(duty: Duty, volume: &Volume, context: &Context) -> Self {
+        Self::about(duty, &volume.id, &volume.project_id, context)
+    }
+
+    pub(crate) fn about(duty: Duty, volume_id: &str, project_id: &str, context: &Context) -> Self {
         let now = Timestamp::now();
         Self {
             id: new_id(),
-            volume_id: volume.id.clone(),
-            project_id: volume.project_id.clone(),
+            volume_id: volume_id.into(),
+            project_id: project_id.into(),
             request_id: context.request_id().unwrap_or_default().into(),
             duty,
             attempts: 0,

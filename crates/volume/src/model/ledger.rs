@@ -60,7 +60,11 @@ impl Charged for Volume {
     fn usage(&self) -> (&str, &str, Usage) {
         let reserved_gigabytes = self.new_size.map_or(0, |new_size| (new_size - self.size).max(0));
         let usage = Usage { volumes: 1, snapshots: 0, gigabytes: self.size, reserved_gigabytes };
-        (&self.project_id, &self.type_id, usage)
+        (
+            &self.project_id,
+            &self.type_id,
+            if self.target_of.is_some() { Usage::default() } else { usage },
+        )
     }
 
     fn claim(&self) -> Option<(&str, i64)> {
@@ -77,6 +81,21 @@ impl Charged for Snapshot {
     fn claim(&self) -> Option<(&str, i64)> {
         Some((&self.backend, self.claimed_gib))
     }
+}
+
+/// Works all totals out from the rows, in a database that had none before those were inserted
+pub(crate) fn recount(tx: &Tx) -> Result<()> {
+    tx.execute("DELETE FROM quota_usage", &[])?;
+    let usage = "INSERT INTO quota_usage \
+                 SELECT project_id, type_id, SUM(volumes), SUM(snapshots), SUM(size), 0 FROM ( \
+                 SELECT project_id, type_id, 1 AS volumes, 0 AS snapshots, size FROM volumes UNION ALL \
+                 SELECT project_id, type_id, 0, 1, size FROM snapshots) AS disks GROUP BY 1, 2";
+    tx.execute(usage, &[])?;
+    let claims = "UPDATE services SET claimed_gib = claimed_gib + \
+                  (SELECT COALESCE(SUM(claimed_gib), 0) FROM volumes WHERE backend = host) + \
+                  (SELECT COALESCE(SUM(claimed_gib), 0) FROM snapshots WHERE backend = host) \
+                  WHERE program = 'cinder-volume'";
+    tx.execute(claims, &[])
 }
 
 /// Takes a row's old state out of the totals, and puts its new state in

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use arneb_rpc::Timestamp;
+use arneb_rpc::{Context, Timestamp};
 
 use super::backup::Backup;
-use super::{Duty, FollowUp, Operation, ServerEvent, Task, Volume, new_id};
+use super::{Duty, FollowUp, Group, Operation, ServerEvent, Task, Volume, new_id};
 use crate::db::{Result, Tx, record};
 use crate::driver;
 
@@ -62,7 +62,11 @@ impl Message {
             Task::CreateBackup => "020",
             Task::RestoreBackup { .. } => "026",
             // Cinder's "unknown error"
-            Task::DeleteVolume | Task::RevertVolume { .. } | Task::ReimageVolume { .. } => "001",
+            Task::DeleteVolume
+            | Task::RevertVolume { .. }
+            | Task::ReimageVolume { .. }
+            | Task::MigrateVolume { .. }
+            | Task::Manage { .. } => "001",
         };
         Self::new(operation, project_id, action(&operation.task), (number, &detail))
     }
@@ -105,7 +109,23 @@ impl Message {
         }
     }
 
-    /// Nova or Glance has not taken what the service owes it
+    /// No backend meets all of a group's volume types
+    pub(crate) fn unplaced_group(group: &Group, context: &Context, reasons: &str) -> Self {
+        Self {
+            id: new_id(),
+            project_id: group.project_id.clone(),
+            resource_type: "GROUP".into(),
+            resource_id: group.id.clone(),
+            event_id: "VOLUME_GROUP_001_003".into(),
+            text: format!(
+                "schedule allocate group:Could not find any available weighted backend. {reasons}"
+            ),
+            request_id: context.request_id().unwrap_or_default().into(),
+            created_at: Timestamp::now(),
+        }
+    }
+
+    /// Another service has not taken what the service owes it
     pub(crate) fn follow_up_failed(follow_up: &FollowUp, reason: &str, is_retried: bool) -> Self {
         let (numbers, what) = match &follow_up.duty {
             Duty::TellNova { server_id, event: ServerEvent::Extended } => (
@@ -120,6 +140,13 @@ impl Message {
                 "003_004",
                 format!("copy volume to image:The unfinished image {image_id} was not deleted"),
             ),
+            Duty::SwapVolume { server_id, .. } => (
+                "000_001",
+                format!("migrate volume:Server {server_id} was not moved to the new disk"),
+            ),
+            Duty::DeleteKey { key_id, .. } => {
+                ("000_001", format!("delete key:The unused key {key_id} was not deleted"))
+            }
         };
         let outlook = if is_retried { " The service keeps trying." } else { "" };
         Self {
@@ -160,7 +187,7 @@ impl Message {
     }
 }
 
-/// Cinder has no number for a delete or a revert of a volume, which get 000
+/// Cinder has no number for some, which get 000
 fn action(task: &Task) -> (&'static str, &'static str) {
     match task {
         Task::CreateVolume { image: Some(_), .. } => ("005", "copy image to volume"),
@@ -172,6 +199,8 @@ fn action(task: &Task) -> (&'static str, &'static str) {
         Task::DeleteSnapshot => ("010", "delete snapshot"),
         Task::CreateBackup => ("013", "create backup"),
         Task::RestoreBackup { .. } => ("015", "restore backup"),
+        Task::MigrateVolume { .. } => ("000", "migrate volume"),
+        Task::Manage { .. } => ("000", "manage"),
         Task::DeleteVolume => ("000", "delete volume"),
         Task::RevertVolume { .. } => ("000", "revert volume"),
     }

@@ -14,6 +14,7 @@ use super::{
     Duty, FollowUp, ImageSource, ImageTarget, ServerEvent, Snapshot, SnapshotStatus, Volume, new_id,
 };
 use crate::db::{Result, Tx, json_column, record};
+use crate::peers::SealedToken;
 
 /// How long sweeps leave an operation to the message that announces it
 const NUDGE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -27,6 +28,17 @@ pub(crate) enum Task {
         /// The backends whose drivers have failed at it
         tried: Vec<String>,
         image: Option<Box<ImageSource>>,
+        #[serde(default)]
+        hints: Hints,
+    },
+    /// Makes the target of a migration
+    MigrateVolume {
+        /// The server for which Nova is to copy the bytes. Without one, the node does.
+        server_id: Option<String>,
+    },
+    /// Makes a volume or a snapshot of what the storage has under this name
+    Manage {
+        stored_name: String,
     },
     /// With its snapshots
     DeleteVolume,
@@ -55,6 +67,14 @@ pub(crate) enum Task {
 
 json_column!(Task);
 
+/// The backends that a user wants a new volume on, or not on
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Hints {
+    /// Empty if any will do
+    pub(crate) wanted: Vec<String>,
+    pub(crate) unwanted: Vec<String>,
+}
+
 record! {
     #[table("operations")]
     struct Operation {
@@ -82,6 +102,8 @@ record! {
         percent: i64,
         /// When the transient errors began, if it has made no progress since
         failing_since: Option<Timestamp>,
+        /// Of the user who asked, if the node needs the volume's key from Barbican
+        key_token: Option<SealedToken>,
     }
 }
 
@@ -99,6 +121,10 @@ impl Operation {
                 (volume.snapshot_id.clone().or(volume.source_volume_id.clone()), None)
             }
             Task::ExtendVolume { .. } => (None, None),
+            Task::MigrateVolume { .. } => (volume.target_of.clone(), volume.backend.clone()),
+            Task::Manage { stored_name: name } => {
+                (Some(Self::source_id_of_stored(name)), volume.backend.clone())
+            }
             Task::CreateBackup | Task::RestoreBackup { .. } => (None, volume.backend.clone()),
             Task::CreateSnapshot => (Some(volume.id.clone()), None),
             Task::RevertVolume { snapshot_id } => {
@@ -124,6 +150,7 @@ impl Operation {
             checkpoint: 0,
             percent: 0,
             failing_since: None,
+            key_token: None,
         }
     }
 
@@ -134,6 +161,11 @@ impl Operation {
         context: &Context,
     ) -> Self {
         Self { resource_id: snapshot.id.clone(), ..Self::on_volume(task, volume, context) }
+    }
+
+    /// Returns the source of an operation that manages what has this name
+    pub(crate) fn source_id_of_stored(name: &str) -> String {
+        format!("stored-{name}")
     }
 
     pub(crate) fn of(tx: &Tx, resource_id: &str) -> Result<Option<Self>> {
@@ -174,6 +206,7 @@ impl Operation {
 
     /// Cancels what is under way on a volume, and frees what that held. The caller saves the volume.
     pub(crate) fn cancel_on_volume(tx: &Tx, volume: &mut Volume) -> Result<()> {
+        volume.cancel_migration(tx)?;
         let Some(operation) = Self::of(tx, &volume.id)? else { return Ok(()) };
         volume.drop_extension();
         operation.abandon_snapshots(tx, volume)?;

@@ -88,13 +88,17 @@ impl Service {
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        let silence = (Timestamp::now().0 - self.seen_at.0).to_std().unwrap_or_default();
-        !self.is_stopped && Liveness::default().is_up(silence)
+        is_up(self.is_stopped, self.seen_at)
     }
 
     fn into_pool(mut self) -> Option<Pool> {
         Some(Pool { stats: self.stats.take()?, service: self })
     }
+}
+
+pub(super) fn is_up(is_stopped: bool, seen_at: Timestamp) -> bool {
+    let silence = (Timestamp::now().0 - seen_at.0).to_std().unwrap_or_default();
+    !is_stopped && Liveness::default().is_up(silence)
 }
 
 /// A backend's storage. Each backend has one pool, which is named after it.
@@ -110,6 +114,11 @@ impl Pool {
 
     pub(crate) fn find(tx: &Tx, backend: &str) -> Result<Option<Self>> {
         Ok(Service::find(tx, Program::Node, backend)?.and_then(Service::into_pool))
+    }
+
+    /// Makes `HOST@BACKEND` of `HOST@BACKEND#POOL`
+    pub(crate) fn backend_in(full_name: &str) -> &str {
+        full_name.split_once('#').map_or(full_name, |(backend, _)| backend)
     }
 
     /// Makes `HOST@BACKEND#POOL` of `HOST@BACKEND`

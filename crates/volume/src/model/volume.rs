@@ -1,6 +1,9 @@
 use arneb_rpc::Timestamp;
 
-use super::{Attachment, AttachmentStatus, Connection, ImageSource, Metadata, Pool, ledger};
+use super::{
+    Attachment, AttachmentStatus, Connection, ImageSource, Metadata, MigrationStatus, Pool,
+    VolumeType, ledger, new_id,
+};
 use crate::db::{Result, Tx, record, text_enum};
 
 text_enum! {
@@ -18,11 +21,14 @@ text_enum! {
         BackingUp = "backing-up",
         RestoringBackup = "restoring-backup",
         Deleting = "deleting",
+        AwaitingTransfer = "awaiting-transfer",
         Maintenance = "maintenance",
+        Retyping = "retyping",
         Error = "error",
         ErrorDeleting = "error_deleting",
         ErrorExtending = "error_extending",
         ErrorRestoring = "error_restoring",
+        ErrorManaging = "error_managing",
     }
 }
 
@@ -35,6 +41,7 @@ text_enum! {
         Deleting = "deleting",
         Error = "error",
         ErrorDeleting = "error_deleting",
+        ErrorManaging = "error_managing",
     }
 }
 
@@ -60,12 +67,20 @@ record! {
         claimed_gib: i64,
         snapshot_id: Option<String>,
         source_volume_id: Option<String>,
+        group_id: Option<String>,
         is_bootable: bool,
         /// What it keeps of the image that it came from, which Nova boots by
         image_metadata: Metadata,
         /// None until somebody sets it, and only then does the metadata show it
         read_only_flag: Option<bool>,
         is_multiattach: bool,
+        /// The id in its disk's name, if a migration has made that another than its own
+        name_id: Option<String>,
+        migration_status: Option<MigrationStatus>,
+        /// The volume whose migration it serves. It then takes no quota, and users don't see it.
+        target_of: Option<String>,
+        /// Its key in Barbican, which its snapshots, clones and backups share
+        encryption_key_id: Option<String>,
         created_at: Timestamp,
         updated_at: Option<Timestamp>,
     }
@@ -76,6 +91,7 @@ record! {
     struct Snapshot {
         id: String,
         volume_id: String,
+        group_snapshot_id: Option<String>,
         project_id: String,
         user_id: String,
         name: Option<String>,
@@ -87,6 +103,7 @@ record! {
         size: i64,
         type_id: String,
         image_metadata: Metadata,
+        encryption_key_id: Option<String>,
         backend: String,
         claimed_gib: i64,
         created_at: Timestamp,
@@ -105,6 +122,48 @@ impl VolumeStatus {
 }
 
 impl Volume {
+    /// Returns a blank one that is yet to be made
+    pub(crate) fn new(
+        project_id: &str,
+        user_id: &str,
+        size: i64,
+        volume_type: &VolumeType,
+    ) -> Self {
+        Self {
+            id: new_id(),
+            project_id: project_id.into(),
+            user_id: user_id.into(),
+            name: None,
+            description: None,
+            metadata: Metadata::new(),
+            status: VolumeStatus::Creating,
+            size,
+            new_size: None,
+            type_id: volume_type.id.clone(),
+            zone: None,
+            backend: None,
+            claimed_gib: 0,
+            snapshot_id: None,
+            source_volume_id: None,
+            group_id: None,
+            is_bootable: false,
+            image_metadata: Metadata::new(),
+            read_only_flag: None,
+            is_multiattach: volume_type.is_multiattach(),
+            name_id: None,
+            migration_status: None,
+            target_of: None,
+            encryption_key_id: None,
+            created_at: Timestamp::now(),
+            updated_at: None,
+        }
+    }
+
+    /// The id by which drivers know it
+    pub(crate) fn disk_id(&self) -> &str {
+        self.name_id.as_ref().unwrap_or(&self.id)
+    }
+
     pub(crate) fn save(&mut self, tx: &Tx) -> Result<()> {
         self.updated_at = Some(Timestamp::now());
         tx.update(self)
@@ -187,6 +246,30 @@ impl Volume {
 }
 
 impl Snapshot {
+    /// Returns one that is yet to be taken
+    pub(crate) fn new(volume: &Volume, user_id: &str) -> Self {
+        Self {
+            id: new_id(),
+            volume_id: volume.id.clone(),
+            group_snapshot_id: None,
+            project_id: volume.project_id.clone(),
+            user_id: user_id.into(),
+            name: None,
+            description: None,
+            metadata: Metadata::new(),
+            status: SnapshotStatus::Creating,
+            progress: "0%".into(),
+            size: volume.size,
+            type_id: volume.type_id.clone(),
+            image_metadata: volume.image_metadata.clone(),
+            encryption_key_id: volume.encryption_key_id.clone(),
+            backend: volume.backend.clone().unwrap_or_default(),
+            claimed_gib: 0,
+            created_at: Timestamp::now(),
+            updated_at: None,
+        }
+    }
+
     pub(crate) fn save(&mut self, tx: &Tx) -> Result<()> {
         self.updated_at = Some(Timestamp::now());
         tx.update(self)

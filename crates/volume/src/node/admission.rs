@@ -38,9 +38,9 @@ impl Backend {
     }
 
     async fn evidence(&self) -> Result<Evidence, Error> {
-        let sql = "SELECT id FROM volumes WHERE backend = ?1 \
+        let sql = "SELECT COALESCE(name_id, id) FROM volumes WHERE backend = ?1 \
                    AND status NOT IN ('creating', 'downloading', 'deleting', 'error', 'error_deleting', \
-                   'restoring-backup', 'error_restoring')";
+                   'restoring-backup', 'error_restoring', 'error_managing')";
         let name = self.name.clone();
         let ids = self.backbone.database.read(move |tx| tx.column::<String>(sql, &[&name])).await?;
         let evidence = self.drive(move |driver| {

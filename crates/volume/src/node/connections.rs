@@ -9,7 +9,10 @@ use super::Backend;
 use super::locks::Key;
 use crate::db::{Result, Tx};
 use crate::driver::{ConnectionInfo, Error, Export};
-use crate::model::{Attachment, AttachmentStatus, Connection, ConnectionState, Message, Volume};
+use crate::model::{
+    Attachment, AttachmentStatus, Connection, ConnectionState, Message, QosSpecs, Volume,
+    VolumeType,
+};
 
 impl Backend {
     /// Opens and closes those of a volume's connections that wait for it
@@ -50,7 +53,7 @@ impl Backend {
     /// Leaves a volume whose exports are busy for the next time
     pub(super) async fn restore_exports(&self) -> Result<(), BoxError> {
         let mut held = HashMap::new();
-        for Export { volume_id, .. } in self.open_exports().await? {
+        for (volume_id, _) in self.open_exports().await? {
             if let Some(lock) = self.locks.try_take(&[Key::Exports(volume_id.clone())]) {
                 held.insert(volume_id, lock);
             }
@@ -59,16 +62,20 @@ impl Backend {
             return Ok(());
         }
         // Read again under the locks, so that none returns which has been closed meanwhile.
-        let mut exports = self.open_exports().await?;
-        exports.retain(|it| held.contains_key(&it.volume_id));
+        let open = self.open_exports().await?.into_iter();
+        let exports =
+            Vec::from_iter(open.filter(|(id, _)| held.contains_key(id)).map(|(_, it)| it));
         Ok(self.drive(move |driver| driver.exporter().restore(&exports)).await?)
     }
 
-    async fn open_exports(&self) -> Result<Vec<Export>> {
+    /// Each with its volume's id, which after a migration is not the one in the export
+    async fn open_exports(&self) -> Result<Vec<(String, Export)>> {
         let (clauses, backend) = ("WHERE backend = ?1 AND state = 'open'", self.name.clone());
         let exports = move |tx: &Tx| {
             let open = tx.select::<Connection>(clauses, &[&backend])?;
-            open.iter().map(|it| Ok(it.export(&tx.get(&it.volume_id)?))).collect()
+            open.iter()
+                .map(|it| Ok((it.volume_id.clone(), it.export(&tx.get(&it.volume_id)?))))
+                .collect()
         };
         self.backbone.database.read(exports).await
     }
@@ -96,13 +103,15 @@ fn record_opened(
         refusal.iter().try_for_each(|message| tx.insert(message))?;
         return connection.close(tx);
     };
+    let volume: Volume = tx.get(&connection.volume_id)?;
+    let volume_type: VolumeType = tx.get(&volume.type_id)?;
     if let Some(data) = info.data.as_object_mut() {
         let access_mode = if connection.is_read_only { "ro" } else { "rw" };
         data.insert("volume_id".into(), json!(connection.volume_id));
         data.insert("access_mode".into(), json!(access_mode));
-        data.insert("encrypted".into(), json!(false));
+        data.insert("encrypted".into(), json!(volume.encryption_key_id.is_some()));
         data.insert("cacheable".into(), json!(false));
-        data.insert("qos_specs".into(), json!(null));
+        data.insert("qos_specs".into(), QosSpecs::for_hypervisor(tx, &volume_type, volume.size)?);
     }
     if let Some(attachment) = attachment_in(tx, &connection, AttachmentStatus::Reserved)? {
         tx.update(&Attachment { status: AttachmentStatus::Attaching, ..attachment })?;

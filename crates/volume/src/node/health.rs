@@ -9,7 +9,7 @@ use tracing::{error, info};
 use super::{Backend, PROGRAM};
 use crate::db::Result;
 use crate::driver;
-use crate::model::Service;
+use crate::model::{ClusterMember, Service};
 
 /// Longer than the file driver's own deadlines, whose errors say more
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
@@ -55,6 +55,20 @@ impl Backend {
     /// Records a sign of life, and whether the backend is down
     pub(super) async fn report(&self) -> Result<()> {
         let (name, is_down) = (self.name.clone(), !self.is_healthy());
-        self.backbone.database.write(move |tx| Service::report(tx, PROGRAM, &name, is_down)).await
+        self.backbone
+            .database
+            .write(move |tx| Service::report(tx, PROGRAM, &name, is_down))
+            .await?;
+        self.report_member(is_down).await
+    }
+
+    /// Does the same for this node alone, if it is one of a cluster
+    pub(super) async fn report_member(&self, is_down: bool) -> Result<()> {
+        let Some(host) = self.options.cluster_member.clone() else { return Ok(()) };
+        let name = self.name.clone();
+        self.backbone
+            .database
+            .write(move |tx| ClusterMember::report(tx, &name, host.as_str(), is_down))
+            .await
     }
 }

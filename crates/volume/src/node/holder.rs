@@ -1,9 +1,10 @@
 //! The link between a job's thread and its lease.
 
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use arneb_rpc::Timestamp;
+use arneb_rpc::{Timestamp, Transport};
 use tokio::runtime::Handle;
 use tracing::warn;
 
@@ -109,10 +110,15 @@ impl Holder {
         })
     }
 
-    /// `Handle::block_on` would panic if the runtime ended meanwhile
-    fn wait<T: Send + 'static>(
+    pub(super) fn transport(&self) -> &Transport {
+        &self.backbone.transport
+    }
+
+    /// Blocks until `work` ends, whose failure is transient. `Handle::block_on` would panic if the
+    /// runtime ended meanwhile.
+    pub(super) fn wait<T: Send + 'static, E: Display + Send + 'static>(
         &self,
-        work: impl Future<Output = db::Result<T>> + Send + 'static,
+        work: impl Future<Output = Result<T, E>> + Send + 'static,
     ) -> Result<T> {
         let (caller, outcome) = mpsc::channel();
         self.runtime.spawn(async move { caller.send(work.await).is_ok() });

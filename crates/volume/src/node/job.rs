@@ -5,6 +5,7 @@ use tracing::{debug, error};
 use super::backups::{self, BackupWork};
 use super::images::ImageWork;
 use super::locks::Key;
+use super::migration;
 use crate::db::{Result, Tx};
 use crate::driver::{self, Disk, Driver, Export, Progress};
 use crate::model::{
@@ -22,6 +23,8 @@ pub(super) struct Job {
     snapshots: Vec<Snapshot>,
     /// The snapshot that a new volume is made from, unless that has been deleted by force
     origin: Option<Snapshot>,
+    /// That snapshot's volume, or the volume that is cloned or migrated
+    source: Option<Volume>,
     has_snapshots: bool,
     /// Those that a forced delete cuts off, or that must learn of an extension
     exports: Vec<Export>,
@@ -41,13 +44,21 @@ impl Job {
             _ if operation.is_on_snapshot() => (vec![tx.get(&operation.resource_id)?], Vec::new()),
             _ => (Vec::new(), Vec::new()),
         };
-        let origin = match (&operation.task, &volume.snapshot_id) {
+        let origin: Option<Snapshot> = match (&operation.task, &volume.snapshot_id) {
             (Task::CreateVolume { .. }, Some(id)) => tx.find(id)?,
             _ => None,
         };
+        let source_id = match &operation.task {
+            Task::CreateVolume { .. } => {
+                origin.as_ref().map(|it| &it.volume_id).or(volume.source_volume_id.as_ref())
+            }
+            Task::MigrateVolume { server_id: None } => volume.target_of.as_ref(),
+            _ => None,
+        };
+        let source = source_id.map(|id| tx.find(id)).transpose()?.flatten();
         let exports = connections.iter().map(|it| it.export(&volume)).collect();
         let has_snapshots = tx.exists::<Snapshot>("WHERE volume_id = ?1", &[&volume.id])?;
-        Ok(Some(Self { operation, volume, snapshots, origin, has_snapshots, exports }))
+        Ok(Some(Self { operation, volume, snapshots, origin, source, has_snapshots, exports }))
     }
 
     /// Returns the locks of what an operation reads or changes
@@ -90,15 +101,27 @@ impl Job {
         backups: &BackupWork,
     ) -> driver::Result<()> {
         let Self { operation, volume, .. } = self;
-        let (disk, size_gib) = (Disk::Volume(&volume.id), volume.size.cast_unsigned());
-        let snapshot = |id| Disk::Snapshot { volume_id: &volume.id, id };
+        let (disk_id, size_gib) = (volume.disk_id(), volume.size.cast_unsigned());
+        let (disk, snapshot) =
+            (Disk::Volume(disk_id), |id| Disk::Snapshot { volume_id: disk_id, id });
         match &operation.task {
             Task::CreateVolume { image: Some(image), .. } => images.create(image),
             Task::ReimageVolume { image } => images.reimage(image, self.has_snapshots),
             Task::UploadVolume { image } => images.upload(image),
             Task::CreateBackup => backups.create(),
             Task::RestoreBackup { backup_id, is_new } => backups.restore(backup_id, *is_new),
+            Task::CreateVolume { .. } if operation.key_token.is_some() => images.create_encrypted(),
             Task::CreateVolume { .. } => driver.create(disk, size_gib, self.source()?, progress),
+            Task::MigrateVolume { .. } => {
+                migration::fill(volume, self.source.as_ref(), driver, progress, images.holder)
+            }
+            Task::Manage { stored_name: name } if operation.is_on_snapshot() => {
+                driver.adopt(name, snapshot(&operation.resource_id))
+            }
+            Task::Manage { stored_name: name } => {
+                driver.adopt(name, disk)?;
+                driver.extend(disk_id, size_gib, progress)
+            }
             Task::DeleteVolume => {
                 self.exports.iter().try_for_each(|it| driver.exporter().disconnect(it, &[]))?;
                 self.snapshots
@@ -107,7 +130,7 @@ impl Job {
                 driver.delete(disk, progress)
             }
             Task::ExtendVolume { new_size } => {
-                driver.extend(&volume.id, new_size.cast_unsigned(), progress)?;
+                driver.extend(disk_id, new_size.cast_unsigned(), progress)?;
                 if self.exports.is_empty() {
                     Ok(())
                 } else {
@@ -115,7 +138,7 @@ impl Job {
                 }
             }
             Task::RevertVolume { snapshot_id } => {
-                driver.revert(&volume.id, size_gib, snapshot_id, progress)
+                driver.revert(disk_id, size_gib, snapshot_id, progress)
             }
             Task::CreateSnapshot => {
                 driver.create(snapshot(&operation.resource_id), size_gib, Some(disk), progress)
@@ -126,12 +149,21 @@ impl Job {
 
     /// What a new volume is a copy of
     fn source(&self) -> driver::Result<Option<Disk<'_>>> {
-        match (&self.origin, &self.volume.snapshot_id) {
-            (Some(Snapshot { volume_id, id, .. }), _) => Ok(Some(Disk::Snapshot { volume_id, id })),
-            (None, Some(id)) => {
-                Err(driver::Error::Refused(format!("Snapshot {id} has been deleted.")))
+        let deleted =
+            |kind, id| Err(driver::Error::Refused(format!("{kind} {id} has been deleted.")));
+        let Volume { snapshot_id, source_volume_id, .. } = &self.volume;
+        match (
+            self.source.as_ref().map(Volume::disk_id),
+            &self.origin,
+            snapshot_id,
+            source_volume_id,
+        ) {
+            (Some(volume_id), Some(Snapshot { id, .. }), ..) => {
+                Ok(Some(Disk::Snapshot { volume_id, id }))
             }
-            (None, None) => Ok(self.volume.source_volume_id.as_deref().map(Disk::Volume)),
+            (_, _, Some(id), _) => deleted("Snapshot", id),
+            (None, _, _, Some(id)) => deleted("Volume", id),
+            (volume_id, ..) => Ok(volume_id.map(Disk::Volume)),
         }
     }
 
@@ -194,6 +226,10 @@ impl Job {
             }
             _ if !is_current => return Ok(()),
             Task::CreateBackup | Task::RestoreBackup { .. } => return Ok(()),
+            Task::MigrateVolume { server_id } => {
+                return migration::record(tx, outbox, &self.operation, server_id.as_ref());
+            }
+            Task::Manage { .. } if !self.operation.is_on_snapshot() => volume.save_at_rest(tx)?,
             Task::UploadVolume { .. } => volume.save_at_rest(tx)?,
             Task::ReimageVolume { image } => {
                 volume.take_after(image);
@@ -210,7 +246,7 @@ impl Job {
                 self.operation.abandon_snapshots(tx, &volume)?;
                 volume.save_at_rest(tx)?;
             }
-            Task::CreateSnapshot => {
+            Task::CreateSnapshot | Task::Manage { .. } => {
                 let mut snapshot = Snapshot { progress: "100%".into(), ..tx.get(resource_id)? };
                 snapshot.save_as(tx, SnapshotStatus::Available)?;
                 outbox.snapshot_event(context, &step, &snapshot);
@@ -231,16 +267,19 @@ impl Job {
             Task::CreateVolume { .. } if error.is_transient() => {
                 volume.save_as(tx, VolumeStatus::Error)?
             }
-            Task::CreateVolume { tried, image } => {
+            Task::CreateVolume { tried, image, hints } => {
                 let tried: Vec<_> = tried.iter().cloned().chain(volume.backend.take()).collect();
                 volume.claimed_gib = 0;
-                // A copy stays with its source, and an image that is refused would be so anywhere.
-                let may_move = match image {
-                    Some(_) => !matches!(error, driver::Error::Refused(_)),
-                    None => operation.source_id.is_none(),
-                };
+                // A copy stays with its source and a member with its group. An image or a key that is
+                // refused would be so anywhere.
+                let is_refused = matches!(error, driver::Error::Refused(_));
+                let may_move = match image.is_some() || operation.key_token.is_some() {
+                    true => !is_refused,
+                    false => operation.source_id.is_none(),
+                } && volume.group_id.is_none();
                 if may_move && tried.len() < CREATE_ATTEMPTS_MAX {
-                    let task = Task::CreateVolume { tried, image: image.clone() };
+                    let task =
+                        Task::CreateVolume { tried, image: image.clone(), hints: hints.clone() };
                     let mut operation = Operation { task, ..operation.clone() };
                     operation.hand_to(tx, None)?;
                     volume.save(tx)?;
@@ -250,6 +289,17 @@ impl Job {
             }
             Task::CreateBackup | Task::RestoreBackup { .. } => return Ok(()),
             Task::DeleteVolume => volume.save_as(tx, VolumeStatus::ErrorDeleting)?,
+            Task::MigrateVolume { .. } => {
+                let mut source: Volume = tx.get(volume.target_of.as_deref().unwrap_or_default())?;
+                let message = Message::driver_failed(operation, &source.project_id, error);
+                tx.insert(&Message { resource_id: source.id.clone(), ..message })?;
+                return source.abandon_migration(tx, &operation.context);
+            }
+            Task::Manage { .. } if operation.is_on_snapshot() => {
+                tx.get::<Snapshot>(&operation.resource_id)?
+                    .save_as(tx, SnapshotStatus::ErrorManaging)?;
+            }
+            Task::Manage { .. } => volume.save_as(tx, VolumeStatus::ErrorManaging)?,
             Task::ExtendVolume { .. } => {
                 volume.drop_extension();
                 volume.save_as(tx, VolumeStatus::ErrorExtending)?;
@@ -279,6 +329,8 @@ impl Job {
             Task::RevertVolume { .. } => "revert",
             Task::ReimageVolume { .. } => "reimage",
             Task::UploadVolume { .. } => "upload",
+            Task::MigrateVolume { .. } => "migrate",
+            Task::Manage { .. } => "manage_existing",
         }
     }
 }

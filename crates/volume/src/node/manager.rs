@@ -1,5 +1,6 @@
 //! What sets a node to work: messages, and the clock.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 use super::{Backend, PROGRAM};
 use crate::db::{Result, Tx};
+use crate::driver::Stored;
 use crate::lock;
 use crate::model::Operation;
 use crate::rpc::NodeRpc;
@@ -107,6 +109,7 @@ impl Manager for NodeManager {
         self.0.backbone.report_stop(PROGRAM, &self.0.name).await;
         // Without its goodbye it is down a minute later all the same.
         _ = self.0.report_store(true).await;
+        _ = self.0.report_member(true).await;
     }
 }
 
@@ -186,6 +189,46 @@ impl NodeRpc for NodeManager {
         volume_id: String,
     ) -> Result<(), Failure> {
         self.handle(volume_id).await
+    }
+
+    async fn migrate_volume(&self, _: &Incoming, target_id: String) -> Result<(), Failure> {
+        self.handle(target_id).await
+    }
+
+    async fn manage_existing(
+        &self,
+        _: &Incoming,
+        resource_id: String,
+        _: String,
+    ) -> Result<(), Failure> {
+        self.handle(resource_id).await
+    }
+
+    async fn inventory(&self, _: &Incoming, only: Option<String>) -> Result<Vec<Stored>, Failure> {
+        let found = self.0.drive(move |driver| driver.inventory(only.as_deref())).await;
+        found.map_err(|error| RuntimeError(error.to_string()).into())
+    }
+
+    async fn find_data(
+        &self,
+        _: &Incoming,
+        volume_id: String,
+        offset: u64,
+    ) -> Result<(u64, Option<Range<u64>>), Failure> {
+        self.0.find_data(volume_id, offset).await
+    }
+
+    async fn read_data(
+        &self,
+        _: &Incoming,
+        volume_id: String,
+        range: Range<u64>,
+    ) -> Result<Option<String>, Failure> {
+        self.0.read_data(volume_id, range).await
+    }
+
+    async fn log_level(&self, _: &Incoming, level: Option<String>) -> Result<String, Failure> {
+        Ok(self.0.backbone.log_level(level.as_deref()))
     }
 
     async fn update_connections(&self, _: &Incoming, volume_id: String) -> Result<(), Failure> {

@@ -13,6 +13,7 @@ mod images;
 mod job;
 mod locks;
 mod manager;
+mod migration;
 mod performing;
 
 use std::num::NonZeroU64;
@@ -34,7 +35,7 @@ use self::locks::{Key, Locks};
 use self::manager::NodeManager;
 use crate::db::{Result, Tx};
 use crate::driver::{self, Driver, Stats, Throttle};
-use crate::model::{Operation, Pool, Program, new_id};
+use crate::model::{Operation, Pool, Program, Task, new_id};
 use crate::{Backbone, BackupStore, Error, Name, STOP_TIMEOUT, lock, rpc};
 
 const PROGRAM: Program = Program::Node;
@@ -57,6 +58,8 @@ pub struct NodeOptions {
     pub reserved_percent: u8,
     /// Added to what extra specs are matched against, such as `volume_backend_name`
     pub capabilities: Map<String, Value>,
+    /// The node's own name, if the host that it is started with is that of a cluster of nodes
+    pub cluster_member: Option<Name>,
     /// How it gets and keeps images
     pub images: ImageSettings,
     /// Where its backups go. Without a store it makes and restores none.
@@ -114,6 +117,7 @@ impl Node {
         backend.drive(|driver| driver.check()).await.map_err(failed)?;
         backend.admit(zone, stats).await?;
         backend.register_store().await?;
+        backend.report_member(false).await?;
         if let Err(error) = backend.restore_exports().await {
             warn!(backend = name, %error, "an export could not be restored");
         }
@@ -199,7 +203,10 @@ impl Backend {
         if operation.involves_an_image() {
             return &self.image_lane;
         }
-        let is_long_copy = operation.source_id.is_some() && !self.stats.has_instant_copies;
+        let is_long_copy = match operation.task {
+            Task::MigrateVolume { .. } => true,
+            _ => operation.source_id.is_some() && !self.stats.has_instant_copies,
+        };
         if is_long_copy { &self.copy_lane } else { &self.other_lane }
     }
 

@@ -15,7 +15,7 @@ use super::locks::Key;
 use super::{Backend, panicked};
 use crate::db::{Result, Tx};
 use crate::driver::{self, Disk, Driver, Error, Progress};
-use crate::model::{Lease, Operation, Snapshot, Standing, Task, Volume};
+use crate::model::{Group, Lease, Operation, Snapshot, Standing, Task, Volume};
 use crate::outbox::Outbox;
 
 /// Also how soon a job learns that it has been cancelled
@@ -51,12 +51,13 @@ impl Backend {
         let outcome = self.run(Arc::clone(&job), Arc::new(holder)).await;
         drop(place);
         let patience = self.options.retry_patience.unwrap_or(RETRY_PATIENCE);
+        let disk_id = job.volume.disk_id().to_owned();
         let conclude = move |tx: &Tx, outbox: &Outbox| {
             lease.release(tx, || conclude(tx, outbox, &job, outcome, patience))
         };
         if !self.backbone.write(&publisher_id, conclude).await? {
             warn!(id = operation.resource_id, "another node has taken an operation over");
-            self.remove_orphan(operation.clone()).await?;
+            self.remove_orphan(operation.clone(), disk_id).await?;
         }
         drop(held);
 
@@ -155,21 +156,34 @@ impl Backend {
     }
 
     /// A node that was frozen in a create may have made its disk after another node had deleted it
-    async fn remove_orphan(&self, operation: Operation) -> Result<(), BoxError> {
-        let Operation { resource_id: id, volume_id, .. } = operation;
+    async fn remove_orphan(&self, operation: Operation, disk_id: String) -> Result<(), BoxError> {
+        use Task::{
+            CreateSnapshot, CreateVolume, MigrateVolume, ReimageVolume, RestoreBackup, RevertVolume,
+        };
+        let is_snapshot = match operation.task {
+            CreateSnapshot => true,
+            CreateVolume { .. }
+            | MigrateVolume { .. }
+            | ReimageVolume { .. }
+            | RestoreBackup { .. }
+            | RevertVolume { .. } => false,
+            _ => return Ok(()),
+        };
+        let id = if is_snapshot { operation.resource_id } else { disk_id.clone() };
         let key = id.clone();
         let is_known = self.backbone.database.read(move |tx| {
-            Result::<_>::Ok(
-                tx.find::<Volume>(&key)?.is_some() || tx.find::<Snapshot>(&key)?.is_some(),
-            )
+            let is_volume = tx.exists::<Volume>("WHERE id = ?1 OR name_id = ?1", &[&key])?;
+            Result::<_>::Ok(is_volume || tx.find::<Snapshot>(&key)?.is_some())
         });
         if is_known.await? {
             return Ok(());
         }
         let delete = self.drive(move |driver| {
-            let snapshot = Disk::Snapshot { volume_id: &volume_id, id: &id };
-            let disk = if id == volume_id { Disk::Volume(&id) } else { snapshot };
-            driver.delete(disk, &Progress::default())
+            let snapshot = Disk::Snapshot { volume_id: &disk_id, id: &id };
+            driver.delete(
+                if is_snapshot { snapshot } else { Disk::Volume(&id) },
+                &Progress::default(),
+            )
         });
         Ok(delete.await?)
     }
@@ -187,7 +201,7 @@ fn tidy_up(
     let tidied = match operation.task {
         // The volume loses its backend, so nothing of it may stay there.
         Task::CreateVolume { .. } if has_failed => {
-            progress.rewind().and_then(|()| driver.delete(Disk::Volume(&volume.id), progress))
+            progress.rewind().and_then(|()| driver.delete(Disk::Volume(volume.disk_id()), progress))
         }
         Task::ReimageVolume { .. } if has_failed || outcome.is_err() && progress.is_cancelled() => {
             replace_missing_disk(driver, volume, &holder.tidying())
@@ -208,7 +222,7 @@ fn replace_missing_disk(
     volume: &Volume,
     progress: &Progress,
 ) -> driver::Result<()> {
-    let disk = Disk::Volume(&volume.id);
+    let disk = Disk::Volume(volume.disk_id());
     if driver.exists(disk)? {
         return Ok(());
     }
@@ -238,7 +252,10 @@ fn conclude(
             operation.due_at = Timestamp(now.0 + RETRY_DELAY);
             tx.update(&operation)
         }
-        (outcome, _) => job.record(tx, outbox, outcome),
+        (outcome, _) => {
+            job.record(tx, outbox, outcome)?;
+            if job.volume.group_id.is_some() { Group::settle_all(tx) } else { Ok(()) }
+        }
     }
 }
 

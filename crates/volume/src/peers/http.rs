@@ -49,7 +49,7 @@ pub(super) struct Tokens {
     pub(super) service: Option<Token>,
 }
 
-/// Glance or Nova
+/// Glance, Nova or Barbican
 pub(super) struct Peer {
     name: &'static str,
     /// Its type in the catalog

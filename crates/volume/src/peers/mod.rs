@@ -1,9 +1,10 @@
-//! The rest of the cloud: Glance, Nova, and the Keystone at which the service logs in.
+//! The rest of the cloud: Glance, Nova, Barbican, and the Keystone at which the service logs in.
 //!
 //! Every call blocks, and has a deadline. A token goes only to the URL that the operator or the
 //! catalog gave: no proxy is used, and no redirect is followed.
 
 mod account;
+mod barbican;
 mod glance;
 mod http;
 mod nova;
@@ -20,6 +21,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use self::account::Session;
 pub use self::account::{Account, Login, Named};
+pub(crate) use self::barbican::{Barbican, Passphrase};
 pub(crate) use self::glance::{Glance, Pass};
 pub(crate) use self::http::{agent, keystone_url, plain_url};
 pub(crate) use self::nova::Nova;
@@ -31,7 +33,7 @@ use crate::Error;
 /// For each peer, so that a frozen Glance holds up no question to Nova
 const CALLS_AT_ONCE: usize = 32;
 
-/// How the service reaches Glance and Nova. By default it knows of neither.
+/// How the service reaches Glance, Nova and Barbican. By default it knows of none.
 #[derive(Clone, Default)]
 pub struct PeerSettings {
     /// The service's own account, whose catalog says where the peers are
@@ -40,6 +42,8 @@ pub struct PeerSettings {
     pub glance: Endpoint,
     /// Where Nova is
     pub nova: Endpoint,
+    /// Where Barbican is
+    pub barbican: Endpoint,
     /// The authorities that signed the peers' certificates, in place of the system's
     pub ca_file: Option<PathBuf>,
     /// Whether to take a signed image, although its signature is not checked
@@ -59,18 +63,20 @@ pub struct Endpoint {
     pub account: Option<Account>,
 }
 
-/// The clients of Glance and Nova
+/// The clients of Glance, Nova and Barbican
 #[derive(Clone)]
 pub struct Peers(Arc<Clients>);
 
 struct Clients {
     glance: Glance,
     nova: Nova,
+    barbican: Barbican,
     seal: Arc<Seal>,
     session: Option<Arc<Session>>,
     ignores_signatures: bool,
     glance_calls: Arc<Semaphore>,
     nova_calls: Arc<Semaphore>,
+    barbican_calls: Arc<Semaphore>,
 }
 
 /// Why a peer did not do what it was asked. It holds no token and no URL, so a user may see it.
@@ -88,9 +94,12 @@ pub(crate) enum PeerError {
 impl Peers {
     /// Checks the settings. Nobody is contacted yet.
     pub fn new(settings: PeerSettings) -> Result<Self, Error> {
-        let PeerSettings { account, glance, nova, ca_file, ignores_signatures } = settings;
+        let PeerSettings { account, glance, nova, barbican, ca_file, ignores_signatures } =
+            settings;
         let has_peers = account.is_some()
-            || [&glance, &nova].iter().any(|it| it.url.is_some() || it.account.is_some());
+            || [&glance, &nova, &barbican]
+                .iter()
+                .any(|it| it.url.is_some() || it.account.is_some());
         // The system's authorities take time to read and memory to keep.
         let authorities = has_peers.then(|| Authorities::load(ca_file.as_deref())).transpose()?;
         let agent = agent(authorities.as_ref());
@@ -98,14 +107,17 @@ impl Peers {
         let session = account.map(|it| Session::new(it, &agent)).transpose()?;
         let glance = http::Peer::new(("Glance", "image"), glance, &session, &agent)?;
         let nova = http::Peer::new(("Nova", "compute"), nova, &session, &agent)?;
+        let barbican = http::Peer::new(("Barbican", "key-manager"), barbican, &session, &agent)?;
         Ok(Self(Arc::new(Clients {
             glance: Glance::new(glance, session.clone(), Arc::clone(&seal)),
             nova: Nova::new(nova),
+            barbican: Barbican::new(barbican, Arc::clone(&seal)),
             seal,
             session,
             ignores_signatures,
             glance_calls: Semaphore::new(CALLS_AT_ONCE).into(),
             nova_calls: Semaphore::new(CALLS_AT_ONCE).into(),
+            barbican_calls: Semaphore::new(CALLS_AT_ONCE).into(),
         })))
     }
 
@@ -123,6 +135,11 @@ impl Peers {
     /// For a thread that may block
     pub(crate) fn glance(&self) -> &Glance {
         &self.0.glance
+    }
+
+    /// For a thread that may block, except to seal a token
+    pub(crate) fn barbican(&self) -> &Barbican {
+        &self.0.barbican
     }
 
     pub(crate) fn knows_nova(&self) -> bool {
@@ -145,6 +162,13 @@ impl Peers {
         call: impl FnOnce(&Nova) -> Result<T, PeerError> + Send + 'static,
     ) -> Result<T, PeerError> {
         self.ask("Nova", &self.0.nova_calls, |clients| call(&clients.nova)).await
+    }
+
+    pub(crate) async fn ask_barbican<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Barbican) -> Result<T, PeerError> + Send + 'static,
+    ) -> Result<T, PeerError> {
+        self.ask("Barbican", &self.0.barbican_calls, |clients| call(&clients.barbican)).await
     }
 
     /// Makes the call on a thread of its own, which the end of the process does not wait for

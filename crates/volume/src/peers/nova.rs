@@ -1,4 +1,4 @@
-//! The two things that the service has to do with Nova.
+//! What the service has to do with Nova.
 
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
@@ -46,6 +46,20 @@ impl Nova {
             Some(status) => Err(PeerError::Refused(NOVA, status)),
             None => Err(not_understood()),
         }
+    }
+
+    /// Has a server's host copy one volume to another and turn to that. Nova reports the end itself.
+    pub(crate) fn swap_volume(
+        &self,
+        server_id: &str,
+        volume_id: &str,
+        target_id: &str,
+    ) -> Result<(), PeerError> {
+        let url =
+            format!("{}/servers/{server_id}/os-volume_attachments/{volume_id}", self.0.url()?);
+        let request = self.0.request(Method::PUT, &url, &self.0.as_service()?);
+        let body = json!({"volumeAttachment": {"volumeId": target_id}});
+        self.0.found(self.0.send(request, Some(&body))?).map(drop)
     }
 
     /// Returns the id of the attachment by which a server holds a volume, if it does

@@ -11,8 +11,9 @@ use std::sync::{Arc, OnceLock};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256};
-use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
+
+use crate::random;
 
 /// Makes it slow to try passwords against a sealed token
 const DERIVATION_ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
@@ -75,12 +76,6 @@ impl Seal {
         let token = self.prepare().open_in_place(nonce, Aad::from(image_id), rest).ok()?;
         str::from_utf8(token).ok().map(Token::new)
     }
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
-    bytes
 }
 
 #[cfg(test)]

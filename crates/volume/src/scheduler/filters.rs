@@ -2,7 +2,7 @@
 
 use super::specs;
 use crate::driver::Stats;
-use crate::model::{Pool, VolumeType};
+use crate::model::{Hints, Pool, VolumeType};
 
 /// What a request needs of a pool
 pub(crate) struct Demand<'a> {
@@ -11,6 +11,7 @@ pub(crate) struct Demand<'a> {
     pub(crate) zone: Option<&'a str>,
     /// The backends whose drivers have failed at it
     pub(crate) tried: &'a [String],
+    pub(crate) hints: &'a Hints,
 }
 
 /// Why a filter turned a pool away. Users read it, so it holds no spec's value.
@@ -18,6 +19,8 @@ pub(crate) struct Demand<'a> {
 pub(crate) enum Refusal {
     #[error("RetryFilter: its driver failed at this volume")]
     Tried,
+    #[error("the scheduler hints")]
+    Hints,
     #[error("ServiceFilter: its service is disabled")]
     Disabled,
     #[error("AvailabilityZoneFilter: it is in the zone {0}")]
@@ -31,9 +34,14 @@ pub(crate) enum Refusal {
     Down,
 }
 
-impl Demand<'_> {
+impl<'a> Demand<'a> {
+    pub(crate) fn new(gib: i64, volume_type: &'a VolumeType, zone: Option<&'a str>) -> Self {
+        static NO_HINTS: Hints = Hints { wanted: Vec::new(), unwanted: Vec::new() };
+        Self { gib, volume_type, zone, tried: &[], hints: &NO_HINTS }
+    }
+
     /// Returns the pool with the most room among those that pass, or else each pool's refusal
-    pub(super) fn choose<'p>(
+    pub(crate) fn choose<'p>(
         &self,
         pools: &'p [Pool],
     ) -> Result<&'p Pool, Vec<(&'p Pool, Refusal)>> {
@@ -48,6 +56,10 @@ impl Demand<'_> {
         let (service, room) = (&pool.service, self.room(pool));
         if self.tried.contains(&service.host) {
             Some(Refusal::Tried)
+        } else if self.hints.unwanted.contains(&service.host)
+            || !(self.hints.wanted.is_empty() || self.hints.wanted.contains(&service.host))
+        {
+            Some(Refusal::Hints)
         } else if service.is_disabled || service.is_frozen {
             Some(Refusal::Disabled)
         } else if self.zone.is_some_and(|zone| zone != service.zone) {

@@ -12,10 +12,11 @@ use arneb_rpc::{BoxError, Context, Endpoint, Failure, Incoming, Timestamp};
 use serde_json::Value;
 use tracing::debug;
 
-pub(crate) use self::filters::mismatch;
+pub(crate) use self::filters::{Demand, mismatch};
 use self::placing::Placing;
+pub(crate) use self::placing::explain;
 use crate::db::{Result, Tx};
-use crate::model::{Lease, Message, Operation, Program, Service};
+use crate::model::{Group, Lease, Message, Operation, Program, Service};
 use crate::rpc::SchedulerRpc;
 use crate::{Backbone, Error, Name, STOP_TIMEOUT};
 
@@ -74,7 +75,12 @@ impl Placer {
     }
 
     async fn sweep(self: Arc<Self>, _: Context) -> Result<(), BoxError> {
-        Ok(self.take_up(self.started_at).await?)
+        self.take_up(self.started_at).await?;
+        // A node settles a group when it ends an operation. This is for members that have ended otherwise.
+        if self.backbone.database.read(Group::any_is_unsettled).await? {
+            self.backbone.database.write(Group::settle_all).await?;
+        }
+        Ok(())
     }
 
     /// Places the operations that are due, and those that were begun before `cutoff`
@@ -147,6 +153,10 @@ impl SchedulerRpc for Placer {
         snapshot_id: String,
     ) -> Result<(), Failure> {
         self.handle(snapshot_id).await
+    }
+
+    async fn log_level(&self, _: &Incoming, level: Option<String>) -> Result<String, Failure> {
+        Ok(self.backbone.log_level(level.as_deref()))
     }
 
     /// The figures are in the database already. What is new is that requests which wait for this

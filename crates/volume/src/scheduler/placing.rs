@@ -30,13 +30,13 @@ impl Placing<'_> {
         let mut volume: Volume = tx.get(&operation.volume_id)?;
         let snapshot: Option<Snapshot> =
             operation.is_on_snapshot().then(|| tx.get(&operation.resource_id)).transpose()?;
-        let (gib, tried) = match &operation.task {
-            Task::CreateVolume { tried, .. } => (volume.size, tried.as_slice()),
-            Task::ExtendVolume { new_size } => (new_size - volume.size, [].as_slice()),
-            _ => (volume.size, [].as_slice()),
-        };
         let volume_type = &tx.get(&volume.type_id)?;
-        let demand = Demand { gib, volume_type, zone: volume.zone.as_deref(), tried };
+        let whole = Demand::new(volume.size, volume_type, volume.zone.as_deref());
+        let demand = match &operation.task {
+            Task::CreateVolume { tried, hints, .. } => Demand { tried, hints, ..whole },
+            Task::ExtendVolume { new_size } => Demand { gib: new_size - volume.size, ..whole },
+            _ => whole,
+        };
         // A copy or an extension stays with its source, and so has a backend already.
         let mut pools = match &volume.backend {
             Some(backend) => Vec::from_iter(Pool::find(tx, backend)?),
@@ -53,7 +53,7 @@ impl Placing<'_> {
         };
 
         if let Some(mut snapshot) = snapshot {
-            snapshot.claimed_gib = gib;
+            snapshot.claimed_gib = demand.gib;
             snapshot.save(tx)?;
         } else {
             volume.claimed_gib = volume.new_size.unwrap_or(volume.size);
@@ -99,7 +99,7 @@ impl Placing<'_> {
     }
 }
 
-fn explain(refusals: &[(&Pool, Refusal)]) -> String {
+pub(crate) fn explain(refusals: &[(&Pool, Refusal)]) -> String {
     if refusals.is_empty() {
         return "No volume node has started.".into();
     }

@@ -84,7 +84,7 @@ fn each_backup_of_a_chain_restores_its_own_bytes_and_outlives_its_volume() {
     let shown = |id| api.settled("backup", id);
     assert_eq!([&full, &next].map(|id| shown(id)["has_dependent_backups"].take()), [true, false]);
     assert_eq!([&full, &next].map(|id| shown(id)["is_incremental"].take()), [false, true]);
-    assert_eq!(shown(&next)["object_count"], 2);
+    assert_eq!(shown(&next)["object_count"], 3, "the second mark lies in two chunks");
     let stored_bytes: u64 =
         files_of(&cloud, &full).iter().map(|it| it.metadata().unwrap().len()).sum();
     assert!(stored_bytes < GIB / 100, "its holes take {stored_bytes} bytes");

@@ -33,7 +33,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     }
     if !volume.is_multiattach && volume.attachments(call.tx)?.is_empty() {
         // The older interface holds a volume by its status alone.
-        guards::status(&volume, &[VolumeStatus::Available])?;
+        guards::status_to_attach(&volume, &[VolumeStatus::Available])?;
     }
     let attachment = connecting::new_attachment(
         call,

@@ -3,7 +3,9 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::{attachments, backups, messages, snapshots, types, volume_views};
+use super::{
+    attachments, backups, group_snapshots, groups, messages, snapshots, types, volume_views,
+};
 use crate::api::call::{Call, Reply};
 use crate::api::fault::Result;
 use crate::api::listing::Listing;
@@ -24,19 +26,33 @@ const EXTENSIONS: &[(&str, &str, &str)] = &[
         "Show a snapshot's project and progress.",
     ),
     ("Hosts", "os-hosts", "List hosts, and what they hold."),
+    ("Qos_specs_manage", "qos-specs", "Limit the speed of a type's volumes."),
     ("QuotaClasses", "os-quota-class-sets", "Set default quotas."),
     ("Quotas", "os-quota-sets", "Set a project's quotas."),
     ("Scheduler_stats", "scheduler-stats", "List pools."),
+    ("SchedulerHints", "OS-SCH-HNT", "Put a volume beside others, or apart from them."),
     ("Services", "os-services", "List, disable and freeze services."),
     ("SnapshotActions", "os-snapshot-actions", "Report a snapshot's progress."),
+    ("SnapshotManage", "os-snapshot-manage", "Take over a snapshot that the storage has."),
+    ("SnapshotUnmanage", "os-snapshot-unmanage", "Forget a snapshot, and keep its data."),
     ("TypesExtraSpecs", "os-types-extra-specs", "Set a type's extra specs."),
     ("TypesManage", "os-types-manage", "Create, change and delete types."),
     ("UsedLimits", "os-used-limits", "Show usage beside limits."),
     ("VolumeActions", "os-volume-actions", "Attach, detach, extend and retype volumes."),
+    (
+        "VolumeEncryptionMetadata",
+        "os-volume-encryption-metadata",
+        "Show how a volume is encrypted.",
+    ),
     ("VolumeHostAttribute", "os-vol-host-attr", "Show a volume's host."),
     ("VolumeImageMetadata", "os-vol-image-meta", "Show and set what a volume keeps of its image."),
+    ("VolumeManage", "os-volume-manage", "Take over a volume that the storage has."),
+    ("VolumeMigStatusAttribute", "os-vol-mig-status-attr", "Show how a migration stands."),
     ("VolumeTenantAttribute", "os-vol-tenant-attr", "Show a volume's project."),
+    ("VolumeTransfer", "os-volume-transfer", "Give a volume to another project."),
     ("VolumeTypeAccess", "os-volume-type-access", "Keep a type to some projects."),
+    ("VolumeTypeEncryption", "encryption", "Have a type's volumes encrypted."),
+    ("VolumeUnmanage", "os-volume-unmanage", "Forget a volume, and keep its data."),
 ];
 
 pub(in crate::api) fn versions(status: StatusCode, base_url: &str) -> Reply {
@@ -83,6 +99,8 @@ pub(in crate::api) fn resource_filters(call: &Call) -> Result<Reply> {
             with(snapshots::LISTING, &["metadata", "availability_zone", "consumes_quota"]),
         ),
         ("backup", with(backups::LISTING, &["metadata"])),
+        ("group", with(groups::LISTING, &[])),
+        ("group_snapshot", with(group_snapshots::LISTING, &[])),
         ("attachment", with(attachments::LISTING, &[])),
         ("message", with(messages::LISTING, &["message_level"])),
         ("volume_type", with(types::LISTING, &["is_public", "extra_specs"])),

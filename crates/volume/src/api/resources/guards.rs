@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::api::call::{Call, Owned};
 use crate::api::fault::{Fault, Result};
-use crate::model::{Operation, Pool, Volume, VolumeStatus};
+use crate::model::{Group, Operation, Pool, Snapshot, Volume, VolumeStatus};
 
 pub(super) fn invalid_volume(volume: &Volume, problem: impl Display) -> Fault {
     Fault::bad_request(format!("Invalid volume: Volume {} {problem}.", volume.id))
@@ -27,7 +27,40 @@ pub(super) fn status_among<S: PartialEq + Display>(
 }
 
 pub(super) fn status(volume: &Volume, allowed: &[VolumeStatus]) -> Result<()> {
+    not_migrating(volume)?;
     status_among(Volume::KIND, &volume.id, volume.status, allowed)
+}
+
+/// The same for an attach, which is how Nova fills the target of a migration
+pub(super) fn status_to_attach(volume: &Volume, allowed: &[VolumeStatus]) -> Result<()> {
+    match volume.target_of {
+        Some(_) => status_among(Volume::KIND, &volume.id, volume.status, allowed),
+        None => status(volume, allowed),
+    }
+}
+
+pub(super) fn not_migrating(volume: &Volume) -> Result<()> {
+    if volume.is_migrating() {
+        Err(invalid_volume(volume, "must not be migrating"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn not_in_a_group(volume: &Volume) -> Result<()> {
+    match &volume.group_id {
+        Some(id) => {
+            Err(invalid_volume(volume, format!("must not belong to a group, and is in {id}")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn no_snapshots(call: &Call, volume: &Volume) -> Result<()> {
+    match call.tx.exists::<Snapshot>("WHERE volume_id = ?1", &[&volume.id])? {
+        true => Err(invalid_volume(volume, "must not have snapshots")),
+        false => Ok(()),
+    }
 }
 
 /// Returns the volume's pool. A volume that was never made can be reset to any status.
@@ -69,8 +102,15 @@ pub(super) fn can_be_copied(call: &Call, volume: &Volume) -> Result<()> {
 
 /// Checks that the volume may be written from now on
 pub(super) fn can_be_attached(call: &Call, volume: &Volume) -> Result<()> {
-    if !volume.status.follows_attachments() {
+    if !volume.status.follows_attachments() || volume.is_migrating() && volume.target_of.is_none() {
         return status(volume, &[VolumeStatus::Available, VolumeStatus::InUse]);
+    } else if let Some(id) = &volume.group_id
+        && Group::is_being_copied(call.tx, id)?
+    {
+        return Err(invalid_volume(
+            volume,
+            "is in a group that is being copied; try again when that is done",
+        ));
     }
     if pool(call, volume)?.stats.can_copy_attached {
         Ok(())

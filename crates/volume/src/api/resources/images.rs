@@ -54,7 +54,7 @@ impl Shown<'_> {
         } else if matches!(container, "compressed" | "ova" | "docker") {
             return refuse(format!("has the container format {container}; use bare"));
         } else if image.property("cinder_encryption_key_id").is_some() {
-            return Err(Fault::unsupported("encryption, which that image needs"));
+            return Err(Fault::unsupported("encrypted images"));
         } else if image.property("img_signature").is_some()
             && !call.settings.peers.ignores_signatures()
         {
@@ -103,6 +103,9 @@ pub(super) fn upload(call: &Call, mut volume: Volume, arguments: Fields) -> Resu
     let (fields, format) = new_image_fields(call, &volume, arguments)?;
     // As in Cinder by default, `force` does not admit a volume that is in use.
     guards::status(&volume, &[Available])?;
+    if volume.encryption_key_id.is_some() {
+        return Err(Fault::unsupported("making an image of an encrypted volume"));
+    }
     check_not_connected(call, &volume)?;
     guards::pool(call, &volume)?;
     let Some(Answer::NewImage { image, token, follow_up_id }) = call.answer.get() else {

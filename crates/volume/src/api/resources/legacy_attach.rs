@@ -12,7 +12,7 @@ use crate::model::VolumeStatus::{Attaching, Available, Detaching, InUse};
 use crate::model::{Attachment, Connection, ConnectionState, Operation, Volume};
 
 pub(super) fn reserve(call: &Call, mut volume: Volume, _: Fields) -> Result<Reply> {
-    guards::status(
+    guards::status_to_attach(
         &volume,
         if volume.is_multiattach { &[Available, InUse] } else { &[Available] },
     )?;
@@ -82,6 +82,10 @@ fn check_no_spare_writer(call: &Call, volume: &Volume) -> Result<()> {
 }
 
 pub(super) fn begin_detaching(call: &Call, mut volume: Volume, _: Fields) -> Result<Reply> {
+    // Nova begins a swap in this way.
+    if volume.is_migrating() {
+        return Ok(Reply::accepted());
+    }
     guards::status(&volume, &[InUse])?;
     volume.save_as(call.tx, Detaching)?;
     Ok(Reply::accepted())

@@ -2,16 +2,27 @@
 
 pub(super) mod attachments;
 pub(super) mod backups;
+pub(super) mod clusters;
 mod connecting;
+pub(super) mod default_types;
 pub(super) mod discovery;
+pub(super) mod encryption;
+pub(super) mod group_snapshots;
+pub(super) mod group_types;
+pub(super) mod groups;
 mod guards;
+mod hints;
 mod images;
 mod legacy_attach;
+pub(super) mod managing;
 pub(super) mod messages;
 pub(super) mod metadata;
+mod migration;
+pub(super) mod qos;
 pub(super) mod quotas;
 pub(super) mod services;
 pub(super) mod snapshots;
+pub(super) mod transfers;
 pub(super) mod type_specs;
 pub(super) mod types;
 pub(super) mod volume_actions;

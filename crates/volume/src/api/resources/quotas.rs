@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::types;
 use crate::api::call::{Call, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{INTEGER_MAX, TEXT_CHARS_MAX, invalid};
+use crate::db::Selection;
 use crate::model::backup::Backup;
 use crate::model::quota::{ALL_TYPES, Limits, Owner, Resource, UNLIMITED};
-use crate::model::{Usage, VolumeType};
+use crate::model::{Group, Usage, VolumeType};
 
 /// One line of a quota set
 struct Quota {
@@ -36,7 +36,8 @@ impl Quota {
 
     fn all(call: &Call) -> Result<Vec<Self>> {
         let overall = Resource::BY_TYPE.into_iter().chain(Resource::OTHERS).map(Self::overall);
-        let types = types::visible(call).fetch(call.tx)?;
+        // As in Cinder, the private types of other projects are listed too.
+        let types: Vec<VolumeType> = call.tx.select("", &[])?;
         Ok(overall.chain(types.iter().flat_map(Self::of_type)).collect())
     }
 }
@@ -47,18 +48,27 @@ struct Account {
     by_type: HashMap<String, Usage>,
     /// The count of its backups, and their GiB
     backups: (i64, i64),
+    group_count: i64,
 }
 
 impl Account {
     fn load(call: &Call, project_id: &str) -> Result<Self> {
         let backups = Backup::usage_of(call.tx, project_id)?;
-        Ok(Self { backups, ..Self::without_backups(call, project_id)? })
+        let mut groups = Selection::<Group>::all();
+        groups.require("project_id = ?", &project_id);
+        let group_count = groups.total(call.tx, "COUNT(*)")?;
+        Ok(Self { backups, group_count, ..Self::of_volumes(call, project_id)? })
     }
 
-    /// Their usage is a sum over their rows, which a new volume should not wait for
-    fn without_backups(call: &Call, project_id: &str) -> Result<Self> {
+    /// Leaves out backups and groups. Their usage is a sum over their rows, which a new volume should not wait for
+    fn of_volumes(call: &Call, project_id: &str) -> Result<Self> {
         let limits = Owner::Project(project_id).limits(call.tx)?;
-        Ok(Self { limits, by_type: Usage::of_project(call.tx, project_id)?, backups: (0, 0) })
+        Ok(Self {
+            limits,
+            by_type: Usage::of_project(call.tx, project_id)?,
+            backups: (0, 0),
+            group_count: 0,
+        })
     }
 
     fn limit(&self, quota: &Quota) -> i64 {
@@ -70,6 +80,7 @@ impl Account {
         match (quota.resource, quota.type_id.as_str()) {
             (Resource::Backups, _) => (self.backups.0, 0),
             (Resource::BackupGigabytes, _) => (self.backups.1, 0),
+            (Resource::Groups, _) => (self.group_count, 0),
             (resource, ALL_TYPES) => resource.share_of(self.by_type.values().sum()),
             (resource, type_id) => {
                 resource.share_of(self.by_type.get(type_id).copied().unwrap_or_default())
@@ -87,6 +98,7 @@ impl Account {
             Resource::Volumes => "VolumeLimitExceeded",
             Resource::Snapshots => "SnapshotLimitExceeded",
             Resource::Backups => "BackupLimitExceeded",
+            Resource::Groups => "GroupLimitExceeded",
             Resource::BackupGigabytes => "VolumeBackupSizeExceedsAvailableQuota",
             Resource::PerVolumeGigabytes => "VolumeSizeExceedsLimit",
             _ => "VolumeSizeExceedsAvailableQuota",
@@ -110,7 +122,7 @@ pub(super) fn admit(
     more: Usage,
     volume_size: Option<i64>,
 ) -> Result<()> {
-    let account = Account::without_backups(call, project_id)?;
+    let account = Account::of_volumes(call, project_id)?;
     account.admit(&Quota::overall(Resource::PerVolumeGigabytes), volume_size.unwrap_or(0))?;
     account.admit_usage(&Resource::BY_TYPE.map(Quota::overall), more)?;
     account.admit_usage(&Quota::of_type(volume_type), more)
@@ -121,6 +133,10 @@ pub(super) fn admit_backup(call: &Call, project_id: &str, size: i64) -> Result<(
     let account = Account::load(call, project_id)?;
     account.admit(&Quota::overall(Resource::Backups), 1)?;
     account.admit(&Quota::overall(Resource::BackupGigabytes), size)
+}
+
+pub(super) fn admit_group(call: &Call, project_id: &str) -> Result<()> {
+    Account::load(call, project_id)?.admit(&Quota::overall(Resource::Groups), 1)
 }
 
 /// Checks that a project may move some of what it has to another type

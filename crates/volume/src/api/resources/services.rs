@@ -9,18 +9,20 @@ use super::types;
 use crate::api::auth::Role;
 use crate::api::call::{Call, Reply};
 use crate::api::fault::{Fault, Result};
-use crate::api::fields::Fields;
-use crate::model::{Pool, Program, Service};
-use crate::scheduler;
+use crate::api::fields::{Fields, invalid};
+use crate::api::questions::{Answer, Question};
+use crate::model::{ClusterMember, Pool, Program, Service};
+use crate::{log_level, scheduler};
 
 pub(in crate::api) fn list(call: &Call) -> Result<Reply> {
     let mut services = Service::all(call.tx)?;
     if let Some(host) = call.parameter("host") {
-        services.retain(|it| it.host == host || it.host.split('@').next() == Some(host));
+        services.retain(|it| is_on(it, host));
     }
     if let Some(program) = call.parameter("binary") {
         services.retain(|it| Some(it.program) == Program::parse(program));
     }
+    let clusters = ClusterMember::clusters(call.tx)?;
     let views = services.iter().map(|service| {
         let state = if service.is_up() { "up" } else { "down" };
         let mut view = json!({
@@ -33,7 +35,7 @@ pub(in crate::api) fn list(call: &Call) -> Result<Reply> {
             "updated_at": service.seen_at,
         });
         if call.version >= 7 {
-            view["cluster"] = Value::Null;
+            view["cluster"] = json!(clusters.iter().find(|it| **it == service.host));
         }
         if service.program == Program::Node {
             view["frozen"] = service.is_frozen.into();
@@ -81,7 +83,8 @@ fn set_disabled(call: &Call, is_disabled: bool, disabled_reason: Option<String>)
 
 /// A frozen backend takes no new volume or snapshot, and deletes none
 pub(in crate::api) fn set_frozen(call: &Call, is_frozen: bool) -> Result<Reply> {
-    let host = Fields::of("body", &call.body)?.required("host", Fields::name)?;
+    let fields = Fields::of("body", &call.body)?;
+    let host = fields.name("cluster")?.map_or_else(|| fields.required("host", Fields::name), Ok)?;
     let service = Service::find(call.tx, Program::Node, &host)?;
     let service = service
         .ok_or_else(|| Fault::bad_request(format!("No volume service has the host {host}.")))?;
@@ -177,7 +180,7 @@ pub(in crate::api) fn pools(call: &Call) -> Result<Reply> {
 
 pub(in crate::api) fn capabilities(call: &Call, host: &str) -> Result<Reply> {
     call.require(Role::Admin)?;
-    let backend = host.split_once('#').map_or(host, |(backend, _)| backend);
+    let backend = Pool::backend_in(host);
     let pool = Pool::find(call.tx, backend)?.ok_or_else(|| Fault::not_found("Service", host))?;
     let mut view = json!({
         "namespace": format!("OS::Storage::Capabilities::{backend}"),
@@ -196,6 +199,71 @@ pub(in crate::api) fn capabilities(call: &Call, host: &str) -> Result<Reply> {
     Ok(Reply::ok(view))
 }
 
-fn status(service: &Service) -> &'static str {
+/// Returns the pool that a request names by its host or by its cluster
+pub(super) fn named_pool(
+    call: &Call,
+    host: Option<String>,
+    cluster: Option<String>,
+) -> Result<Pool> {
+    let name = host
+        .xor(cluster)
+        .ok_or_else(|| Fault::bad_request("One and only one of cluster and host must be set."))?;
+    let pool = Pool::find(call.tx, Pool::backend_in(&name))?;
+    let pool = pool.filter(|it| it.service.is_up() && !it.service.is_disabled);
+    pool.ok_or_else(|| {
+        Fault::bad_request(format!("Invalid host: No available service named '{name}'"))
+    })
+}
+
+/// `get-log`, or `set-log`. A process has one level, for all its parts.
+pub(in crate::api) fn log_levels(call: &Call, sets: bool) -> Result<Reply> {
+    call.since(32)?;
+    let fields = Fields::of("body", &call.body)?;
+    let level = sets.then(|| fields.required("level", Fields::name)).transpose()?;
+    if level.as_deref().is_some_and(|it| log_level::parse(it).is_none()) {
+        return Err(invalid("level", "CRITICAL, ERROR, WARNING, INFO or DEBUG"));
+    } else if fields
+        .name("prefix")?
+        .is_some_and(|it| !matches!(it.trim_end_matches('.'), "cinder" | "arneb"))
+    {
+        return Err(Fault::unsupported("log levels for single modules; give no prefix"));
+    }
+    let Some(Answer::LogLevels(levels)) = call.answer.get() else {
+        let (binary, server) =
+            (fields.name("binary")?.filter(|it| it != "*"), fields.name("server")?);
+        let of_api = binary.as_ref().is_none_or(|it| it == "cinder-api");
+        let program = binary.as_deref().and_then(Program::parse);
+        if program.is_none() && !of_api {
+            return Err(invalid(
+                "binary",
+                "cinder-api, cinder-scheduler, cinder-volume or cinder-backup",
+            ));
+        }
+        // A node does the work of `cinder-backup` too.
+        let program = program.map(|it| if it == Program::Backup { Program::Node } else { it });
+        let mut services = Service::all(call.tx)?;
+        services.retain(|it| {
+            it.is_up()
+                && it.program != Program::Backup
+                && (binary.is_none() || program == Some(it.program))
+        });
+        services.retain(|it| server.as_ref().is_none_or(|host| is_on(it, host)));
+        return Err(Question::LogLevels { services, of_api, level }.into());
+    };
+    let views = levels.iter().map(
+        |[binary, host, level]| json!({"binary": binary, "host": host, "levels": {"arneb": level}}),
+    );
+    Ok(if sets {
+        Reply::accepted()
+    } else {
+        Reply::ok(json!({"log_levels": views.collect::<Value>()}))
+    })
+}
+
+fn is_on(service: &Service, host: &str) -> bool {
+    service.host == host || service.host.split('@').next() == Some(host)
+}
+
+pub(super) fn status(service: &Service) -> &'static str {
     if service.is_disabled { "disabled" } else { "enabled" }
 }

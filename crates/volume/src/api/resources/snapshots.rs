@@ -1,9 +1,8 @@
-use arneb_rpc::Timestamp;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::guards::{self, invalid_volume};
-use super::{quotas, volume_actions};
+use super::{encryption, managing, quotas, volume_actions};
 use crate::api::auth::Role;
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
@@ -11,7 +10,7 @@ use crate::api::fields::{Fields, LABELS, invalid, parse_flag};
 use crate::api::listing::{self, Listing, in_scope};
 use crate::db::Selection;
 use crate::model::SnapshotStatus::{self, Available, Creating, Deleting, Error, ErrorDeleting};
-use crate::model::{Operation, Snapshot, Task, Usage, Volume, VolumeStatus, new_id};
+use crate::model::{Operation, Snapshot, Task, Usage, Volume, VolumeStatus};
 
 const PROGRESS: &str = "os-extended-snapshot-attributes:progress";
 
@@ -34,6 +33,7 @@ pub(super) const LISTING: Listing<Snapshot> = Listing {
         ("status", "status"),
         ("volume_id", "volume_id"),
         ("user_id", "user_id"),
+        ("group_snapshot_id", "group_snapshot_id"),
     ],
     filter,
 };
@@ -54,31 +54,23 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     if volume.status == VolumeStatus::InUse && !is_forced {
         return Err(invalid_volume(&volume, "is in-use, so a snapshot needs force"));
     }
-    let mut snapshot = Snapshot {
-        id: new_id(),
-        volume_id,
-        project_id: volume.project_id.clone(),
-        user_id: call.caller.user_id.clone(),
-        name: None,
-        description: None,
-        metadata: fields.pairs("metadata")?.unwrap_or_default(),
-        status: Creating,
-        progress: "0%".into(),
-        size: volume.size,
-        type_id: volume.type_id.clone(),
-        backend: guards::pool(call, &volume)?.service.host,
-        claimed_gib: 0,
-        image_metadata: volume.image_metadata.clone(),
-        created_at: Timestamp::now(),
-        updated_at: None,
-    };
+    let mut snapshot = Snapshot::new(&volume, &call.caller.user_id);
+    snapshot.metadata = fields.pairs("metadata")?.unwrap_or_default();
     fields.update_labels(&mut snapshot.name, &mut snapshot.description)?;
+    begin(call, &snapshot, &volume, Task::CreateSnapshot)?;
+    Ok(Reply::json(StatusCode::ACCEPTED, &json!({"snapshot": view(call, &snapshot, false)})))
+}
+
+/// Records a new snapshot, and begins the task that makes it
+pub(super) fn begin(call: &Call, snapshot: &Snapshot, volume: &Volume, task: Task) -> Result<()> {
     let usage = Usage { snapshots: 1, gigabytes: snapshot.size, ..Usage::default() };
     quotas::admit(call, &snapshot.project_id, &call.tx.get(&snapshot.type_id)?, usage, None)?;
-    call.tx.insert(&snapshot)?;
-    let operation = Operation::on_snapshot(Task::CreateSnapshot, &snapshot, &volume, &call.context);
-    call.outbox.begin(call.tx, operation, &volume)?;
-    Ok(Reply::json(StatusCode::ACCEPTED, &json!({"snapshot": view(call, &snapshot, false)})))
+    call.tx.insert(snapshot)?;
+    Ok(call.outbox.begin(
+        call.tx,
+        Operation::on_snapshot(task, snapshot, volume, &call.context),
+        volume,
+    )?)
 }
 
 pub(in crate::api) fn show(call: &Call, id: &str) -> Result<Reply> {
@@ -102,7 +94,10 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
 
 pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     let snapshot: Snapshot = call.find(id)?;
-    if snapshot.status == Creating && Operation::of(call.tx, id)?.is_some() {
+    check_not_in_a_group(&snapshot)?;
+    if snapshot.status == SnapshotStatus::ErrorManaging {
+        return managing::unmanage_snapshot(call, &snapshot);
+    } else if snapshot.status == Creating && managing::may_cancel(call, id)? {
         Operation::cancel_on_snapshot(call.tx, &snapshot)?;
     } else {
         guards::status_among(Snapshot::KIND, id, snapshot.status, &[Available, Error])?;
@@ -124,6 +119,10 @@ pub(in crate::api) fn act(call: &Call, id: &str) -> Result<Reply> {
             call.require(Role::Admin)?;
             Operation::cancel_on_snapshot(call.tx, &snapshot)?;
             return begin_delete(call, snapshot);
+        }
+        "os-unmanage" => {
+            call.require(Role::Admin)?;
+            return managing::unmanage_snapshot(call, &snapshot);
         }
         "os-reset_status" => {
             call.require(Role::Admin)?;
@@ -154,10 +153,21 @@ fn check_reported_status(call: &Call, snapshot: &Snapshot, reported: SnapshotSta
     Ok(())
 }
 
-fn begin_delete(call: &Call, mut snapshot: Snapshot) -> Result<Reply> {
+pub(super) fn check_not_in_a_group(snapshot: &Snapshot) -> Result<()> {
+    match &snapshot.group_snapshot_id {
+        Some(id) => Err(Fault::bad_request(format!(
+            "Invalid snapshot: Snapshot {} must not be part of a group, and is in {id}.",
+            snapshot.id
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn begin_delete(call: &Call, mut snapshot: Snapshot) -> Result<Reply> {
     let volume: Volume = call.tx.get(&snapshot.volume_id)?;
     guards::not_frozen(&guards::pool(call, &volume)?)?;
     snapshot.save_as(call.tx, Deleting)?;
+    encryption::release_key(call, &snapshot.encryption_key_id, &volume.id)?;
     let operation = Operation::on_snapshot(Task::DeleteSnapshot, &snapshot, &volume, &call.context);
     call.outbox.begin(call.tx, operation, &volume)?;
     Ok(Reply::accepted())
@@ -175,7 +185,7 @@ fn current_view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Result<Val
     Ok(view)
 }
 
-fn view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Value {
+pub(super) fn view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Value {
     let mut view = json!({
         "id": snapshot.id,
         "name": snapshot.name,
@@ -192,7 +202,7 @@ fn view(call: &Call, snapshot: &Snapshot, in_detail: bool) -> Value {
         view[PROGRESS] = json!(snapshot.progress);
     }
     let later_fields = [
-        ("group_snapshot_id", 14, Value::Null),
+        ("group_snapshot_id", 14, json!(snapshot.group_snapshot_id)),
         ("user_id", 41, json!(snapshot.user_id)),
         ("consumes_quota", 65, json!(true)),
     ];

@@ -10,7 +10,7 @@ use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, parse_flag};
 use crate::api::listing::{self, Listing};
 use crate::db::Selection;
-use crate::model::{Snapshot, Volume, VolumeType, new_id};
+use crate::model::{DefaultType, Group, Snapshot, Volume, VolumeType, new_id};
 
 /// Every quota set lists them all
 const TYPES_MAX: i64 = 1000;
@@ -41,7 +41,7 @@ pub(super) fn find_by_name_or_id(call: &Call, name_or_id: &str) -> Result<Volume
     found.ok_or_else(|| Fault::not_found(KIND, name_or_id))
 }
 
-pub(super) fn visible(call: &Call) -> Selection<VolumeType> {
+fn visible(call: &Call) -> Selection<VolumeType> {
     let mut selection = Selection::all();
     if !call.is_admin() {
         selection.require(IS_USABLE, &call.caller.project_id);
@@ -64,15 +64,13 @@ pub(in crate::api) fn show(call: &Call, id: &str) -> Result<Reply> {
 
 /// Returns the type that a volume gets if none is asked for
 pub(super) fn default(call: &Call) -> Result<VolumeType> {
+    if let Some(DefaultType { type_id, .. }) = call.tx.find(&call.caller.project_id)? {
+        return find(call, &type_id);
+    }
     match &call.settings.default_type {
         Some(name) => find_by_name_or_id(call, name),
-        None => Ok(call.tx.get(VolumeType::DEFAULT_ID)?),
+        None => Ok(VolumeType::built_in(call.tx)?),
     }
-}
-
-/// No type is encrypted
-pub(in crate::api) fn encryption(call: &Call, id: &str) -> Result<Reply> {
-    find(call, id).map(|_| Reply::ok(json!({})))
 }
 
 pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
@@ -83,6 +81,7 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
         description: fields.text("description")?,
         is_public: fields.flag(IS_PUBLIC)?.or(fields.flag("is_public")?).unwrap_or(true),
         extra_specs: fields.pairs("extra_specs")?.unwrap_or_default(),
+        qos_specs_id: None,
         created_at: Timestamp::now(),
     };
     type_specs::check(&volume_type.extra_specs)?;
@@ -103,13 +102,19 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
             "Specify volume type name, description, is_public or a combination thereof.",
         ));
     }
+    let is_built_in = id == VolumeType::built_in(call.tx)?.id;
     if fields.get("name").is_some() {
         volume_type.name = fields.required("name", Fields::name)?;
     }
     volume_type.description = fields.text("description")?.or(volume_type.description);
     volume_type.is_public = fields.flag("is_public")?.unwrap_or(volume_type.is_public);
-    if id == VolumeType::DEFAULT_ID && !volume_type.is_public {
+    if is_built_in && !volume_type.is_public {
         return Err(Fault::bad_request("The default volume type must stay public."));
+    } else if is_built_in
+        && id != VolumeType::DEFAULT_ID
+        && volume_type.name != VolumeType::DEFAULT_NAME
+    {
+        return Err(Fault::bad_request("The default volume type must keep its name."));
     }
     check_name_is_free(call, &volume_type)?;
     call.tx.update(&volume_type)?;
@@ -118,16 +123,41 @@ pub(in crate::api) fn update(call: &Call, id: &str) -> Result<Reply> {
 
 pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     let name = find(call, id)?.name;
-    if id == VolumeType::DEFAULT_ID || call.settings.default_type == Some(name) {
+    let clauses = "WHERE type_id = ?1";
+    if id == VolumeType::built_in(call.tx)?.id
+        || call.settings.default_type == Some(name)
+        || call.tx.exists::<DefaultType>(clauses, &[&id])?
+    {
         return Err(Fault::bad_request("The default volume type cannot be deleted."));
     }
-    let clauses = "WHERE type_id = ?1";
-    if call.tx.exists::<Volume>(clauses, &[&id])? || call.tx.exists::<Snapshot>(clauses, &[&id])? {
+    let is_in_a_group =
+        call.tx.exists::<Group>("WHERE volume_type_ids LIKE '%' || ?1 || '%'", &[&id])?;
+    if is_in_a_group || is_in_use(call, id)? {
         return Err(Fault::bad_request("Target volume type is still in use."));
     }
     call.tx.execute("DELETE FROM quota_limits WHERE type_id = ?1", &[&id])?;
     call.tx.delete::<VolumeType>(id)?;
     Ok(Reply::accepted())
+}
+
+pub(super) fn is_in_use(call: &Call, id: &str) -> Result<bool> {
+    let clauses = "WHERE type_id = ?1";
+    Ok(call.tx.exists::<Volume>(clauses, &[&id])? || call.tx.exists::<Snapshot>(clauses, &[&id])?)
+}
+
+/// Checks that a project may use a type
+pub(super) fn check_usable_by(
+    call: &Call,
+    volume_type: &VolumeType,
+    project_id: &str,
+) -> Result<()> {
+    if !volume_type.is_public && !volume_type.projects(call.tx)?.iter().any(|it| it == project_id) {
+        return Err(Fault::bad_request(format!(
+            "The project {project_id} has no access to the volume type {}.",
+            volume_type.id
+        )));
+    }
+    Ok(())
 }
 
 pub(in crate::api) fn list_access(call: &Call, id: &str) -> Result<Reply> {
@@ -188,7 +218,7 @@ fn full_view(call: &Call, volume_type: &VolumeType) -> Value {
     let mut view = view(call, volume_type);
     view[IS_PUBLIC] = volume_type.is_public.into();
     if call.is_admin() {
-        view["qos_specs_id"] = Value::Null;
+        view["qos_specs_id"] = json!(volume_type.qos_specs_id);
     }
     view
 }

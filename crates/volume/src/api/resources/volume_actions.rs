@@ -3,20 +3,22 @@
 use hyper::StatusCode;
 
 use super::guards::{self, invalid_volume};
-use super::{connecting, images, legacy_attach, quotas, types, volumes};
+use super::{connecting, encryption, images, legacy_attach, managing, migration, quotas, volumes};
 use crate::api::auth::Role;
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, invalid};
 use crate::model::VolumeStatus::{self, Available, InUse};
-use crate::model::{Operation, Snapshot, SnapshotStatus, Task, Usage, Volume};
-use crate::scheduler;
+use crate::model::{MigrationStatus, Operation, Snapshot, SnapshotStatus, Task, Usage, Volume};
 
 pub(in crate::api) fn act(call: &Call, id: &str) -> Result<Reply> {
     let (name, arguments) = call.action()?;
     let action: fn(&Call, Volume, Fields) -> Result<Reply> = match name {
         "os-extend" => extend,
-        "os-retype" => retype,
+        "os-retype" => migration::retype,
+        "os-migrate_volume" => migration::migrate,
+        "os-migrate_volume_completion" => migration::complete,
+        "os-unmanage" => managing::unmanage_volume,
         "revert" => revert,
         "os-reimage" => images::reimage,
         "os-volume_upload_image" => images::upload,
@@ -42,12 +44,14 @@ pub(in crate::api) fn act(call: &Call, id: &str) -> Result<Reply> {
 }
 
 pub(super) fn unknown_action(name: &str) -> Fault {
-    Fault::not_implemented(match name {
-        "os-migrate_volume" | "os-migrate_volume_completion" => "migration",
-        "os-unmanage" => "managing and unmanaging",
-        "os-extend_volume_completion" => "extensions that Nova completes",
-        _ => return Fault::bad_request(format!("There is no such action: {name}")),
-    })
+    match name {
+        "os-extend_volume_completion" => Fault::not_implemented("extensions that Nova completes"),
+        "enable_replication"
+        | "disable_replication"
+        | "failover_replication"
+        | "list_replication_targets" => Fault::not_implemented("replication"),
+        _ => Fault::bad_request(format!("There is no such action: {name}")),
+    }
 }
 
 fn extend(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
@@ -77,9 +81,18 @@ fn extend(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
 fn revert(call: &Call, volume: Volume, arguments: Fields) -> Result<Reply> {
     call.since(40)?;
     let snapshot_id = arguments.required("snapshot_id", Fields::name)?;
-    let latest = volume.snapshots(call.tx)?.pop().filter(|latest| latest.id == snapshot_id);
+    let latest = volume
+        .snapshots(call.tx)?
+        .pop()
+        .filter(|latest| latest.id == snapshot_id && latest.project_id == volume.project_id);
     let mut snapshot = latest
         .ok_or_else(|| invalid_volume(&volume, "can be reverted only to its latest snapshot"))?;
+    if volume.size != snapshot.size {
+        return Err(Fault::bad_request(format!(
+            "Can't revert volume {} to its latest snapshot {snapshot_id}. The volume size must be equal to the snapshot size.",
+            volume.id
+        )));
+    }
     // Cinder answers a wrong state with 409 here, and with 400 everywhere else.
     let as_conflict = |mut fault: Fault| {
         fault.status = StatusCode::CONFLICT;
@@ -108,34 +121,13 @@ pub(super) fn begin(
     task: Task,
 ) -> Result<Reply> {
     volume.save_as(call.tx, status)?;
-    call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
-    Ok(Reply::accepted())
-}
-
-/// No byte moves, so it is done by the time of the answer
-fn retype(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
-    let new_type = types::find_by_name_or_id(call, &arguments.required("new_type", Fields::name)?)?;
-    if arguments.name("migration_policy")?.is_some_and(|it| it != "never" && it != "on-demand") {
-        return Err(invalid("migration_policy", "never or on-demand"));
-    }
-    guards::status(&volume, &[Available, InUse])?;
-    if new_type.id == volume.type_id {
-        return Err(invalid_volume(&volume, "has that type already"));
-    }
-    if new_type.is_multiattach() != volume.is_multiattach && volume.is_attached(call.tx)? {
-        return Err(invalid_volume(&volume, "must be detached for multiattach to change"));
-    }
-    if let Some(refusal) = scheduler::mismatch(&new_type, &guards::pool(call, &volume)?) {
-        return Err(Fault::unsupported(&format!(
-            "migration, which this retype needs: the volume's pool was turned away by {refusal}"
-        )));
-    }
-    let usage = Usage { volumes: 1, gigabytes: volume.size, ..Usage::default() };
-    quotas::admit_to_type(call, &volume.project_id, &new_type, usage)?;
-    volume.is_multiattach = new_type.is_multiattach();
-    volume.type_id = new_type.id;
-    volume.save(call.tx)?;
-    call.outbox.volume_event(&call.context, "retype", &volume);
+    let needs_key = matches!(task, Task::ReimageVolume { .. });
+    let key_token = encryption::lend_token(call, &volume).filter(|_| needs_key);
+    call.outbox.begin(
+        call.tx,
+        Operation { key_token, ..Operation::on_volume(task, &volume, &call.context) },
+        &volume,
+    )?;
     Ok(Reply::accepted())
 }
 
@@ -157,11 +149,21 @@ fn set_read_only(call: &Call, mut volume: Volume, arguments: Fields) -> Result<R
 
 fn reset_status(call: &Call, mut volume: Volume, arguments: Fields) -> Result<Reply> {
     call.require(Role::Admin)?;
-    if arguments.name("migration_status")?.is_some_and(|it| !it.eq_ignore_ascii_case("none")) {
-        return Err(Fault::unsupported("migration"));
-    }
+
     if !["status", "attach_status", "migration_status"].iter().any(|key| arguments.is_set(key)) {
-        return Err(Fault::bad_request("Must specify 'status' or 'attach_status' for update."));
+        return Err(Fault::bad_request(
+            "Must specify 'status', 'attach_status' or 'migration_status' for update.",
+        ));
+    }
+    if let Some(name) = arguments.name("migration_status")?.map(|it| it.to_lowercase()) {
+        let status = MigrationStatus::parse(&name).filter(|it| *it != MigrationStatus::Migrating);
+        if status.is_none() && name != "none" {
+            return Err(invalid("migration_status", "none, success or error"));
+        } else if volume.is_migrating() {
+            Operation::cancel_on_volume(call.tx, &mut volume)?;
+        }
+        volume.migration_status = status;
+        volume.save(call.tx)?;
     }
     let mut attachments = volume.attachments(call.tx)?;
     let mut connections = Vec::new();

@@ -1,14 +1,13 @@
-use arneb_rpc::Timestamp;
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::{backups, guards, images, quotas, types, volume_views};
+use super::{backups, encryption, groups, guards, hints, images, quotas, types, volume_views};
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::{Fields, LABELS};
 use crate::model::backup::Backup;
 use crate::model::{
-    Metadata, Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume, VolumeStatus, new_id,
+    Group, Metadata, Operation, Pool, Snapshot, SnapshotStatus, Task, Usage, Volume,
 };
 
 /// Besides the labels
@@ -22,11 +21,11 @@ const FIELDS: &[&str] = &[
     "imageRef",
     "image_id",
     "backup_id",
+    "group_id",
 ];
 /// Cinder's fields, with the features that they ask for
 const UNSUPPORTED_FIELDS: &[(&str, &str)] = &[
-    ("group_id", "groups"),
-    ("consistencygroup_id", "groups"),
+    ("consistencygroup_id", "consistency groups; use group_id"),
     ("source_replica", "replication"),
     ("multiattach", "the field multiattach; use a type with multiattach=\"<is> True\""),
 ];
@@ -38,6 +37,7 @@ struct Source {
     size: i64,
     type_id: String,
     image_metadata: Metadata,
+    encryption_key_id: Option<String>,
 }
 
 pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
@@ -46,12 +46,13 @@ pub(in crate::api) fn create(call: &Call) -> Result<Reply> {
     if call.version < 47 && fields.is_set("backup_id") {
         return Err(Fault::bad_request("The field backup_id needs API version 3.47."));
     }
-    let view = volume_views::view_alone(call, &begin(call, fields)?)?;
+    let group = fields.uuid("group_id")?.map(|id| groups::find_available(call, &id)).transpose()?;
+    let view = volume_views::view_alone(call, &begin(call, fields, group.as_ref())?)?;
     Ok(Reply::json(StatusCode::ACCEPTED, &json!({"volume": view})))
 }
 
 /// Records the volume that `fields` ask for, and begins to make it
-pub(super) fn begin(call: &Call, fields: Fields) -> Result<Volume> {
+pub(super) fn begin(call: &Call, fields: Fields, group: Option<&Group>) -> Result<Volume> {
     let (mut snapshot_id, source_volume_id) =
         (fields.uuid("snapshot_id")?, fields.uuid("source_volid")?);
     let image = fields.name("imageRef")?.or(fields.name("image_id")?);
@@ -79,57 +80,72 @@ pub(super) fn begin(call: &Call, fields: Fields) -> Result<Volume> {
     let volume_type = match (fields.name("volume_type")?, &source) {
         (Some(name_or_id), _) => types::find_by_name_or_id(call, &name_or_id)?,
         (None, Some(source)) => call.tx.get(&source.type_id)?,
+        (None, None) if let Some(original) = encrypted_original(call, backup.as_ref())? => {
+            call.tx.get(&original.type_id)?
+        }
         // As in Cinder, an image may name a type that this cloud lacks.
         (None, None) => match image_type.map(|name| types::find_by_name_or_id(call, name)) {
             Some(Err(Fault { status: StatusCode::NOT_FOUND, .. })) | None => types::default(call)?,
             Some(outcome) => outcome?,
         },
     };
+    let inherited_key_id = source
+        .as_ref()
+        .map(|it| &it.encryption_key_id)
+        .or(backup.as_ref().map(|it| &it.encryption_key_id))
+        .cloned();
     let (source, image_metadata) = source.map(|it| (it.volume, it.image_metadata)).unzip();
     let mut volume = Volume {
-        id: new_id(),
-        project_id: call.caller.project_id.clone(),
-        user_id: call.caller.user_id.clone(),
-        name: None,
-        description: None,
         metadata: fields.pairs("metadata")?.unwrap_or_default(),
-        status: VolumeStatus::Creating,
-        size,
-        new_size: None,
-        type_id: volume_type.id.clone(),
         zone: choose_zone(call, fields.name("availability_zone")?, source.as_ref())?,
         is_bootable: source.as_ref().is_some_and(|source| source.is_bootable),
         backend: source.and_then(|source| source.backend),
-        claimed_gib: 0,
         snapshot_id,
         source_volume_id,
         image_metadata: image_metadata.unwrap_or_default(),
-        read_only_flag: None,
-        is_multiattach: volume_type.is_multiattach(),
-        created_at: Timestamp::now(),
-        updated_at: None,
+        ..Volume::new(&call.caller.project_id, &call.caller.user_id, size, &volume_type)
     };
+    if let Some(group) = group {
+        volume.backend = volume.backend.or(group.backend.clone().filter(|_| backup.is_none()));
+        groups::check_may_join(call, group, &volume)?;
+        (volume.group_id, volume.zone) = (Some(group.id.clone()), group.zone.clone());
+    }
+    let hints = hints::read(call)?;
     fields.update_labels(&mut volume.name, &mut volume.description)?;
 
     let usage = Usage { volumes: 1, gigabytes: size, ..Usage::default() };
     quotas::admit(call, &volume.project_id, &volume_type, usage, Some(size))?;
+    // Last of all, so that a request which is refused makes no key.
+    let is_copy = inherited_key_id.is_some();
+    volume.encryption_key_id = encryption::key_of_new_volume(call, &volume_type, inherited_key_id)?;
     call.tx.insert(&volume)?;
     if let Some(backup) = backup {
         backups::begin_restore(call, backup, &volume)?;
     } else {
-        let task = Task::CreateVolume { tried: Vec::new(), image };
-        call.outbox.begin(call.tx, Operation::on_volume(task, &volume, &call.context), &volume)?;
+        let task = Task::CreateVolume { tried: Vec::new(), image, hints };
+        let key_token = encryption::lend_token(call, &volume).filter(|_| !is_copy);
+        // Even a volume whose backend is settled must claim its room.
+        let operation = Operation {
+            key_token,
+            backend: None,
+            ..Operation::on_volume(task, &volume, &call.context)
+        };
+        call.outbox.begin(call.tx, operation, &volume)?;
     }
     Ok(volume)
+}
+
+/// Returns the volume of an encrypted backup, whose type a restored one gets by default
+fn encrypted_original(call: &Call, backup: Option<&Backup>) -> Result<Option<Volume>> {
+    let id = backup.filter(|it| it.encryption_key_id.is_some()).map(|it| &it.volume_id);
+    Ok(id.map(|id| call.tx.find(id)).transpose()?.flatten())
 }
 
 fn refuse_unsupported(call: &Call, fields: Fields) -> Result<()> {
     if let Some((_, feature)) = UNSUPPORTED_FIELDS.iter().find(|(key, _)| fields.is_set(key)) {
         return Err(Fault::unsupported(feature));
     }
-    if Fields::lenient(&call.body).is_set("OS-SCH-HNT:scheduler_hints") {
-        return Err(Fault::unsupported("scheduler hints"));
-    }
+
     // Until 3.53 Cinder takes any field, and clients rely on that.
     if call.version >= 53 { fields.allow_only(&[&LABELS, FIELDS].concat()) } else { Ok(()) }
 }
@@ -142,16 +158,36 @@ fn find_source(
     match (snapshot_id, volume_id) {
         (None, None) => Ok(None),
         (Some(id), _) => {
-            let Snapshot { status, volume_id, size, type_id, image_metadata, .. } =
-                call.find(id)?;
+            let Snapshot {
+                status,
+                volume_id,
+                size,
+                type_id,
+                image_metadata,
+                encryption_key_id,
+                ..
+            } = call.find(id)?;
             guards::status_among(Snapshot::KIND, id, status, &[SnapshotStatus::Available])?;
-            Ok(Some(Source { volume: call.tx.get(&volume_id)?, size, type_id, image_metadata }))
+            Ok(Some(Source {
+                volume: call.tx.get(&volume_id)?,
+                size,
+                type_id,
+                image_metadata,
+                encryption_key_id,
+            }))
         }
         (None, Some(id)) => {
             let volume: Volume = call.find(id)?;
             guards::can_be_copied(call, &volume)?;
             let (type_id, image_metadata) = (volume.type_id.clone(), volume.image_metadata.clone());
-            Ok(Some(Source { size: volume.size, type_id, image_metadata, volume }))
+            let encryption_key_id = volume.encryption_key_id.clone();
+            Ok(Some(Source {
+                size: volume.size,
+                type_id,
+                image_metadata,
+                encryption_key_id,
+                volume,
+            }))
         }
     }
 }
@@ -167,7 +203,7 @@ fn size_of_copy(fields: Fields, source_size: i64) -> Result<i64> {
 }
 
 /// Returns `None` to leave the choice to the scheduler
-fn choose_zone(
+pub(super) fn choose_zone(
     call: &Call,
     asked: Option<String>,
     source: Option<&Volume>,

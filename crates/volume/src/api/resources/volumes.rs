@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::guards::{self, invalid_volume};
 use super::metadata::Tagged;
-use super::volume_views;
+use super::{encryption, managing, snapshots, volume_views};
 use crate::api::auth::Role;
 use crate::api::call::{Call, Owned, Reply};
 use crate::api::fault::{Fault, Result};
@@ -36,9 +36,14 @@ pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
     if call.version >= 23 && call.flag("force")? {
         return force_delete(call, volume, cascades);
     }
+    guards::not_migrating(&volume)?;
+    guards::not_in_a_group(&volume)?;
+    if volume.status == VolumeStatus::ErrorManaging {
+        return managing::forget(call, &volume);
+    }
     use VolumeStatus::{Available, Creating, Downloading, Error, ErrorExtending, ErrorRestoring};
     // Only work that fills the volume is cancelled. After an upload's, its bytes would be nowhere.
-    if matches!(volume.status, Creating | Downloading) && Operation::of(call.tx, id)?.is_some() {
+    if matches!(volume.status, Creating | Downloading) && managing::may_cancel(call, id)? {
         Operation::cancel_on_volume(call.tx, &mut volume)?;
     } else {
         guards::status(&volume, &[Available, Error, ErrorExtending, ErrorRestoring])?;
@@ -56,6 +61,13 @@ pub(in crate::api) fn delete(call: &Call, id: &str) -> Result<Reply> {
             &[Available, Error, Deleting],
         )?;
         guards::not_being_copied(call, snapshot)?;
+        if snapshot.project_id != volume.project_id && !call.is_admin() {
+            return Err(invalid_volume(
+                &volume,
+                "must not have snapshots that a transfer has left with another project",
+            ));
+        }
+        snapshots::check_not_in_a_group(snapshot)?;
     }
     begin_delete(call, volume, cascades)
 }
@@ -67,7 +79,7 @@ pub(super) fn force_delete(call: &Call, mut volume: Volume, cascades: bool) -> R
     begin_delete(call, volume, cascades)
 }
 
-fn begin_delete(call: &Call, mut volume: Volume, cascades: bool) -> Result<Reply> {
+pub(super) fn begin_delete(call: &Call, mut volume: Volume, cascades: bool) -> Result<Reply> {
     let snapshots: Vec<Snapshot> = volume.snapshots(call.tx)?;
     if !cascades && !snapshots.is_empty() {
         return Err(invalid_volume(
@@ -75,6 +87,7 @@ fn begin_delete(call: &Call, mut volume: Volume, cascades: bool) -> Result<Reply
             "must not have snapshots; delete them first, or use cascade",
         ));
     }
+    encryption::release_key(call, &volume.encryption_key_id, &volume.id)?;
     if volume.backend.is_none() {
         for step in ["delete.start", "delete.end"] {
             call.outbox.volume_event(&call.context, step, &volume);
@@ -85,6 +98,7 @@ fn begin_delete(call: &Call, mut volume: Volume, cascades: bool) -> Result<Reply
     guards::not_frozen(&guards::pool(call, &volume)?)?;
     for mut snapshot in snapshots {
         Operation::cancel_on_snapshot(call.tx, &snapshot)?;
+        encryption::release_key(call, &snapshot.encryption_key_id, &volume.id)?;
         snapshot.save_as(call.tx, SnapshotStatus::Deleting)?;
     }
     volume.save_as(call.tx, VolumeStatus::Deleting)?;

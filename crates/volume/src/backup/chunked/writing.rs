@@ -16,7 +16,7 @@ use super::manifest::{Chunk, Entry, Manifest, SMALL_CHUNKS_MAX};
 use super::{CELL_BYTES, Label, Stored, zeros};
 use crate::backup::Compression;
 use crate::backup::parallel::in_parallel;
-use crate::driver::{Blocks, Buffer, Holes, Progress, Result};
+use crate::driver::{Blocks, Buffer, Error, Holes, Progress, Result};
 use crate::lock;
 
 pub(in crate::backup) struct Writing<'a> {
@@ -44,6 +44,12 @@ impl Writing<'_> {
         volume_meta: &str,
     ) -> Result<usize> {
         let Self { stored, label, scratch_folder, progress, .. } = self;
+        // Cinder makes an encrypted volume in Ceph larger than its size, by the header.
+        if source.next_data(stored.size_bytes)?.is_some() {
+            return Err(Error::Refused(
+                "The volume holds more bytes than its size. Extend it first.".into(),
+            ));
+        }
         let hashes = Hashes::blank(scratch_folder, stored.size_bytes)?;
         let read = |parent| Hashes::read(parent, scratch_folder, hashes.block_bytes, progress);
         let parents_hashes = parent.map(read).transpose()?.flatten();

@@ -45,5 +45,6 @@ CREATE TABLE reachable_stores (
 CREATE TABLE temporary_snapshots (
     id TEXT PRIMARY KEY,
     volume_id TEXT NOT NULL,
+    disk_id TEXT NOT NULL,
     backend TEXT NOT NULL
 );

@@ -302,3 +302,28 @@ fn extension_that_fails_or_is_cancelled_gives_its_room_back() {
     }
     delete_in_order(&site, &[volume], &[0]);
 }
+
+#[test]
+fn what_is_in_the_inventory_is_adopted_under_another_name_with_its_bytes() {
+    let site = Site::open();
+    let volume = site.make_marked();
+    let snapshot = site.make(volume.snapshot(), Some(&volume));
+    let adopted = volume.copy(volume.size_gib);
+    let adopted_snapshot = adopted.snapshot();
+    // Some storage finds a snapshot only through its volume, which has its new name by then.
+    for (old, new, owner) in
+        [(&volume, &adopted, &volume), (&snapshot, &adopted_snapshot, &adopted)]
+    {
+        let found = site.driver.inventory(Some(&owner.disk().to_string())).unwrap();
+        let found = found.into_iter().find(|it| it.name.ends_with(&old.id)).unwrap();
+        assert_eq!(
+            (found.size_bytes >> 30, found.is_snapshot),
+            (old.size_gib, old.volume_id.is_some())
+        );
+        (0..2).for_each(|_| site.driver.adopt(&found.name, new.disk()).unwrap());
+        site.assert_holds(new);
+    }
+    assert!(site.driver.names().unwrap().contains(&adopted.disk().to_string()));
+    [adopted_snapshot, adopted].iter().for_each(|model| site.delete(model));
+    site.assert_nothing_is_left();
+}

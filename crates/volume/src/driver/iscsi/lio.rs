@@ -136,7 +136,9 @@ fn remove_target(volume_id: &str) -> io::Result<()> {
     remove(&group.join("lun/lun_0"))?;
     remove(&group)?;
     remove(&group.with_file_name(""))?;
-    remove(&backstore(volume_id))
+    // Cinder's `rtslib` puts each backstore in a folder of its own.
+    let folders = entries(&Path::new(ROOT).join("core"))?.into_iter().filter(|it| it.is_dir());
+    folders.into_iter().try_for_each(|folder| remove(&folder.join(volume_iqn(volume_id))))
 }
 
 /// Ends the initiator's session too

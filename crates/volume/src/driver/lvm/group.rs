@@ -45,6 +45,15 @@ impl Logical {
         self.lv_attr.starts_with('t')
     }
 
+    pub(super) fn is_thin(&self) -> bool {
+        self.lv_attr.starts_with('V')
+    }
+
+    /// Whether it is a plain volume, the origin of a thick snapshot, or such a snapshot
+    pub(super) fn is_thick(&self) -> bool {
+        self.lv_attr.starts_with(['-', 'o', 's'])
+    }
+
     /// Whether it is a thick snapshot, which has room of its own for what its origin overwrites
     pub(super) fn is_thick_snapshot(&self) -> bool {
         self.lv_attr.starts_with(['s', 'S'])

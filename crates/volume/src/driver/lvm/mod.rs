@@ -8,13 +8,13 @@ use std::fs::File;
 use std::net::SocketAddr;
 
 use self::device::Device;
-use self::group::Group;
+use self::group::{Group, Logical};
 use self::thick::{Source, Thick};
 use super::copy::overwrite;
 use super::iscsi::{Lio, Tgt};
 use super::{
     Access, Blocks, Cached, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Iscsi,
-    Progress, Result, Stats,
+    Progress, Result, Stats, Stored,
 };
 
 /// Where the node that serves a group has a lock
@@ -233,6 +233,29 @@ impl Driver for LvmDriver {
     ) -> Result<()> {
         let snapshot = self.open(Disk::Snapshot { volume_id, id: snapshot_id }, Access::Read)?;
         overwrite(&*snapshot, &*self.open(Disk::Volume(volume_id), Access::Write)?, progress)
+    }
+
+    fn inventory(&self, _: Option<&str>) -> Result<Vec<Stored>> {
+        let usable = self.group().list()?.into_iter().filter(|it| match self.pool {
+            Some(_) => it.is_thin(),
+            None => it.is_thick(),
+        });
+        let stored = |it: Logical| {
+            // A thin clone has an origin too.
+            let is_snapshot = it.is_thick_snapshot() || it.lv_name.starts_with("_snapshot-");
+            let (size_bytes, origin) = (it.size_bytes(), is_snapshot.then_some(it.origin));
+            Stored { name: it.lv_name, size_bytes, is_snapshot, origin }
+        };
+        Ok(usable.map(stored).collect())
+    }
+
+    fn adopt(&self, name: &str, disk: Disk<'_>) -> Result<()> {
+        if self.exists(disk)? {
+            return Ok(());
+        } else if self.group().get(name)?.is_open() {
+            return Err(Error::Refused(format!("{name} is in use on its node.")));
+        }
+        self.group().rename(name, &lv_name(disk))
     }
 
     fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {

@@ -82,7 +82,12 @@ impl CephStore {
         let pool = self.require_pool(place)?;
         let Found { image, snapshot } = find(&pool, place)?.ok_or_else(|| missing(place))?;
         let source = pool.view_image(&image, snapshot.as_deref())?;
-        if is_blank && source.size_bytes()? <= target.size_bytes()? {
+        if source.size_bytes()? > target.size_bytes()? {
+            // Cinder makes the image of an encrypted volume larger than its size, by the header.
+            return Err(Error::Refused(
+                "The backup holds more bytes than the volume. Restore it to a larger one.".into(),
+            ));
+        } else if is_blank {
             copy(&source, target, progress)?;
         } else {
             overwrite(&source, target, progress)?;

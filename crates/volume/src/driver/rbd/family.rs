@@ -24,7 +24,7 @@ use crate::driver::{Error, Progress, Result};
 
 pub(super) const CLONE_SNAP: &str = ".clone_snap";
 pub(super) const CACHED_SNAP: &str = "cached.clone_snap";
-const DELETED: &str = ".deleted";
+pub(super) const DELETED: &str = ".deleted";
 
 /// A pool, for the length of one call
 pub(super) struct Family<'a> {

@@ -6,6 +6,7 @@ mod creating;
 mod family;
 mod session;
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use arneb_rbd::{Pool, feature};
@@ -15,11 +16,11 @@ use tracing::info;
 
 pub(crate) use self::backups::CephStore;
 use self::creating::Parent;
-use self::family::{CACHED_SNAP, Family, if_found};
+use self::family::{CACHED_SNAP, CLONE_SNAP, DELETED, Family, if_found, unless};
 use self::session::Session;
 use super::{
     Access, Blocks, Cached, ConnectionInfo, Disk, Driver, Error, Export, Exporter, GIB, Progress,
-    Result, Stats,
+    Result, Stats, Stored,
 };
 
 /// What lets only one client write at a time, in the order in which it can be turned off
@@ -221,6 +222,52 @@ impl Driver for RbdDriver {
         let snapshot = Disk::Snapshot { volume_id, id: snapshot_id }.to_string();
         family.reporting(|on_progress| image.roll_back(&snapshot, on_progress))?;
         Ok(image.grow(size_gib.saturating_mul(GIB))?)
+    }
+
+    fn inventory(&self, only: Option<&str>) -> Result<Vec<Stored>> {
+        let (pool, mut found) = (self.session.pool()?, Vec::new());
+        for name in only.map_or_else(|| self.names(), |name| Ok(vec![name.into()]))? {
+            let Some(image) = if_found(pool.view_image(&name, None))? else { continue };
+            if name.ends_with(DELETED) || name.contains(".backup.") {
+                continue;
+            }
+            for (snapshot, size_bytes) in image.snapshots_with_sizes()? {
+                if !snapshot.ends_with(CLONE_SNAP) && !snapshot.starts_with("backup.") {
+                    found.push(Stored {
+                        name: snapshot,
+                        size_bytes,
+                        is_snapshot: true,
+                        origin: Some(name.clone()),
+                    });
+                }
+            }
+            found.push(Stored {
+                name,
+                size_bytes: image.size_bytes()?,
+                is_snapshot: false,
+                origin: None,
+            });
+        }
+        Ok(found)
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        Ok(self.session.pool()?.image_names()?)
+    }
+
+    fn adopt(&self, name: &str, disk: Disk<'_>) -> Result<()> {
+        let (pool, is_done) = (self.session.pool()?, self.exists(disk)?);
+        match names(disk) {
+            (_, None) if is_done => Ok(()),
+            (image, None) => Ok(pool.rename_image(name, &image)?),
+            (image, Some(snapshot)) => {
+                let image = pool.open_image(&image)?;
+                if !is_done {
+                    image.rename_snapshot(name, &snapshot)?;
+                }
+                Ok(unless(ErrorKind::ResourceBusy, image.protect_snapshot(&snapshot))?)
+            }
+        }
     }
 
     fn open(&self, disk: Disk<'_>, access: Access) -> Result<Box<dyn Blocks>> {

@@ -26,6 +26,8 @@ record! {
         /// The backup's
         id: String,
         volume_id: String,
+        /// See [`Volume::disk_id`]
+        disk_id: String,
         backend: String,
     }
 }

@@ -41,7 +41,7 @@ impl BackupWork<'_> {
         })?;
         let snapshot_id = backup.snapshot_id.as_ref().or(is_attached.then_some(&backup.id));
         let source = match snapshot_id {
-            Some(id) => Disk::Snapshot { volume_id: &self.volume.id, id },
+            Some(id) => Disk::Snapshot { volume_id: self.volume.disk_id(), id },
             None => self.disk(),
         };
         let outcome = self.fill(store, &backup, parent.as_ref(), source, is_attached);
@@ -141,7 +141,7 @@ impl BackupWork<'_> {
     }
 
     fn disk(&self) -> Disk<'_> {
-        Disk::Volume(&self.volume.id)
+        Disk::Volume(self.volume.disk_id())
     }
 }
 

@@ -61,6 +61,7 @@ fn record_restored(tx: &Tx, backup: &Backup, mut volume: Volume) -> Result<()> {
     if backup.volume_id != volume.id || volume.metadata.contains_key(SOURCE_KEY) {
         volume.metadata.insert(SOURCE_KEY.into(), backup.id.clone());
     }
+    volume.encryption_key_id = backup.encryption_key_id.clone();
     let pool = Pool::find(tx, volume.backend.as_deref().unwrap_or_default())?;
     volume.zone = pool.map(|pool| pool.service.zone);
     volume.save_at_rest(tx)

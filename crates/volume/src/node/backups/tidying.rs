@@ -80,9 +80,9 @@ impl Backend {
     async fn delete_snapshot(self: Arc<Self>, snapshot: TemporarySnapshot) -> Result<(), BoxError> {
         let keys = [Key::Disk(snapshot.volume_id.clone())];
         let _held = self.locks.take(&keys, &self.other_lane).await;
-        let TemporarySnapshot { id, volume_id, .. } = snapshot.clone();
+        let TemporarySnapshot { id, disk_id, .. } = snapshot.clone();
         let delete = self.drive(move |driver| {
-            driver.delete(Disk::Snapshot { volume_id: &volume_id, id: &id }, &Progress::default())
+            driver.delete(Disk::Snapshot { volume_id: &disk_id, id: &id }, &Progress::default())
         });
         delete.await?;
         Ok(self

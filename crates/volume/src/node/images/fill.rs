@@ -6,6 +6,8 @@
 //! | raw, and kept by Glance on the same storage | a clone of Glance's own copy |
 //! | elsewhere | downloaded into the cache and cloned, or if the cache has no room, copied |
 //!
+//! An encrypted volume shares no block with anything, so its image is always downloaded.
+//!
 //! A later attempt may find another way open than the first did. It clones only if the volume does
 //! not exist. One that exists holds zeros or some of the image's bytes, so a copy completes it.
 
@@ -14,6 +16,7 @@ use std::ops::Range;
 use super::{ImageWork, inspect, is_zeros};
 use crate::driver::{self, Access, Blocks, Buffer, Cached, Disk, Error, Result};
 use crate::model::{CacheState, CachedImage, DiskFormat, GIB, ImageSource};
+use crate::peers::Passphrase;
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -50,6 +53,9 @@ enum Origin {
 impl ImageWork<'_> {
     pub(in crate::node) fn create(&self, image: &ImageSource) -> Result<()> {
         self.with_cleanup(|| {
+            if let Some(passphrase) = self.passphrase()? {
+                return self.encrypt(&*self.fetch(image, self.payload_bytes())?, &passphrase);
+            }
             let entry = self.find_entry(image)?;
             if entry.is_none() && self.clone_from_glance(image)? {
                 return Ok(());
@@ -61,7 +67,11 @@ impl ImageWork<'_> {
     /// Replaces the volume's bytes, which stay as they are until the image has passed its checks
     pub(in crate::node) fn reimage(&self, image: &ImageSource, has_snapshots: bool) -> Result<()> {
         self.with_cleanup(|| {
-            let origin = self.obtain(image, self.find_entry(image)?)?;
+            let passphrase = self.passphrase()?;
+            let origin = match passphrase {
+                Some(_) => Origin::Downloaded(self.fetch(image, self.payload_bytes())?),
+                None => self.obtain(image, self.find_entry(image)?)?,
+            };
             if let Origin::Downloaded(disk) = &origin
                 && image.format == DiskFormat::Qcow2
                 && !self.has_done(Step::Clear)
@@ -74,7 +84,10 @@ impl ImageWork<'_> {
                 true => self.wipe(),
                 false => self.driver.delete(self.disk(), self.progress),
             })?;
-            self.deliver(origin)
+            match (&origin, &passphrase) {
+                (Origin::Downloaded(disk), Some(passphrase)) => self.encrypt(&**disk, passphrase),
+                _ => self.deliver(origin),
+            }
         })
     }
 
@@ -100,7 +113,7 @@ impl ImageWork<'_> {
         let locations = self.settings.peers.glance().locations(&current);
         for location in locations.map_err(|error| self.glance_failed(error))? {
             if self.driver.clone_image(
-                &self.volume.id,
+                self.volume.disk_id(),
                 self.size_gib(),
                 &location,
                 self.progress,
@@ -120,15 +133,7 @@ impl ImageWork<'_> {
             inspect::check_fit(entry.size_gib.cast_unsigned() * GIB, volume_bytes)?;
             return Ok(Origin::Cached(entry));
         }
-        let mut file = None;
-        self.step(Step::Download, || {
-            file =
-                Some(self.download(image, &|bytes| self.progress.report(bytes, image.size_bytes))?);
-            Ok(())
-        })?;
-        // The step may be recorded as done, and its file be on another node.
-        let file = file.map_or_else(|| self.download(image, &|_| self.progress.check()), Ok)?;
-        let disk = inspect::open(file, image.format, volume_bytes)?;
+        let disk = self.fetch(image, volume_bytes)?;
 
         let entry = match entry {
             None if !self.has_done(Step::MakeEntry) => {
@@ -145,8 +150,29 @@ impl ImageWork<'_> {
         Ok(Origin::Cached(entry))
     }
 
+    /// Downloads an image, and returns its disk if that is sound and fits
+    fn fetch(&self, image: &ImageSource, room_bytes: u64) -> Result<Box<dyn Blocks>> {
+        let mut file = None;
+        self.step(Step::Download, || {
+            file =
+                Some(self.download(image, &|bytes| self.progress.report(bytes, image.size_bytes))?);
+            Ok(())
+        })?;
+        // The step may be recorded as done, and its file be on another node.
+        let file = file.map_or_else(|| self.download(image, &|_| self.progress.check()), Ok)?;
+        inspect::open(file, image.format, room_bytes)
+    }
+
+    /// An attempt cannot resume another's copy, whose master key it lacks
+    fn encrypt(&self, source: &dyn Blocks, passphrase: &Passphrase) -> Result<()> {
+        self.step(Step::MakeBlank, || {
+            self.driver.create(self.disk(), self.size_gib(), None, self.progress)
+        })?;
+        self.step(Step::Copy, || self.format(Some(source), passphrase))
+    }
+
     fn deliver(&self, origin: Origin) -> Result<()> {
-        let (id, size_gib) = (&self.volume.id, self.size_gib());
+        let (id, size_gib) = (self.volume.disk_id(), self.size_gib());
         let source = match &origin {
             Origin::Cached(entry)
                 if !self.has_done(Step::CloneEntry) && !self.driver.exists(self.disk())? =>
@@ -194,10 +220,10 @@ impl ImageWork<'_> {
     }
 
     pub(super) fn disk(&self) -> Disk<'_> {
-        Disk::Volume(&self.volume.id)
+        Disk::Volume(self.volume.disk_id())
     }
 
-    fn size_gib(&self) -> u64 {
+    pub(super) fn size_gib(&self) -> u64 {
         self.volume.size.cast_unsigned()
     }
 }

@@ -5,6 +5,7 @@
 
 mod cache;
 mod download;
+mod encrypting;
 mod fill;
 mod inspect;
 mod qcow2;

@@ -35,6 +35,7 @@ pub(super) fn create(call: &Call) -> Result<Reply> {
     let snapshot: Option<Snapshot> =
         fields.uuid("snapshot_id")?.map(|id| call.find(&id)).transpose()?;
     check_source(&volume, snapshot.as_ref(), fields.flag("force")?.unwrap_or(false))?;
+    guards::not_migrating(&volume)?;
     let backend = guards::pool(call, &volume)?.service.host;
     let size = snapshot.as_ref().map_or(volume.size, |snapshot| snapshot.size);
     quotas::admit_backup(call, &call.caller.project_id, size)?;
@@ -64,7 +65,10 @@ pub(super) fn create(call: &Call) -> Result<Reply> {
         service_metadata: None,
         object_count: 0,
         host: store.is_local.then(|| store.host.clone()),
-        encryption_key_id: None,
+        encryption_key_id: snapshot
+            .as_ref()
+            .map_or(&volume.encryption_key_id, |it| &it.encryption_key_id)
+            .clone(),
         restore_volume_id: None,
         token: None,
         delete_due_at: None,
@@ -149,7 +153,12 @@ fn begin(
     } else {
         if volume.is_attached(call.tx)? {
             let (id, volume_id) = (backup.id.clone(), volume.id.clone());
-            call.tx.insert(&TemporarySnapshot { id, volume_id, backend })?;
+            call.tx.insert(&TemporarySnapshot {
+                id,
+                volume_id,
+                disk_id: volume.disk_id().into(),
+                backend,
+            })?;
         }
         volume.save_as(call.tx, VolumeStatus::BackingUp)?;
         Operation::on_volume(Task::CreateBackup, &volume, &call.context)

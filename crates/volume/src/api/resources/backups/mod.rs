@@ -10,7 +10,7 @@ use serde_json::json;
 
 pub(super) use self::restore::{begin as begin_restore, check_restorable};
 pub(super) use self::views::LISTING;
-use super::volume_actions;
+use super::{encryption, volume_actions};
 use crate::api::auth::Role;
 use crate::api::call::{Call, Reply};
 use crate::api::fault::{Fault, Result};
@@ -87,6 +87,7 @@ fn begin_delete(call: &Call, mut backup: Backup, is_forced: bool) -> Result<Repl
         return Err(invalid_backup("Incremental backups exist for this backup."));
     }
     backup.cancel(call.tx)?;
+    encryption::release_key(call, &backup.encryption_key_id, &backup.volume_id)?;
     call.outbox.backup_event(&call.context, "delete.start", &backup);
     let has_data = matches!(backup.place(), Ok(Some(_)));
     match ReachableStore::holding(call.tx, &backup)?.first() {

@@ -8,7 +8,7 @@ use crate::api::call::{Call, Reply};
 use crate::api::fault::{Fault, Result};
 use crate::api::fields::Fields;
 use crate::api::resources::guards::{self, invalid_volume};
-use crate::api::resources::volume_create;
+use crate::api::resources::{encryption, volume_create};
 use crate::backup::VolumeMeta;
 use crate::model::backup::{Backup, BackupStatus, ReachableStore};
 use crate::model::{Operation, Task, Volume, VolumeStatus};
@@ -23,6 +23,7 @@ pub(super) fn restore(call: &Call, id: &str) -> Result<Reply> {
         Some(volume_id) => {
             let mut volume: Volume = call.find(&volume_id)?;
             check_target(call, &volume, &backup)?;
+            encryption::release_key(call, &volume.encryption_key_id, &volume.id)?;
             volume.save_as(call.tx, VolumeStatus::RestoringBackup)?;
             begin(call, backup, &volume)?;
             volume
@@ -33,7 +34,7 @@ pub(super) fn restore(call: &Call, id: &str) -> Result<Reply> {
                 "name": name.unwrap_or_else(|| VolumeMeta::stand_in_name(id)),
                 "description": "auto-created_from_restore_from_backup",
             });
-            let mut volume = volume_create::begin(call, Fields::lenient(&fields))?;
+            let mut volume = volume_create::begin(call, Fields::lenient(&fields), None)?;
             volume.save_as(call.tx, VolumeStatus::RestoringBackup)?;
             volume
         }
@@ -70,7 +71,13 @@ fn check_target(call: &Call, volume: &Volume, backup: &Backup) -> Result<()> {
         )));
     } else if volume.is_attached(call.tx)? {
         return Err(invalid_volume(volume, "must have no connection"));
+    } else if volume.encryption_key_id.is_some() != backup.encryption_key_id.is_some() {
+        return Err(invalid_volume(volume, "must be encrypted if the backup is, and only then"));
+    } else if volume.encryption_key_id != backup.encryption_key_id {
+        // A revert would bring back bytes that the volume's new key does not open.
+        guards::no_snapshots(call, volume)?;
     }
+    guards::not_migrating(volume)?;
     guards::pool(call, volume)?;
     guards::not_being_copied(call, volume)
 }
