@@ -65,7 +65,7 @@ def library_url(conf: Any, url: Any) -> str:
     query |= {name: max(options[name] or 0, 0) for name in _OFF_WHEN_NEGATIVE}
     if options.ssl:
         query |= _tls_versions(options.ssl_version)
-        query |= {it: options[it] for it in _ONLY_WITH_SSL if it in options and options[it]}
+        query |= {it: options[it] for it in _ONLY_WITH_SSL if getattr(options, it, None)}
     query = {name: value for name, value in query.items() if value is not None}
     # Python takes longer than the library would poll for, so polling would only cost CPU.
     query["busy_poll"] = False
