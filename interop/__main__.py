@@ -40,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="interop/run",
         description=__doc__,
-        epilog="suites:\n" + "\n".join(f"  {name:14}{text}" for name, text in listing.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:21}{text}" for name, text in listing.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     option = parser.add_argument

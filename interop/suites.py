@@ -2,6 +2,7 @@
 
 from interop.celery import suite as celery
 from interop.cinder import suite as cinder
+from interop.cinder import takeover
 from interop.clients import go, python, tutorial
 from interop.cluster import suite as cluster
 from interop.cluster import up as cluster_up
@@ -28,6 +29,7 @@ from interop.volume import (
     full_disk,
     iscsi,
     link,
+    luks,
     lvm,
     mounts,
     readme,
@@ -39,6 +41,8 @@ SUITES: list[Suite] = [
     *ceph.SUITES,
     *lvm.SUITES,
     cinder.SUITE,
+    takeover.SUITE,
+    luks.SUITE,
     *packages.SUITES,
     nova.SUITE,
     cloud.SUITE,

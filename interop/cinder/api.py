@@ -46,7 +46,7 @@ class BlockStorage:
         return list(self.request("GET", "/scheduler-stats/get_pools?detail=true", (200,))["pools"])
 
     def lift_quota(self) -> None:
-        quota = {"quota_set": {"volumes": -1, "snapshots": -1, "gigabytes": -1}}
+        quota = {"quota_set": {"volumes": -1, "snapshots": -1, "gigabytes": -1, "backups": -1}}
         self.request("PUT", f"/os-quota-sets/{self.project}", (200,), quota)
 
     def volumes(self) -> list[Any]:
@@ -58,6 +58,20 @@ class BlockStorage:
 
     def take_snapshot(self, volume: str) -> str:
         return self._make("snapshot", {"volume_id": volume})
+
+    def back_up(self, volume: str, **fields: object) -> str:
+        backup = self._make("backup", {"volume_id": volume, **fields})
+        self.wait("volume", volume, "backing-up", "available")
+        return backup
+
+    def restore(self, backup: str, volume: str | None = None) -> str:
+        """Returns the volume, which is a new one if none is given."""
+        body = {"restore": {"volume_id": volume}}
+        reply = self.request("POST", f"/backups/{backup}/restore", (202,), body)
+        restored: str = reply["restore"]["volume_id"]
+        self.wait("volume", restored, "restoring-backup", "available")
+        self.wait("backup", backup, "restoring", "available")
+        return restored
 
     def delete(self, volume: str) -> None:
         self.request("DELETE", f"/volumes/{volume}", (202,))
@@ -74,9 +88,10 @@ class BlockStorage:
             status = "creating" if (status, meanwhile) == ("downloading", "creating") else status
             waited = time.monotonic() - began
             if status != meanwhile or waited > self.patience_seconds:
-                raise WrongAnswerError(f"{kind} {name} is {status}, not {goal}")
+                reason = reply and reply[kind].get("fail_reason")
+                raise WrongAnswerError(f"{kind} {name} is {status}, not {goal}. {reason or ''}")
             # A quick service is seen at once, and a slow one is not swamped.
-            time.sleep(max(0.001, waited / 5))
+            time.sleep(min(max(0.001, waited / 5), 0.25))
 
     def _make(self, kind: str, fields: object) -> str:
         name: str = self.request("POST", f"/{kind}s", (202,), {kind: fields})[kind]["id"]

@@ -1,4 +1,4 @@
-"""A Cinder driver that needs no kernel support: a volume is an empty sparse file."""
+"""A Cinder driver that needs no kernel support: a volume is a sparse file."""
 
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,18 @@ class SparseFiles(driver.VolumeDriver):
     def delete_volume(self, volume: Any) -> None:
         (self._folder() / volume.name).unlink()
 
-    def ensure_export(self, context: Any, volume: Any) -> None:
-        """Nothing is ever attached."""
+    def ensure_export(self, *_: object, **__: object) -> None:
+        """A file needs no export."""
 
-    remove_export = ensure_export
+    create_export = remove_export = terminate_connection = ensure_export
+
+    def initialize_connection(self, volume: Any, *_: object, **__: object) -> dict[str, Any]:
+        path = (self._folder() / volume.name).resolve()
+        return {"driver_volume_type": "local", "data": {"device_path": str(path)}}
+
+    def secure_file_operations_enabled(self) -> bool:
+        """Keeps the backup service from asking `sudo` for the file."""
+        return True
 
     def _update_volume_stats(self) -> None:
         used = sum(file.stat().st_size for file in self._folder().glob("*")) // _GIB

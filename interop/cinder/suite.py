@@ -15,7 +15,7 @@ _CLIENTS = 8
 
 def _run(context: Context) -> Iterator[Result]:
     broker = context.broker()
-    api = deployment.start(context, broker)
+    api = deployment.Deployment(context, broker).api
     api.lift_quota()
     created: list[str] = []
 

@@ -20,10 +20,10 @@ def maturin(*arguments: str | Path) -> None:
     install.step(install.venv("maturin", _MATURIN) / "maturin", *arguments, cwd=SOURCE)
 
 
-def unpacked() -> Path:
-    """Returns a folder with the driver, built without optimization."""
+def unpacked(*flags: str) -> Path:
+    """Returns a folder with the driver, built without optimization unless `flags` ask."""
     with _lock:
-        return _unpacked()
+        return _unpacked(*flags)
 
 
 def environment() -> dict[str, str]:
@@ -32,10 +32,10 @@ def environment() -> dict[str, str]:
 
 
 @functools.cache
-def _unpacked() -> Path:
+def _unpacked(*flags: str) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="arneb-messaging-"))
     atexit.register(shutil.rmtree, folder)
-    maturin("build", "--locked", "--strip", "--compression-method=stored", "--out", folder)
+    maturin("build", "--locked", "--strip", "--compression-method=stored", "--out", folder, *flags)
     [wheel] = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder / "site")

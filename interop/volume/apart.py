@@ -13,6 +13,9 @@ _CARGO_TEST = ("cargo", "test", "--workspace", "--test", "process", "--")
 _SECONDS = 1200
 _DATABASE_TESTS = (
     "volumes::lists::",
+    "volumes::importing::",
+    "volumes::groups::group_shares",
+    "volumes::migration::volume_moves",
     "volumes::races::two_",
     "volumes::bad_input::odd_names",
     "volumes::attaching::older_actions",

@@ -44,6 +44,23 @@ class Ceph:
     def ask(self, line: str) -> Any:
         return json.loads(self.do(f"{line} --format json"))
 
+    def start_gateway(self, context: Context) -> str:
+        """Returns the URL of S3 and Swift. Their user and its secret are both `backup`."""
+        port, small = free_port(), "--osd-pool-default-pg-num 1 --rgw-num-control-oids 1"
+        admin, user = f"radosgw-admin {small}", "--uid backup --secret backup"
+        self.do(f"{admin} user create {user} --display-name backup --access-key backup")
+        self.do(
+            f"{admin} subuser create {user} --subuser backup:swift --access full --key-type swift"
+        )
+        flags = f"-d -n client.admin {small} --rgw-dns-name 127.0.0.1 --rgw-resolve-cname=false"
+        flags += f" --rgw-enable-apis s3,swift,swift_auth --rgw-data {context.new_folder('rgw')}"
+        frontend = f"--rgw-frontends=beast endpoint=127.0.0.1:{port}"
+        command = [*self.runner, "radosgw", *flags.split(), frontend]
+        gateway = Process(command, context.folder / "radosgw.log")
+        context.cleanup.callback(gateway.kill)
+        gateway.wait_until("Ceph's gateway", lambda: accepts(port), 120)
+        return f"http://127.0.0.1:{port}"
+
     def objects(self) -> set[str]:
         """Ceph makes its lists of images, children and trash when it first needs them."""
         lists = {"rbd_directory", "rbd_children", "rbd_trash", "rbd_info"}

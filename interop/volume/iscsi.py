@@ -1,8 +1,12 @@
 """Real bytes through a real target and a real initiator."""
 
+import json
 import os
 import signal
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +19,7 @@ from interop.volume.sessions import DATA, GIB_BLOCKS, ZEROS, Client, fails
 from interop.volume.tgt import Tgt
 
 _BACKEND = "--backend=a=100"
+_CINDER_SQL = install.REPOSITORY / "tests/process/volumes/cinder.sql"
 _PLACES = (0, 12345, GIB_BLOCKS - len(DATA) // BLOCK_BYTES)
 
 
@@ -203,6 +208,53 @@ def _run(context: Context) -> Iterator[Result]:
     )
 
 
+def import_adopts_a_live_target_of_cinders(context: Context) -> None:
+    tgt, folder = Tgt(context), context.new_folder("imported")
+    volume, disk = (f"00000000-0000-4000-8000-0000000000{end}" for end in ("01", "11"))
+    (file := folder / f"data/volumes/a/volume-{disk}").parent.mkdir(parents=True)
+    install.step("truncate", "--size=1G", file)
+    iqn, portal = f"iqn.2010-10.org.openstack:volume-{disk}", tgt.flag.partition("=")[2]
+    for words in (
+        f"target --op new --tid 1 --targetname {iqn}",
+        f"logicalunit --op new --tid 1 --lun 1 --backing-store {file}",
+        "account --op new --user cinder --password its-own-secret",
+        "account --op bind --tid 1 --user cinder",
+        "target --op bind --tid 1 --initiator-address ALL",
+    ):
+        install.step("tgtadm", "--lld", "iscsi", "--mode", *words.split(), env=tgt.env)
+    info = {"driver_volume_type": "iscsi", "target_portal": portal, "target_iqn": iqn}
+    info |= {"auth_method": "CHAP", "auth_username": "cinder", "auth_password": "its-own-secret"}
+    told = info | {"target_lun": 1}
+    with closing(sqlite3.connect(folder / "cinder.db")) as database, database:
+        database.executescript(_CINDER_SQL.read_text())
+        database.execute("UPDATE volume_attachment SET connection_info = ?", [json.dumps(told)])
+    (conf := folder / "cinder.conf").write_text(
+        f"[database]\nconnection=sqlite:///{folder}/cinder.db"
+    )
+
+    with Session(told) as held:
+        held.write(0, DATA)
+        flags = (f"--cinder-conf={conf}", f"--data-dir={folder}/data", "--unchecked=old@a")
+        install.step(service.binary(context), "volume", "import", *flags)
+        arneb = service.up(context, _BACKEND, "--host=old", tgt.flag, env=tgt.env, folder=folder)
+        api = replace(arneb.volumes, project="demo")
+        api.request("POST", f"/volumes/{volume}/action", (202,), {"os-extend": {"new_size": 2}})
+        api.wait("volume", volume, "extending", "in-use")
+        assert held.read(0, len(DATA)) == DATA
+        tgt.process.kill()
+    tgt.start()
+    arneb.process.wait_until("the target", lambda: not fails(lambda: Session(told)))
+    with Session(told) as held:
+        assert held.read(2 * GIB_BLOCKS - 1, BLOCK_BYTES) == bytes(BLOCK_BYTES)
+        api.request("DELETE", "/attachments/held", (200,))
+        assert fails(lambda: held.write(0, ZEROS))
+
+
+def _run_adopting(context: Context) -> Iterator[Result]:
+    test = import_adopts_a_live_target_of_cinders
+    yield check(test.__name__, partial(test, context))
+
+
 def mount_xfs(context: Context) -> Path:
     image, folder = context.folder / "xfs.img", context.new_folder("xfs")
     install.step("truncate", "--size=2G", image)
@@ -219,5 +271,6 @@ def _run_on_xfs(context: Context) -> Iterator[Result]:
 
 SUITES = [
     Suite("volume-iscsi", "volumes attached through tgt and libiscsi", _run, needs_arneb=True),
+    Suite("volume-adopt", "an import keeps a live target of tgt", _run_adopting, needs_arneb=True),
     Suite("volume-xfs", "copies of attached volumes by reflink, on XFS", _run_on_xfs, slow=True),
 ]

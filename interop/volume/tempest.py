@@ -12,10 +12,10 @@ from interop.volume import service
 from interop.volume.keystone import Keystone
 
 _PIN = "tempest==47.0.0"
-# Features that Arneb lacks, and a test that needs Glance. Others that need a service skip.
-_LEFT_OUT = r"test_group|test_qos|_manage\.|encryption|transfer|retype|test_volume_extend$"
+# It needs Glance. Others that need a service skip.
+_LEFT_OUT = r"test_volume_extend$"
 # So that a test which starts to skip itself is noticed
-_TEST_COUNT = 162
+_TEST_COUNT = 195
 _SECONDS = 1200
 _CONFIG = """\
 [DEFAULT]
@@ -50,9 +50,12 @@ min_microversion = 3.0
 max_microversion = 3.71
 vendor_name = Open Source
 storage_protocol = local
+manage_snapshot_ref = source-name,snapshot-%s
 [volume-feature-enabled]
 backup = false
 multi_backend = true
+manage_volume = true
+manage_snapshot = true
 """
 
 

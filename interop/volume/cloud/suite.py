@@ -15,7 +15,7 @@ def _run(context: Context) -> Iterator[Result]:
     (conf := context.folder / "cinder.conf").write_text(cloud.login("keystone_authtoken"))
     # The file system is mounted first, so that tgtd has gone when it is unmounted.
     folder, tgt = iscsi.mount_xfs(context), Tgt(context)
-    flags = (f"--cinder-conf={conf}", "--backend=a=1000", tgt.flag)
+    flags = (f"--cinder-conf={conf}", "--backend=a=1000", "--backend=b=10", tgt.flag)
     arneb = service.up(context, *flags, env=tgt.env, folder=folder)
     cloud.keystone.add_block_storage(f"http://127.0.0.1:{arneb.volumes.port}/v3")
     cloud.start(arneb.transport_url)

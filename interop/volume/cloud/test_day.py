@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import time
+from functools import partial
 
 import openstack
 import pytest
@@ -166,4 +167,24 @@ def test_volume_follows_its_server_to_another_host_and_is_freed_with_it():
     until(lambda: len(attachments(volume)) == 1)
     assert held_bytes(volume) == data
     compute.delete_server(settled(compute.get_server, server, "ACTIVE"))
+    settled(storage.get_volume, volume, "available")
+
+
+def test_attached_volume_moves_to_another_backend_through_novas_swap():
+    server, _ = server_on_volume(contents())
+    volume = new_volume()
+    compute.create_volume_attachment(server, volume=volume.id)
+    settled(storage.get_volume, volume, "in-use")
+    admin.block_storage.create_type(name="b", extra_specs={"volume_backend_name": "b"})
+    retype = {"os-retype": {"new_type": "b", "migration_policy": "on-demand"}}
+    assert storage.post(f"/volumes/{volume.id}/action", json=retype).status_code == 202
+
+    moved = settled(admin.block_storage.get_volume, volume, "in-use")
+    assert (moved.migration_status, moved.host, moved.volume_type) == ("success", "arneb@b#b", "b")
+    (attachment,) = attachments(volume)
+    held = partial(compute.get_volume_attachment, server, volume.id)
+    until(lambda: held().attachment_id == attachment.id)
+    # This hypervisor copies nothing, so the bytes are those of the new disk.
+    assert held_bytes(volume) == bytes(MIB)
+    compute.delete_volume_attachment(server, volume.id)
     settled(storage.get_volume, volume, "available")
