@@ -8,6 +8,7 @@ use arneb_admin::{Admin, Deployment};
 use arneb_cluster::Cluster;
 use arneb_engine::{AlarmLimits, Engine};
 use arneb_gateway::Gateway;
+use arneb_links::Links;
 use arneb_net::{Acceptor, Listener};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -64,6 +65,21 @@ impl Broker {
         match self {
             Self::Alone(engine) => engine.connections().iter().for_each(|it| it.close(reason)),
             Self::Node(cluster) => cluster.dismiss_clients(reason),
+        }
+    }
+
+    /// Runs the shovels and federation links whenever this broker is the one that serves
+    pub(super) async fn run_links(&self, links: &Links) -> Infallible {
+        let Some(cluster) = self.cluster() else { return links.run(self.engine(), None).await };
+        loop {
+            let changed = cluster.leader_changed();
+            let running = async {
+                match cluster.leader_found().await {
+                    Some(engine) => links.run(engine, cluster.cluster_id()).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! { biased; () = changed => {} never = running => return never }
         }
     }
 

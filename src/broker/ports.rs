@@ -48,12 +48,13 @@ impl Ports {
     pub(super) fn open(
         broker: Broker,
         settings: &Settings,
+        deployment: Deployment,
         certificates: Certificates,
         clustering: Vec<SocketAddr>,
         is_suspended: bool,
     ) -> Result<Self> {
         let data_dir = std::path::absolute(&settings.data_dir)?;
-        let admin = broker.admin(Deployment { data_dir, ..Deployment::default() });
+        let admin = broker.admin(Deployment { data_dir, ..deployment });
         let (amqp, http) = Wanted::all(settings).into_iter().partition(Wanted::is_for_clients);
         let (intake, clients) = (Intake::Suspended, Acceptor::default());
         let mut ports = Self {

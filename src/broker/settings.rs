@@ -3,12 +3,15 @@
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use arneb_admin::HeaderValue;
 use arneb_core::QueueType;
 use arneb_engine::Config;
+use arneb_logins::Chain;
+use arneb_rabbitmq_files::Mapping;
 use arneb_settings::value::{
     OrNone, address, count, duration, name, or_none, seconds, size, size_or_share,
 };
@@ -63,6 +66,12 @@ pub(crate) struct Settings {
     /// What the cluster is called until set_cluster_name says otherwise
     #[arg(long, value_name = "NAME", value_parser = name)]
     cluster_name: Option<String>,
+    /// Publish what is made and what ends, and each login, to the exchange amq.rabbitmq.event
+    #[arg(long)]
+    pub(super) event_exchange: bool,
+    /// The vhost that has that exchange [default: the default vhost]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    event_vhost: Option<String>,
     #[command(flatten)]
     pub(super) http_options: HttpOptions,
     #[command(flatten)]
@@ -164,11 +173,19 @@ impl Settings {
         self.users.default_user.as_deref()
     }
 
+    /// `None` if there are only the internal users
+    pub(super) fn backends(&self) -> Result<Option<Chain>> {
+        let Some(path) = &self.users.logins else { return Ok(Chain::new(&self.inherited.logins)?) };
+        Ok(Chain::new(&Mapping::of_logins(path, std::env::vars_os())?.logins)?)
+    }
+
     /// There is no `guest` if users come from elsewhere
     pub(super) fn config(&self, has_other_users: bool) -> Result<Config> {
         let Self { users, limits, inherited, .. } = self;
         Ok(Config {
             cluster_name: self.cluster_name.clone(),
+            announces: Arc::new(self.event_exchange.into()),
+            event_vhost: self.event_vhost.as_ref().unwrap_or(&users.default_vhost).clone(),
             node_connection_count_max: limits.node_connection_max.0,
             node_channel_count_max: limits.node_channel_max.0,
             body_bytes_max: limits.max_message_size,

@@ -33,7 +33,7 @@ pub(super) struct Users {
     default_user_tags: Vec<OrNone<String>>,
     /// The vhost of a new data folder
     #[arg(long, value_name = "NAME", default_value = "/", value_parser = name)]
-    default_vhost: String,
+    pub(super) default_vhost: String,
     /// What the default user may configure there
     #[arg(long, value_name = "PATTERN", default_value = ".*", value_parser = Pattern::new)]
     default_configure: Pattern,
@@ -51,6 +51,9 @@ pub(super) struct Users {
     #[arg(long, value_name = "NAMES", default_value = "PLAIN,AMQPLAIN,ANONYMOUS,EXTERNAL")]
     #[arg(value_delimiter = ',', value_parser = mechanism)]
     auth_mechanisms: Vec<Mechanism>,
+    /// A file with auth_backends and their keys, as in rabbitmq.conf: OAuth 2, LDAP or a web service
+    #[arg(long, value_name = "FILE")]
+    pub(super) logins: Option<PathBuf>,
     /// How new passwords are hashed: sha256, sha512 or md5
     #[arg(long, value_name = "HASH", default_value = "sha256", value_parser = hashing)]
     password_hashing: HashAlgorithm,

@@ -6,7 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use arneb_engine::Config;
-use arneb_rabbitmq_files::{Environment, Error, Mapping};
+use arneb_rabbitmq_files::{Environment, Error, Mapping, logins};
 use arneb_settings::Origin;
 
 use crate::broker::Setup;
@@ -24,6 +24,8 @@ const COOKIE_BYTES_SAFE: usize = 16;
 pub(crate) struct Inherited {
     /// The first user's, from RabbitMQ's files
     pub(crate) password: Option<String>,
+    /// The backends that those files name
+    pub(crate) logins: logins::Settings,
     /// The enabled plugins, if this is `rabbitmq-server`
     pub(crate) plugins: Option<Vec<String>>,
     pub(crate) config_files: Vec<PathBuf>,
@@ -67,6 +69,7 @@ pub(crate) fn apply(
     let plugins = is_server.then(|| mapping.plugins.iter().map(|it| it.name().into()).collect());
     setup.broker.inherited = Inherited {
         password: mapping.password,
+        logins: mapping.logins,
         plugins,
         config_files: mapping.files,
         log_file: daemon.log.log_file.clone(),

@@ -1,7 +1,10 @@
 //! All that can be checked before the data folder is touched.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use arneb_engine::Config;
+use arneb_logins::SignIn;
 
 use crate::broker::Setup;
 use crate::broker::definitions::Definitions;
@@ -10,6 +13,7 @@ use crate::broker::tls::Certificates;
 pub(in crate::broker) struct Prepared {
     pub(super) config: Config,
     pub(super) certificates: Certificates,
+    pub(super) sign_in: Option<Arc<SignIn>>,
     pub(super) definitions: Option<Definitions>,
     pub(super) suspends_listeners: bool,
 }
@@ -22,8 +26,17 @@ impl Prepared {
         let definitions = settings.definitions.as_deref().map(Definitions::read).transpose()?;
         let config =
             settings.config(definitions.as_ref().is_some_and(Definitions::may_bring_users))?;
-        let config = Config { node_name: cluster.node_name.map(String::from), ..config };
+        let backends = settings.backends()?;
+        let sign_in = backends.as_ref().and_then(|chain| chain.sign_in());
+        let authority = backends.map(|chain| Arc::new(chain) as _);
+        let config = Config { node_name: cluster.node_name.map(String::from), authority, ..config };
         let certificates = Certificates::load(&settings.tls, config.handshake_timeout)?;
-        Ok(Self { config, certificates, definitions, suspends_listeners: start.suspend_listeners })
+        Ok(Self {
+            config,
+            certificates,
+            sign_in,
+            definitions,
+            suspends_listeners: start.suspend_listeners,
+        })
     }
 }

@@ -7,10 +7,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use arneb_admin::Admin;
+use arneb_admin::{Admin, Deployment};
 use arneb_cluster::{Address, Formation, Membership, Node, Occupant, Standby};
 use arneb_control::{Order, Phase};
 use arneb_engine::{Engine, Standalone};
+use arneb_links::Links;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 use tracing::info;
@@ -132,7 +133,8 @@ impl Supervisor<'_> {
     ) -> Result<Ports> {
         let certificates = mem::take(&mut prepared.certificates);
         let (settings, is_suspended) = (&self.setup.broker, prepared.suspends_listeners);
-        Ports::open(broker.clone(), settings, certificates, clustering, is_suspended)
+        let deployment = Deployment { sign_in: prepared.sign_in.take(), ..Deployment::default() };
+        Ports::open(broker.clone(), settings, deployment, certificates, clustering, is_suspended)
     }
 
     /// Runs `serve` once the broker can serve, and obeys orders all along. Afterwards no listener is open
@@ -147,7 +149,8 @@ impl Supervisor<'_> {
             (run.broker.clone(), run.ports.admin.clone(), run.ports.addresses());
         let (setup, view, limits) =
             (self.setup.clone(), self.view.clone(), self.limits.subscribe());
-        let membership = self.membership.clone();
+        let (membership, links) = (self.membership.clone(), Links::default());
+        admin.update(|deployment| deployment.links = links.clone());
         view.send_modify(|view| {
             (view.admin, view.cluster) = (Some(admin.clone()), broker.cluster().cloned())
         });
@@ -171,6 +174,7 @@ impl Supervisor<'_> {
             ended = async { tokio::try_join!(obeying, serving) } => ended.map(|(next, ())| next),
             never = broker.follow_limits(limits) => match never {},
             never = broker.report_hindrances() => match never {},
+            never = broker.run_links(&links) => match never {},
         };
         self.show_phase(Phase::Starting, &[]);
         run.ports.stop_accepting().await;
@@ -204,7 +208,11 @@ impl Supervisor<'_> {
             Order::Revive => run.ports.revive()?,
             Order::SuspendListeners => run.ports.suspend().await,
             Order::ResumeListeners => run.ports.resume()?,
-            Order::ReloadListeners => run.ports.reload(&(self.reload)()?.broker).await?,
+            Order::ReloadListeners => {
+                let settings = &(self.reload)()?.broker;
+                run.ports.reload(settings).await?;
+                run.broker.engine().set_announcing(settings.event_exchange);
+            }
             Order::SetDiskFreeLimit { bytes } => {
                 self.limits.send_modify(|it| it.disk_free_bytes_min = Some(bytes))
             }

@@ -5,6 +5,7 @@ mod balancer;
 mod failures;
 mod fixtures;
 mod forming;
+mod links;
 mod members;
 mod migrating;
 mod mistakes;

@@ -14,13 +14,13 @@ fn old_export(hash: &Value) -> Value {
         "users": [{"name": "nova", "password_hash": hash, "tags": "monitoring,management"}],
         "vhosts": [{"name": "/"}],
         "permissions": [{"user": "nova", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}],
-        "parameters": [{"component": "shovel", "vhost": "/", "name": "out", "value": {"src-uri": "amqp://u:hunter2@"}}],
+        "parameters": [{"component": "shovel", "vhost": "/", "name": "out", "value": {"src-uri": "amqp://u:hunter2@", "src-protocol": "amqp10"}}],
         "policies": [
             {"vhost": "/", "name": "ha", "pattern": "", "definition": {"ha-mode": "all"}},
             {"vhost": "/", "name": "ttl", "pattern": "q", "priority": 1, "definition": {"ha-mode": "all", "message-ttl": 5}},
         ],
         "queues": [{"name": "q", "vhost": "/", "durable": true, "auto_delete": false, "arguments": {}}],
-        "exchanges": [{"name": "hash", "vhost": "/", "type": "x-consistent-hash", "arguments": []}],
+        "exchanges": [{"name": "hash", "vhost": "/", "type": "x-recent-history", "arguments": []}],
         "bindings": [
             {"source": "hash", "vhost": "/", "destination": "q", "destination_type": "queue", "routing_key": "1"},
             {"source": "amq.topic", "vhost": "/", "destination": "q", "destination_type": "queue", "routing_key": "#"},
@@ -40,7 +40,7 @@ fn an_old_export_imports_and_ctl_names_what_is_left_out() {
         "shovel parameter 'out'",
         "ha-mode of policy 'ha'",
         "ha-mode of policy 'ttl'",
-        "x-consistent-hash",
+        "x-recent-history",
         "from 'hash'",
     ] {
         assert!(said.contains(left_out), "no {left_out} in {said}");

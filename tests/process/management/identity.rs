@@ -46,7 +46,7 @@ fn the_feature_flags_that_clients_need_are_enabled_and_no_other_can_be() {
         assert_eq!(admin.call(&format!("PUT feature-flags/{name}/enable"), json!({})).status, 204);
     }
     admin
-        .call("PUT feature-flags/rabbit_exchange_type_local_random/enable", json!({}))
+        .call("PUT feature-flags/no_such_flag/enable", json!({}))
         .assert_refused(400, "unsupported");
 }
 

@@ -29,20 +29,20 @@ const HOSTILE: &str = "<b>\"a\\\"/../%2F?#\u{1b}[2J\né";
 
 /// A client of the HTTP port that sends these headers
 #[derive(Clone)]
-struct Http {
+pub(crate) struct Http {
     address: SocketAddr,
     headers: String,
 }
 
-struct Answer {
-    status: u16,
+pub(crate) struct Answer {
+    pub(crate) status: u16,
     head: String,
-    text: String,
+    pub(crate) text: String,
 }
 
 impl Answer {
     #[track_caller]
-    fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("{}{}", self.head, self.text))
     }
 
@@ -51,18 +51,18 @@ impl Answer {
     }
 
     #[track_caller]
-    fn assert_refused(&self, status: u16, reason: &str) {
+    pub(crate) fn assert_refused(&self, status: u16, reason: &str) {
         assert_eq!(self.status, status, "{}", self.text);
         assert!(self.json()["reason"].as_str().unwrap().contains(reason), "{}", self.text);
     }
 }
 
 impl Http {
-    fn anonymous(broker: &Broker) -> Self {
+    pub(crate) fn anonymous(broker: &Broker) -> Self {
         Self { address: broker.http, headers: String::new() }
     }
 
-    fn user(broker: &Broker, name: &str) -> Self {
+    pub(crate) fn user(broker: &Broker, name: &str) -> Self {
         Self::anonymous(broker).as_user(name)
     }
 
@@ -71,7 +71,7 @@ impl Http {
         self.with("authorization", &format!("Basic {login}"))
     }
 
-    fn with(&self, header: &str, value: &str) -> Self {
+    pub(crate) fn with(&self, header: &str, value: &str) -> Self {
         Self { headers: format!("{}{header}: {value}\r\n", self.headers), ..*self }
     }
 
@@ -92,48 +92,48 @@ impl Http {
     }
 
     /// `request` is a method and a path under `/api`
-    fn call(&self, request: &str, body: Value) -> Answer {
+    pub(crate) fn call(&self, request: &str, body: Value) -> Answer {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         self.send(&request.replacen(' ', " /api/", 1), &body)
     }
 
     #[track_caller]
-    fn must(&self, request: &str, body: Value) -> Answer {
+    pub(crate) fn must(&self, request: &str, body: Value) -> Answer {
         let answer = self.call(request, body);
         assert!(answer.status < 300, "{request}: {} {}", answer.status, answer.text);
         answer
     }
 
     #[track_caller]
-    fn get(&self, path: &str) -> Value {
+    pub(crate) fn get(&self, path: &str) -> Value {
         self.must(&format!("GET {path}"), Value::Null).json()
     }
 
     #[track_caller]
-    fn delete(&self, path: &str) {
+    pub(crate) fn delete(&self, path: &str) {
         self.must(&format!("DELETE {path}"), Value::Null);
     }
 
     /// Adds a user who may do everything in `/`
-    fn add_user(&self, name: &str, tags: &str) {
+    pub(crate) fn add_user(&self, name: &str, tags: &str) {
         self.must(&format!("PUT users/{name}"), json!({"password": PASSWORD, "tags": tags}));
         self.permit(name, [".*"; 3]);
     }
 
-    fn permit(&self, user: &str, [configure, write, read]: [&str; 3]) {
+    pub(crate) fn permit(&self, user: &str, [configure, write, read]: [&str; 3]) {
         let rights = json!({"configure": configure, "write": write, "read": read});
         self.must(&format!("PUT permissions/%2F/{user}"), rights);
     }
 }
 
 /// A broker, and its administrator's clients
-fn start() -> (Broker, Http, Client) {
+pub(crate) fn start() -> (Broker, Http, Client) {
     let broker = Broker::start();
     let (http, client) = (Http::user(&broker, "guest"), broker.client());
     (broker, http, client)
 }
 
-fn connect(broker: &Broker, user: &str) -> Result<Client, Failure> {
+pub(crate) fn connect(broker: &Broker, user: &str) -> Result<Client, Failure> {
     Client::connect_as(broker.amqp, Login { user, password: PASSWORD, ..Login::default() })
 }
 
@@ -142,6 +142,6 @@ fn escaped(name: &str) -> String {
 }
 
 /// One field of each object of a list
-fn column(list: &Value, field: &str) -> Value {
+pub(crate) fn column(list: &Value, field: &str) -> Value {
     list.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }

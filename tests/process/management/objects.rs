@@ -160,11 +160,8 @@ fn bad_requests_are_refused_with_their_cause() {
     {
         huge.call(request, Value::Null).assert_refused(413, "limit");
     }
-    for component in ["shovel", "federation-upstream"] {
-        let refusal =
-            admin.call(&format!("PUT parameters/{component}/%2F/s"), json!({"value": {}}));
-        refusal.assert_refused(400, "unsupported");
-    }
+    let refusal = admin.call("PUT parameters/mqtt-bridge/%2F/s", json!({"value": {}}));
+    refusal.assert_refused(400, "has no component");
     let refusal = admin.call("PUT users/u", json!({"password": 123456, "tags": ""}));
     assert!(refusal.status == 400 && !refusal.text.contains("123456"));
     assert_eq!(admin.get("queues"), json!([]));

@@ -63,7 +63,7 @@ fn a_wrong_setting_exits_with_2_and_makes_no_data_folder() {
     for (conf, words) in [
         ("\nchannel_max = plenty", "rabbitmq.conf, line 2: channel_max: expected a whole number"),
         ("heartbeat = 70000", "rabbitmq.conf, line 1: heartbeat: expected whole seconds"),
-        ("auth_backends.1 = ldap", "line 1: auth_backends.1: Arneb knows only its own users"),
+        ("auth_backends.1 = dummy", "line 1: auth_backends.1: expected one of internal, oauth2"),
         ("listeners.ssl.1 = 127.0.0.1:0\nssl_options.certfile = gone.pem", "gone.pem"),
         ("load_definitions = gone.json", "gone.json"),
         ("log.file = /dev/null/rabbit.log", "cannot write the log file"),

@@ -1,11 +1,12 @@
 // What is around the pages: the navigation, and the login.
 
-import { post, remove } from "./api.js";
+import { get, post, remove } from "./api.js";
 import { labelled, toast } from "./dialog.js";
 import { h } from "./dom.js";
+import { leaveForIssuer, returnFromIssuer } from "./issuer.js";
 import { pages } from "./pages.js";
 import { go, href, may, redraw, refresh, route, session } from "./state.js";
-import { icon, muted } from "./widgets.js";
+import { button, icon, muted } from "./widgets.js";
 
 const CONTRAST = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zv18M12 8h4M12 12h6M12 16h4";
 const DOOR = "M10 4H6a2 2 0 0 0-2 2v12a2 2 0 0 0 2 2h4M10 12h10m-4-4 4 4-4 4";
@@ -85,6 +86,18 @@ const REFUSALS = {
   "Not management user": "This user has no tag that opens the console.",
 };
 let refusal = null;
+let hasIssuer = false;
+
+function showRefusal(error) {
+  refusal = REFUSALS[error.message] ?? error.message;
+  redraw();
+}
+
+/** Call it before the first page loads */
+export async function prepareLogin() {
+  await returnFromIssuer().catch((error) => (refusal = REFUSALS[error.message] ?? error.message));
+  hasIssuer = (await get("auth").catch(() => null))?.oauth_enabled;
+}
 
 export function login(problem) {
   async function onsubmit(event) {
@@ -94,8 +107,7 @@ export function login(problem) {
       refusal = null;
       refresh();
     } catch (error) {
-      refusal = REFUSALS[error.message] ?? error.message;
-      redraw();
+      showRefusal(error);
     }
   }
   const fields = [
@@ -110,6 +122,7 @@ export function login(problem) {
     fields.map((it) => labelled(it)),
     alert,
     h("button.primary", {}, "Log in"),
+    hasIssuer && button("Use single sign-on", () => leaveForIssuer().catch(showRefusal)),
   );
   return h("div.login", { key: "login" }, form, muted("Any user with a management tag can log in."));
 }

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h, render } from "./dom.js";
-import { frame, login } from "./frame.js";
+import { frame, login, prepareLogin } from "./frame.js";
 import { pages } from "./pages.js";
 import { route, session } from "./state.js";
 import { empty } from "./widgets.js";
@@ -74,6 +74,7 @@ function draw() {
   render(root, frame(page, broker, h("main", { key }, banners, content)));
 }
 
+await prepareLogin();
 addEventListener("hashchange", open);
 addEventListener("arneb:draw", draw);
 addEventListener("arneb:load", load);

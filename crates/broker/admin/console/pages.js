@@ -11,6 +11,7 @@
 
 import { connection, connections } from "./pages/connections.js";
 import { exchange, exchanges } from "./pages/exchanges.js";
+import { links } from "./pages/links.js";
 import { overview } from "./pages/overview.js";
 import { policies } from "./pages/policies.js";
 import { queue } from "./pages/queue.js";
@@ -35,6 +36,7 @@ export const pages = [
   connections,
   connection,
   policies,
+  links,
   users,
   vhosts,
 ];

@@ -11,6 +11,7 @@ use crate::api::nodes::facts;
 use crate::bulk::Bulk;
 use crate::deployment::Deployment;
 use crate::metrics::Scrapes;
+use crate::outsiders::Outsiders;
 use crate::rates::Rates;
 
 /// So many slow jobs run at once, which bounds the threads and the memory that requests can take
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub(crate) rates: Rates,
     pub(crate) scrapes: Scrapes,
     pub(crate) bulk: Bulk,
+    pub(crate) outsiders: Outsiders,
     workers: Arc<Semaphore>,
 }
 
@@ -44,6 +46,7 @@ impl App {
             deployment,
             scrapes: Scrapes::default(),
             bulk: Bulk::default(),
+            outsiders: Outsiders::default(),
             workers: Arc::new(Semaphore::new(WORKERS_MAX)),
         }))
     }

@@ -1,9 +1,10 @@
 //! Who is asking, and what their tags and permissions let them see.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use arneb_auth::{LoginError, Principal, User};
+use arneb_auth::{Directory, Edit, LoginError, Principal, Ruling, User};
 use arneb_cluster::Entrance;
 use arneb_engine::{Engine, Failure, Reply, Request, VhostHandle, Visit};
 use arneb_net::Endpoints;
@@ -30,8 +31,10 @@ const LOCAL_ADMINISTRATOR: &str = "rmq-cli";
 pub(crate) struct Caller {
     pub(crate) app: App,
     pub(crate) user: Arc<User>,
-    /// If so, `user` is no account, and no permission applies
-    is_local_administrator: bool,
+    /// The local administrator is the operator, and its `user` is no account
+    pub(crate) who: Principal,
+    /// The vhosts that an outsider may enter
+    opened: Arc<BTreeSet<Arc<str>>>,
     via: Option<Arc<str>>,
     /// Whether the request is a PUT or a POST
     is_adding: bool,
@@ -42,16 +45,15 @@ impl FromRequestParts<App> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         if parts.extensions.get() == Some(&Entrance::Control) {
-            return Ok(Self::local_administrator(app, parts));
+            return Ok(Self::new(app, parts, Principal::Operator));
         }
         // A password that the browser remembers must not outlast the console's logout.
         if is_from_console(&parts.headers) {
-            let user = find_user(parts, &app.engine);
-            return Self::admit(app, parts, user.ok_or(Error::LoginFailed(NO_LOGIN))?);
+            let who = find_user(parts, app).ok_or(Error::LoginFailed(NO_LOGIN))?;
+            return Self::admit(app, parts, who).await;
         }
-        let (name, password) =
-            basic_credentials(&parts.headers).ok_or(Error::LoginFailed(NO_LOGIN))?;
-        Self::log_in(app, parts, &name, &password)
+        let (name, password) = credentials(&parts.headers).ok_or(Error::LoginFailed(NO_LOGIN))?;
+        Self::log_in(app, parts, &name, &password).await
     }
 }
 
@@ -68,31 +70,39 @@ impl FromRequestParts<App> for Administrator {
 }
 
 impl Caller {
-    fn local_administrator(app: &App, parts: &Parts) -> Self {
-        let tags = vec!["administrator".into()];
-        let user = User { name: LOCAL_ADMINISTRATOR.into(), tags, ..User::default() }.into();
-        Self { is_local_administrator: true, ..Self::new(app, parts, user) }
-    }
-
-    fn new(app: &App, parts: &Parts, user: Arc<User>) -> Self {
+    fn new(app: &App, parts: &Parts, who: Principal) -> Self {
+        let user = match &who {
+            Principal::User(user) => user.clone(),
+            Principal::Outsider(pass) => pass.to_user(),
+            Principal::Operator => {
+                let tags = vec!["administrator".into()];
+                User { name: LOCAL_ADMINISTRATOR.into(), tags, ..User::default() }.into()
+            }
+        };
         Self {
             app: app.clone(),
             user,
-            is_local_administrator: false,
+            who,
+            opened: Arc::default(),
             via: endpoints(parts).via.clone(),
             is_adding: matches!(parts.method, Method::PUT | Method::POST),
         }
     }
 
     /// `guest`, if its well-known password would let this client in
-    pub(crate) fn guest(app: &App, parts: &Parts) -> Result<Self> {
-        let user = app.engine.log_in("guest", b"guest", endpoints(parts).origin);
-        Self::admit(app, parts, user.map_err(|_| Error::LoginFailed(NO_LOGIN))?)
+    pub(crate) async fn guest(app: &App, parts: &Parts) -> Result<Self> {
+        let who = identify(&app.engine, "guest", b"guest", endpoints(parts).origin).await;
+        Self::admit(app, parts, who.map_err(|_| Error::LoginFailed(NO_LOGIN))?).await
     }
 
-    pub(crate) fn log_in(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<Self> {
+    pub(crate) async fn log_in(
+        app: &App,
+        parts: &Parts,
+        name: &str,
+        password: &[u8],
+    ) -> Result<Self> {
         let from = endpoints(parts).peer;
-        let user = app.engine.log_in(name, password, from.ip()).map_err(|error| {
+        let who = identify(&app.engine, name, password, from.ip()).await.map_err(|error| {
             // A name that is no user's may be a password in the wrong field.
             let is_known = app.engine.directory().user(name).is_some();
             let user =
@@ -103,10 +113,12 @@ impl Caller {
                 LoginError::NotLoopback => NOT_LOCAL,
             })
         })?;
-        Self::admit(app, parts, user)
+        Self::admit(app, parts, who).await
     }
 
-    fn admit(app: &App, parts: &Parts, user: Arc<User>) -> Result<Self> {
+    async fn admit(app: &App, parts: &Parts, who: Principal) -> Result<Self> {
+        let mut caller = Self::new(app, parts, who);
+        let user = &caller.user;
         let is_confined = app.engine.config().loopback_users.iter().any(|it| **it == *user.name);
         if app.engine.check_origin(&user.name, endpoints(parts).origin).is_err()
             || is_confined && is_forwarded(&parts.headers)
@@ -114,9 +126,13 @@ impl Caller {
         {
             return Err(Error::LoginFailed(NOT_LOCAL));
         }
-        let caller = Self::new(app, parts, user);
         let has_tag = caller.is_monitor() || caller.has_any(&["management", "policymaker"]);
-        require(has_tag, "Not management user").map(|()| caller)
+        require(has_tag, "Not management user")?;
+        if let Principal::Outsider(pass) = &caller.who {
+            let from = endpoints(parts).peer.ip();
+            caller.opened = app.outsiders.vhosts_of(&app.engine, pass, from).await.into();
+        }
+        Ok(caller)
     }
 
     pub(crate) fn engine(&self) -> &Engine {
@@ -128,9 +144,17 @@ impl Caller {
         self.via.as_deref().unwrap_or(self.engine().node_name())
     }
 
-    /// The name of its account, which the local administrator lacks
+    /// The name of its account, which the local administrator and an outsider lack
     pub(crate) fn account(&self) -> Option<&Arc<str>> {
-        (!self.is_local_administrator).then_some(&self.user.name)
+        matches!(self.who, Principal::User(_)).then_some(&self.user.name)
+    }
+
+    /// As [`Engine::edit`], in this user's name
+    pub(crate) async fn edit<T>(
+        &self,
+        plan: impl FnOnce(&Directory) -> Result<(Vec<Edit>, T)>,
+    ) -> Result<T> {
+        self.engine().edit_as(&self.user.name, plan).await
     }
 
     fn has_any(&self, tags: &[&str]) -> bool {
@@ -158,7 +182,10 @@ impl Caller {
     }
 
     fn may_enter(&self, vhost: &str) -> bool {
-        self.engine().directory().permission(&self.user.name, vhost).is_some()
+        match self.who {
+            Principal::Outsider(_) => self.opened.contains(vhost),
+            _ => self.engine().directory().permission(&self.user.name, vhost).is_some(),
+        }
     }
 
     /// One vhost, to look at its objects and settings. To be a monitor is not enough
@@ -216,14 +243,19 @@ impl Caller {
 
     /// One vhost, to act in as a client would. No tag stands in for a permission
     pub(crate) async fn visit(&self, vhost: &str) -> Result<Visit> {
-        let who = match self.is_local_administrator {
-            true => Principal::Operator,
-            false => Principal::User(self.user.clone()),
-        };
-        self.engine().visit(&who, vhost).await.map_err(|failure| match failure {
+        if let Principal::Outsider(_) = self.who {
+            self.vhost(vhost, false)?;
+        }
+        self.visit_as(&self.who, vhost).await
+    }
+
+    pub(crate) async fn visit_as(&self, who: &Principal, vhost: &str) -> Result<Visit> {
+        let mut visit = self.engine().visit(who, vhost).await.map_err(|failure| match failure {
             Failure::NoVhost(_) => self.no_vhost(),
             _ => failure.into(),
-        })
+        })?;
+        visit.act_for(&self.user.name);
+        Ok(visit)
     }
 
     /// Makes one request in a vhost, and waits until it is committed
@@ -240,8 +272,33 @@ pub(crate) fn endpoints(parts: &Parts) -> &Endpoints {
     parts.extensions.get().expect("the server gives every request its endpoints")
 }
 
-fn basic_credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+/// Takes a name and a password through the chain of backends
+async fn identify(
+    engine: &Engine,
+    name: &str,
+    password: &[u8],
+    from: IpAddr,
+) -> Result<Principal, LoginError> {
+    let ruling = match engine.config().authority.clone() {
+        Some(authority) => authority.log_in(engine.claim(name, Some(password))).await,
+        None => Ruling::Internal,
+    };
+    match ruling {
+        Ruling::Internal => engine.log_in(name, password, from).map(Principal::User),
+        Ruling::Vouched(name) => {
+            engine.directory().user(&name).map(Principal::from).ok_or(LoginError::BadCredentials)
+        }
+        Ruling::Admitted(pass) => Ok(Principal::Outsider(pass)),
+        Ruling::Refused => Err(LoginError::BadCredentials),
+    }
+}
+
+/// A bearer's token is a password with no name
+fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some((String::new(), encoded.trim().into()));
+    }
     let mut name = BASE64_STANDARD.decode(encoded.trim()).ok()?;
     let colon = name.iter().position(|&byte| byte == b':')?;
     let password = name.split_off(colon + 1);

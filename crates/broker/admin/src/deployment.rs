@@ -2,7 +2,10 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use arneb_links::Links;
+use arneb_logins::SignIn;
 use arneb_net::ServerTls;
 use axum::http::HeaderValue;
 
@@ -21,6 +24,10 @@ pub struct Deployment {
     pub tls: Vec<ServerTls>,
     /// RabbitMQ's names for the plugins that are enabled, such as `rabbitmq_management`
     pub plugins: Vec<String>,
+    /// Its shovels and federation links
+    pub links: Links,
+    /// Set if the console offers signing in at an OAuth 2 issuer
+    pub sign_in: Option<Arc<SignIn>>,
     /// Whether it has been drained, and not yet revived
     pub is_under_maintenance: bool,
     /// What the paths of the API and the console begin with, such as `/rabbitmq`

@@ -17,15 +17,17 @@ mod forms;
 mod listing;
 mod metrics;
 mod migration;
+mod outsiders;
 mod prefix;
 mod rates;
 mod relay;
 mod request;
 mod server;
 mod sessions;
+mod sign_in;
 mod site;
-mod table;
 
+use arneb_amqp::json as table;
 pub use axum::http::HeaderValue;
 pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
 pub use deployment::{Deployment, Protocol};

@@ -1,9 +1,9 @@
 //! The console's logins. They are in the directory, so they outlive a restart and a failover.
+//! An outsider's is only in memory.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use arneb_auth::{Directory, Edit, Session, SessionKey, User};
+use arneb_auth::{Directory, Edit, Principal, Session, SessionKey, User};
 use arneb_engine::Engine;
 use axum::extract::State;
 use axum::http::request::Parts;
@@ -30,10 +30,12 @@ fn is_current(session: &Session) -> bool {
 }
 
 /// The user of a request's session, as it is now
-pub(crate) fn find_user(parts: &Parts, engine: &Engine) -> Option<Arc<User>> {
-    let directory = engine.directory();
-    let session = directory.session(&key(parts)?).filter(|session| is_current(session))?;
-    directory.user(&session.user).cloned()
+pub(crate) fn find_user(parts: &Parts, app: &App) -> Option<Principal> {
+    let (key, directory) = (key(parts)?, app.engine.directory());
+    match directory.session(&key).filter(|session| is_current(session)) {
+        Some(session) => directory.user(&session.user).map(Principal::from),
+        None => app.outsiders.session(&key).map(Principal::Outsider),
+    }
 }
 
 /// Adds a session, unless the password has changed since `user` logged in, and ends those that are due
@@ -91,16 +93,28 @@ pub(crate) async fn log_in(
     parts: Parts,
     Json(login): Json<Login>,
 ) -> Result {
-    let caller = Caller::log_in(&app, &parts, &login.username, login.password.0.as_bytes())?;
+    let caller = Caller::log_in(&app, &parts, &login.username, login.password.0.as_bytes()).await?;
+    begin(&caller, &parts).await
+}
+
+/// Answers with the cookie of a new session
+pub(crate) async fn begin(caller: &Caller, parts: &Parts) -> Result {
     let mut random = [0; 32];
     getrandom::fill(&mut random).expect("the system has a source of randomness");
     let token = BASE64_URL_SAFE_NO_PAD.encode(random);
     let key = Sha256::digest(&token).into();
-    edit(&app.engine, |directory| plan_login(directory, &caller.user, key)).await?;
-    Ok(set_cookie(&parts, &token, LIFETIME).into_response())
+    match &caller.who {
+        Principal::Outsider(pass) => {
+            let ends_at = now() + LIFETIME.as_millis() as u64;
+            caller.app.outsiders.begin_session(key, pass.clone(), ends_at)
+        }
+        _ => edit(caller.engine(), |directory| plan_login(directory, &caller.user, key)).await?,
+    }
+    Ok(set_cookie(parts, &token, LIFETIME).into_response())
 }
 
 pub(crate) async fn log_out(State(app): State<App>, parts: Parts) -> Result {
+    key(&parts).inspect(|key| app.outsiders.end_session(key));
     if let Some(key) = key(&parts).filter(|key| app.engine.directory().session(key).is_some()) {
         edit(&app.engine, |_| Ok(vec![Edit::DeleteSession(key)])).await?;
     }

@@ -11,7 +11,7 @@ use tower_service::Service;
 use crate::app::App;
 use crate::error::Error;
 use crate::metrics::Port;
-use crate::{api, caller, console, metrics, sessions};
+use crate::{api, caller, console, metrics, sessions, sign_in};
 
 /// All routes, for one broker
 #[derive(Clone)]
@@ -29,6 +29,7 @@ impl Site {
             .route("/health", get(api::health::takes_clients))
             .merge(metrics::routes(Port::Management))
             .merge(console::routes())
+            .merge(sign_in::routes())
             .fallback(async || Error::NotFound)
             .method_not_allowed_fallback(async || Error::MethodNotAllowed)
             .with_state(app.clone());

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use arneb_core::PatternError;
 
-use super::{Edit, Grants, Permission, Session, SessionKey, TopicPermission, User, VhostSpec};
+use super::{
+    Edit, Grants, Parameter, ParameterKey, Permission, Session, SessionKey, TopicPermission, User,
+    VhostSpec,
+};
 
 /// As long as a name on the wire
 const NAME_BYTES_MAX: usize = 255;
-/// Of users, of vhosts, and of global parameters
+/// Of users, of vhosts, of parameters, and of global parameters
 const COUNT_MAX: usize = 100_000;
 
 /// Why an [`Edit`] is refused
@@ -40,7 +43,7 @@ pub enum EditError {
 
 type UserAndVhost = (Arc<str>, Arc<str>);
 
-/// Users with their sessions, vhosts, permissions and global parameters. Listings are in the order of their names
+/// Users with their sessions, vhosts, permissions and parameters. Listings are in the order of their names
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     users: BTreeMap<Arc<str>, Arc<User>>,
@@ -49,6 +52,7 @@ pub struct Directory {
     /// By exchange, and never empty
     topic_permissions: BTreeMap<UserAndVhost, BTreeMap<Arc<str>, Arc<TopicPermission>>>,
     global_parameters: BTreeMap<Arc<str>, Arc<str>>,
+    parameters: BTreeMap<ParameterKey, Arc<Parameter>>,
     sessions: BTreeMap<SessionKey, Session>,
     /// The login that no edit may affect. It is not stored
     reserved: Option<UserAndVhost>,
@@ -110,6 +114,22 @@ impl Directory {
         self.global_parameters.get(name)
     }
 
+    /// Every vhost's parameters
+    pub fn parameters(&self) -> impl Iterator<Item = &Arc<Parameter>> {
+        self.parameters.values()
+    }
+
+    /// The parameters of one vhost
+    pub fn parameters_of(&self, vhost: &str) -> impl Iterator<Item = &Arc<Parameter>> {
+        let first = ParameterKey { vhost: vhost.into(), component: "".into(), name: "".into() };
+        self.parameters.range(first..).map(|it| it.1).take_while(move |it| *it.key.vhost == *vhost)
+    }
+
+    /// One parameter
+    pub fn parameter(&self, key: &ParameterKey) -> Option<&Arc<Parameter>> {
+        self.parameters.get(key)
+    }
+
     /// What `user` may do in `vhost`, or `None` if it may not enter
     pub fn grants(&self, user: &str, vhost: &str) -> Option<Grants> {
         let topics = self
@@ -145,6 +165,7 @@ impl Directory {
                     return Err(EditError::Protected(name));
                 }
                 self.vhosts.remove(&name);
+                self.parameters.retain(|key, _| key.vhost != name);
                 self.forget_permissions(|(_, vhost)| *vhost == name);
             }
             Edit::PutPermission(it) => {
@@ -166,6 +187,8 @@ impl Directory {
                 put(&mut self.global_parameters, name, value, "global parameter")?
             }
             Edit::DeleteGlobalParameter(name) => _ = self.global_parameters.remove(&name),
+            Edit::PutParameter(parameter) => self.put_parameter(parameter)?,
+            Edit::DeleteParameter(key) => _ = self.parameters.remove(&key),
             Edit::PutSession(session) => {
                 self.user(&session.user)
                     .ok_or_else(|| EditError::NoSuchUser(session.user.clone()))?;
@@ -187,6 +210,7 @@ impl Directory {
             .chain(self.permissions().cloned().map(Edit::PutPermission))
             .chain(self.topic_permissions().cloned().map(Edit::PutTopicPermission))
             .chain(self.global_parameters().map(parameter))
+            .chain(self.parameters().cloned().map(Edit::PutParameter))
             .chain(self.sessions().cloned().map(Edit::PutSession))
             .collect()
     }
@@ -196,6 +220,14 @@ impl Directory {
             self.sessions.retain(|_, session| session.user != user.name);
         }
         put(&mut self.users, user.name.clone(), user, "user")
+    }
+
+    fn put_parameter(&mut self, parameter: Arc<Parameter>) -> Result<(), EditError> {
+        let key = parameter.key.clone();
+        self.vhost(&key.vhost).ok_or_else(|| EditError::NoSuchVhost(key.vhost.clone()))?;
+        check_room(&self.parameters, &key, &key.name, "parameter")?;
+        self.parameters.insert(key, parameter);
+        Ok(())
     }
 
     fn pair(&self, user: &Arc<str>, vhost: &Arc<str>) -> Result<UserAndVhost, EditError> {
@@ -216,12 +248,22 @@ fn put<T>(
     value: T,
     what: &'static str,
 ) -> Result<(), EditError> {
+    check_room(map, &name, &name, what)?;
+    map.insert(name, value);
+    Ok(())
+}
+
+fn check_room<K: Ord, T>(
+    map: &BTreeMap<K, T>,
+    key: &K,
+    name: &str,
+    what: &'static str,
+) -> Result<(), EditError> {
     if name.is_empty() || name.len() > NAME_BYTES_MAX {
         return Err(EditError::BadName(what));
     }
-    if map.len() >= COUNT_MAX && !map.contains_key(&name) {
+    if map.len() >= COUNT_MAX && !map.contains_key(key) {
         return Err(EditError::TooMany(what));
     }
-    map.insert(name, value);
     Ok(())
 }

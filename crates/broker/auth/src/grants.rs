@@ -6,11 +6,15 @@ use arneb_core::{
     Binding, Destination, ExchangeSpec, Message, Pattern, PatternError, QueueSpec, Resource,
 };
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
-use super::{Permission, TopicPermission, User};
+use super::{Answers, Basis, Pass, Permission, Question, Scope, TopicPermission, User};
+
+/// A backend is asked for each of a message's routing keys
+const ASKED_KEYS_MAX: usize = 256;
 
 /// One of the three things that a permission allows
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Right {
     /// Declare and delete
     Configure,
@@ -40,6 +44,9 @@ pub enum Denied {
     Topic { right: Right, key: String, exchange: Resource, user: Arc<str> },
     #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
     UserId { claimed: String, user: Arc<str> },
+    /// Ask the [`Authority`](super::Authority), tell [`Grants::note_answer`], and check again
+    #[error("the backend has yet to be asked")]
+    Undecided(Box<Question>),
 }
 
 impl TopicPermission {
@@ -60,10 +67,22 @@ impl TopicPermission {
 #[derive(Clone, Debug)]
 pub struct Grants {
     user: Arc<User>,
-    permission: Arc<Permission>,
-    topics: HashMap<Box<[u8]>, [Pattern; 2]>,
-    /// Spares the usual publisher any look at names
+    /// Set for an outsider
+    pass: Option<Arc<Pass>>,
+    vhost: Arc<str>,
+    rules: Rules,
+    /// These two spare the usual publisher any look at names
     publishes_freely: bool,
+    takes_any_key: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Rules {
+    /// With the write and the read pattern of each topic exchange that has any
+    Permission(Arc<Permission>, HashMap<Box<[u8]>, [Pattern; 2]>),
+    /// Those that are for this vhost
+    Scopes(Vec<Scope>),
+    Asked(Answers<Question>),
 }
 
 impl Grants {
@@ -76,7 +95,43 @@ impl Grants {
             (it.exchange.as_bytes().into(), it.compile().expect("it compiled when it was put"))
         });
         let topics: HashMap<_, _> = compiled.collect();
-        Self { publishes_freely: permission.write.as_str() == ".*", user, permission, topics }
+        Self {
+            user,
+            pass: None,
+            vhost: permission.vhost.clone(),
+            publishes_freely: permission.write.as_str() == ".*",
+            takes_any_key: topics.is_empty(),
+            rules: Rules::Permission(permission, topics),
+        }
+    }
+
+    /// What an outsider may do in `vhost`, or `None` if its token does not open that
+    pub fn of_pass(pass: &Arc<Pass>, vhost: &Arc<str>) -> Option<Self> {
+        let (rules, publishes_freely, takes_any_key) = match &pass.basis {
+            _ if pass.opens(vhost) == Some(false) => return None,
+            Basis::Token { scopes, .. } => {
+                let scopes = Vec::from_iter(scopes.iter().filter_map(|it| it.in_vhost(vhost)));
+                let frees = |it: &Scope| it.right == Right::Write && it.name.matches_all();
+                let (is_free, takes_any_key) =
+                    (scopes.iter().any(frees), scopes.iter().all(|it| it.key.matches_all()));
+                (Rules::Scopes(scopes), is_free, takes_any_key)
+            }
+            Basis::Http | Basis::Ldap { .. } => (Rules::Asked(Answers::default()), false, false),
+        };
+        let (user, pass, vhost) = (pass.to_user(), Some(pass.clone()), vhost.clone());
+        Some(Self { user, pass, vhost, rules, publishes_freely, takes_any_key })
+    }
+
+    /// What has let the user in, if it is an outsider
+    pub fn pass(&self) -> Option<&Arc<Pass>> {
+        self.pass.as_ref()
+    }
+
+    /// Takes the answer to a [`Denied::Undecided`]
+    pub fn note_answer(&mut self, question: Question, answer: bool) {
+        if let Rules::Asked(answers) = &mut self.rules {
+            answers.insert(question, answer);
+        }
     }
 
     /// The user
@@ -138,7 +193,7 @@ impl Grants {
     /// Checks all of a message's routing keys
     #[inline(always)]
     pub fn check_publish_topics(&self, message: &Message) -> Result<(), Denied> {
-        if self.topics.is_empty() { Ok(()) } else { self.check_keys_of(message) }
+        if self.takes_any_key { Ok(()) } else { self.check_keys_of(message) }
     }
 
     fn check_keys_of(&self, message: &Message) -> Result<(), Denied> {
@@ -167,16 +222,25 @@ impl Grants {
         name: &str,
         resource: fn(String, &Arc<str>) -> Resource,
     ) -> Result<(), Denied> {
-        let Permission { user, vhost, configure, write, read } = &*self.permission;
-        let pattern = match right {
-            Right::Configure => configure,
-            Right::Write => write,
-            Right::Read => read,
+        let resource = || resource(name.into(), &self.vhost);
+        let is_allowed = match &self.rules {
+            Rules::Permission(permission, _) => match right {
+                Right::Configure => allows(&permission.configure, name),
+                Right::Write => allows(&permission.write, name),
+                Right::Read => allows(&permission.read, name),
+            },
+            Rules::Scopes(scopes) => {
+                scopes.iter().any(|it| it.right == right && it.name.matches(name))
+            }
+            Rules::Asked(answers) => {
+                let (vhost, kind) = (self.vhost.clone(), resource().kind_and_name().0);
+                recall(answers, Question::Resource { vhost, kind, name: name.into(), right })?
+            }
         };
-        if allows(pattern, name) {
+        if is_allowed {
             return Ok(());
         }
-        Err(Denied::Resource { right, resource: resource(name.into(), vhost), user: user.clone() })
+        Err(Denied::Resource { right, resource: resource(), user: self.user.name.clone() })
     }
 
     fn check_topics<'a>(
@@ -185,21 +249,33 @@ impl Grants {
         exchange: &[u8],
         keys: impl Iterator<Item = &'a [u8]>,
     ) -> Result<(), Denied> {
-        let Some([write, read]) = self.topics.get(exchange) else { return Ok(()) };
-        let pattern = if right == Right::Write { write } else { read };
-        match keys.map(String::from_utf8_lossy).find(|key| !allows(pattern, key)) {
-            Some(key) => Err(Denied::Topic {
-                right,
-                key: key.into(),
-                exchange: Resource::exchange(
-                    String::from_utf8_lossy(exchange),
-                    &self.permission.vhost,
-                ),
-                user: self.user.name.clone(),
-            }),
-            None => Ok(()),
+        let name = String::from_utf8_lossy(exchange);
+        for (index, key) in keys.map(String::from_utf8_lossy).enumerate() {
+            let is_allowed = match &self.rules {
+                Rules::Permission(_, topics) => topics.get(exchange).is_none_or(|[write, read]| {
+                    allows(if right == Right::Write { write } else { read }, &key)
+                }),
+                Rules::Scopes(scopes) => (scopes.iter())
+                    .any(|it| it.right == right && it.name.matches(&name) && it.key.matches(&key)),
+                Rules::Asked(answers) => {
+                    let (vhost, exchange, key) =
+                        (self.vhost.clone(), (*name).into(), (*key).into());
+                    index < ASKED_KEYS_MAX
+                        && recall(answers, Question::Topic { vhost, exchange, key, right })?
+                }
+            };
+            if !is_allowed {
+                let (exchange, user) =
+                    (Resource::exchange(name, &self.vhost), self.user.name.clone());
+                return Err(Denied::Topic { right, key: key.into(), exchange, user });
+            }
         }
+        Ok(())
     }
+}
+
+fn recall(answers: &Answers<Question>, question: Question) -> Result<bool, Denied> {
+    answers.get(&question).ok_or_else(|| Denied::Undecided(question.into()))
 }
 
 /// RabbitMQ reads an empty pattern as `^$`

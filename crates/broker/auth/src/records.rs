@@ -1,5 +1,6 @@
 //! What a directory holds, and the edits to it.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arneb_core::{Millis, Pattern, QueueType};
@@ -107,6 +108,42 @@ pub struct Session {
     pub began_at: Millis,
 }
 
+/// What tells a runtime parameter from all others
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ParameterKey {
+    /// The vhost that it goes with
+    pub vhost: Arc<str>,
+    /// Its kind, such as `shovel`
+    pub component: Arc<str>,
+    /// Unique within its vhost and component
+    pub name: Arc<str>,
+}
+
+impl ParameterKey {
+    /// Its parts, by the names that the API has for them
+    pub fn fields(&self) -> [(&'static str, &str); 3] {
+        [("vhost", &self.vhost), ("component", &self.component), ("name", &self.name)]
+    }
+}
+
+/// A runtime parameter of a vhost, such as a shovel's definition
+#[derive(Clone, PartialEq, Eq)]
+pub struct Parameter {
+    /// Which it is
+    pub key: ParameterKey,
+    /// As JSON
+    pub value: Arc<str>,
+    /// The user whose rights bound what it does; `None` if an administrator has set it
+    pub author: Option<Arc<str>>,
+}
+
+/// Leaves out the value, which may hold passwords
+impl fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Parameter").field(&self.key).finish_non_exhaustive()
+    }
+}
+
 /// One change to a [`Directory`](super::Directory). A put replaces, and deleting what is missing does nothing
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each names what it puts or deletes")]
@@ -137,6 +174,8 @@ pub enum Edit {
     DeleteGlobalParameter(Arc<str>),
     PutSession(Session),
     DeleteSession(SessionKey),
+    PutParameter(Arc<Parameter>),
+    DeleteParameter(ParameterKey),
 }
 
 impl Edit {
@@ -153,6 +192,8 @@ impl Edit {
             Self::PutVhost(_)
             | Self::PutGlobalParameter { .. }
             | Self::DeleteGlobalParameter(_)
+            | Self::PutParameter(_)
+            | Self::DeleteParameter(_)
             | Self::PutSession(_)
             | Self::DeleteSession(_) => return false,
         };

@@ -86,7 +86,8 @@ pub(crate) enum Route {
 }
 
 impl Cluster {
-    pub(crate) fn cluster_id(&self) -> Option<u64> {
+    /// What tells this cluster from all others, once it is founded
+    pub fn cluster_id(&self) -> Option<u64> {
         self.cluster_id.get().copied()
     }
 

@@ -98,6 +98,8 @@ pub enum Outcome {
     Requeue,
     /// It is dead-lettered or dropped
     Reject,
+    /// It goes back to its queue, whose delayed retry takes it to have failed
+    Retry,
 }
 
 pub(crate) struct Connection {

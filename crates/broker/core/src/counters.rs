@@ -29,6 +29,8 @@ pub enum Counter {
     Died,
     /// A dead letter that one or all of its queues did not get
     DeadLetterDropped,
+    /// Dropped by a queue that has had a message with the same id
+    Deduplicated,
     /// Unreadable on disk
     Damaged,
 }

@@ -4,7 +4,7 @@ use crate::consumer::ConsumerKey;
 use crate::queue::QueueKey;
 use crate::record::{QueueId, Record};
 use crate::stub::StubRef;
-use crate::{Address, Entry, Frame, Memory, Notice, Observation, Span};
+use crate::{Address, Announcement, Destination, Entry, Frame, Memory, Notice, Observation, Span};
 
 /// What a vhost needs its driver to do, and the memory that its messages take
 #[derive(Default)]
@@ -19,6 +19,11 @@ pub struct Effects {
     pub observations: Vec<Observation>,
     /// To be dropped where no client waits for it, since freeing so much takes long
     pub garbage: Vec<Box<dyn Send>>,
+    /// The federated exchanges and queues that have come, gone or changed: in their policy, in an
+    /// exchange's bindings, or in [`Vhost::is_queue_starved`](crate::Vhost::is_queue_starved)
+    pub federated: Vec<Destination>,
+    /// For [`Vhost::publish_announcement`](crate::Vhost::publish_announcement) of another vhost, or this one
+    pub announcements: Vec<Announcement>,
     /// For the log
     pub notices: Vec<Notice>,
     pub(crate) memory: Memory,

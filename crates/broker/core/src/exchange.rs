@@ -45,12 +45,15 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(crate) fn new(spec: Arc<ExchangeSpec>) -> Result<Self, Refusal> {
+        let arguments = spec.arguments.as_table();
         let router = if &*spec.kind == DELAYED {
-            let kind = spec.arguments.as_table().get("x-delayed-type").and_then(Value::as_str);
-            kind.and_then(Router::new).ok_or(Refusal::BadDelayedType)?
+            let kind = arguments.get("x-delayed-type").and_then(Value::as_str).unwrap_or_default();
+            Router::new(kind, arguments).map_err(|refusal| match refusal {
+                Refusal::UnknownExchangeType(_) => Refusal::BadDelayedType,
+                other => other,
+            })?
         } else {
-            Router::new(&spec.kind)
-                .ok_or_else(|| Refusal::UnknownExchangeType(spec.kind.clone()))?
+            Router::new(&spec.kind, arguments)?
         };
         Ok(Self {
             spec,

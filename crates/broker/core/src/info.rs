@@ -71,6 +71,8 @@ pub struct QueueInfo {
     pub unacked_count: u64,
     /// The size of their bodies
     pub unacked_bytes: u64,
+    /// Messages that were given back, and wait for their retry
+    pub delayed_count: u64,
     /// The ready and unacknowledged messages that would outlive the process
     pub persistent: Amount,
     /// The ready messages that have left memory for a spool
@@ -166,7 +168,7 @@ pub struct Totals {
     pub ready_count: u64,
     /// Unacknowledged messages
     pub unacked_count: u64,
-    /// Messages that wait in delayed exchanges
+    /// Messages that wait in delayed exchanges, or for a retry
     pub delayed_count: u64,
     /// Declares of queues, new or not
     pub queues_declared: u64,

@@ -18,6 +18,7 @@ mod channel;
 mod consumer;
 mod counters;
 mod death;
+mod digest;
 mod effects;
 mod entry;
 mod exchange;
@@ -35,6 +36,7 @@ mod policy;
 mod queue;
 mod record;
 mod refusal;
+mod retries;
 mod routing;
 mod spec;
 mod spools;
@@ -61,16 +63,17 @@ pub use message::{Draft, Message};
 pub use notice::{DropCause, Notice};
 pub use observation::{Arrival, Held, Line, Observation, Party, Publication, Spot};
 pub use pattern::{Pattern, PatternError};
-pub use policy::{ApplyTo, Policy, PolicyError, PolicyKind, PolicySpec};
+pub use policy::{ApplyTo, Federation, Policy, PolicyError, PolicyKind, PolicySpec};
 pub use record::{ChangeNumber, Intention, Place, QueueId, Record};
 pub use refusal::{Refusal, Resource};
+pub use routing::HopLimit;
 pub use spec::{Binding, Destination, ExchangeSpec, QueueSpec, QueueType};
 pub use spools::Spools;
 pub use stub::{Address, Outline, Span};
 pub use vhost::{
-    Bindings, Bookmark, Config, DIRECT_REPLY_TO, Got, Identity, Import, Imported, JournalPace,
-    Listing, MoveTarget, Moved, ProxyId, Published, QueueStatus, ReplayError, Replayed, Snapshot,
-    SpillPlan, Takeover, TaskId, Vhost,
+    Announcement, Bindings, Bookmark, Config, DIRECT_REPLY_TO, EVENT_EXCHANGE, Got, Identity,
+    Import, Imported, JournalPace, Listing, MoveTarget, Moved, ProxyId, Published, QueueStatus,
+    ReplayError, Replayed, Snapshot, SpillPlan, Takeover, TaskId, Vhost,
 };
 
 /// A moment, in milliseconds since 1970, by a clock that never steps

@@ -11,7 +11,7 @@ pub struct Memory {
     pub tail_bytes: u64,
     /// At the front of queues: read from disk, or requeued
     pub front_bytes: u64,
-    /// The messages of unsettled deliveries and of held dead letters, as far as they can go to disk
+    /// The messages of unsettled deliveries, held dead letters and retries, as far as they can go to disk
     pub delivered_bytes: u64,
     /// What stays of those until they are settled
     pub unsettled_bytes: u64,

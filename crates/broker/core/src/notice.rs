@@ -1,6 +1,7 @@
 //! What a vhost has for its driver to log.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::Resource;
 
@@ -13,6 +14,13 @@ pub enum Notice {
         queue: Resource,
         /// Why it did not arrive
         cause: DropCause,
+    },
+    /// A vhost has as many ids for deduplication as it may. This is told once a minute at most
+    IdsForgotten {
+        /// Which
+        vhost: Arc<str>,
+        /// How many
+        max: usize,
     },
 }
 
@@ -31,7 +39,16 @@ pub enum DropCause {
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::DeadLetterDropped { queue, cause } = self;
+        let (queue, cause) = match self {
+            Self::DeadLetterDropped { queue, cause } => (queue, cause),
+            Self::IdsForgotten { vhost, max } => {
+                return write!(
+                    f,
+                    "vhost '{vhost}' remembers {max} ids for deduplication, and forgets the oldest \
+                     before their window has passed: raise the memory limit, or lower x-cache-ttl"
+                );
+            }
+        };
         let why = match cause {
             DropCause::NoRoute => "its dead-letter exchange is missing, or routes them to no queue",
             DropCause::Cycle => "they would go round a cycle of queues for ever",

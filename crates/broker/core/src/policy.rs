@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arneb_amqp::TableBuf;
+use arneb_amqp::{Table, TableBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::{Rule, stricter};
@@ -61,9 +61,14 @@ pub enum PolicyError {
     /// It has no key
     #[error("no policy provided")]
     Empty,
-    /// Such as `ha-mode`, which RabbitMQ 4 refuses too, or `federation-upstream`
+    /// Such as `ha-mode`, which RabbitMQ 4 refuses too
     #[error("'{0}' is not a recognised setting for this kind of policy")]
     UnknownKey(String),
+    /// It names its upstreams in more than one way
+    #[error(
+        "cannot specify federation-upstream, federation-upstream-set or federation-upstream-pattern together"
+    )]
+    SeveralFederations,
     /// A known key has a value that its argument could not have
     #[error("invalid value for '{key}': {fault}")]
     BadValue {
@@ -72,6 +77,36 @@ pub enum PolicyError {
         /// What is wrong
         fault: String,
     },
+}
+
+/// How a policy names the upstreams of what it federates
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Federation<'a> {
+    /// The upstream of this name
+    Upstream(&'a str),
+    /// Those of this set; `all` has every one
+    Set(&'a str),
+    /// Those whose names match this regular expression
+    Pattern(&'a str),
+}
+
+impl<'a> Federation<'a> {
+    const UPSTREAM: &'static str = "federation-upstream";
+    const SET: &'static str = "federation-upstream-set";
+    const PATTERN: &'static str = "federation-upstream-pattern";
+
+    /// What `policy` says, if it federates
+    pub fn of(policy: Option<&'a AppliedPolicy>) -> Option<Self> {
+        Self::all_in(policy?.definition.as_table()).next()
+    }
+
+    fn all_in(definition: Table<'a>) -> impl Iterator<Item = Self> {
+        let text = |key| definition.get(key)?.as_str();
+        let (upstream, set, pattern) = (text(Self::UPSTREAM), text(Self::SET), text(Self::PATTERN));
+        [upstream.map(Self::Upstream), set.map(Self::Set), pattern.map(Self::Pattern)]
+            .into_iter()
+            .flatten()
+    }
 }
 
 /// One key of a definition
@@ -95,18 +130,26 @@ const KEYS: &[Key] = {
     }
     &[
         regular("alternate-exchange", Rule::Name, ANY),
+        regular("cache-ttl", Rule::Expires, ANY),
         regular("consumer-timeout", Rule::Count, ANY),
         regular("dead-letter-exchange", Rule::Name, &[Classic, Quorum]),
         regular("dead-letter-routing-key", Rule::Name, &[Classic, Quorum]),
         regular("dead-letter-strategy", Rule::Strategy, &[Quorum]),
+        regular("delayed-retry-max", Rule::Expires, &[Quorum]),
+        regular("delayed-retry-min", Rule::Expires, &[Quorum]),
+        regular("delayed-retry-type", Rule::RetryType, &[Quorum]),
         operator("delivery-limit", Rule::Integer, &[Quorum]),
         operator("expires", Rule::Positive, &[Classic, Quorum]),
+        regular(Federation::UPSTREAM, Rule::Name, ANY),
+        regular(Federation::PATTERN, Rule::Name, ANY),
+        regular(Federation::SET, Rule::Name, ANY),
         regular("initial-cluster-size", Rule::Count, &[Stream]),
         regular("max-age", Rule::Age, &[Stream]),
         operator("max-in-memory-bytes", Rule::Count, &[Quorum]),
         operator("max-in-memory-length", Rule::Count, &[Quorum]),
         operator("max-length", Rule::Count, &[Classic, Quorum]),
         operator("max-length-bytes", Rule::Count, ANY),
+        regular("message-deduplication", Rule::Bool, ANY),
         operator("message-ttl", Rule::Count, &[Classic, Quorum]),
         operator("overflow", Rule::Overflow, &[Classic, Quorum]),
         regular("queue-leader-locator", Rule::Locator, ANY),
@@ -123,7 +166,6 @@ const KEYS: &[Key] = {
 ///
 /// They switch nothing on. An import keeps them, since they still decide which policy a queue gets.
 const FOREIGN_KEYS: &[(&str, &[QueueType])] = &[
-    ("federation-", &QueueType::ALL),
     ("ha-", &[QueueType::Classic]),
     ("routing-key", &QueueType::ALL),
     ("shards-per-node", &QueueType::ALL),
@@ -160,7 +202,7 @@ impl PolicySpec {
         is_meant && queue_types.all(|of_key| of_key.contains(&kind))
     }
 
-    /// Its keys of mirroring, federation and sharding, which only [`Policy::imported`] takes
+    /// Its keys of mirroring and sharding, which only [`Policy::imported`] takes
     pub fn foreign_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let names = self.definition.as_table().iter().map(|(name, _)| name);
         names.filter(|name| foreign_queue_types(name).is_some()).map(String::from_utf8_lossy)
@@ -189,6 +231,16 @@ impl Policy {
             key.rule
                 .check(value)
                 .map_err(|fault| PolicyError::BadValue { key: key.name, fault })?;
+        }
+        match Vec::from_iter(Federation::all_in(definition))[..] {
+            [_, _, ..] => return Err(PolicyError::SeveralFederations),
+            [Federation::Pattern(source)] => {
+                let (key, fault) = (Federation::PATTERN, Pattern::new(source).err());
+                fault.map_or(Ok(()), |it| {
+                    Err(PolicyError::BadValue { key, fault: it.to_string() })
+                })?
+            }
+            _ => {}
         }
         Ok(Self(Arc::new(spec)))
     }

@@ -13,6 +13,7 @@ use crate::exchange::ExchangeKey;
 use crate::held_letters::HeldLetters;
 use crate::message::Rewrite;
 use crate::record::{Place, QueueId};
+use crate::retries::Retries;
 use crate::{
     AppliedPolicy, Binding, ChannelKey, ConnectionKey, Counter, Counters, Effects, Entry, Message,
     Millis, NEVER, QueueSpec, QueueType, Takeover,
@@ -41,6 +42,7 @@ pub(crate) struct Queue {
     pub(crate) takeover: Takeover,
     pub(crate) unacked: Tally,
     pub(crate) held_letters: HeldLetters,
+    pub(crate) retries: Retries,
     /// Only in replay: the lanes and numbers of the entries that become held letters when it ends
     pub(crate) rejected: BTreeSet<(u8, u64)>,
     /// No [`Notice`](crate::Notice) tells of its dropped dead letters before then
@@ -114,6 +116,7 @@ impl Queue {
             takeover: Takeover::default(),
             unacked: Tally::default(),
             held_letters: HeldLetters::default(),
+            retries: Retries::default(),
             rejected: BTreeSet::new(),
             next_notice_at: 0,
             consumers: Rota::default(),
@@ -212,6 +215,7 @@ impl Queue {
         self.backlog.ready.count == 0
             && matches!(self.backlog.order, Order::Priority)
             && !self.is_trimming
+            && self.settings.deduplication_ms.is_none()
             && self.requeuer_count == 0
             && !self.refuses(message)
     }

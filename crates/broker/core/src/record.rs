@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Names a queue on disk, so that a new queue of the same name is another
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub u64);
 
 /// Where a message went
@@ -157,6 +157,12 @@ pub enum Record {
         queue: QueueId,
         takeover: Takeover,
     },
+    /// A queue that deduplicates has had a message with this id, and takes no other until then
+    Seen {
+        queue: QueueId,
+        id: u128,
+        until: Millis,
+    },
 }
 
 /// One step of a commit, as a restart would carry it out
@@ -211,6 +217,7 @@ impl Record {
                 | Self::Advance { .. }
                 | Self::Conclude { .. }
                 | Self::Bookmark { .. }
+                | Self::Seen { .. }
         )
     }
 

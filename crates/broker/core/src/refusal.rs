@@ -84,6 +84,18 @@ pub enum Refusal {
     UnknownExchangeType(Box<str>),
     #[error("Invalid argument, 'x-delayed-type' must be an existing exchange type")]
     BadDelayedType,
+    #[error("Argument x-max-hops missing, or not an integer")]
+    NoMaxHops,
+    #[error("hash-header and hash-property are mutually exclusive")]
+    TwoHashSubjects,
+    #[error("Unsupported property: {0}")]
+    BadHashProperty(String),
+    #[error("The binding key must be an integer: <<\"{0}\">>")]
+    WeightNotInteger(Box<str>),
+    #[error("The binding key must be greater than 0")]
+    WeightNotPositive,
+    #[error("Non empty binding '{0}' key not permitted")]
+    BindingKeyNotEmpty(Box<str>),
     #[error(
         "Invalid x-match field value <<\"{0}\">>; expected all, any, all-with-x, or any-with-x"
     )]

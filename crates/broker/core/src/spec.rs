@@ -12,7 +12,7 @@ use crate::arguments::{queue_type, with_queue_type};
 pub struct ExchangeSpec {
     /// Empty for the default exchange
     pub name: Box<str>,
-    /// `direct`, `fanout`, `topic`, `headers` or `x-delayed-message`
+    /// One of [`Self::KINDS`]
     pub kind: Box<str>,
     /// Whether it survives a restart
     pub durable: bool,
@@ -22,6 +22,21 @@ pub struct ExchangeSpec {
     pub internal: bool,
     /// All arguments, known or not
     pub arguments: TableBuf,
+}
+
+impl ExchangeSpec {
+    /// The types that users declare, with a few words on each
+    pub const KINDS: [(&str, &str); 9] = [
+        ("direct", "AMQP direct exchange, as per the AMQP specification"),
+        ("fanout", "AMQP fanout exchange, as per the AMQP specification"),
+        ("headers", "AMQP headers exchange, as per the AMQP specification"),
+        ("topic", "AMQP topic exchange, as per the AMQP specification"),
+        ("x-consistent-hash", "Gives a key to one binding, by the weight in its routing key"),
+        ("x-delayed-message", "Holds a message for its x-delay, and then routes it"),
+        ("x-local-random", "Gives a message to one binding at random"),
+        ("x-modulus-hash", "Gives a key to one binding, by the remainder of its hash"),
+        ("x-random", "Gives a message to one binding at random"),
+    ];
 }
 
 /// A queue as it was declared

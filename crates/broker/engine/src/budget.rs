@@ -3,6 +3,8 @@
 use crate::{Config, machine};
 
 const MIB: u64 = 1 << 20;
+/// In two trees that are half full
+const SEEN_ID_BYTES: u64 = 160;
 
 /// Each share is for all vhosts together. `docs/architecture.md` says what happens at each
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +23,8 @@ pub(crate) struct Budget {
     /// Beyond that, what all channels together may still take, in equal parts
     pub(crate) spare_unsettled_bytes: u64,
     pub(crate) transaction_bytes_max: u64,
+    /// The ids that one vhost remembers for deduplication
+    pub(crate) seen_count_max: usize,
     /// Messages of which some frames have yet to arrive
     pub(crate) arriving_bytes_max: u64,
     /// Bytes that have been read from sockets, and wait for their clients' turn
@@ -48,6 +52,7 @@ impl Budget {
             unsettled_bytes_max: 3 * sixteenth,
             spare_unsettled_bytes: sixteenth,
             transaction_bytes_max: 4 * sixteenth,
+            seen_count_max: (sixteenth / SEEN_ID_BYTES) as usize,
             arriving_bytes_max: 2 * sixteenth,
             unread_bytes_max: (sixteenth / 2).min(64 * MIB),
             heavy_socket_bytes: sixteenth.min(256 * MIB),

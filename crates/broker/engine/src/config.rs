@@ -1,6 +1,9 @@
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use arneb_auth::Authority;
 use arneb_format::FormatLevel;
 
 use crate::Defaults;
@@ -44,6 +47,12 @@ pub struct Config {
     pub loopback_users: Vec<String>,
     /// The ways to log in that clients are offered, in this order
     pub mechanisms: Vec<Mechanism>,
+    /// The backends that logins go through, if any is outside the broker
+    pub authority: Option<Arc<dyn Authority>>,
+    /// Whether what happens is published to `amq.rabbitmq.event`. See [`Engine::set_announcing`](crate::Engine)
+    pub announces: Arc<AtomicBool>,
+    /// The vhost that has that exchange
+    pub event_vhost: String,
     /// Whether the log names a refused user who does not exist. Such a name may be a password
     pub logs_unknown_users: bool,
     /// What new users and vhosts get
@@ -119,6 +128,9 @@ impl Default for Config {
             observer_memory_bytes: Some(32 << 20),
             loopback_users: vec!["guest".into()],
             mechanisms: Mechanism::ALL.into(),
+            authority: None,
+            announces: Arc::default(),
+            event_vhost: "/".into(),
             logs_unknown_users: false,
             defaults: Defaults::default(),
             first_user: None,

@@ -36,6 +36,11 @@ impl VhostHandle {
         self.turn(LISTING).queue_info(name)
     }
 
+    /// As [`Vhost::is_queue_starved`]
+    pub fn is_queue_starved(self: &Arc<Self>, name: &str) -> bool {
+        self.turn(LISTING).is_queue_starved(name)
+    }
+
     /// Every exchange, the default one too, in no order
     pub fn exchanges(self: &Arc<Self>) -> Vec<ExchangeInfo> {
         self.list(Vhost::list_exchanges)

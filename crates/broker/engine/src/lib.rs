@@ -31,6 +31,7 @@
 //! calls on its own thread takes no lock before the third.
 
 mod budget;
+mod bulletin;
 mod client;
 mod clock;
 mod commit;
@@ -39,6 +40,7 @@ mod data_dir;
 mod defaults;
 mod engine;
 mod error;
+mod herald;
 pub mod identity;
 mod inspect;
 mod machine;
@@ -57,6 +59,7 @@ mod vhost;
 mod workers;
 
 pub use arneb_store::Piece;
+pub use bulletin::Bulletin;
 pub use client::{
     Account, Action, Buffers, Client, Command, Confirm, Event, Failure, Peeked, Progress, Proxied,
     Reply, Request, Sink, Standing, Visit,

@@ -39,7 +39,7 @@ impl Rehearsal {
             let specs = vhost.policies().into_iter().map(Arc::unwrap_or_clone);
             _ = policies.set_policies(&Vec::from_iter(specs.flat_map(Policy::imported)));
         }
-        twin.configure(engine.vhost_config(spec));
+        twin.configure(Config { announces: false, ..engine.vhost_config(spec) });
         Self { twin, policies }
     }
 

@@ -1,12 +1,13 @@
 //! The open connections, as a management layer sees them and as limits count them.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use arneb_amqp::TableBuf;
-use arneb_core::{ConnectionKey, Millis};
+use arneb_core::{Announcement, ConnectionKey, Millis};
 use arneb_net::Endpoints;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -90,6 +91,8 @@ pub struct Connection {
     /// Whether a proxy takes it to the next leader when this engine stops
     pub(crate) is_proxied: bool,
     pub(crate) doorbell: Arc<Doorbell>,
+    /// When its token ends, by the wall clock
+    pub(crate) expires_at: AtomicU64,
     /// Written by the roster alone
     pub(crate) channel_count: AtomicU64,
     /// Whether memory is held for bytes that its client has yet to read
@@ -192,9 +195,26 @@ impl Engine {
         self.roster().login_counts
     }
 
-    /// Counts a client's login
-    pub fn count_login(&self, is_accepted: bool) {
+    /// Counts and announces a client's login. `user` is `None` if the name may be a password
+    pub fn note_login(&self, user: Option<&str>, from: IpAddr, is_accepted: bool) {
         self.roster().login_counts[usize::from(!is_accepted)] += 1;
+        self.announce(|| {
+            let key = match is_accepted {
+                true => "user.authentication.success",
+                false => "user.authentication.failure",
+            };
+            let (name, host) = (user.unwrap_or("(unknown)"), from.to_string());
+            Announcement::new(key, [("name", name.into()), ("peer_host", host.as_str().into())])
+        });
+    }
+
+    /// Closes the connections whose tokens have ended
+    pub(crate) fn close_expired(&self) {
+        if self.config().authority.is_some() {
+            let (roster, now) = (self.roster(), self.shared().clock.wall_now());
+            let expired = roster.values().filter(|it| it.expires_at.load(Relaxed) <= now);
+            expired.for_each(|connection| connection.close("credential expired"));
+        }
     }
 }
 
@@ -249,13 +269,14 @@ impl Roster {
         self.channels_by_node.change(&connection.profile.node(), before, count);
     }
 
-    pub(crate) fn remove(&mut self, id: WaiterId) {
-        let Some(connection) = self.connections.remove(&id) else { return };
+    pub(crate) fn remove(&mut self, id: WaiterId) -> Option<Arc<Connection>> {
+        let connection = self.connections.remove(&id)?;
         self.set_channel_count(&connection, 0);
         self.closed_bytes = connection.add_bytes_to(self.closed_bytes);
         self.by_vhost.change(connection.vhost.name(), 1, 0);
         self.by_user.change(&connection.user, 1, 0);
         self.by_node.change(&connection.profile.node(), 1, 0);
+        Some(connection)
     }
 }
 

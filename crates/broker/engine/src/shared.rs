@@ -7,7 +7,9 @@ use arneb_core::{ChangeNumber, Millis};
 use arneb_format::Change;
 use parking_lot::{Mutex, RwLock};
 
+use crate::bulletin::BulletinBoard;
 use crate::commit::{Commit, Log};
+use crate::herald::Herald;
 use crate::pressure::Pressure;
 use crate::signal::Bell;
 use crate::timing::TurnTimer;
@@ -24,6 +26,8 @@ pub(crate) struct Shared {
     /// begins by raising it, begins between two changes
     pub(crate) gate: RwLock<u64>,
     pub(crate) jobs: Jobs,
+    pub(crate) bulletins: BulletinBoard,
+    pub(crate) herald: Mutex<Herald>,
     /// While anybody holds a clone, no segment of a checkpoint is removed
     pub(crate) segment_loans: Arc<()>,
     pub(crate) handover: Mutex<Handover>,
@@ -57,6 +61,8 @@ impl Shared {
             commit: Box::new(commit),
             gate: RwLock::default(),
             jobs: Jobs::default(),
+            bulletins: BulletinBoard::default(),
+            herald: Mutex::default(),
             segment_loans: Arc::default(),
             handover: Mutex::default(),
             garbage: Mutex::default(),

@@ -241,6 +241,12 @@ impl Turn<'_> {
         {
             observer.submit(*id, &mut effects.observations);
         }
+        if !effects.federated.is_empty() {
+            shared.bulletins.post_federated(&handle.name, mem::take(&mut effects.federated));
+        }
+        if !effects.announcements.is_empty() {
+            shared.post(mem::take(&mut effects.announcements));
+        }
         let has_jobs = !effects.jobs.is_empty();
         if has_jobs {
             shared.jobs.submit(handle, effects.jobs.drain(..), &shared.pressure);

@@ -62,6 +62,32 @@ pub(crate) enum Edit<'a> {
         #[n(2)] began_at: u64,
     },
     #[n(11)] DeleteSession(#[cbor(n(0), with = "minicbor::bytes")] [u8; 32]),
+    #[n(12)] PutParameter {
+        #[b(0)] #[serde(borrow)] key: ParameterKey<'a>,
+        #[b(1)] value: &'a str,
+        #[b(2)] #[serde(borrow)] author: Option<&'a str>,
+    },
+    #[n(13)] DeleteParameter(#[b(0)] #[serde(borrow)] ParameterKey<'a>),
+}
+
+#[rustfmt::skip]
+#[derive(Encode, Decode, Deserialize)]
+pub(crate) struct ParameterKey<'a> {
+    #[b(0)] vhost: &'a str,
+    #[b(1)] component: &'a str,
+    #[b(2)] name: &'a str,
+}
+
+impl<'a> From<&'a live::ParameterKey> for ParameterKey<'a> {
+    fn from(live::ParameterKey { vhost, component, name }: &'a live::ParameterKey) -> Self {
+        Self { vhost, component, name }
+    }
+}
+
+impl From<ParameterKey<'_>> for live::ParameterKey {
+    fn from(ParameterKey { vhost, component, name }: ParameterKey<'_>) -> Self {
+        Self { vhost: vhost.into(), component: component.into(), name: name.into() }
+    }
 }
 
 #[rustfmt::skip]
@@ -135,6 +161,11 @@ impl<'a> From<&'a live::Edit> for Edit<'a> {
                 Self::PutSession { key, user, began_at }
             }
             &live::Edit::DeleteSession(key) => Self::DeleteSession(key),
+            live::Edit::PutParameter(parameter) => {
+                let live::Parameter { key, value, author } = &**parameter;
+                Self::PutParameter { key: key.into(), value, author: author.as_deref() }
+            }
+            live::Edit::DeleteParameter(key) => Self::DeleteParameter(key.into()),
         }
     }
 }
@@ -212,6 +243,11 @@ impl TryFrom<Edit<'_>> for live::Edit {
                 Self::PutSession(live::Session { key, user: user.into(), began_at })
             }
             Edit::DeleteSession(key) => Self::DeleteSession(key),
+            Edit::PutParameter { key, value, author } => {
+                let (key, value, author) = (key.into(), value.into(), author.map(Arc::from));
+                Self::PutParameter(Arc::new(live::Parameter { key, value, author }))
+            }
+            Edit::DeleteParameter(key) => Self::DeleteParameter(key.into()),
         })
     }
 }

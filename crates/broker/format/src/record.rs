@@ -70,6 +70,11 @@ pub(crate) enum Record<'a> {
         #[n(1)] imported_below: u64,
         #[n(2)] reserved_below: u64,
     },
+    #[n(26)] Seen {
+        #[n(0)] queue: u64,
+        #[cbor(n(1), with = "minicbor::bytes")] id: [u8; 16],
+        #[n(2)] until: u64,
+    },
 }
 
 /// `time_after` is the time plus one, so that "never" takes one byte and not nine
@@ -160,6 +165,9 @@ impl<'a> From<&'a live::Record> for Record<'a> {
                 let Takeover { imported_below, reserved_below } = takeover;
                 Self::Takeover { queue, imported_below, reserved_below }
             }
+            Live::Seen { queue: QueueId(queue), id, until } => {
+                Self::Seen { queue, id: id.to_le_bytes(), until }
+            }
         }
     }
 }
@@ -233,6 +241,9 @@ impl TryFrom<Record<'_>> for live::Record {
             Record::Takeover { queue, imported_below, reserved_below } => {
                 let takeover = Takeover { imported_below, reserved_below };
                 Self::Takeover { queue: QueueId(queue), takeover }
+            }
+            Record::Seen { queue, id, until } => {
+                Self::Seen { queue: QueueId(queue), id: u128::from_le_bytes(id), until }
             }
         })
     }

@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use arneb_amqp::{Properties, TableBuf};
 use arneb_auth::{
-    Edit, HashAlgorithm, PasswordHash, Permission, TopicPermission, User, UserLimits, VhostLimits,
-    VhostSpec,
+    Edit, HashAlgorithm, Parameter, ParameterKey, PasswordHash, Permission, TopicPermission, User,
+    UserLimits, VhostLimits, VhostSpec,
 };
 use arneb_core::{
     Address, ApplyTo, Binding, Bookmark, Destination, ExchangeSpec, Intention, Message, Outline,
@@ -153,11 +153,21 @@ fn records() -> Vec<Record> {
     ]
 }
 
-fn changes() -> [Change; 4] {
+fn changes() -> [Change; 6] {
     let vhost = Change::Vhost { name: "v".into(), records: records() };
     let session = arneb_auth::Session { key: [1; 32], user: "u".into(), began_at: 2 };
     let sessions = vec![Edit::PutSession(session), Edit::DeleteSession([3; 32])];
-    [Change::Directory(edits()), vhost, Change::Level(FormatLevel(2)), Change::Directory(sessions)]
+    let key = ParameterKey { vhost: "v".into(), component: "c".into(), name: "n".into() };
+    let parameter = Parameter { key: key.clone(), value: "{}".into(), author: Some("u".into()) };
+    let seen = Record::Seen { queue: QueueId(1), id: 2 << 64 | 3, until: 4 };
+    [
+        Change::Directory(edits()),
+        vhost,
+        Change::Level(FormatLevel(2)),
+        Change::Directory(sessions),
+        Change::Directory(vec![Edit::PutParameter(parameter.into()), Edit::DeleteParameter(key)]),
+        Change::Vhost { name: "v".into(), records: vec![seen] },
+    ]
 }
 
 fn decode_all(mut bytes: &[u8]) -> Result<Vec<Change>, crate::FormatError> {

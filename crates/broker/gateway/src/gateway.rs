@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use arneb_auth::{Answer, Ruling};
 use arneb_core::{Message, Sending};
 use arneb_engine::{Config, Engine};
 
@@ -39,10 +40,15 @@ impl Gateway {
 
     /// Begins a login. `task` is woken whenever there is reason to poll that, and later its client
     pub fn log_in(&self, credentials: Credentials, task: Waker) -> Login {
-        match self {
-            Self::Alone(engine) => Login::alone(engine.clone(), credentials, task),
-            Self::Node(hub) => Login::on_node(hub.enter(task), credentials),
-        }
+        Login::new(self.clone(), credentials, task)
+    }
+
+    /// Has the outside backends rule on a password or a token, if there are any
+    ///
+    /// This node's copy of the users only tells whose turn in the chain it is. The leader still judges.
+    pub fn consult(&self, name: &str, password: Option<&[u8]>) -> Option<Answer<Ruling>> {
+        let authority = self.config().authority.clone()?;
+        Some(authority.log_in(self.with_own_engine(|engine| engine.claim(name, password))))
     }
 
     fn with_own_engine<T>(&self, ask: impl FnOnce(&Engine) -> T) -> T {

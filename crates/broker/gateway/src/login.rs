@@ -3,16 +3,16 @@
 use std::mem;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::task::{Poll, Waker, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use arneb_auth::{LoginError, User};
+use arneb_auth::{Answer, Authority, LoginError, Pass, Principal, Question, Ruling};
 use arneb_engine::{Engine, Failure, Profile, Proxied};
 use serde::{Deserialize, Serialize};
 
 use crate::hub::Ticket;
 use crate::link::{Line, Mail, ToLeader};
 use crate::proxy::Proxy;
-use crate::{Client, Leader};
+use crate::{Client, Gateway, Leader};
 
 /// Who a client says that it is
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +32,12 @@ pub enum Proof {
     Password(Box<[u8]>),
     /// The protocol has checked a certificate that names the user
     Certificate,
+    /// An outside backend has ruled so, on the node that has the socket
+    Vouched,
+    /// The same
+    Admitted(Arc<Pass>),
+    /// The same
+    Refused,
 }
 
 /// Why a client is not logged in
@@ -52,24 +58,50 @@ pub enum LoginFailure {
 
 impl Credentials {
     /// As [`Self::check`], for a login's first check, which is the one that is counted
-    pub(crate) fn judge(&self, engine: &Engine) -> Result<Arc<User>, LoginFailure> {
+    pub(crate) fn judge(&self, engine: &Engine) -> Result<Principal, LoginFailure> {
         let verdict = self.check(engine);
-        engine.count_login(verdict.is_ok());
+        let is_hidden = matches!(verdict, Err(LoginFailure::Refused { is_name: false, .. }))
+            && !engine.config().logs_unknown_users;
+        engine.note_login((!is_hidden).then_some(&self.user), self.from, verdict.is_ok());
         verdict
     }
 
-    fn check(&self, engine: &Engine) -> Result<Arc<User>, LoginFailure> {
+    fn check(&self, engine: &Engine) -> Result<Principal, LoginFailure> {
         let Self { user: name, proof, from } = self;
         let known = || engine.directory().user(name).cloned();
-        let user = match proof {
-            Proof::Password(password) => engine.log_in(name, password, *from),
-            Proof::Certificate => (known().ok_or(LoginError::BadCredentials))
-                .and_then(|user| engine.check_origin(name, *from).map(|()| user)),
+        let who = match proof {
+            Proof::Password(password) => engine.log_in(name, password, *from).map(Principal::User),
+            Proof::Certificate | Proof::Vouched => {
+                known().map(Principal::User).ok_or(LoginError::BadCredentials)
+            }
+            Proof::Admitted(pass) => Ok(Principal::Outsider(pass.clone())),
+            Proof::Refused => Err(LoginError::BadCredentials),
         };
-        user.map_err(|error| {
-            let is_name = matches!(proof, Proof::Certificate) || known().is_some();
+        who.and_then(|who| engine.check_origin(name, *from).map(|()| who)).map_err(|error| {
+            let is_name =
+                !matches!(proof, Proof::Password(_) | Proof::Refused) || known().is_some();
             LoginFailure::Refused { error, is_name }
         })
+    }
+
+    /// What has let the client in, if an outside backend has
+    pub fn pass(&self) -> Option<&Arc<Pass>> {
+        if let Proof::Admitted(pass) = &self.proof { Some(pass) } else { None }
+    }
+
+    fn follow(&mut self, ruling: Ruling) {
+        self.proof = match ruling {
+            Ruling::Internal => return,
+            Ruling::Vouched(user) => {
+                self.user = (*user).into();
+                Proof::Vouched
+            }
+            Ruling::Admitted(pass) => {
+                self.user = (*pass.user).into();
+                Proof::Admitted(pass)
+            }
+            Ruling::Refused => Proof::Refused,
+        };
     }
 }
 
@@ -79,6 +111,8 @@ pub(crate) struct Application {
     pub(crate) user: Arc<str>,
     /// Until it has been open once. An open connection outlives a change of its password
     pub(crate) credentials: Option<Credentials>,
+    /// Set for an outsider
+    pub(crate) pass: Option<Arc<Pass>>,
     pub(crate) vhost: Arc<str>,
     pub(crate) profile: Arc<Profile>,
     pub(crate) proxied: Proxied,
@@ -91,13 +125,14 @@ impl Application {
         engine: &Engine,
         task: Waker,
     ) -> Option<Result<arneb_engine::Client, Failure>> {
-        let user = match &self.credentials {
-            Some(credentials) => credentials.check(engine).ok(),
-            None => engine.directory().user(&self.user).cloned(),
+        let user = match (&self.credentials, &self.pass) {
+            (Some(credentials), _) => credentials.check(engine).ok(),
+            (None, Some(pass)) => Some(Principal::Outsider(pass.clone())),
+            (None, None) => engine.directory().user(&self.user).map(Principal::from),
         };
         let refusal = || Failure::NoAccess { vhost: self.vhost.clone(), user: self.user.clone() };
         let opened = user.ok_or_else(refusal).and_then(|user| {
-            engine.open(&user, &self.vhost, self.profile.clone(), Some(self.proxied), task)
+            engine.open(user, &self.vhost, self.profile.clone(), Some(self.proxied), task)
         });
         (opened.is_ok() || !engine.is_stopping()).then_some(opened)
     }
@@ -106,29 +141,38 @@ impl Application {
 /// A client on its way in: poll [`Self::poll_verdict`], and then [`Self::poll_open`]
 pub struct Login {
     credentials: Credentials,
+    gateway: Gateway,
+    task: Waker,
     stage: Stage,
+    /// Whether an outsider's backend lets it into the vhost
+    entry: Entry,
 }
 
 enum Stage {
-    Alone {
-        engine: Engine,
-        task: Waker,
-        user: Result<Arc<User>, LoginFailure>,
-    },
+    /// The outside backends are being asked
+    Outside(Answer<Ruling>),
+    Alone(Engine, Result<Principal, LoginFailure>),
     /// With the line on which the leader has been asked
     Asking(Ticket, Option<Line>),
     Opening(Box<Proxy>),
     Over,
 }
 
-impl Login {
-    pub(crate) fn alone(engine: Engine, credentials: Credentials, task: Waker) -> Self {
-        let user = credentials.judge(&engine);
-        Self { credentials, stage: Stage::Alone { engine, task, user } }
-    }
+enum Entry {
+    Unasked,
+    Asked(Answer<bool>),
+    Granted,
+}
 
-    pub(crate) fn on_node(ticket: Ticket, credentials: Credentials) -> Self {
-        Self { credentials, stage: Stage::Asking(ticket, None) }
+impl Login {
+    pub(crate) fn new(gateway: Gateway, credentials: Credentials, task: Waker) -> Self {
+        let password =
+            if let Proof::Password(it) = &credentials.proof { Some(&**it) } else { None };
+        let stage = match gateway.consult(&credentials.user, password) {
+            Some(ruling) => Stage::Outside(ruling),
+            None => Stage::inside(&gateway, &credentials, &task),
+        };
+        Self { credentials, gateway, task, stage, entry: Entry::Unasked }
     }
 
     /// What the client has given
@@ -139,7 +183,13 @@ impl Login {
     /// Whether the credentials are accepted. Do not poll again once it is ready
     pub fn poll_verdict(&mut self) -> Poll<Result<(), LoginFailure>> {
         let (ticket, line) = match &mut self.stage {
-            Stage::Alone { user, .. } => return Poll::Ready(user.clone().map(drop)),
+            Stage::Outside(ruling) => {
+                let ruling = ready!(ruling.as_mut().poll(&mut Context::from_waker(&self.task)));
+                self.credentials.follow(ruling);
+                self.stage = Stage::inside(&self.gateway, &self.credentials, &self.task);
+                return self.poll_verdict();
+            }
+            Stage::Alone(_, who) => return Poll::Ready(who.clone().map(drop)),
             Stage::Asking(ticket, line) => (ticket, line),
             Stage::Opening(_) | Stage::Over => return Poll::Ready(Ok(())),
         };
@@ -174,11 +224,14 @@ impl Login {
         vhost: &str,
         profile: impl FnOnce() -> Profile,
     ) -> Poll<Result<Client, Failure>> {
+        if !ready!(self.poll_entry(vhost)) {
+            let (vhost, user) = (vhost.into(), (*self.credentials.user).into());
+            return Poll::Ready(Err(Failure::NoAccess { vhost, user }));
+        }
         match mem::replace(&mut self.stage, Stage::Over) {
-            Stage::Alone { engine, task, user: Ok(user) } => {
-                return Poll::Ready(
-                    engine.open(&user, vhost, profile().into(), None, task).map(Client::direct),
-                );
+            Stage::Alone(engine, Ok(who)) => {
+                let opened = engine.open(who, vhost, profile().into(), None, self.task.clone());
+                return Poll::Ready(opened.map(Client::direct));
             }
             Stage::Asking(ticket, line) => {
                 drop(line);
@@ -195,5 +248,33 @@ impl Login {
             unreachable!()
         };
         Poll::Ready(Ok(Client::proxied(proxy)))
+    }
+
+    fn poll_entry(&mut self, vhost: &str) -> Poll<bool> {
+        if let Entry::Unasked = self.entry {
+            let pass = self.credentials.pass().filter(|pass| pass.opens(vhost).is_none()).cloned();
+            let ask = |(authority, pass): (Arc<dyn Authority>, _)| {
+                let question = Question::Vhost { vhost: vhost.into(), from: self.credentials.from };
+                Entry::Asked(authority.ask(pass, question))
+            };
+            self.entry =
+                self.gateway.config().authority.clone().zip(pass).map_or(Entry::Granted, ask);
+        }
+        if let Entry::Asked(answer) = &mut self.entry
+            && !ready!(answer.as_mut().poll(&mut Context::from_waker(&self.task)))
+        {
+            return Poll::Ready(false);
+        }
+        self.entry = Entry::Granted;
+        Poll::Ready(true)
+    }
+}
+
+impl Stage {
+    fn inside(gateway: &Gateway, credentials: &Credentials, task: &Waker) -> Self {
+        match gateway {
+            Gateway::Alone(engine) => Self::Alone(engine.clone(), credentials.judge(engine)),
+            Gateway::Node(hub) => Self::Asking(hub.enter(task.clone()), None),
+        }
     }
 }

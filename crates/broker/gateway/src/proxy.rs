@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arneb_core::{ConsumerSpec, Delivery, Millis};
-use arneb_engine::{Account, Buffers, Command, Event, Failure, Profile, Progress, Proxied, Sink};
+use arneb_engine::{
+    Account, Action, Buffers, Command, Event, Failure, Profile, Progress, Proxied, Request, Sink,
+};
 
 use crate::feeder::Feeder;
 use crate::hub::{News, Ticket};
@@ -60,6 +62,7 @@ impl Proxy {
         let account = Account::new(ticket.hub.own_engine(), profile.clone(), ticket.task.clone());
         let application = Application {
             user: (*credentials.user).into(),
+            pass: credentials.pass().cloned(),
             credentials: Some(credentials),
             vhost: vhost.into(),
             profile,
@@ -85,6 +88,11 @@ impl Proxy {
 
     #[inline]
     pub(crate) fn submit(&mut self, command: Command) {
+        if let Action::Request { request, .. } = &command.action
+            && let Request::Renew(pass) = &**request
+        {
+            self.application.pass = Some(pass.clone());
+        }
         self.transcript.submit(command);
     }
 

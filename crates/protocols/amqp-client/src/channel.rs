@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arneb_amqp::{Method, encode_body_frames, encode_header_frame};
 use tokio::sync::{SetOnce, oneshot};
 
+use crate::batch::Batch;
 use crate::delivery::Route;
 use crate::framing::Content;
 use crate::{Connection, Delivery, Fault, Permit, Sink};
@@ -19,7 +20,7 @@ const DEFERRED_BYTES_MAX: usize = 2048;
 pub struct Channel {
     connection: Connection,
     /// Another channel may have this number once `ended` is set
-    id: u16,
+    pub(crate) id: u16,
     ended: Arc<SetOnce<Fault>>,
 }
 
@@ -34,7 +35,8 @@ pub(crate) struct ChannelState {
     pub(crate) answers: VecDeque<oneshot::Sender<Answer>>,
     /// By sequence number
     unconfirmed: BTreeMap<u64, Unconfirmed>,
-    published_count: u64,
+    pub(crate) published_count: u64,
+    pub(crate) batch: Option<Batch>,
     pub(crate) sink: Option<Sink>,
 }
 
@@ -190,7 +192,7 @@ impl Channel {
     }
 
     /// Ends the channel, so that the broker takes back whatever is not acknowledged
-    pub(crate) fn close(&self, reason: &str) {
+    pub fn close(&self, reason: &str) {
         self.write(|channel, output| {
             Method::ChannelClose { code: 200, text: b"", class: 0, method: 0 }
                 .encode_frame(self.id, output);
@@ -199,7 +201,7 @@ impl Channel {
     }
 
     /// Runs `write` under the connection's lock, unless the channel has ended
-    fn write(&self, write: impl FnOnce(&mut ChannelState, &mut Vec<u8>)) {
+    pub(crate) fn write(&self, write: impl FnOnce(&mut ChannelState, &mut Vec<u8>)) {
         let state = &mut *self.connection.state();
         if self.is_open()
             && let Some(channel) = state.channels.get_mut(&self.id)
@@ -210,7 +212,7 @@ impl Channel {
     }
 
     /// A waiter is dropped unanswered only when its channel ends
-    async fn outcome<T>(self, answer: oneshot::Receiver<T>) -> Result<T, Fault> {
+    pub(crate) async fn outcome<T>(self, answer: oneshot::Receiver<T>) -> Result<T, Fault> {
         match answer.await {
             Ok(answer) => Ok(answer),
             Err(_) => Err(self.ended().await),
@@ -245,12 +247,16 @@ impl ChannelState {
         _ = self.ended.set(fault.clone());
         self.answers.clear();
         self.unconfirmed.clear();
+        self.batch = None;
     }
 
     /// A return carries no sequence number, so it is matched by all that decides a message's routing
     ///
     /// Properties only break a tie, since a broker may take the header `BCC` out of them.
     pub(crate) fn handle_return(&mut self, route: &Route, content: &Content) {
+        if let Some(batch) = &mut self.batch {
+            batch.has_return = true;
+        }
         let candidates = self.unconfirmed.values_mut().filter_map(|entry| {
             let sent = entry.returnable.as_ref()?;
             let is_alike = sent.route == *route && *sent.body == content.body;
@@ -267,6 +273,7 @@ impl ChannelState {
             (true, last) => 0..=last,
             (false, only) => only..=only,
         };
+        self.batch = self.batch.take().and_then(|batch| batch.handle_confirm(&covered, confirm));
         for (_, entry) in self.unconfirmed.extract_if(covered, |_, _| true) {
             _ = entry.waiter.send(if entry.is_returned { Confirm::Returned } else { confirm });
         }

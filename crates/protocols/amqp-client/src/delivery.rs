@@ -64,9 +64,9 @@ impl Delivery {
     }
 
     /// Acknowledges a channel's oldest unsettled deliveries, which must be in order, in one frame
-    pub fn ack_oldest(deliveries: &mut [Self]) {
+    pub fn ack_oldest<'a>(deliveries: impl IntoIterator<Item = &'a mut Self>) {
         let last =
-            deliveries.iter_mut().filter_map(|it| Some((it.tag.take()?, &it.channel))).last();
+            deliveries.into_iter().filter_map(|it| Some((it.tag.take()?, &it.channel))).last();
         if let Some((delivery_tag, channel)) = last {
             channel.send(Method::BasicAck { delivery_tag, multiple: true });
         }

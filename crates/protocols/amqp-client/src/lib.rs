@@ -39,6 +39,7 @@
 //! It has no transactions, and no consumers that do not acknowledge. As in `arneb_amqp`, a name or a
 //! routing key of more than 255 bytes is a panic, so check those that come from outside.
 
+mod batch;
 mod channel;
 mod connection;
 mod delivery;
@@ -51,6 +52,7 @@ mod handshake;
 #[cfg(test)]
 mod tests;
 
+pub use batch::Batched;
 pub use channel::{Answer, Channel, Confirm, OwnedChannel, Publish};
 pub use connection::{Connection, Permit};
 pub use delivery::{Delivery, Sink};

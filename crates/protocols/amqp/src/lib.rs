@@ -19,6 +19,8 @@
 mod content;
 mod error;
 mod frame;
+#[cfg(feature = "json")]
+pub mod json;
 mod method;
 mod publish;
 mod reply;

@@ -42,7 +42,7 @@ mod server;
 mod tls;
 
 #[cfg(feature = "server")]
-pub use server::{Accept, Acceptor, Descriptors, Endpoints, ListenError, Listener, Socket};
+pub use server::{Accept, Acceptor, Descriptors, Endpoints, ListenError, Listener, Permit, Socket};
 pub use tls::authorities::Authorities;
 pub use tls::ciphers::{Cipher, TlsVersion};
 pub use tls::client::ClientTls;

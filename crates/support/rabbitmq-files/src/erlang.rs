@@ -1,5 +1,7 @@
 //! Erlang's terms, in which `enabled_plugins` and `advanced.config` are written.
 
+use std::fmt;
+
 /// How deeply lists, tuples and maps may nest
 const DEPTH_MAX: usize = 32;
 
@@ -20,6 +22,23 @@ pub(crate) enum Value {
     Tuple(Vec<Term>),
     /// Also a map, as a list of pairs
     List(Vec<Term>),
+}
+
+/// As [`parse`] reads it, without the full stop
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |text: &str, quote: &str| {
+            text.replace('\\', r"\\").replace(quote, &format!("\\{quote}"))
+        };
+        let joined = |items: &[Self]| Vec::from_iter(items.iter().map(Self::to_string)).join(", ");
+        match &self.value {
+            Value::Atom(name) => write!(f, "'{}'", quoted(name, "'")),
+            Value::Number(digits) => f.write_str(digits),
+            Value::Text(text) => write!(f, "\"{}\"", quoted(text, "\"")),
+            Value::Tuple(items) => write!(f, "{{{}}}", joined(items)),
+            Value::List(items) => write!(f, "[{}]", joined(items)),
+        }
+    }
 }
 
 /// It never quotes the text, which may hold a password

@@ -8,6 +8,7 @@ mod conf;
 mod environment;
 mod erlang;
 mod flags;
+pub mod logins;
 mod mapping;
 mod plugins;
 mod size;

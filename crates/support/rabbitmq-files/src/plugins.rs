@@ -13,33 +13,78 @@ use crate::{Environment, Error};
 /// A plugin whose work Arneb does. They are in the order of their names
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Plugin {
+    /// Keeping a backend's answers, which is always done
+    AuthBackendCache,
+    /// Logins at a web service. This and the next two are used if `auth_backends` names them
+    AuthBackendHttp,
+    /// Logins at a directory
+    AuthBackendLdap,
+    /// Logins with tokens
+    AuthBackendOauth2,
     /// Logging in by a client's certificate
     AuthMechanismSsl,
-    /// The exchange type `x-delayed-message`, which is there whether this is enabled or not
+    /// The exchange type `x-consistent-hash`. Every type is there whether its plugin is enabled or not
+    ConsistentHashExchange,
+    /// The exchange type `x-delayed-message`
     DelayedMessageExchange,
+    /// `amq.rabbitmq.event`
+    EventExchange,
+    /// Federated exchanges. Links run whether their plugins are enabled or not
+    ExchangeFederation,
+    /// Federated exchanges and queues
+    Federation,
+    /// Their links in the API and the console
+    FederationManagement,
+    /// The same in the metrics
+    FederationPrometheus,
     /// The management API and the console
     Management,
     /// The statistics behind the other two listeners, which are always kept
     ManagementAgent,
     /// The listener for Prometheus
     Prometheus,
+    /// Federated queues
+    QueueFederation,
+    /// The exchange type `x-random`
+    RandomExchange,
+    /// Shovels
+    Shovel,
+    /// Shovels in the API and the console
+    ShovelManagement,
+    /// The same in the metrics
+    ShovelPrometheus,
     /// The HTTP server
     WebDispatch,
 }
 
 /// A plugin whose work Arneb does not do
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("Arneb has no plugin {0:.64}; it has {all}", all = Plugin::ALL.map(Plugin::name).join(", "))]
+#[error("Arneb has no plugin {0:.64}; rabbitmq-plugins list shows those that it has")]
 pub struct MissingPlugin(pub String);
 
 impl Plugin {
     /// Every one
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 21] = [
+        Self::AuthBackendCache,
+        Self::AuthBackendHttp,
+        Self::AuthBackendLdap,
+        Self::AuthBackendOauth2,
         Self::AuthMechanismSsl,
+        Self::ConsistentHashExchange,
         Self::DelayedMessageExchange,
+        Self::EventExchange,
+        Self::ExchangeFederation,
+        Self::Federation,
+        Self::FederationManagement,
+        Self::FederationPrometheus,
         Self::Management,
         Self::ManagementAgent,
         Self::Prometheus,
+        Self::QueueFederation,
+        Self::RandomExchange,
+        Self::Shovel,
+        Self::ShovelManagement,
+        Self::ShovelPrometheus,
         Self::WebDispatch,
     ];
 
@@ -52,11 +97,26 @@ impl Plugin {
     /// RabbitMQ's name for it
     pub fn name(self) -> &'static str {
         match self {
+            Self::AuthBackendCache => "rabbitmq_auth_backend_cache",
+            Self::AuthBackendHttp => "rabbitmq_auth_backend_http",
+            Self::AuthBackendLdap => "rabbitmq_auth_backend_ldap",
+            Self::AuthBackendOauth2 => "rabbitmq_auth_backend_oauth2",
             Self::AuthMechanismSsl => "rabbitmq_auth_mechanism_ssl",
+            Self::ConsistentHashExchange => "rabbitmq_consistent_hash_exchange",
             Self::DelayedMessageExchange => "rabbitmq_delayed_message_exchange",
+            Self::EventExchange => "rabbitmq_event_exchange",
+            Self::ExchangeFederation => "rabbitmq_exchange_federation",
+            Self::Federation => "rabbitmq_federation",
+            Self::FederationManagement => "rabbitmq_federation_management",
+            Self::FederationPrometheus => "rabbitmq_federation_prometheus",
             Self::Management => "rabbitmq_management",
             Self::ManagementAgent => "rabbitmq_management_agent",
             Self::Prometheus => "rabbitmq_prometheus",
+            Self::QueueFederation => "rabbitmq_queue_federation",
+            Self::RandomExchange => "rabbitmq_random_exchange",
+            Self::Shovel => "rabbitmq_shovel",
+            Self::ShovelManagement => "rabbitmq_shovel_management",
+            Self::ShovelPrometheus => "rabbitmq_shovel_prometheus",
             Self::WebDispatch => "rabbitmq_web_dispatch",
         }
     }
@@ -66,6 +126,18 @@ impl Plugin {
         match self {
             Self::Management | Self::Prometheus => &[Self::ManagementAgent, Self::WebDispatch],
             Self::ManagementAgent => &[Self::WebDispatch],
+            Self::FederationManagement => {
+                &[Self::Federation, Self::Management, Self::ManagementAgent, Self::WebDispatch]
+            }
+            Self::FederationPrometheus => {
+                &[Self::Federation, Self::ManagementAgent, Self::Prometheus, Self::WebDispatch]
+            }
+            Self::ShovelManagement => {
+                &[Self::Management, Self::ManagementAgent, Self::Shovel, Self::WebDispatch]
+            }
+            Self::ShovelPrometheus => {
+                &[Self::ManagementAgent, Self::Prometheus, Self::Shovel, Self::WebDispatch]
+            }
             _ => &[],
         }
     }

@@ -234,12 +234,7 @@ fn a_parameter_of_advanced_config_replaces_all_keys_for_it() {
 
 #[test]
 fn what_only_tunes_erlang_or_holds_anyway_is_noted() {
-    let keys = [
-        "hipe_compile = true",
-        "auth_backends.1 = internal",
-        "mqtt.vhost = /",
-        "raft.wal_max_entries = 9",
-    ];
+    let keys = ["hipe_compile = true", "mqtt.vhost = /", "raft.wal_max_entries = 9"];
     let notes = conf(&keys.join("\n")).unwrap().notes;
     assert_eq!(notes.len(), keys.len());
     for (line, (note, key)) in (1..).zip(notes.iter().zip(keys)) {
@@ -261,7 +256,7 @@ fn an_error_names_the_file_and_the_line_and_never_a_value() {
         ("rabbitmq.conf", "\ncluster_name = $(cluster_name)", "circle"),
         ("rabbitmq.conf", "\ninclude rabbitmq.conf", "over 8 deep"),
         ("conf.d/a.conf", "\ncluster_formation.peer_discovery_backend = k8s", "only in a list"),
-        ("conf.d/a.conf", "\nmanagement.oauth_enabled = true", "no OAuth 2"),
+        ("conf.d/a.conf", "\nauth_backends.1 = kettle", "expected one of internal"),
         (
             "conf.d/a.conf",
             "\ndefault_limits.vhosts.1.max_queues = 9",
@@ -270,7 +265,7 @@ fn an_error_names_the_file_and_the_line_and_never_a_value() {
         ("advanced.config", "[{rabbit, [\n{default_pass, kettle]}].", "not an Erlang term"),
         (
             "advanced.config",
-            "[{rabbit, [\n{auth_backends, [{rabbit_auth_backend_ldap, internal}]}]}].",
+            "[{rabbit, [\n{auth_backends, [{rabbit_auth_backend_kettle, internal}]}]}].",
             "auth_backends",
         ),
         ("advanced.config", "[{rabbit, [\n{new_thing, 1}]}].", "unknown key rabbit.new_thing"),

@@ -5,7 +5,7 @@ use arneb_amqp_client::{Connection, Fault};
 
 use crate::Error;
 use crate::dial::{Dialer, hang_up};
-use crate::mover::{Counts, count};
+use crate::reading::{Counts, count};
 use crate::source::Queue;
 
 /// How many questions are on their way at once

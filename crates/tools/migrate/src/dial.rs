@@ -1,32 +1,21 @@
 //! AMQP connections to the source.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use arneb_amqp::Value;
-use arneb_amqp_client::{Connection, Fault, Login, connect};
-use arneb_net::{Authorities, ClientTls, explain_handshake};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
+use arneb_amqp_client::{Connection, Fault, Login};
+use arneb_mover::Address;
+use arneb_net::{Authorities, ClientTls};
 use url::{Host, Url};
 
 use crate::Error;
 use crate::api::{Api, Overview};
-use crate::mover::HELD_BYTES_MAX;
 
 /// For TCP, TLS and the login together, and for a goodbye
 const TIMEOUT: Duration = Duration::from_secs(10);
-
-struct Address {
-    host: String,
-    port: u16,
-    tls: Option<TlsConnector>,
-}
 
 pub(crate) struct Dialer {
     candidates: Vec<Address>,
@@ -60,8 +49,8 @@ impl Dialer {
             host => host.to_string(),
         };
         let address = |(is_secure, port): (bool, u16)| {
-            let tls = is_secure.then(|| connector(ca_file)).transpose()?;
-            Ok::<_, Error>(Address { host: host.clone(), port, tls })
+            let address = Address::new(&host, port);
+            Ok::<_, Error>(if is_secure { address.with_tls(tls(ca_file)?, None) } else { address })
         };
         let (user, password) = api.login();
         Ok(Self {
@@ -108,22 +97,10 @@ impl Dialer {
     }
 
     async fn open(&self, address: &Address, vhost: &str) -> Result<Connection, Fault> {
-        let socket = TcpStream::connect((&*address.host, address.port)).await?;
-        socket.set_nodelay(true)?;
-        let Some(tls) = &address.tls else { return self.log_in(socket, vhost).await };
-        let name = ServerName::try_from(address.host.clone()).map_err(std::io::Error::other)?;
-        self.log_in(tls.connect(name, socket).await.map_err(explain_handshake)?, vhost).await
-    }
-
-    async fn log_in(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        vhost: &str,
-    ) -> Result<Connection, Fault> {
         let login = Login::new(&self.user, &self.password, vhost);
         let login = Login { connection_name: "arneb migrate", ..login };
-        let (connection, driver) = connect(stream, &login).await?;
-        tokio::spawn(driver.with_held_bytes_max(HELD_BYTES_MAX).run());
+        let (connection, driving) = address.open(&login).await?;
+        tokio::spawn(driving);
         Ok(connection)
     }
 }
@@ -143,21 +120,15 @@ fn listed_ports(overview: &Overview, needs_tls: bool) -> BTreeSet<(bool, u16)> {
     ports.collect()
 }
 
-fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, Error> {
+fn tls(ca_file: Option<&Path>) -> Result<ClientTls, Error> {
     let authorities = Authorities::load(ca_file)
         .map_err(|error| Error::Usage { flag: "--ca-file", problem: error.to_string() })?;
-    Ok(ClientTls::new(authorities).into_config().into())
+    Ok(ClientTls::new(authorities))
 }
 
 fn bad_url(problem: &str) -> Error {
     Error::Usage {
         flag: "--from-amqp",
         problem: format!("{problem} (expected amqp[s]://HOST:PORT)"),
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "port {} of {}", self.port, self.host)
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arneb_amqp_client::{Connection, Delivery};
+use arneb_mover::{Destination, move_messages};
 
 use crate::Error;
 use crate::api::Api;
 use crate::dial::Dialer;
-use crate::mover::{Destination, Extent, Plan, find_stream_end, move_messages};
+use crate::reading::{Extent, Feed, Plan, find_stream_end};
 use crate::report::{Many, Progress};
 use crate::source::{self, Queue};
 use crate::target::{Imported, Target};
@@ -69,7 +70,7 @@ impl Job {
             uses_gets: may_get && (self.queue.auto_delete || must_be_exact),
             delivery_limit: self.queue.delivery_limit().filter(|_| may_get),
         };
-        move_messages(source, plan, &mut sink, &context.interrupt).await?;
+        move_messages(&mut Feed::open(source, plan, &context.interrupt).await?, &mut sink).await?;
         if is_all || sink.last.room != Some(0) { Ok(()) } else { Err(Error::Full) }
     }
 
@@ -94,7 +95,7 @@ impl Job {
         }
         let extent = Extent::Offsets(start..end);
         let plan = Plan { queue: &self.queue.name, extent, uses_gets: false, delivery_limit: None };
-        move_messages(source, plan, &mut sink, &context.interrupt).await?;
+        move_messages(&mut Feed::open(source, plan, &context.interrupt).await?, &mut sink).await?;
         let Imported { imported_below, next_offset, .. } = sink.last;
         Ok(if imported_below > start && next_offset > imported_below {
             Done::Renumbered
@@ -123,7 +124,7 @@ impl<'a> Sink<'a> {
     }
 }
 
-impl Destination for Sink<'_> {
+impl Destination<Delivery> for Sink<'_> {
     type Error = Error;
 
     async fn put(&mut self, messages: &[Delivery]) -> Result<usize, Error> {

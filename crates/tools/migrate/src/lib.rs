@@ -8,8 +8,7 @@
 //! the source once the target has committed it, and the target knows how far each stream has come.
 //! Nothing else at the source is changed.
 //!
-//! [`Migrate`] is the parsed command line. [`mover`] takes messages from any AMQP 0-9-1 broker to
-//! any destination.
+//! [`Migrate`] is the parsed command line.
 
 mod api;
 mod cautions;
@@ -19,7 +18,7 @@ mod definitions;
 mod dial;
 mod error;
 mod job;
-pub mod mover;
+mod reading;
 mod report;
 mod run;
 mod source;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::api::Api;
-use crate::mover::CONSUMER_TAG;
+use crate::reading::CONSUMER_TAG;
 
 /// RabbitMQ renews a queue's statistics every five seconds by default
 const STATISTICS_TRIES_MAX: u32 = 24;

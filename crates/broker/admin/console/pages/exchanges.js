@@ -18,7 +18,7 @@ import { bindingsCard } from "./bindings.js";
 import { publish } from "./messages.js";
 import { scopeName, traits, vhostColumn } from "./queues.js";
 
-const TYPES = ["direct", "topic", "fanout", "headers"];
+const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-modulus-hash", "x-random"];
 const DELAYED = "x-delayed-message";
 
 const address = ({ vhost, name }) => path`exchanges/${vhost}/${name}`;
@@ -100,7 +100,7 @@ function declare() {
     fields: [
       { name: "name", label: "Name", required: true },
       vhostField(),
-      { name: "type", label: "Type", options: options(...TYPES, DELAYED) },
+      { name: "type", label: "Type", options: options(...TYPES, "x-local-random", DELAYED) },
       {
         name: "later",
         label: "After the delay",

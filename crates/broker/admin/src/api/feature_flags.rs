@@ -1,7 +1,6 @@
 //! RabbitMQ's feature flags, which clients and deployment tools check before they go on.
 //!
 //! They are those of the release that Arneb answers as, all enabled, and they switch nothing.
-//! `rabbit_exchange_type_local_random` is left out, since Arneb has no such exchange.
 
 use axum::http::StatusCode;
 use serde_json::json;
@@ -42,6 +41,7 @@ const STABLE: &[&str] = &[
     "khepri_db",
     "message_containers_deaths_v2",
     "quorum_queue_non_voters",
+    "rabbit_exchange_type_local_random",
     "rabbitmq_4.0.0",
     "rabbitmq_4.1.0",
     "rabbitmq_4.2.0",

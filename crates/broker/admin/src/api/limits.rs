@@ -71,7 +71,7 @@ async fn set_of_user(
     Path((name, limit)): LimitPath,
     value: i64,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let mut user = User::clone(directory.user(&name).ok_or(Error::NotFound)?);
         user.limits.set(&limit, value)?;
         Ok((vec![Edit::PutUser(user.into())], StatusCode::NO_CONTENT))

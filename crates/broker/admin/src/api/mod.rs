@@ -8,6 +8,7 @@ mod exchanges;
 mod feature_flags;
 pub(crate) mod health;
 mod limits;
+pub(crate) mod links;
 pub(crate) mod memory;
 mod messages;
 pub(crate) mod nodes;
@@ -85,6 +86,7 @@ pub(crate) fn routes() -> Router<App> {
         .merge(topology())
         .merge(access())
         .merge(settings())
+        .merge(links::routes())
         .merge(rpc::routes())
         .merge(migration::routes())
 }

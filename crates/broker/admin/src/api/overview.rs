@@ -1,22 +1,22 @@
 //! The broker as a whole.
 
-use arneb_auth::Edit;
-use arneb_core::{Millis, Totals};
+use arneb_auth::{Edit, Principal};
+use arneb_core::{ExchangeSpec, Millis, Totals};
 use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::merged;
+use crate::app::App;
 use crate::caller::{Administrator, Caller};
 use crate::error::Result;
 use crate::forms::Name;
 use crate::listing::Listing;
 use crate::rates::{DEPTHS, MESSAGE_STATS, Measure, Traffic, Window};
 use crate::request::{Json, Query, reply};
-
-const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-delayed-message"];
 
 /// How many seconds of samples to add to the depths and to the message counts, and how far apart
 #[derive(Deserialize)]
@@ -53,8 +53,8 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
     };
     let mut connections = engine.connections();
     connections.retain(|connection| caller.sees_clients_of(&connection.user));
-    let exchange_types =
-        EXCHANGE_TYPES.map(|name| json!({ "name": name, "description": "", "enabled": true }));
+    let exchange_types = ExchangeSpec::KINDS
+        .map(|(name, about)| json!({ "name": name, "description": about, "enabled": true }));
     json!({
         "implementation": IMPLEMENTATION,
         "implementation_version": IMPLEMENTATION_VERSION,
@@ -128,13 +128,14 @@ pub(super) async fn version(_: Caller) -> Response {
     reply(&PRODUCT_VERSION)
 }
 
-pub(super) async fn whoami(Caller { user, .. }: Caller) -> Response {
-    reply(&json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }))
+pub(super) async fn whoami(Caller { user, who, .. }: Caller) -> Response {
+    let is_internal = !matches!(who, Principal::Outsider(_));
+    reply(&json!({ "name": user.name, "tags": user.tags, "is_internal_user": is_internal }))
 }
 
 /// Clients ask this before they log in
-pub(super) async fn auth() -> Response {
-    reply(&json!({ "oauth_enabled": false }))
+pub(super) async fn auth(State(app): State<App>) -> Response {
+    reply(&json!({ "oauth_enabled": app.deployment().sign_in.is_some() }))
 }
 
 /// The list of something that only RabbitMQ has
@@ -157,5 +158,5 @@ pub(super) async fn set_cluster_name(
 ) -> Result<StatusCode> {
     let value = json!(*name).to_string().into();
     let edit = Edit::PutGlobalParameter { name: "cluster_name".into(), value };
-    caller.engine().edit(|_| Ok((vec![edit], StatusCode::NO_CONTENT))).await
+    caller.edit(|_| Ok((vec![edit], StatusCode::NO_CONTENT))).await
 }

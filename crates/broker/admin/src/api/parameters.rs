@@ -1,17 +1,19 @@
-//! Runtime parameters. Those of a vhost are another view of its limits and operator policies.
+//! Runtime parameters. Those of a vhost define its links, or are another view of its limits and
+//! operator policies.
 
 use std::sync::Arc;
 
 use arneb_auth::{Edit, VhostLimits};
 use arneb_core::PolicyKind;
 use arneb_engine::{Engine, VhostHandle};
+use arneb_links::COMPONENTS;
 use axum::Extension;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{policies, vhosts};
-use crate::caller::{Administrator, Caller};
+use super::{links, policies, vhosts};
+use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::forms::{Limited, Name, Parameter, Valued};
 use crate::listing::Listing;
@@ -25,7 +27,12 @@ pub(super) struct Filter {
     vhost: Option<String>,
 }
 
-pub(crate) fn rows(engine: &Engine, vhost: &Arc<VhostHandle>) -> Vec<Value> {
+/// `reader` is set for one who may see the logins only of its own links
+pub(crate) fn rows(
+    engine: &Engine,
+    vhost: &Arc<VhostHandle>,
+    reader: Option<&Caller>,
+) -> Vec<Value> {
     let limits = engine.directory().vhost(vhost.name()).map(|spec| spec.limits.to_map());
     let describe = |component: &str, name: &str, value: Value| json!({ "vhost": vhost.name(), "component": component, "name": name, "value": value });
     let limits = limits.filter(|limits| !limits.is_empty());
@@ -33,7 +40,17 @@ pub(crate) fn rows(engine: &Engine, vhost: &Arc<VhostHandle>) -> Vec<Value> {
     let policies = policies::of_kind(vhost, PolicyKind::Operator).into_iter();
     let policies =
         policies.map(|it| describe(Parameter::OPERATOR_POLICY, &it.name, policies::body(&it)));
-    limits.into_iter().chain(policies).collect()
+    let directory = engine.directory();
+    let links = directory.parameters_of(vhost.name()).map(|it| {
+        let mut value = serde_json::from_str(&it.value).unwrap_or_default();
+        let is_own =
+            |reader: &Caller| it.author.is_some() && it.author.as_ref() == reader.account();
+        if reader.is_some_and(|reader| !reader.is_administrator() && !is_own(reader)) {
+            arneb_links::conceal(&mut value);
+        }
+        describe(&it.key.component, &it.key.name, value)
+    });
+    limits.into_iter().chain(policies).chain(links).collect()
 }
 
 pub(super) async fn list(
@@ -45,7 +62,7 @@ pub(super) async fn list(
     let rows = move |caller: &Caller| {
         let vhosts = caller.own_scope(vhost.as_deref())?;
         let mut rows: Vec<_> =
-            vhosts.iter().flat_map(|vhost| rows(caller.engine(), vhost)).collect();
+            vhosts.iter().flat_map(|vhost| rows(caller.engine(), vhost, Some(caller))).collect();
         rows.retain(|row| component.as_ref().is_none_or(|it| row["component"] == *it));
         Ok(rows)
     };
@@ -60,17 +77,21 @@ pub(super) async fn get(
     listing: Query<Listing>,
 ) -> Result {
     caller.require_policymaker()?;
-    let rows = rows(caller.engine(), &caller.own_vhost(&vhost)?);
+    let rows = rows(caller.engine(), &caller.own_vhost(&vhost)?, Some(&caller));
     let found = rows.iter().find(|row| row["component"] == *component && row["name"] == *name);
     listing.0.one(found.ok_or(Error::NotFound)?)
 }
 
-/// RabbitMQ lets a policymaker do this too, who could then lift the limits that are meant to bind it
 pub(super) async fn put(
-    Administrator(caller): Administrator,
+    caller: Caller,
     Path((component, vhost, name)): ParameterPath,
     Json(Valued { value }): Json<Valued>,
 ) -> Result<StatusCode> {
+    if COMPONENTS.contains(&&*component) {
+        return links::put_parameter(&caller, links::key(&component, &vhost, &name), &value).await;
+    }
+    // RabbitMQ lets a policymaker do this too, who could then lift the limits that are meant to bind it.
+    caller.require_administrator()?;
     match Parameter::parse(&component, value).map_err(Error::in_validation)? {
         Some(Parameter::OperatorPolicy(form)) => {
             policies::put(caller, OPERATOR, Path((vhost, name)), Validated(form)).await
@@ -83,17 +104,18 @@ pub(super) async fn put(
             });
             changing.await
         }
-        None => Err(Error::Invalid(format!(
-            "the component '{}' is unsupported: Arneb has no shovels, federation or other plugins",
-            &*component
-        ))),
+        None => Err(Error::Invalid(format!("Arneb has no component '{}'", &*component))),
     }
 }
 
 pub(super) async fn delete(
-    Administrator(caller): Administrator,
+    caller: Caller,
     Path((component, vhost, name)): ParameterPath,
 ) -> Result<StatusCode> {
+    if COMPONENTS.contains(&&*component) {
+        return links::delete_parameter(&caller, links::key(&component, &vhost, &name)).await;
+    }
+    caller.require_administrator()?;
     match (&*component, &*name) {
         (Parameter::OPERATOR_POLICY, _) => {
             policies::delete(caller, OPERATOR, Path((vhost, name))).await
@@ -142,7 +164,7 @@ pub(super) async fn put_global(
 ) -> Result<StatusCode> {
     caller.require_policymaker()?;
     let edit = global_edit(&name, &value)?;
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         Ok((vec![edit], put_status(directory.global_parameter(&name).is_none())))
     });
     editing.await
@@ -159,7 +181,7 @@ pub(crate) fn global_edit(name: &Name, value: &Value) -> Result<Edit> {
 
 pub(super) async fn delete_global(caller: Caller, Path(name): Path<Name>) -> Result<StatusCode> {
     caller.require_policymaker()?;
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let status = delete_status(directory.global_parameter(&name).is_some())?;
         Ok((vec![Edit::DeleteGlobalParameter(name.shared())], status))
     });

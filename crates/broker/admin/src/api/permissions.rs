@@ -97,7 +97,7 @@ pub(super) async fn put(
     Path((vhost, user)): Path<(Name, Name)>,
     Json(form): Json<PermissionForm>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         check_ends(directory, &vhost, &user)?;
         let status = put_status(directory.permission(&user, &vhost).is_none());
         Ok((vec![Edit::PutPermission(form.permission(&vhost, &user))], status))
@@ -109,7 +109,7 @@ pub(super) async fn delete(
     Administrator(caller): Administrator,
     Path((vhost, user)): Path<(Name, Name)>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let status = delete_status(directory.permission(&user, &vhost).is_some())?;
         Ok((vec![Edit::DeletePermission { user: user.shared(), vhost: vhost.shared() }], status))
     });
@@ -144,7 +144,7 @@ pub(super) async fn put_topic(
     Json(form): Json<TopicPermissionForm>,
 ) -> Result<StatusCode> {
     let new = form.permission(&vhost, &user);
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         check_ends(directory, &vhost, &user)?;
         let mut all = directory.topic_permissions();
         let is_new = !all.any(|old| (&old.user, &old.vhost) == (&new.user, &new.vhost));
@@ -157,7 +157,7 @@ pub(super) async fn delete_topic(
     Administrator(caller): Administrator,
     Path(filter): Path<Filter>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let found = filter.topic_permissions(directory)?;
         let TopicPermission { user, vhost, .. } = &**found.first().ok_or(Error::NotFound)?;
         let (user, vhost) = (user.clone(), vhost.clone());

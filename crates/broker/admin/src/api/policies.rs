@@ -70,7 +70,7 @@ async fn govern(caller: &Caller, kind: PolicyKind, vhost: &str) -> Result<Visit>
         PolicyKind::Operator => caller.require_administrator()?,
     }
     caller.own_vhost(vhost)?;
-    Ok(caller.engine().visit(&Principal::Operator, vhost).await?)
+    caller.visit_as(&Principal::Operator, vhost).await
 }
 
 pub(super) async fn put(

@@ -51,7 +51,7 @@ pub(super) async fn put(
     Path(name): Path<Name>,
     Json(form): Json<UserForm>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let old = directory.user(&name);
         let user = form.user(&name, old, &caller.engine().config().defaults)?;
         Ok((vec![Edit::PutUser(user)], put_status(old.is_none())))
@@ -63,7 +63,7 @@ pub(super) async fn delete(
     Administrator(caller): Administrator,
     Path(name): Path<Name>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         Ok((vec![Edit::DeleteUser(name.shared())], delete_status(directory.user(&name).is_some())?))
     });
     editing.await
@@ -103,7 +103,7 @@ pub(super) async fn delete_many(
     Administrator(caller): Administrator,
     Json(many): Json<Many>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let users = many.users.iter().filter_map(|name| directory.user(name));
         Ok((users.map(|it| Edit::DeleteUser(it.name.clone())).collect(), StatusCode::NO_CONTENT))
     });

@@ -58,7 +58,7 @@ pub(super) async fn put(
     Path(name): Path<Name>,
     Json(form): Json<VhostForm>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let old = directory.vhost(&name);
         let mut edits = vec![Edit::PutVhost(
             form.vhost(&name, old, &caller.engine().config().defaults)?.into(),
@@ -85,7 +85,7 @@ pub(super) async fn delete(
     Administrator(caller): Administrator,
     Path(name): Path<Name>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let status = delete_status(directory.vhost(&name).is_some())?;
         Ok((vec![Edit::DeleteVhost(name.shared())], status))
     });
@@ -119,7 +119,7 @@ pub(super) async fn change(
     name: &str,
     change: impl FnOnce(&mut VhostSpec) -> Result<StatusCode>,
 ) -> Result<StatusCode> {
-    let editing = caller.engine().edit(|directory| {
+    let editing = caller.edit(|directory| {
         let mut spec = VhostSpec::clone(directory.vhost(name).ok_or_else(|| caller.no_vhost())?);
         let status = change(&mut spec)?;
         Ok((vec![Edit::PutVhost(spec.into())], status))

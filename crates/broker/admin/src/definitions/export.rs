@@ -74,7 +74,7 @@ fn contents(engine: &Engine, vhost: &Arc<VhostHandle>) -> [Vec<Value>; 5] {
     });
     bindings.sort_unstable();
     [
-        parameters::rows(engine, vhost),
+        parameters::rows(engine, vhost, None),
         policies::rows(vhost, PolicyKind::Regular),
         queues.iter().map(|it| queue(vhost, &it.spec)).collect(),
         exchanges.iter().map(|it| exchange(vhost, it)).collect(),

@@ -5,13 +5,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arneb_auth::Principal;
-use arneb_auth::{Directory, Edit, EditError, VhostLimits, VhostSpec};
+use arneb_auth::{Directory, Edit, EditError, ParameterKey, VhostLimits, VhostSpec};
 use arneb_core::{Policy, PolicyKind, PolicySpec};
 use arneb_engine::{Defaults, Engine, Request};
+use arneb_links::{COMPONENTS, Invalid};
+use serde_json::Value;
 
 use super::file::{File, Named, Release};
 use super::rehearsal::{Rehearsal, Step, Verdict};
 use super::{DefinitionsError, old_policies, queues, ties};
+use crate::api::links;
 use crate::api::parameters::global_edit;
 use crate::error::{Error, Result};
 use crate::forms::{Flag, Name, Parameter, queue_type};
@@ -56,7 +59,7 @@ impl Plan {
         };
         file.unknown_keys().for_each(|key| planner.skip(format_args!("'{key}'"), "it is unknown"));
         planner.add_access(&mut file);
-        planner.add_settings(&mut file);
+        planner.add_settings(engine, &mut file);
         let may_lack_ends = file.is_from_rabbitmqctl();
         planner.add_topology(file);
         planner.rehearse(engine, may_lack_ends);
@@ -70,13 +73,19 @@ impl Plan {
     pub(super) async fn carry_out(self, engine: &Engine) -> Result<Vec<String>, DefinitionsError> {
         let Self { edits, steps, tracing, warnings } = self;
         let interrupted = |why: &dyn Display| DefinitionsError::Interrupted(why.to_string());
-        engine.edit(|_| Ok::<_, Error>((edits, ()))).await.map_err(|it| interrupted(&it))?;
+        let edit = async |edits| {
+            engine.edit(|_| Ok::<_, Error>((edits, ()))).await.map_err(|it| interrupted(&it))
+        };
+        // Links come last, or a shovel would declare its queues before the file does, and otherwise.
+        let (links, edits) = edits.into_iter().partition(|it| matches!(it, Edit::PutParameter(_)));
+        edit(edits).await?;
         for (vhost, steps) in steps {
             let taking = async {
                 engine.visit(&Principal::Operator, &vhost).await?.change_all(requests(steps)).await
             };
             taking.await.map_err(|it| interrupted(&it))?;
         }
+        edit(links).await?;
         for (name, is_on) in tracing {
             engine.vhost(&name).inspect(|vhost| engine.set_tracing(vhost, is_on));
         }
@@ -177,7 +186,7 @@ impl Planner {
         }
     }
 
-    fn add_settings(&mut self, file: &mut File) {
+    fn add_settings(&mut self, engine: &Engine, file: &mut File) {
         if let Some(form) = &file.limits
             && let Some(vhost) = self.vhost("limits", None)
         {
@@ -189,6 +198,15 @@ impl Planner {
             let what = format!("{} parameter '{name}'", form.component);
             let Some(vhost) = self.vhost(&what, vhost.as_ref()) else { continue };
             let what = format!("{what} in vhost '{}'", vhost.name);
+            if COMPONENTS.contains(&&*form.component) {
+                self.add_link(
+                    engine,
+                    what,
+                    links::key(&form.component, &vhost.name, &name),
+                    &form.value,
+                );
+                continue;
+            }
             match self.check(&what, Parameter::parse(&form.component, form.value)) {
                 Some(Some(Parameter::Limits(limits))) => {
                     self.edit(what, Ok(with_limits(&vhost, limits)))
@@ -207,6 +225,20 @@ impl Planner {
         }
     }
 
+    fn add_link(&mut self, engine: &Engine, what: String, key: ParameterKey, value: &Value) {
+        match arneb_links::check(engine, &key.component, value, None) {
+            Err(Invalid::Unsupported(why)) => self.skip(what, why),
+            checked => {
+                let parameter =
+                    arneb_auth::Parameter { key, value: value.to_string().into(), author: None };
+                self.edit(
+                    what,
+                    checked.map(|()| Edit::PutParameter(parameter.into())).map_err(Error::bad),
+                );
+            }
+        }
+    }
+
     /// Every queue must get the policy that it had, so no key and no policy is left out for being inert
     fn add_policy(&mut self, vhost: &VhostSpec, spec: PolicySpec) {
         let what = format!("policy '{}' in vhost '{}'", spec.name, vhost.name);
@@ -217,7 +249,7 @@ impl Planner {
         let keys = Vec::from_iter(spec.foreign_keys()).join(", ");
         if !keys.is_empty() {
             self.plan.warnings.push(format!(
-                "kept {keys} of {what} only for the choice among policies: Arneb has no mirroring, federation or sharding"
+                "kept {keys} of {what} only for the choice among policies: Arneb has no mirroring or sharding"
             ));
         }
         let Some(parts) = self.release.and_then(|release| old_policies::split(&spec, release))

@@ -233,7 +233,7 @@ impl Parameter {
     pub(crate) const LIMITS: &str = "vhost-limits";
     pub(crate) const OPERATOR_POLICY: &str = "operator_policy";
 
-    /// `None` for any other component, such as `shovel`
+    /// `None` for any other component
     pub(crate) fn parse(component: &str, value: Value) -> Result<Option<Self>> {
         Ok(Some(match component {
             Self::LIMITS => {

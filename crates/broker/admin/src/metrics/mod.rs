@@ -4,6 +4,7 @@
 //! what names a queue, a connection or an RPC method is for those who may see it. The
 //! deployment can ask for a login for all of them.
 
+mod links;
 mod node;
 mod objects;
 mod rpc;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arneb_engine::VhostHandle;
+use arneb_links::Report;
 use axum::Router;
 use axum::extract::{FromRequestParts, State};
 use axum::http::header;
@@ -106,7 +108,10 @@ async fn admit(
         }
         // RabbitMQ's scrapers send no login. This shows them nothing that they could not get as `guest`.
         (Port::Management, View::Detailed(_)) if !has_login => {
-            Caller::from_request_parts(parts, app).await.or_else(|_| Caller::guest(app, parts))?
+            match Caller::from_request_parts(parts, app).await {
+                Ok(caller) => caller,
+                Err(_) => Caller::guest(app, parts).await?,
+            }
         }
         (Port::Management, _) => Caller::from_request_parts(parts, app).await?,
     };
@@ -128,6 +133,10 @@ fn write(app: &App, view: &View, ledger: &mut Ledger, visible: &[Arc<VhostHandle
     node::write(&mut page, view, app, status);
     totals::write(&mut page, view, totals);
     objects::write(&mut page, view, app, &vhosts, &totals);
+    if view.is_whole() {
+        let is_named = |it: &Report| visible.iter().any(|vhost| *vhost.name() == it.key.vhost);
+        links::write(&mut page, app.deployment().links.reports(), is_named);
+    }
     if let Some(observer) = app.engine.observer().filter(|_| leads && view.is_whole()) {
         rpc::write(&mut page, observer, visible);
     }

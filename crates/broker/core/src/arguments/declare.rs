@@ -17,6 +17,8 @@ const MAX_BYTES: Argument = ("x-max-length-bytes", Rule::Count);
 const OVERFLOW: Argument = ("x-overflow", Rule::Overflow);
 const SINGLE_ACTIVE: Argument = ("x-single-active-consumer", Rule::Bool);
 const LOCATOR: Argument = ("x-queue-leader-locator", Rule::Locator);
+const DEDUPLICATES: Argument = ("x-message-deduplication", Rule::Bool);
+const WINDOW: Argument = ("x-cache-ttl", Rule::Expires);
 const SEGMENT_BYTES: Argument = ("x-stream-max-segment-size-bytes", Rule::Count);
 
 pub(super) fn arguments_of(kind: QueueType) -> &'static [Argument] {
@@ -36,6 +38,8 @@ pub(super) fn arguments_of(kind: QueueType) -> &'static [Argument] {
             (TYPE, Rule::Anything),
             ("x-queue-master-locator", Rule::Anything),
             LOCATOR,
+            DEDUPLICATES,
+            WINDOW,
         ],
         QueueType::Quorum => &[
             DEAD_LETTER_EXCHANGE,
@@ -53,6 +57,11 @@ pub(super) fn arguments_of(kind: QueueType) -> &'static [Argument] {
             ("x-delivery-limit", Rule::Anything),
             TTL,
             LOCATOR,
+            DEDUPLICATES,
+            WINDOW,
+            ("x-delayed-retry-type", Rule::RetryType),
+            ("x-delayed-retry-min", Rule::Expires),
+            ("x-delayed-retry-max", Rule::Expires),
         ],
         QueueType::Stream => &[
             MAX_BYTES,
@@ -61,6 +70,8 @@ pub(super) fn arguments_of(kind: QueueType) -> &'static [Argument] {
             SEGMENT_BYTES,
             ("x-initial-cluster-size", Rule::Positive),
             LOCATOR,
+            DEDUPLICATES,
+            WINDOW,
         ],
     }
 }

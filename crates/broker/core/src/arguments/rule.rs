@@ -24,6 +24,7 @@ pub(crate) enum Rule {
     Name,
     Overflow,
     Strategy,
+    RetryType,
     Mode,
     Locator,
     MasterLocator,
@@ -51,6 +52,7 @@ impl Rule {
             Self::Name
             | Self::Overflow
             | Self::Strategy
+            | Self::RetryType
             | Self::Mode
             | Self::Locator
             | Self::MasterLocator
@@ -82,6 +84,7 @@ impl Rule {
         Err(match (self, text) {
             (Self::Overflow, "drop-head" | "reject-publish" | "reject-publish-dlx")
             | (Self::Strategy, "at-most-once" | "at-least-once")
+            | (Self::RetryType, "disabled" | "all" | "failed" | "returned")
             | (Self::Mode, "default" | "lazy")
             | (Self::MasterLocator, "min-masters")
             | (
@@ -92,6 +95,7 @@ impl Rule {
             }
             (Self::Overflow, _) => "invalid_overflow".into(),
             (Self::Strategy, _) => "invalid_dlx_strategy".into(),
+            (Self::RetryType, _) => "invalid_delayed_retry_type".into(),
             (Self::Mode, _) => format!("\"unsupported queue mode '{text}'\""),
             (Self::Locator | Self::MasterLocator, _) => "invalid_queue_locator_arg".into(),
             (Self::Age, _) if parse_age(text).is_none() => "invalid_max_age".into(),

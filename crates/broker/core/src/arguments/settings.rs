@@ -13,6 +13,25 @@ pub(crate) enum Overflow {
     RejectAndDeadLetter,
 }
 
+/// How long a quorum queue keeps a message back that a consumer has given back
+#[derive(Clone, Debug)]
+pub(crate) struct RetryDelay {
+    delays_failed: bool,
+    delays_returned: bool,
+    step_ms: u64,
+    max_ms: u64,
+}
+
+impl RetryDelay {
+    const STEP_MS_DEFAULT: u64 = 1000;
+
+    /// For a message that has come back so many times
+    pub(crate) fn ms(&self, returns: u32, has_failed: bool) -> Option<u64> {
+        let applies = if has_failed { self.delays_failed } else { self.delays_returned };
+        applies.then(|| self.step_ms.saturating_mul(returns.into()).min(self.max_ms))
+    }
+}
+
 /// How a queue behaves, from its arguments and its policies together
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
@@ -31,10 +50,14 @@ pub(crate) struct Settings {
     pub(crate) consumer_timeout_ms: Option<u64>,
     pub(crate) age_max_ms: Option<u64>,
     pub(crate) segment_bytes_max: Option<u64>,
+    /// For how long a message's id makes another with the same one a duplicate
+    pub(crate) deduplication_ms: Option<u64>,
+    pub(crate) retry_delay: Option<Box<RetryDelay>>,
 }
 
 impl Settings {
     const RETURNS_MAX_DEFAULT: i64 = 20;
+    const DEDUPLICATION_MS_DEFAULT: u64 = 10 * 60 * 1000;
 
     pub(crate) fn new(
         kind: QueueType,
@@ -51,9 +74,12 @@ impl Settings {
         let text = |argument| value(argument).and_then(Value::as_str);
         let name = |argument| text(argument).map(|name| name.as_bytes().into());
 
+        let deduplicates = value("x-message-deduplication") == Some(Value::Bool(true));
         let common = Self {
             bytes_max: count("x-max-length-bytes"),
             consumer_timeout_ms: count("x-consumer-timeout"),
+            deduplication_ms: deduplicates
+                .then(|| count("x-cache-ttl").unwrap_or(Self::DEDUPLICATION_MS_DEFAULT)),
             ..Self::default()
         };
         if kind == QueueType::Stream {
@@ -71,7 +97,18 @@ impl Settings {
             _ => Overflow::DropHead,
         };
         let returns_max = integer("x-delivery-limit").unwrap_or(Self::RETURNS_MAX_DEFAULT);
+        let retry_type = text("x-delayed-retry-type").filter(|&it| is_quorum && it != "disabled");
+        let retry_delay = retry_type.map(|kind| {
+            let step_ms = count("x-delayed-retry-min").unwrap_or(RetryDelay::STEP_MS_DEFAULT);
+            Box::new(RetryDelay {
+                delays_failed: matches!(kind, "all" | "failed"),
+                delays_returned: matches!(kind, "all" | "returned"),
+                step_ms,
+                max_ms: count("x-delayed-retry-max").unwrap_or(step_ms),
+            })
+        });
         Self {
+            retry_delay,
             expires_ms: count("x-expires"),
             ttl_ms: count("x-message-ttl"),
             dead_letter_exchange: name("x-dead-letter-exchange"),

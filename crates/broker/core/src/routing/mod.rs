@@ -1,10 +1,13 @@
 //! Finds the bindings of one exchange that a message matches.
 
 mod headers;
+mod hops;
+mod picker;
 mod targets;
 mod topic;
 mod vocabulary;
 
+use arneb_amqp::Table;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
@@ -12,6 +15,8 @@ use crate::exchange::ExchangeKey;
 use crate::queue::QueueKey;
 use crate::{Binding, Message, Refusal};
 use headers::HeadersRouter;
+pub use hops::HopLimit;
+use picker::Picker;
 use targets::Targets;
 use topic::TopicRouter;
 
@@ -51,18 +56,27 @@ impl KeyRouter {
 pub(crate) enum Router {
     Direct(KeyRouter),
     Fanout(Targets),
+    /// A fanout of the messages that a federation link may take
+    Upstream(Targets, Box<HopLimit>),
     Topic(Box<TopicRouter>),
     Headers(HeadersRouter),
+    Picker(Box<Picker>),
 }
 
 impl Router {
-    pub(crate) fn new(kind: &str) -> Option<Self> {
-        Some(match kind {
+    pub(crate) fn new(kind: &str, arguments: Table<'_>) -> Result<Self, Refusal> {
+        Ok(match kind {
             "direct" => Self::Direct(KeyRouter::default()),
             "fanout" => Self::Fanout(Targets::default()),
             "topic" => Self::Topic(Box::default()),
             "headers" => Self::Headers(HeadersRouter::default()),
-            _ => return None,
+            HopLimit::EXCHANGE_TYPE => {
+                Self::Upstream(Targets::default(), HopLimit::from_arguments(arguments)?.into())
+            }
+            _ => match Picker::new(kind, arguments)? {
+                Some(picker) => Self::Picker(picker.into()),
+                None => return Err(Refusal::UnknownExchangeType(kind.into())),
+            },
         })
     }
 
@@ -70,9 +84,10 @@ impl Router {
         let key = binding.routing_key.as_bytes();
         match self {
             Self::Direct(router) => router.bind(key, target),
-            Self::Fanout(targets) => targets.add(target),
+            Self::Fanout(targets) | Self::Upstream(targets, _) => targets.add(target),
             Self::Topic(router) => router.bind(key, target),
             Self::Headers(router) => router.bind(&binding.arguments, target)?,
+            Self::Picker(picker) => picker.bind(binding, target)?,
         }
         Ok(())
     }
@@ -81,9 +96,10 @@ impl Router {
         let key = binding.routing_key.as_bytes();
         match self {
             Self::Direct(router) => router.unbind(key, target),
-            Self::Fanout(targets) => targets.remove(target),
+            Self::Fanout(targets) | Self::Upstream(targets, _) => targets.remove(target),
             Self::Topic(router) => router.unbind(key, target),
             Self::Headers(router) => router.unbind(&binding.arguments, target),
+            Self::Picker(picker) => picker.unbind(binding, target),
         }
     }
 
@@ -98,8 +114,15 @@ impl Router {
                 targets.for_each(each);
                 0
             }
+            Self::Upstream(targets, limit) => {
+                if limit.admits(message.headers()) {
+                    targets.for_each(each);
+                }
+                1
+            }
             Self::Topic(router) => router.route(message, each),
             Self::Headers(router) => router.route(message.headers(), each),
+            Self::Picker(picker) => picker.route(message, each),
         }
     }
 }

@@ -33,7 +33,9 @@ impl Vhost {
         self.exchanges[source].outgoing.insert(binding.clone(), Route { target, is_kept });
         self.incoming(target).insert(binding.clone());
         self.binding_count += 1;
+        self.note_if_federated(source);
         self.spend_work(work_of(&binding));
+        self.announce_binding("binding.created", &binding);
         self.journal(is_kept, || Record::Bind(binding));
         Ok(true)
     }
@@ -73,7 +75,9 @@ impl Vhost {
         exchange.router.unbind(binding, target);
         self.incoming(target).remove(binding);
         self.binding_count -= 1;
+        self.note_if_federated(source);
         self.spend_work(work_of(binding));
+        self.announce_binding("binding.deleted", binding);
         Some((source, is_kept))
     }
 

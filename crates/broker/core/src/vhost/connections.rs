@@ -49,6 +49,7 @@ impl Vhost {
         let key = self.channels.insert(Channel::new(connection, number));
         self.connections[connection].channels.insert(key);
         self.totals.channels_opened += 1;
+        self.announce_channel("channel.created", key);
         key
     }
 
@@ -76,6 +77,7 @@ impl Vhost {
         ready!(self.end_transaction(key));
         self.channels[key].transaction = None;
         ready!(self.settle_through(key, 0, Outcome::Requeue, Giver::Close, false));
+        self.announce_channel("channel.closed", key);
         let channel = self.channels.remove(key).expect("the channel is open");
         self.connections[channel.connection].channels.remove(&key);
         self.timers.remove(&(channel.timer_at, Timer::Channel(key)));
@@ -148,7 +150,8 @@ impl Vhost {
             for key in Vec::from_iter(stalled.map(|(key, _)| key)) {
                 self.resume_channel(key);
             }
-            let holding = self.queues.iter().filter(|(_, queue)| !queue.held_letters.is_empty());
+            let holding = (self.queues.iter())
+                .filter(|(_, queue)| !queue.held_letters.is_empty() || !queue.retries.is_empty());
             Vec::from_iter(holding.map(|(key, _)| key))
                 .into_iter()
                 .for_each(|it| self.schedule(it));

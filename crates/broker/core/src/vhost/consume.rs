@@ -73,6 +73,9 @@ impl Vhost {
             let (id, is_kept) = (queue.id, queue.is_kept);
             self.journal(is_kept, || Record::Consumed { queue: id });
         }
+        self.effects
+            .announcements
+            .extend(self.consumer_news("consumer.created", &self.consumers[key]));
         self.elect_active_consumer(queue_key);
         self.schedule(queue_key);
         self.do_chores();
@@ -196,6 +199,7 @@ impl Vhost {
     pub(super) fn discard_consumer(&mut self, key: ConsumerKey) -> Consumer {
         let mut consumer = self.consumers.remove(key).expect("the consumer exists");
         self.spend_work(2);
+        self.effects.announcements.extend(self.consumer_news("consumer.deleted", &consumer));
         let channel = &mut self.channels[consumer.channel];
         channel.consumers.remove(&consumer.spec.tag);
         match consumer.pause {

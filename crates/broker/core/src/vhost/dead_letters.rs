@@ -4,7 +4,7 @@ use std::mem;
 use foldhash::HashSet;
 
 use super::work::{JOURNAL_WAIT_MS, work_of_bytes};
-use super::{Chore, JournalPace, Routes, Vhost};
+use super::{Chore, JournalPace, Routes, Sender, Vhost};
 use crate::arguments::Overflow;
 use crate::death::{Death, Reason, would_cycle};
 use crate::effects::Reader;
@@ -60,10 +60,11 @@ impl Vhost {
         }
     }
 
-    /// Whether nothing may leave a queue until some of its held letters have
+    /// Whether nothing may leave a queue until some of its held letters or retries have
     #[inline]
     pub(super) fn is_jammed(&self, queue: &Queue) -> bool {
-        queue.held_letters.is_full(self.shortage.unsettled_count_max.is_some())
+        let is_memory_short = self.shortage.unsettled_count_max.is_some();
+        queue.held_letters.is_full(is_memory_short) || queue.retries.is_full(is_memory_short)
     }
 
     /// Dead-letters what full queues have refused, and then those of the letters that are refused in turn
@@ -123,7 +124,7 @@ impl Vhost {
             queue.settings.overflow == Overflow::Reject && queue.refuses(letter)
         };
         let is_refused = routes.queues.iter().any(drops);
-        match self.offer(letter, &routes, refused).is_routed {
+        match self.offer(letter, &routes, Sender::Broker, refused).is_routed {
             _ if has_cycle => self.note_dropped(from, DropCause::Cycle),
             _ if is_refused => self.note_dropped(from, DropCause::Refused),
             false => self.note_dropped(from, DropCause::NoRoute),
@@ -214,7 +215,7 @@ impl Vhost {
             reached.extend(&routes.queues);
         }
         if !routes.queues.is_empty() {
-            self.enqueue(&letter, &routes);
+            self.enqueue(&letter, &routes, Sender::Broker);
         }
         if is_done && routes.queues.len() < lacking_count.max(usize::from(!is_routed)) {
             self.note_dropped(key, if is_routed { DropCause::Refused } else { DropCause::NoRoute });

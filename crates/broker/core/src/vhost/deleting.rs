@@ -35,7 +35,11 @@ impl Vhost {
             found => found?,
         };
         let (queue, resource) = (&self.queues[key], self.queue_resource(key));
-        let count = if queue.kind == QueueType::Stream { 0 } else { queue.backlog.ready.count };
+        let count = if queue.kind == QueueType::Stream {
+            0
+        } else {
+            queue.backlog.ready.count + queue.retries.len() as u64
+        };
         match queue.kind {
             QueueType::Quorum if if_unused || if_empty => {
                 let flag = if if_unused { "if-unused" } else { "if-empty" };
@@ -162,9 +166,11 @@ impl Vhost {
         if let Some(queue) = holding_queue {
             self.discard_queue(queue);
         }
+        self.note_if_federated(key);
         self.exchanges.remove(key);
         self.exchange_names.remove(spec.name.as_bytes());
         self.spend_work(DELETE_WORK);
+        self.announce_exchange("exchange.deleted", &spec);
         self.journal(is_kept, || Record::DeleteExchange { name: spec.name.clone() });
         sources
     }
@@ -183,6 +189,7 @@ impl Vhost {
             let consumer = self.discard_consumer(consumer);
             self.tell_cancelled(&consumer);
         }
+        self.announce_queue("queue.deleted", &queue.spec);
         self.journal(queue.is_kept, || Record::DeleteQueue { id: queue.id });
         sources
     }
@@ -203,9 +210,11 @@ impl Vhost {
     /// Frees what a queue holds. Its unacknowledged messages go as they are settled
     fn discard_queue(&mut self, key: QueueKey) -> Queue {
         self.observe_clearing(key);
+        self.review_federation(key, true);
         let mut queue = self.queues.remove(key).expect("the queue exists");
         queue.backlog.clear(&mut self.effects);
         queue.held_letters.clear(&mut self.effects);
+        queue.retries.clear(&mut self.effects);
         self.effects.wakers.append(&mut queue.waiters);
         self.timers.remove(&(queue.timer_at, Timer::Queue(key)));
         self.queue_ids.remove(&queue.id);

@@ -55,6 +55,7 @@ impl Vhost {
             spec: spec.clone(),
             holding_queue,
         });
+        self.announce_exchange("exchange.created", spec);
         self.add_exchange(exchange, holding_queue);
         Ok(true)
     }
@@ -105,6 +106,7 @@ impl Vhost {
         self.spend_work(self.work_of_policies());
         let key = self.exchanges.insert(exchange);
         self.exchange_names.insert(spec.name.as_bytes().into(), key);
+        self.note_if_federated(key);
         if let Some(id) = holding_queue {
             let spec =
                 QueueSpec { name: spec.name.clone(), durable: spec.durable, ..Default::default() };

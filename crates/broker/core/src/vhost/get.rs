@@ -72,9 +72,9 @@ impl Vhost {
         self.do_chores();
         let (is_jammed, queue) = (self.is_jammed(&self.queues[key]), &mut self.queues[key]);
         queue.awaited_until = 0;
-        // Letters that are stuck may stay so for ever. Others only wait for the disk.
-        let is_closed =
-            self.phase != Phase::Running || is_jammed && !queue.held_letters.stuck.is_empty();
+        // Letters that are stuck may stay so for ever, and retries for long. Others only wait for the disk.
+        let may_last = !queue.held_letters.stuck.is_empty() || !queue.retries.is_empty();
+        let is_closed = self.phase != Phase::Running || is_jammed && may_last;
         let Some(pick) = queue.backlog.next().filter(|_| !is_closed) else {
             return Poll::Ready(None);
         };

@@ -168,6 +168,7 @@ impl Vhost {
             };
             *ready += queue.backlog.ready.count;
             totals.unacked_count += queue.unacked.count;
+            totals.delayed_count += queue.retries.len() as u64;
         }
         totals
     }
@@ -237,6 +238,7 @@ impl Vhost {
             ready_bytes: queue.backlog.ready.bytes,
             unacked_count: queue.unacked.count,
             unacked_bytes: queue.unacked.bytes,
+            delayed_count: queue.retries.len() as u64,
             persistent: (queue.backlog.ready + queue.unacked).durable,
             spilled: Amount { count: spilled.count, bytes: spilled.bytes },
             paged_out: Amount {

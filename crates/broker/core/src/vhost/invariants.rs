@@ -33,13 +33,14 @@ impl Vhost {
             let letters = || queue.held_letters.iter().map(|letter| &letter.entry);
             assert_eq!(queue.held_letters.tally(), letters().map(Entry::tally).sum());
             letters().for_each(|entry| count(Holder::Delivered, entry));
+            queue.retries.iter().for_each(|(_, entry)| count(Holder::Delivered, entry));
         }
         let cursors = self.consumers.values().filter_map(|consumer| consumer.cursor.as_ref());
         cursors.flat_map(|cursor| cursor.entries()).for_each(|entry| count(Holder::Front, entry));
         for channel in self.channels.values() {
             channel.unacked.iter_from(0).for_each(|it| count(Holder::Delivered, &it.entry));
             if let Some(transaction) = &channel.transaction {
-                let bytes = transaction.publishes.iter().map(Step::memory_bytes).sum();
+                let bytes = transaction.publishes.iter().map(Step::memory_bytes).sum::<u64>();
                 assert_eq!(transaction.bytes, bytes);
             }
         }
@@ -77,13 +78,17 @@ impl Vhost {
         let (queues, exchanges) = (|| self.queues.values(), || self.exchanges.values());
         assert_eq!(self.queue_names.len(), queues().filter(|it| it.holds_for.is_none()).count());
         assert_eq!(self.exchange_names.len(), self.exchanges.len());
-        assert_eq!(self.consumers.len(), queues().map(|queue| queue.consumers.len()).sum());
-        assert_eq!(self.binding_count, exchanges().map(|it| it.outgoing.len()).sum());
+        assert_eq!(
+            self.consumers.len(),
+            queues().map(|queue| queue.consumers.len()).sum::<usize>()
+        );
+        assert_eq!(self.binding_count, exchanges().map(|it| it.outgoing.len()).sum::<usize>());
         let incoming = queues().map(|it| &it.incoming).chain(exchanges().map(|it| &it.incoming));
-        assert_eq!(self.binding_count, incoming.map(|bindings| bindings.len()).sum());
+        assert_eq!(self.binding_count, incoming.map(|bindings| bindings.len()).sum::<usize>());
 
         let timers = (self.queues.iter().map(|(key, it)| (it.timer_at, Timer::Queue(key))))
-            .chain(self.channels.iter().map(|(key, it)| (it.timer_at, Timer::Channel(key))));
+            .chain(self.channels.iter().map(|(key, it)| (it.timer_at, Timer::Channel(key))))
+            .chain([(self.seen.timer_at, Timer::Seen)]);
         assert_eq!(self.timers, timers.filter(|&(at, _)| at != NEVER).collect());
     }
 }

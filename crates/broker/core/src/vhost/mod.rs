@@ -3,13 +3,16 @@
 //! A public method never leaves chores undone, so all that follows from one request, a dead
 //! letter's leaving one queue and entering the next for instance, is in the same [`Effects`].
 
+mod announcements;
 mod bindings;
 mod bookmarks;
 mod connections;
 mod consume;
 mod dead_letters;
+mod deduplication;
 mod deleting;
 mod exchanges;
+mod federation;
 mod get;
 mod import;
 mod inspect;
@@ -21,6 +24,7 @@ mod queues;
 mod reading;
 mod replay;
 mod replies;
+mod retries;
 mod serve;
 mod settle;
 mod snapshot;
@@ -39,13 +43,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slotmap::SlotMap;
 
+pub use announcements::{Announcement, EVENT_EXCHANGE};
 use bookmarks::Bookmarks;
 pub use bookmarks::{Bookmark, ProxyId};
+use deduplication::SeenIds;
 pub use get::Got;
 pub use import::{Import, Imported, Takeover};
 pub use inspect::{Bindings, Listing};
 pub use publish::Published;
 pub(crate) use publish::Routes;
+use publish::Sender;
 pub use queues::QueueStatus;
 use reading::Readers;
 pub use replay::{ReplayError, Replayed};
@@ -91,6 +98,12 @@ pub struct Config {
     pub front_bytes_max: u64,
     /// For the open transactions of all vhosts that share the [`Ledger`]
     pub transaction_bytes_max: u64,
+    /// The most ids that its queues remember for deduplication
+    pub seen_count_max: usize,
+    /// Whether it leaves [`Effects::announcements`]
+    pub announces: bool,
+    /// Whether it is to have [`EVENT_EXCHANGE`]. Once made, that stays
+    pub has_event_exchange: bool,
     /// Whether others follow its records. Then they also tell of what is not durable, unless it is
     /// exclusive, since oslo.messaging would lose casts at a failover; and of streams' retention
     pub is_replicated: bool,
@@ -108,6 +121,9 @@ impl Default for Config {
             run_bytes_max: 8 << 20,
             front_bytes_max: 8 << 20,
             transaction_bytes_max: 1 << 30,
+            seen_count_max: 1_000_000,
+            announces: false,
+            has_event_exchange: false,
             is_replicated: false,
             work_per_turn: 4096,
         }
@@ -184,6 +200,8 @@ pub struct Vhost {
     policies: Policies,
     /// Set only while replaying: queues and exchanges may have others than they should
     policies_are_stale: bool,
+    /// For each, what [`Self::is_queue_starved`] answers
+    federated_queues: HashMap<QueueKey, bool>,
 
     connections: SlotMap<ConnectionKey, Connection>,
     channels: Table<ChannelKey, Channel>,
@@ -192,6 +210,7 @@ pub struct Vhost {
     reply_routes: HashMap<Box<[u8]>, ChannelKey>,
     early_replies: EarlyReplies,
     bookmarks: Bookmarks,
+    seen: SeenIds,
 
     /// Empty between requests, as is `letters`
     chores: VecDeque<Chore>,
@@ -255,12 +274,14 @@ impl Vhost {
             next_queue_id: 1,
             policies: Policies::default(),
             policies_are_stale: false,
+            federated_queues: HashMap::default(),
             connections: SlotMap::default(),
             channels: Table::default(),
             consumers: SlotMap::default(),
             reply_routes: HashMap::default(),
             early_replies: EarlyReplies::default(),
             bookmarks: Bookmarks::default(),
+            seen: SeenIds::default(),
             chores: VecDeque::new(),
             letters: VecDeque::new(),
             readers: Readers::default(),
@@ -294,6 +315,7 @@ impl Vhost {
     /// Changes the settings, for what happens from now on
     pub fn configure(&mut self, config: Config) {
         self.config = config;
+        self.provide_event_exchange();
     }
 
     /// Says how far the wall clock has been stepped ahead of the turns' time

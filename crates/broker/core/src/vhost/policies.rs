@@ -37,6 +37,7 @@ impl Vhost {
         for Policy(spec) in policies {
             let is_change = self.policies.set(spec);
             self.journal(is_change, || Record::SetPolicy(spec.clone()));
+            self.announce_policy_set(spec);
             has_changed |= is_change;
         }
         if has_changed {
@@ -50,6 +51,7 @@ impl Vhost {
         let existed = self.policies.clear(kind, name);
         if existed {
             self.journal(true, || Record::ClearPolicy { kind, name: name.into() });
+            self.announce_policy_cleared(kind, name);
             self.handle_policy_change();
         }
         existed
@@ -79,8 +81,11 @@ impl Vhost {
             ready!(self.poll_work());
             self.spend_work(self.work_of_policies());
             if let Some(key) = sweep.exchanges.pop() {
-                let Some(exchange) = self.exchanges.get_mut(key) else { continue };
-                exchange.set_policy(self.policies.apply(&exchange.spec.name, None));
+                let Some(exchange) = self.exchanges.get(key) else { continue };
+                let policy = self.policies.apply(&exchange.spec.name, None);
+                self.note_if_federated(key);
+                self.exchanges[key].set_policy(policy);
+                self.note_if_federated(key);
             } else if let Some(key) = sweep.queues.pop() {
                 self.apply_policies_to(key);
             }
@@ -95,6 +100,7 @@ impl Vhost {
             queue.set_policy(policy);
             // A new `expires` counts from now, and not from when the queue was last used.
             queue.used_at = self.now;
+            self.review_federation(key, false);
             self.schedule(key);
         }
     }

@@ -28,6 +28,14 @@ pub struct Published {
     pub is_journalled: bool,
 }
 
+/// Who gives a message to its queues
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sender {
+    Publisher,
+    /// With a dead letter, a moved message or a trace, of which none is ever a duplicate
+    Broker,
+}
+
 /// Where a message is to go, each place once
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Routes {
@@ -105,7 +113,8 @@ impl Vhost {
         self.count_publish(channel, &message, &routes);
         message.share(&self.ledger);
         let queues = mem::take(&mut routes.queues).into();
-        let is_refused = !routes.replies.is_empty() && self.enqueue(&message, &routes).is_refused;
+        let is_refused = !routes.replies.is_empty()
+            && self.enqueue(&message, &routes, Sender::Publisher).is_refused;
         let published = Published { is_routed: true, is_refused, is_journalled: false };
         self.channels[channel].fanout = Some(Fanout { message, queues, published }.into());
         self.finish_publish(channel)
@@ -120,7 +129,11 @@ impl Vhost {
             work += self.work_to_offer(key, &fanout.message);
             queues.push(key);
         }
-        let more = self.enqueue(&fanout.message, &Routes { queues, replies: Vec::new() });
+        let more = self.enqueue(
+            &fanout.message,
+            &Routes { queues, replies: Vec::new() },
+            Sender::Publisher,
+        );
         self.do_chores();
         if more.is_refused && !mem::replace(&mut fanout.published.is_refused, true) {
             self.count_on_channel(channel, Counter::Refused);
@@ -152,7 +165,7 @@ impl Vhost {
             let is_journalled = self.pass_through(*queue, consumer, message);
             return Published { is_routed: true, is_refused: false, is_journalled };
         }
-        let published = self.enqueue(&message, routes);
+        let published = self.enqueue(&message, routes, Sender::Publisher);
         if published.is_refused {
             self.count_on_channel(channel, Counter::Refused);
         } else if !published.is_routed {
@@ -283,9 +296,14 @@ impl Vhost {
 
     /// Gives a message to its queues, and lets each deliver. Leaves chores
     #[inline]
-    pub(super) fn enqueue(&mut self, message: &Message, routes: &Routes) -> Published {
+    pub(super) fn enqueue(
+        &mut self,
+        message: &Message,
+        routes: &Routes,
+        sender: Sender,
+    ) -> Published {
         let mut refused = Refused::new();
-        let published = self.offer(message, routes, &mut refused);
+        let published = self.offer(message, routes, sender, &mut refused);
         if !refused.is_empty() {
             self.bury_refused(refused);
         }
@@ -298,6 +316,7 @@ impl Vhost {
         &mut self,
         message: &Message,
         routes: &Routes,
+        sender: Sender,
         refused: &mut Refused,
     ) -> Published {
         let mut published = Published { is_routed: routes.len() > 0, ..Published::default() };
@@ -317,8 +336,16 @@ impl Vhost {
                 }
                 continue;
             }
+            if let Some(window_ms) = queue.settings.deduplication_ms
+                && sender == Sender::Publisher
+            {
+                let screened = self.screen(key, message, window_ms);
+                published.is_journalled |= screened.is_journalled;
+                if screened.is_duplicate {
+                    continue;
+                }
             // One that is to be journalled must not be settled before the record that follows below.
-            if !queue.keeps(message)
+            } else if !queue.keeps(message)
                 && let Some(consumer) = self.waiting_consumer(key, message)
             {
                 self.pass_through(key, consumer, message.clone());

@@ -66,6 +66,7 @@ impl Vhost {
             spec: spec.clone(),
         });
         let owner = caller.filter(|_| spec.exclusive);
+        self.announce_queue("queue.created", &spec);
         let key = self.add_queue(id, spec);
         if let Some(owner) = owner {
             self.queues[key].owner = Some(owner);
@@ -100,6 +101,7 @@ impl Vhost {
         let key = self.usable_queue(caller, name)?;
         self.refuse_if_stream(key, "queue.purge")?;
         self.observe_clearing(key);
+        ready!(self.purge_retries(key, purged_count));
         let queue = &self.queues[key];
         // The record can only say from where on all is gone. So if some of a lane's older messages
         // are out of the queue and have to stay, the ready ones among them are settled one by one.
@@ -189,6 +191,7 @@ impl Vhost {
         let key = self.insert_queue(queue);
         self.queue_names.insert(name, key);
         self.totals.queues_created += 1;
+        self.review_federation(key, false);
         key
     }
 

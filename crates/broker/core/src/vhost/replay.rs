@@ -131,6 +131,8 @@ impl Vhost {
             self.schedule(key);
         }
         self.resume_commits();
+        self.arm_sweep();
+        self.provide_event_exchange();
         if self.config.is_replicated {
             self.early_replies = EarlyReplies::starting_at(self.now);
         }
@@ -206,6 +208,7 @@ impl Vhost {
             Record::Bookmark { proxy, bookmark } => {
                 self.bookmarks.insert(proxy, bookmark, self.now)
             }
+            Record::Seen { queue, id, until } => self.replay_seen(queue, id, until),
             Record::Advance { .. } | Record::Conclude { .. } => self.apply_to_intents(&record),
             Record::Settle { .. }
             | Record::Return { .. }

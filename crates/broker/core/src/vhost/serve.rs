@@ -4,7 +4,7 @@ use arneb_amqp::Value;
 use smallvec::smallvec;
 
 use super::work::JOURNAL_WAIT_MS;
-use super::{JournalPace, Phase, Vhost};
+use super::{JournalPace, Phase, Sender, Vhost};
 use crate::arguments::Overflow;
 use crate::backlog::Pick;
 use crate::consumer::{ConsumerKey, Pause};
@@ -41,6 +41,9 @@ impl Vhost {
             (QueueType::Stream, _) => self.serve_stream(key),
             _ => self.serve_queue(key),
         };
+        if !self.federated_queues.is_empty() {
+            self.review_starvation(key);
+        }
         self.wake_queue_at(key, next_at.min(self.queues[key].expires_at()));
     }
 
@@ -216,7 +219,7 @@ impl Vhost {
             let headers = Some(headers.as_table());
             let message = message.rewrite(Rewrite { headers, may_be_repeat, ..Rewrite::default() });
             let routes = self.route(exchange, &message);
-            self.enqueue(&message, &routes);
+            self.enqueue(&message, &routes, Sender::Publisher);
             self.spare_routes = Some(routes);
         };
         let queue = self.queues[key].id;

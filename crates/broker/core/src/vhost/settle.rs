@@ -74,7 +74,7 @@ impl Vhost {
                     continue;
                 }
                 let unacked = self.channels[key].unacked.take(tag).expect("it was just found");
-                if outcome == Outcome::Requeue {
+                if matches!(outcome, Outcome::Requeue | Outcome::Retry) {
                     self.hold_back(key, unacked.queue);
                 }
                 self.conclude(key, unacked, outcome, giver);
@@ -150,7 +150,8 @@ impl Vhost {
             _ if queue.kind == QueueType::Stream => {}
             Outcome::Ack => self.effects.settle(queue.id, lane, &entry),
             Outcome::Reject => self.kill(key, lane, entry, Reason::Rejected),
-            Outcome::Requeue => self.requeue(key, lane, entry, giver),
+            Outcome::Requeue => self.requeue(key, lane, entry, giver, giver == Giver::Close),
+            Outcome::Retry => self.requeue(key, lane, entry, giver, true),
         }
 
         let Some((consumer_key, consumer)) =
@@ -168,7 +169,14 @@ impl Vhost {
         }
     }
 
-    fn requeue(&mut self, key: QueueKey, lane: u8, mut entry: Entry, giver: Giver) {
+    fn requeue(
+        &mut self,
+        key: QueueKey,
+        lane: u8,
+        mut entry: Entry,
+        giver: Giver,
+        has_failed: bool,
+    ) {
         self.schedule(key);
         let queue = &mut self.queues[key];
         if queue.kind == QueueType::Classic || self.phase == Phase::Stopping {
@@ -176,12 +184,14 @@ impl Vhost {
             return queue.backlog.put_back(lane, entry, &mut self.effects);
         }
         entry.returns = entry.returns.saturating_add(1);
-        match queue.settings.returns_max {
-            Some(max) if u64::from(entry.returns) > max => {
+        let delay = queue.settings.retry_delay.as_ref();
+        match (queue.settings.returns_max, delay.and_then(|it| it.ms(entry.returns, has_failed))) {
+            (Some(max), _) if u64::from(entry.returns) > max => {
                 self.kill(key, lane, entry, Reason::DeliveryLimit)
             }
+            (_, Some(delay_ms)) => self.retry_later(key, lane, entry, delay_ms),
             // With no limit, a message that always fails would block all behind it.
-            None if giver == Giver::Client => {
+            (None, None) if giver == Giver::Client => {
                 let to = queue.spot(queue.next_seq);
                 self.observe_entry(key, &entry, |from, _| Observation::Moved { from, to });
                 let (queue, seq, returns) = (&mut self.queues[key], entry.seq, entry.returns);

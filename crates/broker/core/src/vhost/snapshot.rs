@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use imbl::OrdMap;
 
-use super::{Bookmarks, Vhost};
+use super::{Bookmarks, EVENT_EXCHANGE, SeenIds, Vhost};
 use crate::backlog::BacklogImage;
 use crate::channel::Channel;
 use crate::death::Reason;
@@ -31,6 +31,7 @@ pub struct Snapshot {
     policies: Vec<Arc<PolicySpec>>,
     intents: BTreeMap<u64, Intent>,
     bookmarks: Bookmarks,
+    seen: SeenIds,
     exchanges: Vec<(ExchangeKey, ExchangeImage)>,
     queues: Vec<(QueueKey, QueueImage)>,
     channels: Vec<(ChannelKey, UnackedList)>,
@@ -53,6 +54,7 @@ pub(crate) struct QueueImage {
     lives_for_consumers: bool,
     backlog: BacklogImage,
     held_letters: Vec<HeldLetter>,
+    retries: Vec<(u8, Entry)>,
     /// As in a queue that is being replayed
     rejected: Vec<(u8, u64)>,
 }
@@ -83,12 +85,14 @@ impl Imaged for Queue {
             lives_for_consumers: self.lives_for_consumers,
             backlog: self.backlog.image(),
             held_letters: self.held_letters.iter().cloned().collect(),
+            retries: self.retries.iter().cloned().collect(),
             rejected: self.rejected.iter().copied().collect(),
         })
     }
 
     fn image_len(&self) -> usize {
-        if self.is_kept { self.backlog.image_len() + self.held_letters.iter().len() } else { 0 }
+        let out_count = self.held_letters.iter().len() + self.retries.len();
+        if self.is_kept { self.backlog.image_len() + out_count } else { 0 }
     }
 }
 
@@ -110,7 +114,9 @@ impl Vhost {
         self.early_replies.expire(self.now);
         let (policies, intents, bookmarks) =
             (self.policies(), self.intents.clone(), self.bookmarks.clone());
-        self.snapshot = Some(Snapshot { policies, intents, bookmarks, ..Snapshot::default() });
+        let seen = self.seen.clone();
+        self.snapshot =
+            Some(Snapshot { policies, intents, bookmarks, seen, ..Snapshot::default() });
     }
 
     /// Completes the snapshot that was begun. Resumable, and other requests may come in between
@@ -133,9 +139,8 @@ impl Snapshot {
     /// Returns ranges that cover all spools to which they then refer. Keep this snapshot until those
     /// are safe, since it is what holds the messages.
     pub fn store_shared(&self, spools: &mut Spools, jobs: &mut Vec<DiskJob>) -> Vec<Range<u64>> {
-        let in_queues = self.queues.iter().flat_map(|(_, queue)| {
-            queue.backlog.entries().chain(queue.held_letters.iter().map(|letter| &letter.entry))
-        });
+        let in_queues = (self.queues.iter())
+            .flat_map(|(_, queue)| queue.backlog.entries().chain(queue.waiting().map(|it| it.1)));
         let mut referred = BTreeSet::new();
         for entry in in_queues.chain(self.unacked().map(|(_, unacked)| &unacked.entry)) {
             if let Some(stub) = entry.referred_stub().filter(|_| entry.durable) {
@@ -165,7 +170,9 @@ impl Snapshot {
     /// Unless [`Self::store_shared`] has come first.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let holding_queues = self.queues_by_key();
-        let declared = self.exchanges.iter().filter(|(_, exchange)| !exchange.spec.is_built_in());
+        let is_declared = |it: &ExchangeSpec| !it.is_built_in() || &*it.name == EVENT_EXCHANGE;
+        let declared = self.exchanges.iter().filter(move |(_, it)| is_declared(&it.spec));
+        let ids = HashSet::from_iter(self.queues.iter().map(|(_, queue)| queue.id));
         let exchanges = declared.map(move |(_, exchange)| Record::DeclareExchange {
             spec: exchange.spec.clone(),
             holding_queue: exchange.holding_queue.map(|key| holding_queues[&key].id),
@@ -181,6 +188,7 @@ impl Snapshot {
             .chain(bindings)
             .chain(self.intents.iter().flat_map(|(&id, intent)| intent_records(id, intent)))
             .chain(self.bookmarks.records())
+            .chain(self.seen.records(move |queue| ids.contains(&queue)))
     }
 }
 
@@ -193,7 +201,7 @@ impl QueueImage {
             (takeover != Takeover::default()).then_some(Record::Takeover { queue: id, takeover }),
             self.lives_for_consumers.then_some(Record::Consumed { queue: id }),
         ];
-        let held = self.held_letters.iter().filter_map(|it| self.taken_out(it.lane, &it.entry));
+        let held = self.waiting().filter_map(|(lane, entry)| self.taken_out(lane, entry));
         let rejected = self.held_letters.iter().filter(|it| it.reason == Reason::Rejected);
         let rejected =
             rejected.filter(|it| it.entry.durable && it.entry.presence() != Presence::Lost);
@@ -203,6 +211,12 @@ impl QueueImage {
             .chain(self.backlog.records(id))
             .chain(held)
             .chain(rejected.map(move |(lane, seq)| Record::Reject { queue: id, lane, seq }))
+    }
+
+    /// The held letters and the retries, with their lanes
+    fn waiting(&self) -> impl Iterator<Item = (u8, &Entry)> {
+        let letters = self.held_letters.iter().map(|letter| (letter.lane, &letter.entry));
+        letters.chain(self.retries.iter().map(|(lane, entry)| (*lane, entry)))
     }
 
     /// An entry that is out of its queue, and goes back to its place if the broker restarts

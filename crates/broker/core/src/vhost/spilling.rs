@@ -31,6 +31,7 @@ enum Part {
     FrontMessages(QueueKey),
     Cursor(ConsumerKey),
     HeldLetters(QueueKey),
+    Retries(QueueKey),
     /// The messages of what it was given before this time
     Deliveries(ChannelKey, Millis),
 }
@@ -107,7 +108,7 @@ impl Vhost {
         SpillPlan::new(parts.flatten().chain(cursors.map(|(key, _)| Part::Cursor(key))))
     }
 
-    /// Chooses the messages of held dead letters, and of the deliveries that are `age_ms` old
+    /// Chooses the messages of held dead letters and of retries, and of the deliveries that are `age_ms` old
     pub fn plan_eviction(&self, age_ms: u64) -> SpillPlan {
         let before = (self.now + 1).saturating_sub(age_ms);
         let channels = self.channels.iter().filter(|(_, channel)| {
@@ -116,7 +117,10 @@ impl Vhost {
         });
         let queues = self.queues.iter().filter(|(_, queue)| !queue.held_letters.is_empty());
         let letters = queues.map(|(key, _)| Part::HeldLetters(key));
-        SpillPlan::new(channels.map(|(key, _)| Part::Deliveries(key, before)).chain(letters))
+        let queues = self.queues.iter().filter(|(_, queue)| queue.retries.has_messages());
+        let retries = queues.map(|(key, _)| Part::Retries(key));
+        let deliveries = channels.map(|(key, _)| Part::Deliveries(key, before));
+        SpillPlan::new(deliveries.chain(letters).chain(retries))
     }
 
     /// Moves to disk what a plan has chosen. Resumable
@@ -179,6 +183,7 @@ impl Vhost {
             Part::HeldLetters(key) => {
                 self.queues.get_mut(key)?.held_letters.evict(count_max, &mut spiller)
             }
+            Part::Retries(key) => self.queues.get_mut(key)?.retries.evict(count_max, &mut spiller),
             Part::Deliveries(key, before) => {
                 // A stream takes nothing back, and neither does a queue that is deleted.
                 let is_needed =

@@ -11,6 +11,8 @@ const CHANNEL_CHECK_MS_MIN: u64 = 250;
 pub(super) enum Timer {
     Queue(QueueKey),
     Channel(ChannelKey),
+    /// For the ids of deduplication
+    Seen,
 }
 
 impl Vhost {
@@ -34,6 +36,7 @@ impl Vhost {
             match self.timers.pop_first() {
                 Some((_, Timer::Queue(key))) => self.handle_queue_timer(key),
                 Some((_, Timer::Channel(key))) => self.handle_channel_timer(key),
+                Some((_, Timer::Seen)) => self.sweep_seen(),
                 None => {}
             }
             self.do_chores();
@@ -61,6 +64,7 @@ impl Vhost {
         }
         self.effects.wakers.append(&mut queue.waiters);
         self.chores.push_back(Chore::Forward(key));
+        self.release_retries(key);
         self.serve(key);
     }
 
@@ -122,7 +126,7 @@ impl Vhost {
         }
     }
 
-    fn move_timer(&mut self, timer: Timer, from: Millis, to: Millis) {
+    pub(super) fn move_timer(&mut self, timer: Timer, from: Millis, to: Millis) {
         self.timers.remove(&(from, timer));
         self.timers.insert((to, timer));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arneb_amqp::{ArrayBuf, Properties, Table, TableBuf, Value};
 
 use super::work::work_of_bytes;
-use super::{Chore, Routes, Vhost};
+use super::{Chore, Routes, Sender, Vhost};
 use crate::{ChannelKey, ConnectionKey, Delivery, Message};
 
 pub(super) const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
@@ -105,7 +105,7 @@ impl Vhost {
     pub(super) fn publish_trace(&mut self, copy: &Message) {
         let exchange = self.exchange_names[TRACE_EXCHANGE.as_bytes()];
         let routes = self.route(exchange, copy);
-        self.enqueue(copy, &routes);
+        self.enqueue(copy, &routes, Sender::Broker);
         self.spare_routes = Some(routes);
     }
 }

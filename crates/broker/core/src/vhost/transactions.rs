@@ -232,7 +232,9 @@ impl Vhost {
                 }
             }
             // A restart requeues every delivery.
-            Step::Settle { outcome: Outcome::Requeue, .. } | Step::Nothing => Intention::Nothing,
+            Step::Settle { outcome: Outcome::Requeue | Outcome::Retry, .. } | Step::Nothing => {
+                Intention::Nothing
+            }
         }
     }
 

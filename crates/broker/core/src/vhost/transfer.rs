@@ -4,7 +4,7 @@ use std::task::{Poll, Waker, ready};
 
 use arneb_amqp::Value;
 
-use super::{Routes, Vhost};
+use super::{Routes, Sender, Vhost};
 use crate::death::history;
 use crate::message::{Rewrite, strings};
 use crate::{Message, Refusal, Resource};
@@ -76,7 +76,7 @@ impl Vhost {
         let (lane, entry) = queue.backlog.take(pick, &mut self.effects);
         self.effects.settle(queue.id, lane, &entry);
         self.schedule(key);
-        self.enqueue(&message, &routes);
+        self.enqueue(&message, &routes, Sender::Broker);
         self.do_chores();
         Poll::Ready(Ok(Moved::Done))
     }

@@ -68,7 +68,7 @@ fn a_letter_with_no_route_holds_up_no_other() {
     driver.await_retry();
     assert_eq!(driver.drain("late"), [0, 2]);
     driver.crash();
-    assert_eq!(driver.drain("q"), []);
+    assert!(driver.drain("q").is_empty());
     driver.assert_nothing_leaks();
 }
 
@@ -138,7 +138,10 @@ fn each_dropped_letter_is_counted_and_the_log_is_told_once_a_minute() {
             driver.send(message("", "q", Properties::default(), 0));
             driver.settle_down();
             let notices = driver.vhost.effects().notices.drain(..);
-            Vec::from_iter(notices.map(|Notice::DeadLetterDropped { cause, .. }| cause))
+            Vec::from_iter(notices.map(|notice| match notice {
+                Notice::DeadLetterDropped { cause, .. } => cause,
+                other => panic!("{other:?}"),
+            }))
         };
         let causes = [causes_after(0), causes_after(1), causes_after(60_000)];
         assert_eq!(causes.each_ref().map(Vec::is_empty), [false, true, false]);

@@ -141,7 +141,7 @@ fn a_committed_reject_of_an_evicted_message_outlives_a_crash() {
         assert_eq!([driver.drain("q"), driver.drain("dead")], [vec![], vec![1]]);
         driver.crash();
         driver.settle_down();
-        assert_eq!([driver.drain("q"), driver.drain("dead")], [vec![], vec![]]);
+        assert!(driver.drain("q").is_empty() && driver.drain("dead").is_empty());
     }
 }
 

@@ -164,7 +164,7 @@ fn apply(step: Step, count: u32, driver: &mut Driver, model: &mut Model) {
                 .map(|(_, item)| item);
             match outcome {
                 Outcome::Ack => settled.for_each(drop),
-                Outcome::Requeue => model.ready.extend(settled),
+                Outcome::Requeue | Outcome::Retry => model.ready.extend(settled),
                 Outcome::Reject => model.dead.extend(settled),
             }
         }

@@ -87,7 +87,7 @@ fn a_commit_is_spread_over_turns() {
     driver.settle(0, true, Outcome::Reject);
     (0..COUNT).for_each(|number| _ = driver.send(message("", "q", persistent(), number)));
     driver.assert_spread(|driver| driver.finish(|vhost| vhost.commit(channel)).unwrap());
-    assert_eq!(["q", "dead"].map(|it| driver.ready_count(it)), [COUNT.into(); 2]);
+    assert_eq!(["q", "dead"].map(|it| driver.ready_count(it)), [u64::from(COUNT); 2]);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_purge_among_deliveries_is_spread_over_turns() {
 fn a_wide_fanout_and_the_deletion_of_its_vhost_are_spread_over_turns() {
     let mut driver = Driver::wide();
     driver.assert_spread(|driver| _ = driver.send(message("amq.fanout", "", persistent(), 0)));
-    assert_eq!(driver.vhost.totals().ready_count, COUNT.into());
+    assert_eq!(driver.vhost.totals().ready_count, u64::from(COUNT));
     driver.assert_spread(|driver| driver.vhost.clear());
     assert_eq!(driver.vhost.totals().queue_count, 0);
 }
@@ -151,7 +151,7 @@ fn a_snapshot_is_of_one_moment_however_the_vhost_changes_while_it_is_taken() {
     driver.journal.truncate(1);
     driver.crash();
     let totals = driver.vhost.totals();
-    assert_eq!([totals.queue_count as u64, totals.ready_count], [COUNT.into(); 2]);
+    assert_eq!([totals.queue_count as u64, totals.ready_count], [u64::from(COUNT); 2]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use arneb_auth::{Directory, Grants, Principal, User};
+use arneb_auth::{Directory, Grants, Principal};
 use arneb_core::{ChangeNumber, Identity, Party};
 use litemap::LiteMap;
 
@@ -15,16 +15,29 @@ impl Engine {
     /// Opens a vhost for a user who has logged in. `task` is woken when there is reason to poll
     pub fn open(
         &self,
-        user: &Arc<User>,
+        who: impl Into<Principal>,
         vhost: &str,
         profile: Arc<Profile>,
         proxied: Option<Proxied>,
         task: Waker,
     ) -> Result<Client, Failure> {
-        let mut client =
-            self.connect(&Principal::User(user.clone()), vhost, Some(&profile), task)?;
+        let who = who.into();
+        let mut client = self.connect(&who, vhost, Some(&profile), task)?;
         client.numbering = proxied.map(|proxied| Numbering::new(proxied).into());
-        client.enter_roster(user, profile, proxied).map(|()| client)
+        client.enter_roster(&who, profile, proxied).map(|()| client)
+    }
+
+    /// Opens a vhost for a part of the broker itself, such as a shovel
+    ///
+    /// As a visit, it is not listed and owns no queue, and no edit wakes it: call
+    /// [`Client::review_rights`] whenever [`Self::edit_count`] has risen.
+    pub fn open_unlisted(
+        &self,
+        who: &Principal,
+        vhost: &str,
+        task: Waker,
+    ) -> Result<Client, Failure> {
+        self.connect(who, vhost, None, task)
     }
 
     /// A visit has no `profile`
@@ -36,16 +49,14 @@ impl Engine {
         task: Waker,
     ) -> Result<Client, Failure> {
         let handle = self.vhost(vhost).ok_or_else(|| Failure::NoVhost(vhost.into()))?;
-        let grants = match who {
-            Principal::User(user) => Some(grants(&self.directory(), user, handle.name())?),
-            Principal::Operator => None,
-        };
+        let grants = grants(&self.directory(), who, handle.name())?;
         let party =
             profile.map(|it| Party::new(it.client_properties.as_table(), it.endpoints.peer));
         let identity = Identity {
             user: grants.as_ref().map(|it| it.user().name.clone()).unwrap_or_default(),
             connection_name: profile.map(Profile::connection_name).unwrap_or_default().into(),
         };
+        let actor = grants.as_ref().map(|_| identity.user.clone());
         let doorbell = Arc::new(Doorbell::new(task));
         let waker = Waker::from(doorbell.clone());
         let mut turn = handle.turn("opening a connection");
@@ -59,6 +70,8 @@ impl Engine {
             vhost: handle,
             key: Some(key),
             grants,
+            inquiry: None,
+            actor,
             connection: None,
             id: WaiterId::new(),
             account: Account::with_doorbell(self.clone(), doorbell.clone()),
@@ -76,17 +89,27 @@ impl Engine {
     }
 }
 
-/// Refuses a user whose password has changed since its login
-fn grants(directory: &Directory, user: &User, vhost: &Arc<str>) -> Result<Grants, Failure> {
-    let grants =
-        directory.grants(&user.name, vhost).filter(|it| it.user().password == user.password);
-    grants.ok_or_else(|| Failure::NoAccess { vhost: vhost.clone(), user: user.name.clone() })
+/// `None` for the operator. Refuses a user whose password has changed since its login
+pub(super) fn grants(
+    directory: &Directory,
+    who: &Principal,
+    vhost: &Arc<str>,
+) -> Result<Option<Grants>, Failure> {
+    let (grants, name) = match who {
+        Principal::User(user) => {
+            let grants = directory.grants(&user.name, vhost);
+            (grants.filter(|it| it.user().password == user.password), &user.name)
+        }
+        Principal::Outsider(pass) => (Grants::of_pass(pass, vhost), &pass.user),
+        Principal::Operator => return Ok(None),
+    };
+    grants.map(Some).ok_or_else(|| Failure::NoAccess { vhost: vhost.clone(), user: name.clone() })
 }
 
 impl Client {
     fn enter_roster(
         &mut self,
-        user: &User,
+        who: &Principal,
         profile: Arc<Profile>,
         proxied: Option<Proxied>,
     ) -> Result<(), Failure> {
@@ -94,8 +117,9 @@ impl Client {
         let (catalog, vhost) = (self.engine.catalog(), self.vhost.name().clone());
         let spec = catalog.directory.vhost(&vhost).filter(|_| !self.vhost.is_deleted());
         let vhost_max = spec.ok_or_else(|| Failure::NoVhost((*vhost).into()))?.limits.connections;
-        let user = self.grants.insert(grants(&catalog.directory, user, &vhost)?).user();
-        let (user_max, user) = (user.limits.connections, user.name.clone());
+        self.grants = grants(&catalog.directory, who, &vhost)?;
+        let user_max = self.grants.as_ref().and_then(|it| it.user().limits.connections);
+        let user = self.actor.clone().unwrap_or_default();
 
         let mut roster = self.engine.roster();
         if self.engine.is_stopping() {
@@ -122,10 +146,15 @@ impl Client {
             connected_at: connected_at.unwrap_or_else(|| self.engine.shared().clock.wall_now()),
             is_proxied: proxied.is_some(),
             doorbell: self.doorbell.clone(),
+            expires_at: self.expires_at().into(),
             channel_count: 0.into(),
             owes_reading: false.into(),
             confirm_counts: Default::default(),
         });
+        if is_new {
+            let node = self.engine.node_name();
+            self.engine.announce(|| connection.announcement("connection.created", node));
+        }
         roster.insert(self.id, self.connection.insert(connection).clone());
         Ok(())
     }
@@ -162,8 +191,10 @@ impl Client {
     }
 
     pub(super) fn leave_roster(&mut self) {
-        if self.connection.is_some() {
-            self.engine.roster().remove(self.id);
+        let left = self.connection.as_ref().and_then(|_| self.engine.roster().remove(self.id));
+        if let Some(connection) = left.filter(|_| !self.is_left_behind()) {
+            let node = self.engine.node_name();
+            self.engine.announce(|| connection.announcement("connection.closed", node));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arneb_auth::Pass;
 use arneb_core::{
     Binding, ConsumerSpec, ExchangeSpec, Import, Message, MoveTarget, Outcome, Policy, PolicyKind,
     QueueSpec,
@@ -61,6 +62,8 @@ pub enum Request {
     Close,
     /// For a proxy that has come from another leader. Gives `Bookmark`, once that is committed
     FindBookmark,
+    /// Goes on under another token of the same user, which the protocol has had verified
+    Renew(Arc<Pass>),
     OpenChannel,
     /// The same for a channel that was open at another leader, whose delivery tags go on rising
     ReopenChannel {
@@ -172,6 +175,7 @@ impl Request {
             Self::Ping | Self::Sync => "a ping",
             Self::Close => "closing a connection",
             Self::FindBookmark => "finding a bookmark",
+            Self::Renew(_) => "renewing a token",
             Self::OpenChannel | Self::ReopenChannel { .. } => "opening a channel",
             Self::CloseChannel => "closing a channel",
             Self::SelectConfirms | Self::SelectTransactions | Self::SetPrefetch { .. } => {

@@ -8,6 +8,7 @@ mod doorbell;
 mod event;
 mod failure;
 mod held;
+mod outsiders;
 mod pacing;
 mod peek;
 mod proxied;
@@ -33,6 +34,7 @@ pub(crate) use doorbell::Doorbell;
 pub use event::{Confirm, Event, Reply, Sink};
 pub use failure::Failure;
 use held::Held;
+use outsiders::Inquiry;
 use pacing::Pacing;
 pub use peek::Peeked;
 use proxied::Numbering;
@@ -63,6 +65,10 @@ pub struct Client {
     key: Option<ConnectionKey>,
     /// `None` for the operator
     grants: Option<Grants>,
+    /// What a backend has been asked for the command at the front of `queue`
+    inquiry: Option<Box<Inquiry>>,
+    /// Whom announcements name
+    actor: Option<Arc<str>>,
     /// `None` for a visit, which is not listed, counts against no limit and owns no queue
     connection: Option<Arc<Connection>>,
     id: WaiterId,

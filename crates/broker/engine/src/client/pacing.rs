@@ -135,6 +135,9 @@ impl Client {
     /// Ready if the command at the front of the queue may have a turn
     #[inline]
     pub(super) fn poll_next_command(&mut self) -> Poll<()> {
+        if self.inquiry.is_some() {
+            ready!(self.poll_inquiry());
+        }
         let Some(next) = self.queue.front().map(|queued| &queued.step) else {
             return Poll::Ready(());
         };

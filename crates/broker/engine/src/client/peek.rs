@@ -29,7 +29,7 @@ impl Visit {
     ///
     /// Those in damaged bytes of a segment are left out, as a consumer would not get them either.
     pub async fn peek(&mut self, queue: &str, wanted: Range<u64>) -> Result<Vec<Peeked>, Failure> {
-        self.grants().map_or(Ok(()), |grants| grants.check_queue(Right::Read, queue))?;
+        self.check(|grants| grants.check_queue(Right::Read, queue)).await?;
         let (shared, (sender, receiver)) =
             (self.client.engine.shared(), tokio::sync::oneshot::channel());
         {

@@ -83,6 +83,7 @@ impl Client {
             Request::FindBookmark => {
                 Reply::Bookmark(self.numbering.as_ref().and_then(|it| vhost.bookmark(it.id)))
             }
+            Request::Renew(ref pass) => self.renew(pass).map(|()| Reply::Done)?,
             Request::OpenChannel => self.open_channel(vhost, number, None)?,
             Request::ReopenChannel { last_tag } => {
                 self.open_channel(vhost, number, Some(last_tag))?

@@ -1,6 +1,6 @@
 //! Which rights each command needs, and what follows when an operator changes them.
 
-use arneb_auth::{Denied, Grants, Right};
+use arneb_auth::{Denied, Grants, Question, Right};
 use arneb_core::{Message, MoveTarget, Vhost};
 
 use super::{Client, Failure, Request, Step};
@@ -33,6 +33,15 @@ impl Denial {
             Condition::IsNewExchange(name) => vhost.check_exchange(name).is_err(),
         };
         if applies { Err(self.failure.clone()) } else { Ok(()) }
+    }
+
+    /// What a backend must be asked before the command can have its turn
+    #[cold]
+    pub(super) fn question(&self, vhost: &Vhost) -> Option<Question> {
+        match self.apply(vhost) {
+            Err(Failure::Denied(Denied::Undecided(question))) => Some(*question),
+            _ => None,
+        }
     }
 }
 
@@ -111,6 +120,7 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         | Request::Sync
         | Request::Close
         | Request::FindBookmark
+        | Request::Renew(_)
         | Request::OpenChannel
         | Request::ReopenChannel { .. }
         | Request::CloseChannel
@@ -164,26 +174,36 @@ impl Client {
     }
 
     /// Takes up the user's rights as they are now, and ends what they no longer cover
-    pub(super) fn review_rights(&mut self) -> Result<(), Failure> {
+    pub fn review_rights(&mut self) -> Result<(), Failure> {
         let vhost = self.vhost.name().clone();
         if self.vhost.is_deleted() {
             return Err(Failure::VhostDeleted(vhost));
         }
-        let Some(user) = self.grants.as_ref().map(|it| it.user().name.clone()) else {
-            return Ok(());
-        };
-        let grants = self.engine.directory().grants(&user, &vhost);
-        let grants = grants.ok_or(Failure::NoAccess { vhost, user })?;
-        self.queue.iter_mut().for_each(|queued| queued.denial = check(&grants, &queued.step));
+        if let Some(grants) = self.grants.as_mut().filter(|it| it.pass().is_none()) {
+            let user = grants.user().name.clone();
+            let current = self.engine.directory().grants(&user, &vhost);
+            *grants = current.ok_or(Failure::NoAccess { vhost, user })?;
+        }
+        self.recheck_queue();
+        let Some(grants) = &self.grants else { return Ok(()) };
 
-        let consumers = self.connection.as_ref().map(|it| self.vhost.consumers(Some(it.key)));
+        let consumers = self
+            .key
+            .filter(|_| !self.channels.is_empty())
+            .map(|key| self.vhost.consumers(Some(key)));
         let denials = consumers.into_iter().flatten().filter_map(|consumer| {
             Some((consumer.channel, grants.check_queue(Right::Read, &consumer.spec.queue).err()?))
         });
+        let denials = denials.filter(|(_, denied)| !matches!(denied, Denied::Undecided(_)));
         for (channel, denied) in foldhash::HashMap::from_iter(denials) {
             self.fail_channel(channel, 0, denied.into());
         }
-        self.grants = Some(grants);
         Ok(())
+    }
+
+    pub(super) fn recheck_queue(&mut self) {
+        if let Some(grants) = &self.grants {
+            self.queue.iter_mut().for_each(|queued| queued.denial = check(grants, &queued.step));
+        }
     }
 }

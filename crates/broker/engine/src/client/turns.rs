@@ -60,6 +60,9 @@ impl Client {
         let is_waiting = matches!(stop, Some(Stop::Pending)) && !(may_run && turn.is_turn_spent());
         self.has_stalled_consumers =
             self.key.is_some_and(|key| turn.poll_outputs(key, has_room, &mut outputs));
+        if let Some(actor) = &self.actor {
+            turn.attribute_announcements(actor);
+        }
         let work = TURN_WORK + turn.work_done();
         let complete =
             if self.numbering.is_some() { self.end_numbered_turn(&mut turn) } else { None };
@@ -94,6 +97,11 @@ impl Client {
         while !turn.is_turn_spent() {
             let Queued { channel, label, step, denial } = self.queue.pop_front()?;
             let denied = denial.as_deref();
+            if let Some(question) = denied.and_then(|denial| denial.question(turn)) {
+                self.queue.push_front(Queued { channel, label, step, denial });
+                self.begin_inquiry(question);
+                return Some(Stop::Pending);
+            }
             let left = match step {
                 Step::Publish { message, mandatory } => {
                     let progress = match self.publishing_key(turn, channel, denied) {

@@ -4,8 +4,8 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use arneb_auth::{Grants, Principal};
-use arneb_core::{Got, Message, Outcome, Published};
+use arneb_auth::{Denied, Principal};
+use arneb_core::{Got, Message, Moved, Outcome, Published};
 
 use super::{Action, Client, Command, Event, Failure, Progress, Reply, Request};
 use crate::{Engine, VhostHandle};
@@ -36,9 +36,9 @@ impl Visit {
         &self.client.vhost
     }
 
-    /// What its user may do, for a refusal ahead of a long upload; `None` for the operator
-    pub fn grants(&self) -> Option<&Grants> {
-        self.client.grants.as_ref()
+    /// Has announcements name this user, where the visit is the operator's
+    pub fn act_for(&mut self, user: &Arc<str>) {
+        self.client.actor = Some(user.clone());
     }
 
     /// Makes a request that needs no channel, and waits until all so far is committed
@@ -47,7 +47,14 @@ impl Visit {
         if let Request::Move { .. } | Request::Import(_) = request {
             self.admit_publish().await?;
         }
-        let reply = self.ask(0, request).await?;
+        let reply = match self.ask(0, request).await? {
+            // The right to move a message can depend on the message. The next request finds it known.
+            Reply::Moved(count, Err(Failure::Denied(Denied::Undecided(question)))) => {
+                self.inquire(*question).await;
+                Reply::Moved(count, Ok(Moved::Done))
+            }
+            reply => reply,
+        };
         self.ask(0, Request::Sync).await.map(|_| reply)
     }
 

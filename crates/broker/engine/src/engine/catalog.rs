@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use arneb_auth::{Directory, Edit, EditError, LoginError, User, VhostSpec};
-use arneb_core::{JournalPace, Vhost};
+use arneb_auth::{Claim, Directory, Edit, EditError, LoginError, User, VhostSpec};
+use arneb_core::{Announcement, JournalPace, Vhost};
 use arneb_format::{Change, FormatLevel};
 use parking_lot::RwLockReadGuard;
 
-use crate::{Engine, Error, VhostHandle};
+use crate::{Engine, Error, VhostHandle, herald};
 
 /// Has a handle for each vhost of its directory, and no other
 pub(crate) struct Catalog {
@@ -75,6 +75,19 @@ impl Engine {
         self.check_origin(name, from).map(|()| user)
     }
 
+    /// What a client says, for [`Config::authority`](crate::Config::authority) to rule on
+    pub fn claim(&self, name: &str, password: Option<&[u8]>) -> Claim {
+        let user = self.directory().user(name).cloned();
+        let accepts = |user: &Arc<User>| {
+            password.is_none_or(|it| user.password.as_ref().is_some_and(|hash| hash.verify(it)))
+        };
+        Claim {
+            name: name.into(),
+            password: password.map(Box::from),
+            is_internal_login: user.as_ref().is_some_and(accepts),
+        }
+    }
+
     /// Checks that a user may connect from the address `from`
     pub fn check_origin(&self, name: &str, from: IpAddr) -> Result<(), LoginError> {
         let is_confined = self.config().loopback_users.iter().any(|user| user == name);
@@ -98,6 +111,17 @@ impl Engine {
         outcome
     }
 
+    /// As [`Self::edit`], for a user whom the announcements are to name
+    pub async fn edit_as<T, E: From<EditError>>(
+        &self,
+        actor: &Arc<str>,
+        plan: impl FnOnce(&Directory) -> Result<(Vec<Edit>, T), E>,
+    ) -> Result<T, E> {
+        let outcome = self.make_edits(Some(actor), plan);
+        self.committed().await;
+        outcome
+    }
+
     /// Refuses every later edit that would change how `user` gets into `vhost`, until a restart
     pub fn reserve_login(&self, user: &str, vhost: &str) {
         Arc::make_mut(&mut self.0.catalog.write().directory).reserve_login(user, vhost);
@@ -108,12 +132,26 @@ impl Engine {
         &self,
         plan: impl FnOnce(&Directory) -> Result<(Vec<Edit>, T), E>,
     ) -> Result<T, E> {
+        self.make_edits(None, plan)
+    }
+
+    fn make_edits<T, E: From<EditError>>(
+        &self,
+        actor: Option<&Arc<str>>,
+        plan: impl FnOnce(&Directory) -> Result<(Vec<Edit>, T), E>,
+    ) -> Result<T, E> {
         let (shared, gate) = (self.shared(), self.shared().gate.read());
         let mut catalog = self.0.catalog.write();
         let (mut edits, answer) = plan(&catalog.directory)?;
         let (mut made_count, departed_count) = (0, catalog.departed.len());
         let outcome = edits.iter().try_for_each(|edit| {
-            self.apply(&mut catalog, edit.clone(), *gate, true).map(|()| made_count += 1)
+            let news = self.announces().then(|| herald::of_edit(edit, &catalog.directory));
+            self.apply(&mut catalog, edit.clone(), *gate, true)?;
+            for announcement in news.into_iter().flatten() {
+                self.announce(|| Announcement { actor: actor.cloned(), ..announcement });
+            }
+            made_count += 1;
+            Ok::<_, EditError>(())
         });
         edits.truncate(made_count);
         if !edits.is_empty() {
@@ -124,6 +162,7 @@ impl Engine {
             });
             shared.commit.handle_append(&shared.bells);
             shared.bells.monitor.ring();
+            shared.bulletins.post_edit();
         }
         for connection in self.roster().values() {
             if edits.contains(&Edit::DeleteUser(connection.user.clone())) {
@@ -161,7 +200,9 @@ impl Engine {
                     return Ok(());
                 }
                 let shared = self.0.shared.clone();
-                let mut vhost = Vhost::new(&spec.name, config, shared.pressure.ledger.clone());
+                // The event exchange is journalled, so it has to wait for the first turn's `config`.
+                let first = arneb_core::Config { has_event_exchange: false, ..config };
+                let mut vhost = Vhost::new(&spec.name, first, shared.pressure.ledger.clone());
                 if starts_vhost {
                     vhost.begin_turn(shared.now(), JournalPace::KeepingUp);
                     vhost.start(true);
@@ -202,6 +243,14 @@ impl Engine {
         Ok(())
     }
 
+    /// Has every vhost take up [`Self::vhost_config`] as that is now
+    pub(crate) fn reconfigure_vhosts(&self) {
+        let catalog = self.catalog();
+        for spec in catalog.directory.vhosts() {
+            catalog.vhosts[&spec.name].configure(self.vhost_config(spec));
+        }
+    }
+
     /// What a vhost with this description is configured with
     pub(crate) fn vhost_config(&self, spec: &VhostSpec) -> arneb_core::Config {
         let queue_count_max = arneb_core::Config::default().queue_count_max;
@@ -219,6 +268,9 @@ impl Engine {
             run_bytes_max: self.0.segment_bytes,
             front_bytes_max: self.shared().pressure.budget.front_bytes_max,
             transaction_bytes_max: self.shared().pressure.budget.transaction_bytes_max,
+            seen_count_max: self.shared().pressure.budget.seen_count_max,
+            announces: self.announces(),
+            has_event_exchange: self.announces() && *spec.name == self.config().event_vhost,
             is_replicated: self.shared().commit.is_replicated(),
             work_per_turn: self.config().internals.work_per_turn,
         }

@@ -39,6 +39,8 @@ struct Inner {
 impl Engine {
     /// What clients are told when the process stops
     pub const STOPPING: &str = "broker forced connection closure with reason 'shutdown'";
+    /// The [`Self::cluster_name`] of a cluster that has been given none
+    pub const UNNAMED_CLUSTER: &str = "arneb";
 
     pub(crate) fn new(shared: Shared, config: Config, sizes: Sizes) -> Self {
         Descriptors::of_process().keep_for_store(LocalDisk::descriptor_share());
@@ -73,7 +75,9 @@ impl Engine {
         let json = directory.global_parameter("cluster_name");
         let name = json.and_then(|json| serde_json::from_str(json).ok());
         let name = name.or_else(|| self.config().cluster_name.clone());
-        name.unwrap_or_else(|| if is_replicated { "arneb" } else { self.node_name() }.into())
+        name.unwrap_or_else(|| {
+            if is_replicated { Self::UNNAMED_CLUSTER } else { self.node_name() }.into()
+        })
     }
 
     /// Whether both handles are on the same engine

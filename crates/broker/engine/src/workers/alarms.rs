@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use arneb_core::Announcement;
 use arneb_store::Disk;
 use tracing::{info, warn};
 
@@ -43,6 +44,15 @@ pub(super) fn review(engine: &Engine, disk: &dyn Disk) {
         }
         (true, false) => info!(message_bytes, "the memory alarm has cleared"),
         _ => {}
+    }
+    for (resource, was_raised, is_raised) in
+        [("memory", before.memory, memory), ("disk", before.disk, disk)]
+    {
+        if was_raised != is_raised {
+            let key = if is_raised { "alarm.set" } else { "alarm.cleared" };
+            let headers = [("source", resource.into()), ("node", engine.node_name().into())];
+            engine.announce(|| Announcement::new(key, headers));
+        }
     }
     if before != (Alarms { memory, disk }) {
         pressure.set_alarms(Alarms { memory, disk });

@@ -49,6 +49,7 @@ impl Monitor {
         if now.abs_diff(self.watched_at) >= WATCH_EVERY_MS {
             self.watched_at = now;
             self.stuck.review(engine);
+            engine.close_expired();
         }
         if std::mem::replace(&mut self.committed, shared.log.committed()) != self.committed {
             shared.serve_streams();
@@ -60,7 +61,7 @@ impl Monitor {
             vhost.unprompted_turn("timers and tasks").handle_timeout();
         }
         let latest = match pressure.shortage().sockets {
-            _ if empty_departed(engine) => now,
+            _ if empty_departed(engine) | engine.publish_announcements() => now,
             SocketLoad::Full => now + FULL_SOCKETS_LOOK_EVERY_MS,
             SocketLoad::Light | SocketLoad::Heavy => now + LOOK_EVERY_MS,
         };

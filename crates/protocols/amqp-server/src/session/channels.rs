@@ -112,10 +112,10 @@ impl Open {
             }
             Method::BasicAck { delivery_tag, multiple } => (delivery_tag, multiple, Outcome::Ack),
             Method::BasicNack { delivery_tag, multiple, requeue } => {
-                (delivery_tag, multiple, rejection(requeue))
+                (delivery_tag, multiple, if requeue { Outcome::Requeue } else { Outcome::Reject })
             }
             Method::BasicReject { delivery_tag, requeue } => {
-                (delivery_tag, false, rejection(requeue))
+                (delivery_tag, false, if requeue { Outcome::Retry } else { Outcome::Reject })
             }
             Method::ChannelClose { .. } => {
                 self.close_channel(number, None);
@@ -188,8 +188,4 @@ impl Open {
         self.channels.closing = Some(fault);
         self.submit(number, CHANNEL_CLOSE, Request::CloseChannel.answered());
     }
-}
-
-fn rejection(requeue: bool) -> Outcome {
-    if requeue { Outcome::Requeue } else { Outcome::Reject }
 }

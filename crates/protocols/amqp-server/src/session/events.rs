@@ -10,6 +10,7 @@ use super::Context;
 use super::channels::Channels;
 use super::fault::Fault;
 use super::open::method_of;
+use super::renewal::UPDATE_SECRET;
 
 pub(super) const CHANNEL_CLOSE: MethodId = MethodId { class: 20, method: 40 };
 
@@ -78,6 +79,9 @@ impl Channels {
             | Event::StreamStart { .. }
             | Event::Blocked(_)
             | Event::Unblocked => {}
+            Event::Reply { label, .. } if method_of(label) == UPDATE_SECRET => {
+                cx.outbox.method(0, Method::ConnectionUpdateSecretOk)
+            }
             Event::Reply { channel: 0, .. } => self.has_left = true,
             Event::Reply { channel, label, .. } if method_of(label) == CHANNEL_CLOSE => {
                 self.handle_closed(cx, channel)

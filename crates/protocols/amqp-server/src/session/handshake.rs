@@ -12,6 +12,7 @@ use tracing::{debug, warn};
 use super::channels::Channels;
 use super::fault::Fault;
 use super::open::Open;
+use super::renewal::Renewal;
 use super::{Context, Session, State};
 
 /// The limit before tuning
@@ -238,6 +239,11 @@ impl Applicant {
         let client = ready!(self.login.poll_open(vhost, profile))?;
         let user = &self.login.credentials().user;
         debug!(peer = %cx.endpoints.peer, ?user, ?vhost, "a connection is open");
-        Poll::Ready(Ok(Open::new(client, Channels::new(self.client_properties.as_table()))))
+        let renewal = self.login.credentials().pass().and_then(|pass| Renewal::of(pass));
+        Poll::Ready(Ok(Open::new(
+            client,
+            Channels::new(self.client_properties.as_table()),
+            renewal,
+        )))
     }
 }

@@ -12,6 +12,7 @@ mod handshake;
 mod open;
 mod outbox;
 mod publishing;
+mod renewal;
 mod requests;
 
 use std::cell::RefCell;
@@ -307,9 +308,8 @@ impl Session {
             (_, Method::ConnectionClose { .. }) => self.answer_close(),
             (State::Closing { .. }, Method::ConnectionCloseOk) => self.state = State::Closed,
             (State::Closing { .. }, _) => {}
-            // RabbitMQ also takes no notice of it, unless tokens are in use.
-            (State::Open(_), Method::ConnectionUpdateSecret { .. }) => {
-                self.cx.outbox.method(0, Method::ConnectionUpdateSecretOk)
+            (State::Open(open), Method::ConnectionUpdateSecret { secret, .. }) => {
+                return open.update_secret(&mut self.cx, secret);
             }
             (State::Open(_), _) => {
                 let fault = Fault::new(

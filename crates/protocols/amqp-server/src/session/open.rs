@@ -8,6 +8,7 @@ use arneb_gateway::Client;
 use super::channels::Channels;
 use super::events::Encoder;
 use super::fault::Fault;
+use super::renewal::Renewal;
 use super::{Context, Outbox};
 
 /// The vhost may send more once no more than this is unwritten
@@ -23,6 +24,8 @@ pub(super) struct Open {
     pub(super) has_request: bool,
     /// The commands that have been submitted since the last poll
     pub(super) unpolled_count: u32,
+    /// Set if its client has logged in with a token
+    pub(super) renewal: Option<Box<Renewal>>,
     /// Set once the connection is being closed
     farewell: Option<Farewell>,
 }
@@ -47,7 +50,7 @@ pub(super) fn method_of(label: u32) -> MethodId {
 }
 
 impl Open {
-    pub(super) fn new(client: Client, channels: Channels) -> Self {
+    pub(super) fn new(client: Client, channels: Channels, renewal: Option<Box<Renewal>>) -> Self {
         Self {
             client,
             channels,
@@ -55,6 +58,7 @@ impl Open {
             has_news: false,
             has_request: false,
             unpolled_count: 0,
+            renewal,
             farewell: None,
         }
     }

@@ -39,7 +39,7 @@ impl Descriptors {
         self.max
     }
 
-    /// How many accepted connections are open
+    /// How many of the sockets that it counts are open
     pub fn socket_count(&self) -> u64 {
         self.socket_count.load(Relaxed)
     }
@@ -54,6 +54,11 @@ impl Descriptors {
         self.socket_count_max() - Self::KEPT_FOR_MANAGEMENT.min(self.socket_count_max() / 4)
     }
 
+    /// Counts a socket that the broker itself dials, unless clients would be refused by now
+    pub fn take_for_dialling(&'static self) -> Option<Permit> {
+        self.take(self.client_count_max())
+    }
+
     /// Counts one more socket, unless there are `max` already
     pub(super) fn take(&'static self, max: u64) -> Option<Permit> {
         let add = |count| (count < max).then_some(count + 1);
@@ -62,7 +67,7 @@ impl Descriptors {
 }
 
 /// One socket's share of the limit, until it is dropped
-pub(super) struct Permit(&'static Descriptors);
+pub struct Permit(&'static Descriptors);
 
 impl Drop for Permit {
     fn drop(&mut self) {

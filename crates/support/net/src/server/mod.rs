@@ -10,7 +10,7 @@ mod proxy;
 mod socket;
 
 pub use acceptor::{Accept, Acceptor};
-pub use descriptors::Descriptors;
+pub use descriptors::{Descriptors, Permit};
 pub use endpoints::Endpoints;
 pub use listener::{ListenError, Listener};
 pub use socket::Socket;

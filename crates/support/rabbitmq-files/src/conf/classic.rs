@@ -65,6 +65,20 @@ const RENAMED: &[(&str, &str)] = &[
     ("rabbitmq_prometheus.ssl_config", "prometheus.ssl"),
     ("rabbitmq_prometheus", "prometheus"),
     ("rabbitmq_web_dispatch", "http_dispatch"),
+    ("rabbitmq_auth_backend_cache", "auth_cache"),
+    ("rabbitmq_auth_backend_http", "auth_http"),
+    ("rabbitmq_auth_backend_ldap.vhost_access_query", "auth_ldap.queries.vhost_access"),
+    ("rabbitmq_auth_backend_ldap.resource_access_query", "auth_ldap.queries.resource_access"),
+    ("rabbitmq_auth_backend_ldap.topic_access_query", "auth_ldap.queries.topic_access"),
+    ("rabbitmq_auth_backend_ldap.tag_queries", "auth_ldap.queries.tags"),
+    ("rabbitmq_auth_backend_ldap", "auth_ldap"),
+    ("rabbitmq_auth_backend_oauth2.extra_scopes_source", "auth_oauth2.additional_scopes_key"),
+    ("rabbitmq_auth_backend_oauth2.key_config.cacertfile", "auth_oauth2.https.cacertfile"),
+    ("rabbitmq_auth_backend_oauth2.key_config.jwks_url", "auth_oauth2.jwks_url"),
+    ("rabbitmq_auth_backend_oauth2.key_config.default_key", "auth_oauth2.default_key"),
+    ("rabbitmq_auth_backend_oauth2.key_config.algorithms", "auth_oauth2.algorithms"),
+    ("rabbitmq_auth_backend_oauth2", "auth_oauth2"),
+    ("rabbitmq_event_exchange", "event_exchange"),
 ];
 
 /// Keys that lie under those of one parameter, and belong to another
@@ -183,10 +197,13 @@ fn leaves(name: &str, term: &Term) -> Vec<Leaf> {
         }
         ("vm_memory_high_watermark", _) => vec![leaf(".relative", &text(term))],
         ("disk_free_limit", _) => vec![leaf(".absolute", &text(term))],
-        // An item may be a pair of modules, one for logins and one for rights.
         ("auth_backends", Value::List(items)) => {
-            let modules = Vec::from_iter(items.iter().map(text)).join(":");
-            (1..).zip(modules.split(':')).map(|(at, it)| leaf(&format!(".{at}"), it)).collect()
+            (1..).zip(items).flat_map(|(at, item)| roles(&format!("{name}.{at}"), item)).collect()
+        }
+        _ if name.ends_with(".cached_backend") => roles(name, term),
+        _ if key_of(name).starts_with("auth_ldap.queries.") => vec![leaf("", &term.to_string())],
+        (_, Value::Tuple(parts)) if name.ends_with("_bind") && parts.len() == 2 => {
+            vec![leaf(".user_dn", &text(&parts[0])), leaf(".password", &text(&parts[1]))]
         }
         ("cluster_nodes", Value::Tuple(parts)) if !parts.is_empty() => flatten(name, &parts[0]),
         ("cluster_partition_handling", Value::Tuple(_)) => vec![leaf("", "pause_if_all_down")],
@@ -197,6 +214,17 @@ fn leaves(name: &str, term: &Term) -> Vec<Leaf> {
         }
         _ if key_of(name).starts_with("erlang.") => vec![leaf("", "")],
         _ => flatten(name, term),
+    }
+}
+
+/// A backend's module, or a pair of one for logins and one for rights
+fn roles(path: &str, term: &Term) -> Vec<Leaf> {
+    match pair(term) {
+        Some((authn, authz)) => vec![
+            (format!("{path}.authn"), term.line, authn.into()),
+            (format!("{path}.authz"), term.line, text(authz)),
+        ],
+        None => vec![(path.into(), term.line, text(term))],
     }
 }
 

@@ -74,6 +74,12 @@ impl Conf {
         taken.into_iter().map(|(name, (_, entry))| (name, entry)).collect()
     }
 
+    /// Takes the key and all that are under it, and returns each with what follows `prefix`
+    pub(crate) fn take_under(&mut self, prefix: &str) -> Vec<(String, Entry)> {
+        let taken = self.entries.extract_if(.., |key, _| rest_of(key, prefix).is_some());
+        taken.map(|(key, (_, entry))| (key[prefix.len()..].into(), entry)).collect()
+    }
+
     /// As [`Self::take_each`], where the names mean nothing
     pub(crate) fn take_list(&mut self, prefix: &str) -> Vec<Entry> {
         self.take_each(prefix).into_iter().map(|(_, entry)| entry).collect()

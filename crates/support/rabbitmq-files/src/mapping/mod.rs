@@ -3,8 +3,10 @@
 //! Each module takes the keys that it maps out of the [`Conf`]. The table in `unmapped` then says
 //! of every other key whether it is passed over or stops the start.
 
+mod backends;
 mod cluster;
 mod flags;
+mod ldap_query;
 mod limits;
 mod listeners;
 mod log;
@@ -20,7 +22,7 @@ use arneb_settings::{Given, Origin};
 
 use crate::conf::{Conf, Entry};
 use crate::environment::Variables;
-use crate::{Environment, Error, Plugin, plugins};
+use crate::{Environment, Error, Plugin, logins, plugins};
 
 type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -31,6 +33,8 @@ pub struct Mapping {
     pub settings: Vec<Given>,
     /// The first user's password, which has no flag
     pub password: Option<String>,
+    /// The backends that logins go through, which have no flags either
+    pub logins: logins::Settings,
     /// Where the cookie is found, if the node needs one
     pub environment: Option<Environment>,
     /// The enabled plugins, with their dependencies
@@ -71,6 +75,22 @@ impl Mapping {
         Mapper::new(Conf::of_file(path, &variables)?, &variables, None).map_all(memory_bytes)
     }
 
+    /// For `--logins`: a file with `auth_backends` and the keys of those backends, and no other
+    pub fn of_logins(
+        path: &Path,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let variables = Variables::from_iter(variables);
+        let mut mapper = Mapper::new(Conf::of_file(path, &variables)?, &variables, None);
+        mapper.backends()?;
+        match mapper.conf.take_rest().first() {
+            Some((_, entry)) => {
+                Err(entry.error("it is no key of a backend that auth_backends names"))
+            }
+            None => Ok(mapper.mapping),
+        }
+    }
+
     /// For a broker with no file of RabbitMQ's: `RABBITMQ_DEFAULT_USER`, `_PASS` and `_VHOST`
     pub fn of_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {
         let variables = Variables::from_iter(variables);
@@ -99,6 +119,8 @@ impl<'a> Mapper<'a> {
         let has_definitions = self.definitions()?;
         self.first_user(has_definitions)?;
         let takes_external = self.logins()?;
+        self.backends()?;
+        self.events();
         self.amqp_listeners(takes_external)?;
         self.management_listeners()?;
         self.prometheus_listeners()?;
@@ -107,6 +129,16 @@ impl<'a> Mapper<'a> {
         self.cluster()?;
         self.judge_the_rest()?;
         Ok(Mapping { files: self.conf.files, ..self.mapping })
+    }
+
+    fn events(&mut self) {
+        let vhost = self.conf.take("event_exchange.vhost");
+        if self.runs(Plugin::EventExchange) && (self.node.is_some() || vhost.is_some()) {
+            self.give_all("event_exchange", vhost.as_ref(), ["true"]);
+        }
+        if let Some(vhost) = vhost {
+            self.give("event_vhost", &vhost, &vhost.value);
+        }
     }
 
     /// A file that is read alone is taken to have the plugins that it needs

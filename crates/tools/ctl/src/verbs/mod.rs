@@ -12,6 +12,7 @@ mod eval;
 mod features;
 mod life;
 mod limits;
+mod links;
 mod lists;
 mod parameters;
 mod permissions;
@@ -49,6 +50,8 @@ pub(crate) enum Verb {
     Parameters(parameters::Verb),
     #[command(flatten)]
     Lists(lists::Verb),
+    #[command(flatten)]
+    Links(links::Verb),
     #[command(flatten)]
     Queues(queues::Verb),
     #[command(flatten)]
@@ -120,6 +123,7 @@ impl Verb {
             Self::Limits(verb) => verb.run(context),
             Self::Parameters(verb) => verb.run(context),
             Self::Lists(verb) => verb.run(context),
+            Self::Links(verb) => verb.run(context),
             Self::Queues(verb) => verb.run(context),
             Self::Connections(verb) => verb.run(context),
             Self::Definitions(verb) => verb.run(context),

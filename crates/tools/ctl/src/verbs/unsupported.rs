@@ -46,7 +46,10 @@ const REASONS: &[(&str, &str)] = &[
         "erlang_cookie_hash erlang_cookie_sources",
         "a command says so when it has no cookie or the wrong one; try ping -n NODE",
     ),
-    ("consume_event_stream", "Arneb has no stream of internal events"),
+    (
+        "consume_event_stream",
+        "bind a queue to amq.rabbitmq.event, which the plugin rabbitmq_event_exchange gives",
+    ),
     ("message_size_stats", "Arneb does not count messages by their size"),
     ("list_policies_that_match", "list_queues name policy shows the policy that applies"),
     (

@@ -106,7 +106,7 @@ pub(crate) async fn publish(
 ) -> Result {
     // What is sure to be refused is refused before its body is read.
     let mut visit = caller.visit(&vhost).await?;
-    visit.grants().map_or(Ok(()), |grants| grants.check_exchange(Right::Write, &name))?;
+    visit.check(|grants| grants.check_exchange(Right::Write, &name)).await?;
     visit.admit_publish().await?;
     // Room for the largest body in base64, or with its quotes escaped.
     let escaped_bytes_max = (caller.engine().config().body_bytes_max as usize).saturating_mul(2);

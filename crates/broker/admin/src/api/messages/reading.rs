@@ -54,7 +54,7 @@ pub(crate) async fn get(
     let loading = caller.app.bulk.admit_load().await;
     let mut visit = caller.visit(&vhost).await?;
     // A get of no message makes no request, and is refused all the same.
-    visit.grants().map_or(Ok(()), |grants| grants.check_queue(Right::Read, &name))?;
+    visit.check(|grants| grants.check_queue(Right::Read, &name)).await?;
     let count = check_count(form.count.0, COUNT_MAX)?;
     let (mut deliveries, mut bytes) = (Vec::<(Delivery, u64)>::new(), 0);
     while (deliveries.len() as u64) < count && bytes < Visit::PEEK_BYTES_MAX {

@@ -89,8 +89,9 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("reverse_dns_lookups", Passed(Boolean, LOOKS)),
 
     // Logins
-    ("{,http_dispatch.}auth_backends.*{,.authn,.authz}",
-     lacking("knows only its own users", &["internal", "rabbit_auth_backend_internal"])),
+    ("http_dispatch.auth_backends.*{,.authn,.authz}", lacking("has one chain of backends for AMQP and HTTP", &[])),
+    ("{auth_http,auth_ldap,auth_oauth2}.**", Passed(Any, "auth_backends does not name its backend")),
+    ("auth_cache.**", Passed(Any, "Arneb keeps a backend's answers for a minute")),
     ("anonymous_login_pass", lacking("logs anonymous clients in as guest", &["guest"])),
     ("credential_validator.validation_backend",
      lacking("has no rules for passwords", &["rabbit_credential_validator_accept_everything"])),
@@ -108,7 +109,7 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("vhost_max cluster_{queue,exchange}_limit consumer_max_per_channel",
      lacking("has only its fixed limit for this", &["infinity"])),
     ("session_max_per_connection link_max_per_session runtime_parameters.limits.*", Passed(Integer, UNUSED)),
-    ("exchange_types.local_random.enabled", Passed(Boolean, UNUSED)),
+    ("exchange_types.local_random.enabled", Passed(Boolean, MAJORITY)),
     ("queue_types.{classic,quorum,stream}.enabled", lacking("cannot turn a type of queue off", &["true"])),
     ("deprecated_features.permit.{transient_nonexcl_queues,global_qos,queue_master_locator}",
      lacking("always permits this", &["true"])),
@@ -146,7 +147,8 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("management.cors.allow_origins{,.*}", lacking("answers no other site's pages", &["none"])),
     ("management.{csp.policy,headers.content_type_options,headers.xss_protection,headers.frame_options}",
      Passed(Any, "the console has a strict content security policy of its own")),
-    ("management.{disable_basic_auth,oauth_enabled,enable_uaa}", lacking("has no OAuth 2", &["false"])),
+    ("management.disable_basic_auth", lacking("takes passwords over HTTP wherever it does over AMQP", &["false"])),
+    ("management.{oauth_enabled,enable_uaa}", lacking("signs in only with oauth2 in auth_backends", &["false"])),
     ("management.restrictions.operator_policy_changes.disabled",
      lacking("lets every administrator change operator policies", &["false"])),
     ("management.{require_auth_for_api_reference,restrictions.quorum_queue_replica_operations.disabled}",
@@ -171,6 +173,9 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("log.{console,file}.formatter.{plaintext.format,json.field_map,json.verbosity_map}",
      lacking("has only RabbitMQ's default layouts", &[])),
 
-    ("{amqp1_0,auth_cache,auth_http,auth_ldap,auth_oauth2,aws,event_exchange,federation,mqtt}.** \
-      {plugins,shovel,stomp,stream,tracing,trust_store,web_mqtt,web_stomp}.**", OfPlugin),
+    ("plugins.rabbitmq_shovel.shovels.**", lacking("has no static shovels; give them as parameters in definitions", &[])),
+    ("shovel.topology.predeclared", lacking("takes this from each shovel's src-predeclared and dest-predeclared", &["false"])),
+    ("{shovel,federation,event_exchange}.** plugins.{rabbitmq_shovel,rabbitmq_federation}.**", Passed(Any, INSIDES)),
+    ("{amqp1_0,aws,mqtt}.** \
+      {plugins,stomp,stream,tracing,trust_store,web_mqtt,web_stomp}.**", OfPlugin),
 ];

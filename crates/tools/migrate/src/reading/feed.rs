@@ -1,17 +1,17 @@
 //! Asks a queue for messages, and gathers them into batches.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arneb_amqp::{Method, TableBuf, Value};
 use arneb_amqp_client::{Channel, Connection, Delivery, Fault, OwnedChannel};
+use arneb_mover::{BATCH_BYTES, Source};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::{CONSUMER_TAG, Extent, Plan, count};
 
-/// A batch ends with the message that takes it past this
-pub(super) const BATCH_BYTES: usize = 2 << 20;
 /// The most messages that are out of their queue at once
 const WINDOW: u16 = 1000;
 /// After this much silence a queue is asked whether it is empty, as it is once messages have expired
@@ -36,7 +36,7 @@ enum State {
     Ending,
 }
 
-pub(super) struct Feed<'a> {
+pub(crate) struct Feed<'a> {
     /// Dropped first, so that the deliveries in `events` are not given back one by one
     channel: OwnedChannel,
     events: mpsc::UnboundedReceiver<Event>,
@@ -45,19 +45,15 @@ pub(super) struct Feed<'a> {
     plan: Plan<'a>,
     state: State,
     is_finished: bool,
+    /// Once it is set, only what is already on its way is given
+    interrupt: &'a AtomicBool,
 }
 
-impl<'a> Feed<'a> {
-    pub(super) async fn open(source: &Connection, plan: Plan<'a>) -> Result<Self, Fault> {
-        let (channel, (sender, events)) = (source.open_channel().await?, mpsc::unbounded_channel());
-        let sink = sender.clone();
-        channel.deliver_to(Arc::new(move |delivery| _ = sink.send(Event::Message(delivery))));
-        let is_finished = plan.extent.len() == 0;
-        Ok(Self { channel, events, sender, plan, state: State::Idle, is_finished })
-    }
+impl Source for Feed<'_> {
+    type Message = Delivery;
+    type Error = Fault;
 
-    /// Returns `None` at the end. Settle each batch before asking for the next
-    pub(super) async fn next_batch(&mut self) -> Result<Option<Vec<Delivery>>, Fault> {
+    async fn next_batch(&mut self) -> Result<Option<Vec<Delivery>>, Fault> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES && (batch.is_empty() || !self.events.is_empty()) {
             match self.state {
@@ -77,11 +73,36 @@ impl<'a> Feed<'a> {
                 }
             }
         }
+        if self.interrupt.load(Ordering::Relaxed) {
+            self.finish();
+        }
         Ok(Some(batch).filter(|batch| !batch.is_empty()))
     }
 
+    fn acknowledge(&mut self, messages: &mut [Delivery]) {
+        Delivery::ack_oldest(messages);
+    }
+
+    fn abandon(&mut self) {
+        self.channel.close("the destination has failed");
+    }
+}
+
+impl<'a> Feed<'a> {
+    pub(crate) async fn open(
+        source: &Connection,
+        plan: Plan<'a>,
+        interrupt: &'a AtomicBool,
+    ) -> Result<Self, Fault> {
+        let (channel, (sender, events)) = (source.open_channel().await?, mpsc::unbounded_channel());
+        let sink = sender.clone();
+        channel.deliver_to(Arc::new(move |delivery| _ = sink.send(Event::Message(delivery))));
+        let is_finished = plan.extent.len() == 0;
+        Ok(Self { channel, events, sender, plan, state: State::Idle, is_finished, interrupt })
+    }
+
     /// Asks for no more. What is on its way still comes
-    pub(super) fn finish(&mut self) {
+    fn finish(&mut self) {
         self.is_finished = true;
         if self.state == State::Consuming {
             self.state = State::Ending;

@@ -17,7 +17,7 @@ const EMPTY_AFTER: Duration = Duration::from_millis(400);
 ///
 /// A consumer that starts at `last` gets the last chunk, which RabbitMQ sends in one piece. So once
 /// a message has come, the answer to any request comes after the chunk's last.
-pub async fn find_stream_end(source: &Connection, stream: &str) -> Result<u64, Fault> {
+pub(crate) async fn find_stream_end(source: &Connection, stream: &str) -> Result<u64, Fault> {
     let (channel, (sender, mut end)) = (source.open_channel().await?, watch::channel(0));
     channel.deliver_to(Arc::new(move |mut delivery| {
         if let Some(offset) = delivery.stream_offset() {

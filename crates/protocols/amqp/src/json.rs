@@ -1,17 +1,18 @@
 //! AMQP field tables as JSON.
 
-use arneb_amqp::{ArrayBuf, SHORT_STRING_BYTES_MAX, Table, TableBuf, Value as Field};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::{ArrayBuf, SHORT_STRING_BYTES_MAX, Table, TableBuf, Value as Field};
 
 /// As much as a client can send in one frame
 const TABLE_BYTES_MAX: usize = 128 << 10;
 
 /// A table that came as a JSON object
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
-pub(crate) struct Arguments(pub(crate) TableBuf);
+pub struct Arguments(pub TableBuf);
 
 impl TryFrom<Value> for Arguments {
     type Error = String;
@@ -64,12 +65,13 @@ fn with_field(json: &Value, take: &mut dyn FnMut(Field<'_>)) -> Result<(), Strin
     Ok(())
 }
 
-pub(crate) fn to_json(table: Table<'_>) -> Value {
+/// An object with the same keys
+pub fn to_json(table: Table<'_>) -> Value {
     table.iter().map(|(key, field)| (text(key), field_to_json(field))).collect()
 }
 
 /// Bytes that are no text get RabbitMQ's marker, which loses none of them
-pub(crate) fn text(bytes: &[u8]) -> String {
+pub fn text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(
         |_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)),
         str::to_owned,
