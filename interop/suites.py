@@ -18,7 +18,7 @@ from interop.monitoring import prometheus
 from interop.monitoring import suite as monitoring
 from interop.observer import masking
 from interop.observer import suite as observer
-from interop.operating import definitions, rabbitmqadmin, tls
+from interop.operating import definitions, ldap, links, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.packages import suite as packages
 from interop.rpc import suite as rpc
@@ -68,7 +68,9 @@ SUITES: list[Suite] = [
     celery.SUITE,
     cluster.SUITE,
     cluster_up.SUITE,
+    links.SUITE,
     definitions.SUITE,
+    ldap.SUITE,
     go.SUITE,
     full_disk.SUITE,
     *mounts.SUITES,

@@ -89,15 +89,21 @@ class Arneb(Broker):
 
 class RabbitMQ(Broker):
     def __init__(
-        self, folder: Path, config: str = "", port: int | None = None, http_port: int | None = None
+        self,
+        folder: Path,
+        config: str = "",
+        port: int | None = None,
+        http_port: int | None = None,
+        plugins: Sequence[str] = (),
     ) -> None:
-        """`config` is appended to rabbitmq.conf."""
+        """`config` is appended to rabbitmq.conf. `plugins` lack their `rabbitmq_`."""
         super().__init__(folder, port, http_port)
         self._config = config
+        self._plugins = ", ".join(f"rabbitmq_{name}" for name in ("management", *plugins))
         self._bin = install.conda(RABBITMQ)
 
     def start(self) -> None:
-        (self.folder / "plugins").write_text("[rabbitmq_management].\n")
+        (self.folder / "plugins").write_text(f"[{self._plugins}].\n")
         (self.folder / "epmd-port").write_text(str(free_port()))
         (self.folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{self.port}\n"

@@ -3,7 +3,7 @@
 import re
 import tempfile
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,9 +74,9 @@ class Context:
             self.cleanup.callback(node.stop)
         return cluster
 
-    def rabbitmq(self, config: str = "") -> RabbitMQ:
+    def rabbitmq(self, config: str = "", plugins: Sequence[str] = ()) -> RabbitMQ:
         """Starts RabbitMQ, to compare with. `config` is appended to rabbitmq.conf."""
-        broker = RabbitMQ(self.new_folder("rabbitmq"), config)
+        broker = RabbitMQ(self.new_folder("rabbitmq"), config, plugins=plugins)
         self.cleanup.callback(broker.kill)
         broker.start()
         return broker

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 from interop.compare.connection import Connection
 from interop.harness.brokers import Broker
@@ -13,6 +14,7 @@ from interop.harness.suite import Context, Result, Suite, check
 
 _VHOST = "cell/é 1"
 _PASSWORDS = {"nova": "pässword 1", "sha512": "second", "md5": "third"}
+_PLUGINS = ("shovel", "federation", "consistent_hash_exchange", "random_exchange")
 _LISTS = (
     *("users", "vhosts", "permissions", "topic_permissions", "parameters", "global_parameters"),
     *("policies", "queues", "exchanges", "bindings"),
@@ -66,6 +68,20 @@ def _furnish(broker: Broker) -> None:
     bind("nova", "e", "dead", routing_key="#")
     bind("dead", "q", "classic", routing_key="", arguments={"x-match": "any", "kind": 7})
 
+    put("exchanges", _VHOST, "hash", type="x-consistent-hash", arguments={"hash-header": "tenant"})
+    put("exchanges", _VHOST, "random", type="x-random")
+    put("exchanges", _VHOST, "near", type="x-local-random")
+    bind("hash", "q", "classic", routing_key="3")
+    bind("random", "q", "classic", routing_key="")
+    here = f"amqp:///{quote(_VHOST, '')}"
+    ends = {"src-uri": here, "src-queue": "by default", "dest-uri": here, "dest-queue": "classic"}
+    put("parameters", "shovel", _VHOST, "out", value=ends | {"src-prefetch-count": 50})
+    upstream = {"uri": ["amqp://nova:secret@/protected"], "max-hops": 2, "expires": 3_600_000}
+    put("parameters", "federation-upstream", _VHOST, "far", value=upstream)
+    put("parameters", "federation-upstream-set", _VHOST, "some", value=[{"upstream": "far"}])
+    federated = {"federation-upstream-set": "some"}
+    put("policies", _VHOST, "federate", pattern="^federated", definition=federated)
+
 
 def _export(broker: Broker) -> Any:
     return broker.api("GET", "definitions")
@@ -111,7 +127,7 @@ def _checks(
 
 
 def _run(context: Context) -> Iterator[Result]:
-    old = context.rabbitmq()
+    old = context.rabbitmq(plugins=_PLUGINS)
     _furnish(old)
     original, by_ctl = _export(old), context.folder / "by-rabbitmqctl.json"
     exported = old.ctl("export_definitions", by_ctl)
@@ -125,11 +141,11 @@ def _run(context: Context) -> Iterator[Result]:
         yield from _checks(context, "by rabbitmqctl", broker, original, whole)
         broker = context.arneb("--definitions", file)
     else:
-        broker = context.rabbitmq(f"load_definitions = {file}")
+        broker = context.rabbitmq(f"load_definitions = {file}", _PLUGINS)
     yield from _checks(context, "there", broker, original)
 
     file.write_text(json.dumps(_export(broker)))
-    back = context.rabbitmq(f"load_definitions = {file}")
+    back = context.rabbitmq(f"load_definitions = {file}", _PLUGINS)
     yield from _checks(context, "back", back, original)
 
 
