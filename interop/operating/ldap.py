@@ -10,6 +10,7 @@ from interop.harness.brokers import Broker
 from interop.harness.install import SetupError, step
 from interop.harness.process import Process, accepts, free_port
 from interop.harness.suite import Context, Result, Suite, check
+from interop.operating.tls import make_certificates
 
 _BASE = "dc=example,dc=test"
 _PEOPLE = ("ada", "bob", "eve", "reader")
@@ -19,13 +20,14 @@ _GROUPS = {
 }
 
 
-def _start_directory(context: Context, port: int) -> Process:
+def _start_directory(context: Context, home: Path, port: int) -> Process:
     """Each person's password is `pw-NAME`. It takes an empty one too, as Active Directory does."""
     if not (slapd := shutil.which("slapd", path="/usr/sbin")):
         raise SetupError("slapd is not installed; interop/README.md lists what is needed")
-    home = context.new_folder("slapd")
+    make_certificates(home)
     (home / "data").mkdir()
     lines = [f"include /etc/ldap/schema/{it}.schema" for it in ("core", "cosine", "inetorgperson")]
+    lines += [f"TLSCertificateFile {home}/server.pem", f"TLSCertificateKeyFile {home}/server.key"]
     lines += ["allow bind_anon_dn", "database ldif", f"suffix {_BASE}", f"directory {home}/data"]
     (config := home / "slapd.conf").write_text("\n".join(lines) + "\n")
     entries = [f"dn: {_BASE}\nobjectClass: domain\ndc: example"]
@@ -76,15 +78,18 @@ def _may(broker: Broker, user: str, password: str, queue: str | None = None) -> 
 
 
 def _run(context: Context) -> Iterator[Result]:
-    server = _start_directory(context, port := free_port())
+    server = _start_directory(context, home := context.new_folder("slapd"), port := free_port())
     pattern = f"auth_ldap.user_dn_pattern = uid=${{username}},ou=people,{_BASE}"
     lookup = (
         f"auth_ldap.dn_lookup_attribute = mail\nauth_ldap.dn_lookup_base = {_BASE}\n"
         f"auth_ldap.dn_lookup_bind.user_dn = uid=reader,ou=people,{_BASE}\n"
         "auth_ldap.dn_lookup_bind.password = pw-reader"
     )
-    by_pattern, by_lookup = (
-        context.arneb("--logins", _settings(context, port, own)) for own in (pattern, lookup)
+    wary = f"{pattern}\nauth_ldap.use_starttls = true"
+    trusting = f"{wary}\nauth_ldap.ssl_options.cacertfile = {home}/ca.pem"
+    by_pattern, by_lookup, by_tls, by_strange_tls = (
+        context.arneb("--logins", _settings(context, port, own))
+        for own in (pattern, lookup, trusting, wary)
     )
 
     def case(expected: bool, broker: Broker, *login: str) -> Callable[[], None]:
@@ -108,6 +113,8 @@ def _run(context: Context) -> Iterator[Result]:
         "an empty password never binds": case(False, by_pattern, "ada", ""),
         "a user is found by an attribute": case(True, by_lookup, "ada@example.test", "pw-ada"),
         "a name stays text in a filter": case(False, by_lookup, "ada@*", "pw-ada"),
+        "a user logs in over StartTLS": case(True, by_tls, "ada", "pw-ada"),
+        "an unknown authority is refused": case(False, by_strange_tls, "ada", "pw-ada"),
         "with no directory, only internal users are left": only_internal_users_are_left,
     }.items():
         if context.selects(test):

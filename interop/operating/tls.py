@@ -1,11 +1,13 @@
-"""oslo.messaging over TLS, with certificates that OpenSSL makes."""
+"""oslo.messaging and shovels over TLS, with certificates that OpenSSL makes."""
 
+import uuid
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from interop.harness import install, process
 from interop.harness.brokers import Broker
-from interop.harness.suite import Context, Result, Suite
+from interop.harness.suite import Context, Result, Suite, check
 from interop.oslo.suite import oslo_python
 
 _SUBJECT = "/C=NZ/O=Cloud, Inc./CN=nova"
@@ -13,7 +15,7 @@ _USER = r"CN=nova,O=Cloud\, Inc.,C=NZ"
 _LEAF = ("-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE")
 
 
-def _make_certificates(folder: Path) -> None:
+def make_certificates(folder: Path) -> None:
     for name, subject, *more in (
         ("ca", "/CN=Test CA", "-addext", "keyUsage=keyCertSign"),
         ("server", "/CN=broker", *_LEAF, "-addext", "subjectAltName=IP:127.0.0.1"),
@@ -49,9 +51,21 @@ def _start(context: Context, folder: Path, port: int) -> Broker:
     return rabbitmq
 
 
+def _shovel_ends_as(broker: Broker, uri: str, state: str) -> None:
+    shovel = {"src-uri": uri, "src-queue": "in", "dest-uri": "amqp://", "dest-queue": "out"}
+    name = uuid.uuid4().hex
+    broker.api("PUT", ("parameters", "shovel", "/", name), {"value": shovel})
+
+    def states() -> set[str]:
+        return {it["state"] for it in broker.api("GET", "shovels") if it["name"] == name}
+
+    broker.process.wait_until("the shovel's first try", lambda: bool(states() - {"starting"}))
+    assert states() == {state}, broker.api("GET", "shovels")
+
+
 def _run(context: Context) -> Iterator[Result]:
     folder, port = context.new_folder("certificates"), process.free_port()
-    _make_certificates(folder)
+    make_certificates(folder)
     broker = _start(context, folder, port)
     everything = dict.fromkeys(("configure", "write", "read"), ".*")
     broker.api("PUT", ("users", _USER), {"password_hash": "", "tags": ""})
@@ -71,5 +85,16 @@ def _run(context: Context) -> Iterator[Result]:
             finished = process.run([oslo_python(), *worker], 60, cwd=folder)
             yield Result(test, None if finished.code == 0 else finished.output)
 
+    trusting = f"127.0.0.1:{port}?cacertfile={folder}/ca.pem"
+    own = f"certfile={folder}/client.pem&keyfile={folder}/client.key&auth_mechanism=external"
+    for test, place, state in (
+        ("a shovel with a password", trusting, "running"),
+        ("a shovel with a certificate", f"x:x@{trusting}&{own}", "running"),
+        ("a shovel refuses an unknown authority", f"127.0.0.1:{port}", "terminated"),
+        ("a shovel refuses another name", f"{trusting}&server_name_indication=mq", "terminated"),
+    ):
+        if context.binary and context.selects(test):
+            yield check(test, partial(_shovel_ends_as, broker, f"amqps://{place}", state))
 
-SUITE = Suite("tls", "oslo.messaging's calls over TLS, with and without a certificate", _run)
+
+SUITE = Suite("tls", "calls and shovels over TLS, with and without a certificate", _run)
