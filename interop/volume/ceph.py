@@ -8,6 +8,7 @@ import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -256,7 +257,9 @@ def _run_nodes(context: Context) -> Iterator[Result]:
         work_waits_for_a_frozen_ceph,
     ):
         if context.selects(test.__name__):
-            yield check(test.__name__, partial(test, cloud))
+            result = check(test.__name__, partial(test, cloud))
+            logs = "".join(f"A node's log ends:\n{it.output()[-3000:]}\n" for it in cloud.nodes)
+            yield replace(result, failure=result.failure and logs + result.failure)
 
 
 SUITES = [
