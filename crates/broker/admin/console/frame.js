@@ -95,7 +95,7 @@ function showRefusal(error) {
 
 /** Call it before the first page loads */
 export async function prepareLogin() {
-  await returnFromIssuer().catch((error) => (refusal = REFUSALS[error.message] ?? error.message));
+  await returnFromIssuer().catch(showRefusal);
   hasIssuer = (await get("auth").catch(() => null))?.oauth_enabled;
 }
 

@@ -25,8 +25,9 @@ impl Outsiders {
     pub(crate) fn begin_session(&self, key: SessionKey, pass: Arc<Pass>, ends_at: Millis) {
         let (mut sessions, now) = (lock(&self.sessions), now());
         sessions.retain(|_, &mut (_, ends_at)| ends_at > now);
-        let first = sessions.iter().min_by_key(|(_, (_, ends_at))| *ends_at).map(|(&key, _)| key);
-        if let Some(first) = first.filter(|_| sessions.len() >= SESSIONS_MAX) {
+        if sessions.len() >= SESSIONS_MAX
+            && let Some((&first, _)) = sessions.iter().min_by_key(|(_, (_, ends_at))| *ends_at)
+        {
             sessions.remove(&first);
         }
         let ends_at = pass.expires_at().map_or(ends_at, |it| it.min(ends_at));

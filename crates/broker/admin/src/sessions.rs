@@ -114,8 +114,8 @@ pub(crate) async fn begin(caller: &Caller, parts: &Parts) -> Result {
 }
 
 pub(crate) async fn log_out(State(app): State<App>, parts: Parts) -> Result {
-    key(&parts).inspect(|key| app.outsiders.end_session(key));
-    if let Some(key) = key(&parts).filter(|key| app.engine.directory().session(key).is_some()) {
+    let key = key(&parts).inspect(|key| app.outsiders.end_session(key));
+    if let Some(key) = key.filter(|key| app.engine.directory().session(key).is_some()) {
         edit(&app.engine, |_| Ok(vec![Edit::DeleteSession(key)])).await?;
     }
     Ok(set_cookie(&parts, "", Duration::ZERO).into_response())

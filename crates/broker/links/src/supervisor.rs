@@ -123,9 +123,9 @@ impl Tasks {
 
 impl Supervisor {
     async fn follow(&mut self, Bulletin { has_edits, mut federated }: Bulletin) {
+        self.links.0.lock().leaving.retain(|_, task| !task.0.is_finished());
         if has_edits {
             self.upstreams.clear();
-            self.links.0.lock().leaving.retain(|_, task| !task.0.is_finished());
             let present = self
                 .links
                 .0
@@ -200,7 +200,6 @@ impl Supervisor {
         let mut tasks = self.links.0.lock();
         for key in present.into_iter().filter(|key| !wanted.contains_key(key)) {
             let task = tasks.stop(&key, Stop::Removed);
-            tasks.leaving.retain(|_, task| !task.0.is_finished());
             tasks.leaving.extend(task.map(|task| (key, task)));
         }
         for (key, (parameter, definition)) in wanted {

@@ -65,9 +65,7 @@ impl Vhost {
         let (name, encoded) = (EVENT_EXCHANGE.as_bytes(), properties.to_vec());
         let message = Message::new(name, key.as_bytes(), &properties, &encoded, &[])
             .expect("it has no expiration and no further keys");
-        let routes = self.route(exchange, &message);
-        self.enqueue(&message, &routes, Sender::Broker);
-        self.spare_routes = Some(routes);
+        self.route_and_enqueue(exchange, &message, Sender::Broker);
         self.do_chores();
     }
 

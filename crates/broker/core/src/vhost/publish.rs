@@ -294,6 +294,18 @@ impl Vhost {
         Some(self.last_addressed)
     }
 
+    /// For a message whose outcome nobody awaits. Leaves chores
+    pub(super) fn route_and_enqueue(
+        &mut self,
+        exchange: ExchangeKey,
+        message: &Message,
+        sender: Sender,
+    ) {
+        let routes = self.route(exchange, message);
+        self.enqueue(message, &routes, sender);
+        self.spare_routes = Some(routes);
+    }
+
     /// Gives a message to its queues, and lets each deliver. Leaves chores
     #[inline]
     pub(super) fn enqueue(

@@ -218,9 +218,7 @@ impl Vhost {
             let headers = message.headers_with(&[("x-delay", waited)]);
             let headers = Some(headers.as_table());
             let message = message.rewrite(Rewrite { headers, may_be_repeat, ..Rewrite::default() });
-            let routes = self.route(exchange, &message);
-            self.enqueue(&message, &routes, Sender::Publisher);
-            self.spare_routes = Some(routes);
+            self.route_and_enqueue(exchange, &message, Sender::Publisher);
         };
         let queue = self.queues[key].id;
         self.effects.records.extend(last.map(|last| Record::Release { queue, last }));

@@ -104,8 +104,6 @@ impl Vhost {
     #[cold]
     pub(super) fn publish_trace(&mut self, copy: &Message) {
         let exchange = self.exchange_names[TRACE_EXCHANGE.as_bytes()];
-        let routes = self.route(exchange, copy);
-        self.enqueue(copy, &routes, Sender::Broker);
-        self.spare_routes = Some(routes);
+        self.route_and_enqueue(exchange, copy, Sender::Broker);
     }
 }

@@ -68,24 +68,25 @@ impl Engine {
         password: &[u8],
         from: IpAddr,
     ) -> Result<Arc<User>, LoginError> {
-        let user = self.directory().user(name).cloned();
-        let user =
-            user.filter(|user| user.password.as_ref().is_some_and(|hash| hash.verify(password)));
+        let user = self.authenticate(name, Some(password));
         let user = user.ok_or(LoginError::BadCredentials)?;
         self.check_origin(name, from).map(|()| user)
     }
 
     /// What a client says, for [`Config::authority`](crate::Config::authority) to rule on
     pub fn claim(&self, name: &str, password: Option<&[u8]>) -> Claim {
-        let user = self.directory().user(name).cloned();
-        let accepts = |user: &Arc<User>| {
-            password.is_none_or(|it| user.password.as_ref().is_some_and(|hash| hash.verify(it)))
-        };
         Claim {
             name: name.into(),
             password: password.map(Box::from),
-            is_internal_login: user.as_ref().is_some_and(accepts),
+            is_internal_login: self.authenticate(name, password).is_some(),
         }
+    }
+
+    /// With no password, a certificate has shown the name
+    fn authenticate(&self, name: &str, password: Option<&[u8]>) -> Option<Arc<User>> {
+        let user = self.directory().user(name).cloned()?;
+        let verifies = |it| user.password.as_ref().is_some_and(|hash| hash.verify(it));
+        password.is_none_or(verifies).then_some(user)
     }
 
     /// Checks that a user may connect from the address `from`
