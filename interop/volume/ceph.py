@@ -246,7 +246,8 @@ def _run(context: Context) -> Iterator[Result]:
 
 
 def _run_nodes(context: Context) -> Iterator[Result]:
-    cloud = Cloud(context, Ceph(context))
+    # The OSD's read lease is a share of this grace, and is to outlast the time that it is frozen.
+    cloud = Cloud(context, Ceph(context, f"{_QUICK}\nosd_heartbeat_grace = 600"))
     for test in (
         images_have_cinders_names_and_share_their_blocks,
         multiattach_volume_has_no_exclusive_lock,
