@@ -55,7 +55,13 @@ impl Broker {
             }),
             Self::Node(cluster) => clients.serve(listener, move |socket, client| {
                 let cluster = cluster.clone();
-                async move { cluster.serve_client(socket, client).await }
+                async move {
+                    cluster
+                        .serve_client(client, |gateway, client| {
+                            arneb_amqp_server::serve(gateway, socket, client)
+                        })
+                        .await
+                }
             }),
         }
     }

@@ -132,12 +132,22 @@ impl Directory {
 
     /// What `user` may do in `vhost`, or `None` if it may not enter
     pub fn grants(&self, user: &str, vhost: &str) -> Option<Grants> {
+        self.grants_as(user, vhost, None)
+    }
+
+    /// The same for a client of MQTT, whose id a topic permission may name
+    pub fn grants_as(&self, user: &str, vhost: &str, client_id: Option<&str>) -> Option<Grants> {
         let topics = self
             .topic_permissions
             .get(&(user.into(), vhost.into()))
             .into_iter()
             .flat_map(BTreeMap::values);
-        Some(Grants::new(self.user(user)?.clone(), self.permission(user, vhost)?.clone(), topics))
+        Grants::new(
+            self.user(user)?.clone(),
+            self.permission(user, vhost)?.clone(),
+            topics,
+            client_id,
+        )
     }
 
     /// Refuses from now on every edit that would change how `user` gets into `vhost`
@@ -174,7 +184,7 @@ impl Directory {
             Edit::DeletePermission { user, vhost } => _ = self.permissions.remove(&(user, vhost)),
             Edit::PutTopicPermission(it) => {
                 let key = self.pair(&it.user, &it.vhost)?;
-                it.compile()?;
+                it.compile(None)?;
                 self.topic_permissions.entry(key).or_default().insert(it.exchange.clone(), it);
             }
             Edit::DeleteTopicPermission { user, vhost, exchange } => {

@@ -51,10 +51,19 @@ pub enum Denied {
 
 impl TopicPermission {
     /// The write and the read pattern, with the variables filled in as literal text
-    pub(super) fn compile(&self) -> Result<[Pattern; 2], PatternError> {
+    pub(super) fn compile(&self, client_id: Option<&str>) -> Result<[Pattern; 2], PatternError> {
+        let variables = [
+            ("{username}", Some(&*self.user)),
+            ("{vhost}", Some(&*self.vhost)),
+            ("{client_id}", client_id),
+        ];
         let compile = |source: &str| {
-            let source = source.replace("{username}", &Pattern::escape(&self.user));
-            Pattern::new(&source.replace("{vhost}", &Pattern::escape(&self.vhost)))
+            // Escaping keeps the braces in one value from being taken for the next variable.
+            let fill = |source: String, (name, value): (&str, Option<&str>)| match value {
+                Some(value) => source.replace(name, &Pattern::escape(value)),
+                None => source,
+            };
+            Pattern::new(&variables.into_iter().fold(source.into(), fill))
         };
         Ok([compile(&self.write)?, compile(&self.read)?])
     }
@@ -90,19 +99,20 @@ impl Grants {
         user: Arc<User>,
         permission: Arc<Permission>,
         topics: impl Iterator<Item = &'a Arc<TopicPermission>>,
-    ) -> Self {
-        let compiled = topics.map(|it| {
-            (it.exchange.as_bytes().into(), it.compile().expect("it compiled when it was put"))
-        });
-        let topics: HashMap<_, _> = compiled.collect();
-        Self {
+        client_id: Option<&str>,
+    ) -> Option<Self> {
+        // Each compiled when it was put, so only a client's id can make one too large.
+        let compiled =
+            topics.map(|it| Some((it.exchange.as_bytes().into(), it.compile(client_id).ok()?)));
+        let topics: HashMap<_, _> = compiled.collect::<Option<_>>()?;
+        Some(Self {
             user,
             pass: None,
             vhost: permission.vhost.clone(),
             publishes_freely: permission.write.as_str() == ".*",
             takes_any_key: topics.is_empty(),
             rules: Rules::Permission(permission, topics),
-        }
+        })
     }
 
     /// What an outsider may do in `vhost`, or `None` if its token does not open that
@@ -187,6 +197,9 @@ impl Grants {
     }
 
     fn check_exchange_of(&self, message: &Message) -> Result<(), Denied> {
+        if message.skips_exchanges() {
+            return self.check_queue(Right::Write, &String::from_utf8_lossy(message.routing_key()));
+        }
         self.check_exchange(Right::Write, &String::from_utf8_lossy(message.exchange()))
     }
 

@@ -79,7 +79,7 @@ pub struct Permission {
 
 /// Limits a user's routing keys on one topic exchange
 ///
-/// The patterns may hold `{username}` and `{vhost}`.
+/// The patterns may hold `{username}`, `{vhost}` and, for MQTT, `{client_id}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicPermission {
     /// The user

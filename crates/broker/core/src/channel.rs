@@ -14,8 +14,8 @@ use crate::queue::QueueKey;
 use crate::transaction::Transaction;
 use crate::unacked::UnackedList;
 use crate::{
-    ConsumerSpec, Counters, Identity, Message, Millis, NEVER, Party, Published, Shortage,
-    SocketLoad,
+    ConsumerSpec, Counters, Credit, Identity, Message, Millis, NEVER, Party, Published, Shortage,
+    SocketLoad, Will,
 };
 
 new_key_type! {
@@ -44,6 +44,20 @@ pub enum Output {
         /// A consumer whose queue was deleted
         tag: Arc<str>,
     },
+    /// The channel's consumer has used up a [`Credit`] that drains, or its queue has no more for it
+    Drained {
+        /// The channel
+        channel: u16,
+        /// What its queue still has for it
+        available_count: u64,
+    },
+    /// A member of a group is to start or to stop consuming
+    Activate {
+        /// The member
+        channel: u16,
+        /// If not, the group waits for its [`Vhost::stand_down`](crate::Vhost::stand_down)
+        is_active: bool,
+    },
     /// A delivery has gone unsettled for too long: close the channel
     Timeout {
         /// The channel
@@ -68,23 +82,48 @@ pub struct Delivery {
     pub message: Message,
 }
 
-/// A header that differs between deliveries, and so is added as one is sent
+/// What differs between deliveries, and so is added as one is sent
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stamp {
     /// `x-delivery-count`
     DeliveryCount(u32),
-    /// `x-stream-offset`
-    StreamOffset(u64),
+    /// `x-stream-offset`, and when the stream got the message, by the wall clock
+    StreamOffset(u64, ShortMillis),
+    /// Its number in its queue, which a restart keeps. Only for a channel that has asked for that
+    Sequence(u64),
+}
+
+/// A moment in six bytes, which leaves a [`Delivery`] as small as it is without one
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShortMillis([u8; 6]);
+
+impl ShortMillis {
+    pub(crate) fn new(moment: Millis) -> Self {
+        let [low @ .., _, _] = moment.to_le_bytes();
+        Self(low)
+    }
+
+    /// The moment
+    pub fn get(self) -> Millis {
+        let [a, b, c, d, e, f] = self.0;
+        Millis::from_le_bytes([a, b, c, d, e, f, 0, 0])
+    }
 }
 
 impl Stamp {
-    /// The properties of `message` in wire form, with this header among them
+    /// The header of AMQP 0-9-1 that stands for it
+    pub fn header(self) -> Option<(&'static str, i64)> {
+        match self {
+            Self::DeliveryCount(count) => Some(("x-delivery-count", count.into())),
+            Self::StreamOffset(offset, _) => Some(("x-stream-offset", offset.cast_signed())),
+            Self::Sequence(_) => None,
+        }
+    }
+
+    /// The properties of `message` in wire form, with that header among them
     pub fn apply(self, message: &Message) -> Vec<u8> {
-        let header = match self {
-            Self::DeliveryCount(count) => ("x-delivery-count", Value::I64(count.into())),
-            Self::StreamOffset(offset) => ("x-stream-offset", Value::I64(offset.cast_signed())),
-        };
-        let headers = message.headers_with(&[header]);
+        let header = self.header().map(|(name, number)| (name, Value::I64(number)));
+        let headers = message.headers_with(header.as_slice());
         Properties { headers: Some(headers.as_table()), ..message.properties() }.to_vec()
     }
 }
@@ -176,6 +215,12 @@ pub(crate) struct Channel {
     /// The consumer of direct replies, and the routing key that reaches it
     pub(crate) reply_consumer: Option<(Arc<ConsumerSpec>, Box<[u8]>)>,
     pub(crate) last_tag: u64,
+    pub(crate) credit: Credit,
+    /// Whether deliveries have [`Stamp::Sequence`]
+    pub(crate) stamps_sequences: bool,
+    pub(crate) will: Option<Box<Will>>,
+    /// The queue that it has joined, and the group there
+    pub(crate) membership: Option<Box<(QueueKey, Box<str>)>>,
     pub(crate) unacked: UnackedList,
     /// No delivery below this tag has a message to evict
     pub(crate) evicted_below: u64,
@@ -211,6 +256,10 @@ impl Channel {
             consumers: HashMap::default(),
             reply_consumer: None,
             last_tag: 0,
+            credit: Credit::UNLIMITED,
+            stamps_sequences: false,
+            will: None,
+            membership: None,
             unacked: UnackedList::default(),
             evicted_below: 0,
             tried_below: 0,
@@ -233,6 +282,7 @@ impl Channel {
     #[inline]
     pub(crate) fn has_room(&self, shortage: Shortage) -> bool {
         (self.shared_prefetch == 0 || self.shared_count < self.shared_prefetch.into())
+            && self.last_tag < self.credit.last_tag
             && !self.is_closing
             && shortage.unsettled_count_max.is_none_or(|max| self.unacked.len() < max)
     }

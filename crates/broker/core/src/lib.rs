@@ -48,7 +48,7 @@ mod vhost;
 
 pub use arguments::type_name;
 pub use backlog::{BacklogImage, Run, StoredRun, Stretch};
-pub use channel::{ChannelKey, ConnectionKey, Delivery, Outcome, Output, Stamp};
+pub use channel::{ChannelKey, ConnectionKey, Delivery, Outcome, Output, ShortMillis, Stamp};
 pub use consumer::ConsumerSpec;
 pub use counters::{BodySizes, Counter, Counters};
 pub use death::Reason;
@@ -59,7 +59,7 @@ pub use info::{Amount, AppliedPolicy, ChannelInfo, ConsumerInfo, ExchangeInfo, Q
 pub use ledger::{HoldChanges, Ledger, Sending};
 pub use loader::{Loader, Stubs};
 pub use memory::{Memory, Shortage, SocketLoad};
-pub use message::{Draft, Message};
+pub use message::{Dialect, Draft, Foreign, Mark, Message};
 pub use notice::{DropCause, Notice};
 pub use observation::{Arrival, Held, Line, Observation, Party, Publication, Spot};
 pub use pattern::{Pattern, PatternError};
@@ -71,9 +71,10 @@ pub use spec::{Binding, Destination, ExchangeSpec, QueueSpec, QueueType};
 pub use spools::Spools;
 pub use stub::{Address, Outline, Span};
 pub use vhost::{
-    Announcement, Bindings, Bookmark, Config, DIRECT_REPLY_TO, EVENT_EXCHANGE, Got, Identity,
-    Import, Imported, JournalPace, Listing, MoveTarget, Moved, ProxyId, Published, QueueStatus,
-    ReplayError, Replayed, Snapshot, SpillPlan, Takeover, TaskId, Vhost,
+    Announcement, Bindings, Bookmark, Config, Credit, DIRECT_REPLY_TO, EVENT_EXCHANGE, Got,
+    Identity, Import, Imported, JournalPace, Listing, Membership, MoveTarget, Moved, ProxyId,
+    Published, QueueDescription, QueueStatus, ReplayError, Replayed, Snapshot, SpillPlan, Takeover,
+    TaskId, Vhost, Will,
 };
 
 /// A moment, in milliseconds since 1970, by a clock that never steps

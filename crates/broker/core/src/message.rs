@@ -1,7 +1,9 @@
+mod foreign;
+
 use std::fmt;
 use std::sync::OnceLock;
 
-use arneb_amqp::{Array, Properties, Table, TableBuf, Value};
+use arneb_amqp::{Array, Properties, SHORT_STRING_BYTES_MAX, Table, TableBuf, Value};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use triomphe::{Arc, HeaderSlice, UniqueArc};
 
@@ -9,11 +11,13 @@ use crate::arguments::{TTL_MS_MAX, type_name};
 use crate::observation::looks_like_oslo;
 use crate::stub::{Stub, StubRef};
 use crate::{Ledger, Outline, Refusal};
+pub use foreign::{Dialect, Foreign, Mark};
 
 /// A published message: one allocation, which every queue that holds it shares
 ///
 /// The bytes are also its form on disk: a fixed head, then the exchange, the routing key, the
-/// properties as they came, the `BCC` keys, and the body.
+/// properties of AMQP 0-9-1, an annex, and the body. The annex holds the `BCC` keys or, if the
+/// message has come in another protocol, what [`Foreign`] adds.
 // With no weak count, making one takes no atomic operation and dropping it takes one.
 #[derive(Clone)]
 pub struct Message(Arc<Allocation>);
@@ -22,15 +26,19 @@ pub struct Message(Arc<Allocation>);
 type Allocation = HeaderSlice<OnceLock<StubRef>, [u8]>;
 
 /// What routing and queueing need, picked out once
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Head {
     flags: u8,
     priority: u8,
     exchange_len: u8,
-    routing_key_len: u8,
+    routing_key_len: u16,
     properties_len: u32,
-    bcc_len: u32,
+    annex_len: u32,
+    /// Ten years at most, which take five bytes
     ttl_ms: u64,
+    /// Both are zero for a message of AMQP 0-9-1
+    foreign_flags: u8,
+    dialect: u8,
 }
 
 const PERSISTENT: u8 = 1;
@@ -52,56 +60,45 @@ fn flag(flag: u8, is_set: bool) -> u8 {
 impl Head {
     const LEN: usize = 20;
 
+    /// The last three bytes were the top of `ttl_ms` in format 1, and so are zero there
+    const FOREIGN_FLAGS_AT: usize = 17;
+
     #[inline]
     fn decode(bytes: &[u8; Self::LEN]) -> Self {
-        let [
-            flags,
-            priority,
-            exchange_len,
-            routing_key_len,
-            p0,
-            p1,
-            p2,
-            p3,
-            b0,
-            b1,
-            b2,
-            b3,
-            ttl @ ..,
-        ] = *bytes;
+        let [flags, priority, exchange_len, key_low, rest @ ..] = *bytes;
+        let [p0, p1, p2, p3, a0, a1, a2, a3, rest @ ..] = rest;
+        let [t0, t1, t2, t3, t4, foreign_flags, dialect, key_high] = rest;
         Self {
             flags,
             priority,
             exchange_len,
-            routing_key_len,
+            routing_key_len: u16::from_le_bytes([key_low, key_high]),
             properties_len: u32::from_le_bytes([p0, p1, p2, p3]),
-            bcc_len: u32::from_le_bytes([b0, b1, b2, b3]),
-            ttl_ms: u64::from_le_bytes(ttl),
+            annex_len: u32::from_le_bytes([a0, a1, a2, a3]),
+            ttl_ms: u64::from_le_bytes([t0, t1, t2, t3, t4, 0, 0, 0]),
+            foreign_flags,
+            dialect,
         }
     }
 
     #[inline]
     fn encode(self) -> [u8; Self::LEN] {
-        let mut bytes = [0; Self::LEN];
-        bytes[..4].copy_from_slice(&[
-            self.flags,
-            self.priority,
-            self.exchange_len,
-            self.routing_key_len,
-        ]);
+        let (mut bytes, [key_low, key_high]) = ([0; Self::LEN], self.routing_key_len.to_le_bytes());
+        bytes[..4].copy_from_slice(&[self.flags, self.priority, self.exchange_len, key_low]);
         bytes[4..8].copy_from_slice(&self.properties_len.to_le_bytes());
-        bytes[8..12].copy_from_slice(&self.bcc_len.to_le_bytes());
-        bytes[12..].copy_from_slice(&self.ttl_ms.to_le_bytes());
+        bytes[8..12].copy_from_slice(&self.annex_len.to_le_bytes());
+        let top = u64::from_le_bytes([0, 0, 0, 0, 0, self.foreign_flags, self.dialect, key_high]);
+        bytes[12..].copy_from_slice(&(self.ttl_ms | top).to_le_bytes());
         bytes
     }
 
-    /// Where the routing key, the properties, the `BCC` keys and the body begin
+    /// Where the routing key, the properties, the annex and the body begin
     #[inline]
     fn offsets(self) -> [usize; 4] {
         let routing_key = Self::LEN + usize::from(self.exchange_len);
         let properties = routing_key + usize::from(self.routing_key_len);
-        let bcc = properties + self.properties_len as usize;
-        [routing_key, properties, bcc, bcc + self.bcc_len as usize]
+        let annex = properties + self.properties_len as usize;
+        [routing_key, properties, annex, annex + self.annex_len as usize]
     }
 }
 
@@ -153,32 +150,20 @@ impl Draft {
         });
         let encoded = without_bcc.as_deref().unwrap_or(encoded);
         let parts = [exchange, routing_key, encoded, bcc.unwrap_or_default().as_bytes(), body];
-        Ok(Self::assemble(
-            flags,
-            properties.priority.unwrap_or(0),
-            ttl_ms.unwrap_or(0),
-            parts,
-            missing_len,
-        ))
+        let (priority, ttl_ms) = (properties.priority.unwrap_or(0), ttl_ms.unwrap_or(0));
+        Ok(Self::assemble(Head { flags, priority, ttl_ms, ..Head::default() }, parts, missing_len))
     }
 
+    /// Sets the lengths in `head` from `parts`
     #[inline(always)]
-    fn assemble(
-        flags: u8,
-        priority: u8,
-        ttl_ms: u64,
-        parts: [&[u8]; 5],
-        missing_len: usize,
-    ) -> Self {
-        let [exchange, routing_key, properties, bcc, _] = parts.map(<[u8]>::len);
+    fn assemble(head: Head, parts: [&[u8]; 5], missing_len: usize) -> Self {
+        let [exchange, routing_key, properties, annex, _] = parts.map(<[u8]>::len);
         let head = Head {
-            flags,
-            priority,
             exchange_len: exchange.try_into().expect("an exchange's name is a short string"),
-            routing_key_len: routing_key.try_into().expect("a routing key is a short string"),
+            routing_key_len: routing_key.try_into().expect("every protocol limits a routing key"),
             properties_len: properties.try_into().expect("properties fit in a frame"),
-            bcc_len: bcc.try_into().expect("properties fit in a frame"),
-            ttl_ms,
+            annex_len: annex.try_into().expect("every protocol limits a message"),
+            ..head
         };
         let len = Head::LEN + parts.iter().map(|part| part.len()).sum::<usize>();
         let zeros = std::iter::repeat_n(0, len + missing_len);
@@ -248,27 +233,28 @@ impl Message {
     /// A transient message with this one's body, and with no property but `headers`
     pub(crate) fn body_with(&self, exchange: &[u8], key: &[u8], headers: Table<'_>) -> Self {
         let properties = Properties { headers: Some(headers), ..Properties::default() }.to_vec();
-        Draft::assemble(0, 0, 0, [exchange, key, &properties, &[], self.body()], 0).finish()
+        Draft::assemble(Head::default(), [exchange, key, &properties, &[], self.body()], 0).finish()
     }
 
     pub(crate) fn rewrite(&self, change: Rewrite<'_>) -> Self {
-        let Head { mut flags, priority, ttl_ms, .. } = self.head();
-        let mut properties = self.properties();
-        let mut bcc = self.bcc().as_bytes();
+        let (mut head, mut properties, mut annex) = (self.head(), self.properties(), self.annex());
         properties.headers = change.headers.or(properties.headers);
+        if self.dialect() != Dialect::Amqp091 {
+            head.foreign_flags |= flag(foreign::HAS_NEW_HEADERS, change.headers.is_some());
+        } else if change.routing_key.is_some() {
+            annex = &[];
+        }
         if change.routing_key.is_some() {
-            (flags, bcc) = (flags & !ROUTES_BY_CC, &[]);
+            head.flags &= !ROUTES_BY_CC;
         }
         if change.died {
-            (flags, properties.expiration) = (flags & !HAS_TTL | HAS_DIED, None);
+            (head.flags, properties.expiration) = (head.flags & !HAS_TTL | HAS_DIED, None);
         }
-        if change.may_be_repeat {
-            flags |= MAY_BE_REPEAT;
-        }
+        head.flags |= flag(MAY_BE_REPEAT, change.may_be_repeat);
         let exchange = change.exchange.unwrap_or(self.exchange());
         let routing_key = change.routing_key.unwrap_or(self.routing_key());
-        let parts = [exchange, routing_key, &properties.to_vec(), bcc, self.body()];
-        Draft::assemble(flags, priority, ttl_ms, parts, 0).finish()
+        let parts = [exchange, routing_key, &properties.to_vec(), annex, self.body()];
+        Draft::assemble(head, parts, 0).finish()
     }
 
     /// A copy to publish again, whose every delivery is marked as redelivered
@@ -337,6 +323,13 @@ impl Message {
         &self.as_bytes()[start..end]
     }
 
+    /// As much of [`Self::routing_key`] as AMQP 0-9-1 can carry. Only MQTT's may be longer
+    #[inline]
+    pub fn short_routing_key(&self) -> &[u8] {
+        let key = self.routing_key();
+        &key[..key.len().min(SHORT_STRING_BYTES_MAX)]
+    }
+
     /// The properties in wire form
     #[inline]
     pub fn encoded_properties(&self) -> &[u8] {
@@ -367,7 +360,8 @@ impl Message {
         self.as_bytes().len()
     }
 
-    pub(crate) fn headers(&self) -> Table<'_> {
+    /// Its `headers` property, or an empty table
+    pub fn headers(&self) -> Table<'_> {
         self.properties().headers.unwrap_or_default()
     }
 
@@ -384,7 +378,8 @@ impl Message {
         self.head().flags & PERSISTENT != 0
     }
 
-    pub(crate) fn has_died(&self) -> bool {
+    /// Whether this broker has dead-lettered it
+    pub fn has_died(&self) -> bool {
         self.head().flags & HAS_DIED != 0
     }
 
@@ -410,7 +405,8 @@ impl Message {
 
     /// Whether anything but [`Self::routing_key`] routes it
     pub(crate) fn has_copy_keys(&self) -> bool {
-        self.head().flags & ROUTES_BY_CC != 0 || self.head().bcc_len > 0
+        let head = self.head();
+        head.flags & ROUTES_BY_CC != 0 || head.annex_len > 0 && head.dialect == 0
     }
 
     /// The further keys that consumers can see
@@ -425,8 +421,14 @@ impl Message {
     }
 
     fn bcc(&self) -> Array<'_> {
+        let keys = Some(self.annex()).filter(|_| self.dialect() == Dialect::Amqp091);
+        keys.and_then(|keys| Array::decode(keys).ok()).unwrap_or_default()
+    }
+
+    #[inline]
+    fn annex(&self) -> &[u8] {
         let [.., start, end] = self.head().offsets();
-        Array::decode(&self.as_bytes()[start..end]).unwrap_or_default()
+        &self.as_bytes()[start..end]
     }
 }
 

@@ -40,6 +40,8 @@ pub(crate) struct Queue {
     pub(crate) redelivered_below: u64,
     /// All zero, unless it is a stream into which messages have been imported
     pub(crate) takeover: Takeover,
+    /// A persistent map, so that a snapshot copies it in one step
+    pub(crate) marks: imbl::OrdMap<Arc<str>, u128>,
     pub(crate) unacked: Tally,
     pub(crate) held_letters: HeldLetters,
     pub(crate) retries: Retries,
@@ -114,6 +116,7 @@ impl Queue {
             next_seq: 0,
             redelivered_below: 0,
             takeover: Takeover::default(),
+            marks: Default::default(),
             unacked: Tally::default(),
             held_letters: HeldLetters::default(),
             retries: Retries::default(),
@@ -137,6 +140,12 @@ impl Queue {
             last_consumer: (now, ChannelKey::default()),
             carries_oslo: false,
         }
+    }
+
+    /// Takes other arguments
+    pub(crate) fn amend(&mut self, spec: Arc<QueueSpec>) {
+        self.spec = spec;
+        self.set_policy(self.policy.clone());
     }
 
     pub(crate) fn set_policy(&mut self, policy: Option<Arc<AppliedPolicy>>) {

@@ -163,6 +163,22 @@ pub enum Record {
         id: u128,
         until: Millis,
     },
+    /// A queue's mark has this value, or is gone
+    Mark {
+        queue: QueueId,
+        name: Arc<str>,
+        value: Option<u128>,
+    },
+    /// This is its routing key's retained message until then. With no body, there is none
+    Retain {
+        message: Message,
+        until: Millis,
+    },
+    /// A queue has other arguments
+    AmendQueue {
+        id: QueueId,
+        spec: Arc<QueueSpec>,
+    },
 }
 
 /// One step of a commit, as a restart would carry it out
@@ -218,6 +234,8 @@ impl Record {
                 | Self::Conclude { .. }
                 | Self::Bookmark { .. }
                 | Self::Seen { .. }
+                | Self::Mark { .. }
+                | Self::Retain { .. }
         )
     }
 
@@ -235,6 +253,8 @@ impl Record {
             Self::Bind(binding) | Self::Unbind(binding) => with(&binding.arguments),
             Self::Enqueue { message, places } => message.size() + RECORD_BYTES * places.len(),
             Self::Intend { steps, .. } => steps.iter().map(weigh_step).sum(),
+            Self::Retain { message, .. } => RECORD_BYTES + message.size(),
+            Self::Mark { name, .. } => RECORD_BYTES + name.len(),
             _ => RECORD_BYTES,
         };
         bytes as u64

@@ -23,8 +23,10 @@ pub(crate) struct Budget {
     /// Beyond that, what all channels together may still take, in equal parts
     pub(crate) spare_unsettled_bytes: u64,
     pub(crate) transaction_bytes_max: u64,
-    /// The ids that one vhost remembers for deduplication
+    /// The ids that one vhost remembers for deduplication, and as many marks
     pub(crate) seen_count_max: usize,
+    /// The retained messages of one vhost, which every checkpoint holds
+    pub(crate) retained_bytes_max: u64,
     /// Messages of which some frames have yet to arrive
     pub(crate) arriving_bytes_max: u64,
     /// Bytes that have been read from sockets, and wait for their clients' turn
@@ -53,6 +55,7 @@ impl Budget {
             spare_unsettled_bytes: sixteenth,
             transaction_bytes_max: 4 * sixteenth,
             seen_count_max: (sixteenth / SEEN_ID_BYTES) as usize,
+            retained_bytes_max: sixteenth.min(256 * MIB),
             arriving_bytes_max: 2 * sixteenth,
             unread_bytes_max: (sixteenth / 2).min(64 * MIB),
             heavy_socket_bytes: sixteenth.min(256 * MIB),

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
 
 use arneb_amqp::TableBuf;
 use arneb_core::{Announcement, ConnectionKey, Millis};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::Doorbell;
 use crate::signal::WaiterId;
-use crate::{Engine, VhostHandle};
+use crate::{Engine, Failure, VhostHandle};
 
 /// What the client chose of what was offered
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,10 @@ pub enum ConnectionState {
 pub struct Profile {
     /// The two ends of its socket
     pub endpoints: Endpoints,
+    /// RabbitMQ's name for what it speaks, such as `AMQP 0-9-1`
+    pub protocol: Cow<'static, str>,
+    /// MQTT's name for the client. It ends any other connection of that name in its vhost
+    pub client_id: Option<Arc<str>>,
     /// How its user logged in
     pub mechanism: Cow<'static, str>,
     /// What the client says of itself
@@ -99,6 +104,14 @@ pub struct Connection {
     pub(crate) owes_reading: AtomicBool,
     /// By channel, for as long as that is open
     pub(crate) confirm_counts: Mutex<HashMap<u16, Weak<ConfirmCounts>>>,
+    pub(crate) succession: Mutex<Succession>,
+}
+
+/// Lets the next connection with a client id wait for the end of the last
+#[derive(Default)]
+pub(crate) struct Succession {
+    has_left: bool,
+    successor: Option<Waker>,
 }
 
 /// The publishes of one channel in confirm mode. Only its client writes them
@@ -109,6 +122,19 @@ pub(crate) struct ConfirmCounts {
 }
 
 impl Connection {
+    /// The reason with which one is closed when another comes with its client id
+    pub const TAKEN_OVER: &str = "another connection has taken over its client id";
+
+    pub(crate) fn poll_left(&self, successor: &Waker) -> Poll<()> {
+        let mut succession = self.succession.lock();
+        succession.successor = Some(successor.clone());
+        if succession.has_left { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn client_key(&self) -> Option<[Arc<str>; 2]> {
+        Some([self.vhost.name().clone(), self.profile.client_id.clone()?])
+    }
+
     /// Its name in RabbitMQ's form: `client -> broker`
     pub fn name(&self) -> String {
         self.profile.connection_name()
@@ -169,6 +195,8 @@ pub(crate) struct Sender {
 pub(crate) struct Roster {
     connections: HashMap<WaiterId, Arc<Connection>>,
     pub(crate) senders: HashMap<WaiterId, Sender>,
+    /// By vhost and client id: the last that has come with it
+    by_client_id: HashMap<[Arc<str>; 2], Arc<Connection>>,
     by_vhost: Sums,
     by_user: Sums,
     channels_by_user: Sums,
@@ -253,6 +281,21 @@ impl Roster {
         self.channels_by_node.get(&profile.node())
     }
 
+    /// Closes the connection that had this one's client id, and returns it
+    pub(crate) fn claim_client_id(
+        &mut self,
+        connection: &Arc<Connection>,
+    ) -> Result<Option<Arc<Connection>>, Failure> {
+        let Some(key) = connection.client_key() else { return Ok(None) };
+        // After a failover, the older of the two may be the later to come back.
+        let is_later = |it: &Arc<Connection>| it.connected_at > connection.connected_at;
+        if connection.is_proxied && self.by_client_id.get(&key).is_some_and(is_later) {
+            return Err(Failure::Forced(Connection::TAKEN_OVER.into()));
+        }
+        let predecessor = self.by_client_id.insert(key, connection.clone());
+        Ok(predecessor.inspect(|it| it.close(Connection::TAKEN_OVER)))
+    }
+
     /// Adds a connection that has no channel yet
     pub(crate) fn insert(&mut self, id: WaiterId, connection: Arc<Connection>) {
         self.by_vhost.change(connection.vhost.name(), 0, 1);
@@ -272,6 +315,14 @@ impl Roster {
     pub(crate) fn remove(&mut self, id: WaiterId) -> Option<Arc<Connection>> {
         let connection = self.connections.remove(&id)?;
         self.set_channel_count(&connection, 0);
+        if let Some(key) = connection.client_key() {
+            if self.by_client_id.get(&key).is_some_and(|it| Arc::ptr_eq(it, &connection)) {
+                self.by_client_id.remove(&key);
+            }
+            let mut succession = connection.succession.lock();
+            succession.has_left = true;
+            succession.successor.take().into_iter().for_each(Waker::wake);
+        }
         self.closed_bytes = connection.add_bytes_to(self.closed_bytes);
         self.by_vhost.change(connection.vhost.name(), 1, 0);
         self.by_user.change(&connection.user, 1, 0);

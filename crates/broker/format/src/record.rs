@@ -75,6 +75,10 @@ pub(crate) enum Record<'a> {
         #[cbor(n(1), with = "minicbor::bytes")] id: [u8; 16],
         #[n(2)] until: u64,
     },
+    /// `value` has the high half first
+    #[n(27)] Mark { #[n(0)] queue: u64, #[b(1)] name: &'a str, #[n(2)] value: Option<(u64, u64)> },
+    #[n(28)] Retain { #[b(0)] #[serde(borrow)] message: Blob<'a>, #[n(1)] until: u64 },
+    #[n(29)] AmendQueue { #[n(0)] id: u64, #[b(1)] #[serde(borrow)] spec: Queue<'a> },
 }
 
 /// `time_after` is the time plus one, so that "never" takes one byte and not nine
@@ -168,6 +172,15 @@ impl<'a> From<&'a live::Record> for Record<'a> {
             Live::Seen { queue: QueueId(queue), id, until } => {
                 Self::Seen { queue, id: id.to_le_bytes(), until }
             }
+            Live::Mark { queue: QueueId(queue), ref name, value } => {
+                Self::Mark { queue, name, value: value.map(|it| ((it >> 64) as u64, it as u64)) }
+            }
+            Live::Retain { ref message, until } => {
+                Self::Retain { message: Blob(message.as_bytes()), until }
+            }
+            Live::AmendQueue { id, ref spec } => {
+                Self::AmendQueue { id: id.0, spec: Queue::of(spec) }
+            }
         }
     }
 }
@@ -244,6 +257,16 @@ impl TryFrom<Record<'_>> for live::Record {
             }
             Record::Seen { queue, id, until } => {
                 Self::Seen { queue: QueueId(queue), id: u128::from_le_bytes(id), until }
+            }
+            Record::Mark { queue, name, value } => {
+                let value = value.map(|(high, low)| u128::from(high) << 64 | u128::from(low));
+                Self::Mark { queue: QueueId(queue), name: name.into(), value }
+            }
+            Record::Retain { message, until } => {
+                Self::Retain { message: load_message(message)?, until }
+            }
+            Record::AmendQueue { id, spec } => {
+                Self::AmendQueue { id: QueueId(id), spec: spec.load()? }
             }
         })
     }

@@ -103,6 +103,9 @@ pub(crate) fn weigh(command: &Command) -> u64 {
             Request::DeclareExchange(spec) => &spec.arguments,
             Request::DeclareQueue { spec, .. } => &spec.arguments,
             Request::Bind(binding) | Request::Unbind(binding) => &binding.arguments,
+            Request::Modify { headers, .. } => headers,
+            Request::SetWill(Some(will)) => return will.message.size(),
+            Request::SetMark { name, .. } => return name.len(),
             _ => return 0,
         };
         table.as_table().as_bytes().len()

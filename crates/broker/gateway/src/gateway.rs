@@ -33,6 +33,11 @@ impl Gateway {
         self.with_own_engine(Engine::cluster_name)
     }
 
+    /// This node's copy of a global parameter, as JSON
+    pub fn global_parameter(&self, name: &str) -> Option<Arc<str>> {
+        self.with_own_engine(|engine| engine.directory().global_parameter(name).cloned())
+    }
+
     /// As [`Engine::sending`]
     pub fn sending(&self, message: Message) -> Sending {
         self.with_own_engine(|engine| engine.sending(message))

@@ -231,7 +231,8 @@ impl Relay<'_> {
             ("exchange", exchange.as_str().into()),
             ("hops", Value::I16(hops.try_into().unwrap_or(i16::MAX))),
         ]);
-        Some(Binding {
+        // A subscription of MQTT may have a longer key than the upstream can be told.
+        (own.routing_key.len() <= arneb_amqp::SHORT_STRING_BYTES_MAX).then(|| Binding {
             source: key.upstream_name.clone(),
             destination: Destination::Exchange(self.name.clone()),
             routing_key: own.routing_key.clone(),

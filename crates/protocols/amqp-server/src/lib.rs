@@ -14,16 +14,15 @@
 //! # }
 //! ```
 //!
-//! A connection is a `Session`, which turns frames into the engine's commands and its events into
-//! frames. It has no socket, so the tests can run the whole broker in a simulation.
+//! [`Amqp`] is the protocol: it turns frames into the engine's commands and its events into frames.
+//! It has no socket, so the tests can run the whole broker in a simulation.
 
-mod connection;
 mod server;
 mod session;
 #[cfg(any(test, feature = "fuzzing"))]
 mod simulation;
 
-pub use connection::serve;
-pub use server::Server;
+pub use server::{Server, serve};
+pub use session::Amqp;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use simulation::fuzzing;

@@ -6,10 +6,23 @@ use std::time::Duration;
 
 use arneb_engine::{Config, Engine, Error, Standalone};
 use arneb_gateway::Gateway;
-use arneb_net::{Acceptor, ListenError, Listener};
+use arneb_net::{Acceptor, Endpoints, ListenError, Listener};
+use arneb_session::Incoming;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::Amqp;
 
 /// How long clients have to answer the close that a stop sends them
 const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Serves one client until either side closes
+pub async fn serve(
+    gateway: Gateway,
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    endpoints: Endpoints,
+) {
+    Incoming::new(gateway, socket, endpoints).serve(Amqp::default()).await;
+}
 
 /// A broker with its data folder open
 ///

@@ -34,4 +34,4 @@ pub use method::{Method, MethodId};
 pub use publish::Publish;
 pub use reply::ReplyCode;
 pub use table::{Array, ArrayBuf, TABLE_DEPTH_MAX, Table, TableBuf, Value};
-pub use wire::SHORT_STRING_BYTES_MAX;
+pub use wire::{Reader, SHORT_STRING_BYTES_MAX};

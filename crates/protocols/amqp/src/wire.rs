@@ -6,76 +6,94 @@ use crate::DecodeError;
 pub const SHORT_STRING_BYTES_MAX: usize = u8::MAX as usize;
 
 /// Does all the slicing of input, so that nothing else can go out of bounds
+///
+/// Numbers are big-endian, as in all of the broker's protocols. `field` names what is read, for the error.
 #[derive(Clone, Debug)]
-pub(crate) struct Reader<'a>(&'a [u8]);
+pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    /// Starts at the first of `bytes`
     #[inline]
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
+    /// Whether all has been read
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// What has not been read
     #[inline]
-    pub(crate) fn rest(self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         self.0
     }
 
+    /// Fails unless all has been read
     #[inline]
-    pub(crate) fn finish(self) -> Result<(), DecodeError> {
+    pub fn finish(self) -> Result<(), DecodeError> {
         match self.0.len() {
             0 => Ok(()),
             left => Err(DecodeError::TrailingBytes(left)),
         }
     }
 
+    /// So many bytes
     #[inline]
-    fn take(&mut self, len: usize, field: &'static str) -> Result<&'a [u8], DecodeError> {
+    pub fn take(&mut self, len: usize, field: &'static str) -> Result<&'a [u8], DecodeError> {
         self.0.split_off(..len).ok_or(DecodeError::Truncated(field))
     }
 
+    /// A fixed number of bytes
     #[inline]
-    pub(crate) fn array<const N: usize>(
-        &mut self,
-        field: &'static str,
-    ) -> Result<[u8; N], DecodeError> {
+    pub fn array<const N: usize>(&mut self, field: &'static str) -> Result<[u8; N], DecodeError> {
         let (array, rest) = self.0.split_first_chunk().ok_or(DecodeError::Truncated(field))?;
         self.0 = rest;
         Ok(*array)
     }
 
+    /// One byte
     #[inline]
-    pub(crate) fn u8(&mut self, field: &'static str) -> Result<u8, DecodeError> {
+    pub fn u8(&mut self, field: &'static str) -> Result<u8, DecodeError> {
         self.array(field).map(u8::from_be_bytes)
     }
 
+    /// Two bytes as a number
     #[inline]
-    pub(crate) fn u16(&mut self, field: &'static str) -> Result<u16, DecodeError> {
+    pub fn u16(&mut self, field: &'static str) -> Result<u16, DecodeError> {
         self.array(field).map(u16::from_be_bytes)
     }
 
+    /// Four bytes as a number
     #[inline]
-    pub(crate) fn u32(&mut self, field: &'static str) -> Result<u32, DecodeError> {
+    pub fn u32(&mut self, field: &'static str) -> Result<u32, DecodeError> {
         self.array(field).map(u32::from_be_bytes)
     }
 
+    /// Eight bytes as a number
     #[inline]
-    pub(crate) fn u64(&mut self, field: &'static str) -> Result<u64, DecodeError> {
+    pub fn u64(&mut self, field: &'static str) -> Result<u64, DecodeError> {
         self.array(field).map(u64::from_be_bytes)
     }
 
+    /// Bytes that follow their length in one byte
     #[inline]
-    pub(crate) fn short(&mut self, field: &'static str) -> Result<&'a [u8], DecodeError> {
+    pub fn short(&mut self, field: &'static str) -> Result<&'a [u8], DecodeError> {
         let len = self.u8(field)?;
         self.take(len.into(), field)
     }
 
+    /// Bytes that follow their length in two bytes
     #[inline]
-    pub(crate) fn long(&mut self, field: &'static str) -> Result<&'a [u8], DecodeError> {
+    pub fn medium(&mut self, field: &'static str) -> Result<&'a [u8], DecodeError> {
+        let len = self.u16(field)?;
+        self.take(len.into(), field)
+    }
+
+    /// Bytes that follow their length in four bytes
+    #[inline]
+    pub fn long(&mut self, field: &'static str) -> Result<&'a [u8], DecodeError> {
         let len = self.u32(field)?;
         self.take(len as usize, field)
     }

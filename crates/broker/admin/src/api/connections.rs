@@ -24,7 +24,7 @@ row!(ConnectionRow, |it| &it.name, {
     "vhost" => it.live.vhost.name(),
     "user" => it.live.user,
     "type" => "network",
-    "protocol" => "AMQP 0-9-1",
+    "protocol" => &*it.live.profile.protocol,
     "state" => it.state(),
     "host" => it.live.profile.endpoints.local.ip(),
     "port" => it.live.profile.endpoints.local.port(),

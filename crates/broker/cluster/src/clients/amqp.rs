@@ -42,12 +42,15 @@ impl Cluster {
         self.clients.hub.get_or_init(|| Hub::new(self.replica.engine(), random_id()))
     }
 
-    /// Serves an AMQP client that has connected to this node. While no node leads, it waits for one
-    pub async fn serve_client(&self, socket: impl Stream, client: Endpoints) {
+    /// Has `serve` serve a client that has connected to this node. While no node leads, it waits for one
+    pub async fn serve_client<F: Future<Output = ()>>(
+        &self,
+        client: Endpoints,
+        serve: impl FnOnce(Gateway, Endpoints) -> F,
+    ) {
         if timeout(HOLD, self.until_served(true)).await.is_ok() {
             let _counted = self.clients.connections.subscribe();
-            let gateway = Gateway::Node(self.hub().clone());
-            arneb_amqp_server::serve(gateway, socket, self.via_here(&client)).await;
+            serve(Gateway::Node(self.hub().clone()), self.via_here(&client)).await;
         }
     }
 

@@ -289,7 +289,8 @@ impl World {
             self.machines.node(number).ok_or(io::Error::from(io::ErrorKind::ConnectionRefused))?;
         let endpoints = Endpoints::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
         let (stream, far) = duplex(1 << 20);
-        spawn_for(number, async move { node.serve_client(far, endpoints).await });
+        let serve = |gateway, endpoints| arneb_amqp_server::serve(gateway, far, endpoints);
+        spawn_for(number, async move { node.serve_client(endpoints, serve).await });
         Client::new(Socket { runtime: self.runtime.clone(), stream }).log_in(Login::default())
     }
 

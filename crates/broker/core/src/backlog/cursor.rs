@@ -25,6 +25,8 @@ pub(crate) struct Cursor {
     last_read: Option<Span>,
     /// Whether it was started from where the stream ended, and not from an offset or a time
     has_started_at_end: bool,
+    /// Whether [`Self::next`] has last found that nothing more is committed
+    pub(crate) has_found_end: bool,
     /// Whether it is among the vhost's waiting or postponed readers
     pub(crate) awaits_read: bool,
 }
@@ -48,7 +50,14 @@ impl Cursor {
         now: Millis,
         wall_now: Millis,
     ) -> Result<Self, (&'static str, String)> {
-        let offset = arguments.get("x-stream-offset").unwrap_or("next".into());
+        // The stream protocol names a moment more exactly than a table's timestamp can.
+        let moment = arguments.get("x-stream-offset-ms").and_then(Value::as_integer);
+        let moment = moment.map(|ms| Value::Timestamp(ms.try_into().unwrap_or(0)));
+        let in_seconds = |it| {
+            if let Value::Timestamp(s) = it { Value::Timestamp(s.saturating_mul(1000)) } else { it }
+        };
+        let offset =
+            arguments.get("x-stream-offset").map(in_seconds).or(moment).unwrap_or("next".into());
         let (next_seq, not_before, has_started_at_end) =
             match (offset, offset.as_integer(), offset.as_str().and_then(parse_age)) {
                 (Value::String(b"first") | Value::Bytes(b"first"), ..) => (0, 0, false),
@@ -56,10 +65,8 @@ impl Cursor {
                     (end_seq.saturating_sub(1), 0, true)
                 }
                 (Value::String(b"next") | Value::Bytes(b"next"), ..) => (end_seq, 0, true),
-                (Value::Timestamp(seconds), ..) if seconds > wall_now / 1000 => (end_seq, 0, true),
-                (Value::Timestamp(seconds), ..) => {
-                    (0, now.saturating_sub(wall_now - seconds * 1000), false)
-                }
+                (Value::Timestamp(ms), ..) if ms > wall_now => (end_seq, 0, true),
+                (Value::Timestamp(ms), ..) => (0, now.saturating_sub(wall_now - ms), false),
                 (_, Some(seq), _) => (seq.try_into().unwrap_or(0), 0, false),
                 (_, _, Some(age_ms)) => (0, now.saturating_sub(age_ms), false),
                 _ => {
@@ -98,8 +105,18 @@ impl Cursor {
         self.has_started_at_end.then_some(self.next_seq.min(committed_below))
     }
 
+    pub(crate) fn next_seq(&self) -> u64 {
+        self.next_seq
+    }
+
     /// Moves past the next committed message and returns it
     pub(crate) fn next(&mut self, stream: &Backlog, memory: &mut Memory) -> Next {
+        let next = self.advance(stream, memory);
+        self.has_found_end = matches!(next, Next::End);
+        next
+    }
+
+    fn advance(&mut self, stream: &Backlog, memory: &mut Memory) -> Next {
         let Order::Stream { committed_below, .. } = stream.order else { return Next::End };
         while self.buffer.front().is_some_and(|entry| entry.presence() == Presence::Lost) {
             self.next_seq = self.buffer[0].seq + 1;

@@ -71,12 +71,15 @@ impl Vhost {
         if !mem::replace(&mut channel.is_closing, true) {
             (channel.settling_through, channel.fanout) = (None, None);
         }
+        self.leave_group(key);
         let cancelled = self.cancel_all(key);
         self.do_chores();
         ready!(cancelled);
         ready!(self.end_transaction(key));
         self.channels[key].transaction = None;
         ready!(self.settle_through(key, 0, Outcome::Requeue, Giver::Close, false));
+        self.publish_will(key);
+        self.do_chores();
         self.announce_channel("channel.closed", key);
         let channel = self.channels.remove(key).expect("the channel is open");
         self.connections[channel.connection].channels.remove(&key);
@@ -88,6 +91,11 @@ impl Vhost {
     /// Notes, for listings, that a channel's client has asked for publisher confirms
     pub fn select_confirms(&mut self, channel: ChannelKey) {
         self.channels[channel].confirms = true;
+    }
+
+    /// Has a channel's deliveries tell their numbers in their queues
+    pub fn select_sequences(&mut self, channel: ChannelKey) {
+        self.channels[channel].stamps_sequences = true;
     }
 
     /// Adds to `outputs` what the connection has to send

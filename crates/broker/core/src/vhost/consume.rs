@@ -57,7 +57,9 @@ impl Vhost {
             rank: queue.consumers.next_rank(if is_quorum { priority } else { 0 }),
             prefetch,
             unacked_count_max: match prefetch {
-                0 if is_quorum => QUORUM_PREFETCH_DEFAULT,
+                0 if is_quorum && channel.credit == crate::Credit::UNLIMITED => {
+                    QUORUM_PREFETCH_DEFAULT
+                }
                 0 => u64::MAX,
                 _ => prefetch.into(),
             },
@@ -117,13 +119,17 @@ impl Vhost {
         let first = queue.consumers.all().next().map(|first| &self.consumers[first].spec);
         let clashes = first.is_some_and(|first| first.exclusive || spec.exclusive)
             || spec.exclusive && queue.settings.single_active_consumer;
+        // Credit bounds a stream's consumer, as a prefetch and acknowledgements do otherwise.
+        let has_credit = channel.credit != crate::Credit::UNLIMITED;
         match queue.kind {
             QueueType::Classic if clashes => Err(Refusal::InExclusiveUse(resource())),
             QueueType::Classic => Ok(None),
-            QueueType::Stream if channel.prefetch == 0 => {
+            QueueType::Stream if channel.prefetch == 0 && !has_credit => {
                 Err(Refusal::StreamNeedsPrefetch(resource()))
             }
-            QueueType::Stream if spec.no_ack => Err(Refusal::StreamNeedsAcks(resource())),
+            QueueType::Stream if spec.no_ack && !has_credit => {
+                Err(Refusal::StreamNeedsAcks(resource()))
+            }
             _ if channel.shared_prefetch != 0 => Err(Refusal::GlobalQos(resource())),
             QueueType::Quorum => Ok(None),
             QueueType::Stream => {
@@ -188,7 +194,9 @@ impl Vhost {
         queue.consumers.remove(&consumer, &self.consumers);
         queue.last_consumer = (self.now, consumer.channel);
         queue.used_at = self.now;
-        if queue.spec.auto_delete && queue.consumers.is_empty() && self.phase == Phase::Running {
+        // A mark there stands for a consumer that will be back.
+        let is_unused = queue.consumers.is_empty() && queue.marks.is_empty();
+        if queue.spec.auto_delete && is_unused && self.phase == Phase::Running {
             return self.begin_deleting_queue(queue_key);
         }
         self.elect_active_consumer(queue_key);

@@ -211,6 +211,9 @@ impl Vhost {
     fn discard_queue(&mut self, key: QueueKey) -> Queue {
         self.observe_clearing(key);
         self.review_federation(key, true);
+        self.dissolve_groups(key);
+        self.draining.remove(&key);
+        self.forget_marks(key);
         let mut queue = self.queues.remove(key).expect("the queue exists");
         queue.backlog.clear(&mut self.effects);
         queue.held_letters.clear(&mut self.effects);

@@ -8,15 +8,19 @@ mod bindings;
 mod bookmarks;
 mod connections;
 mod consume;
+mod credit;
 mod dead_letters;
 mod deduplication;
 mod deleting;
+mod describing;
 mod exchanges;
 mod federation;
 mod get;
+mod groups;
 mod import;
 mod inspect;
 mod invariants;
+mod marks;
 mod observe;
 mod policies;
 mod publish;
@@ -24,6 +28,7 @@ mod queues;
 mod reading;
 mod replay;
 mod replies;
+mod retained;
 mod retries;
 mod serve;
 mod settle;
@@ -35,6 +40,7 @@ mod timers;
 mod trace;
 mod transactions;
 mod transfer;
+mod wills;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -46,8 +52,11 @@ use slotmap::SlotMap;
 pub use announcements::{Announcement, EVENT_EXCHANGE};
 use bookmarks::Bookmarks;
 pub use bookmarks::{Bookmark, ProxyId};
+pub use credit::Credit;
 use deduplication::SeenIds;
+pub use describing::QueueDescription;
 pub use get::Got;
+pub use groups::Membership;
 pub use import::{Import, Imported, Takeover};
 pub use inspect::{Bindings, Listing};
 pub use publish::Published;
@@ -65,6 +74,7 @@ pub use tasks::TaskId;
 use timers::Timer;
 pub use trace::Identity;
 pub use transfer::{MoveTarget, Moved};
+pub use wills::Will;
 pub use work::JournalPace;
 
 use crate::channel::{Channel, Connection};
@@ -100,6 +110,10 @@ pub struct Config {
     pub transaction_bytes_max: u64,
     /// The most ids that its queues remember for deduplication
     pub seen_count_max: usize,
+    /// The most marks that its queues keep
+    pub mark_count_max: usize,
+    /// What its retained messages may take
+    pub retained_bytes_max: u64,
     /// Whether it leaves [`Effects::announcements`]
     pub announces: bool,
     /// Whether it is to have [`EVENT_EXCHANGE`]. Once made, that stays
@@ -122,6 +136,8 @@ impl Default for Config {
             front_bytes_max: 8 << 20,
             transaction_bytes_max: 1 << 30,
             seen_count_max: 1_000_000,
+            mark_count_max: 1_000_000,
+            retained_bytes_max: 256 << 20,
             announces: false,
             has_event_exchange: false,
             is_replicated: false,
@@ -211,6 +227,12 @@ pub struct Vhost {
     early_replies: EarlyReplies,
     bookmarks: Bookmarks,
     seen: SeenIds,
+    /// Of all queues, as [`Config::mark_count_max`] counts them
+    mark_count: usize,
+    retained: retained::Retained,
+    groups: groups::Groups,
+    /// The consumers whose credit may still be one that drains
+    draining: HashMap<QueueKey, Vec<crate::consumer::ConsumerKey>>,
 
     /// Empty between requests, as is `letters`
     chores: VecDeque<Chore>,
@@ -282,6 +304,10 @@ impl Vhost {
             early_replies: EarlyReplies::default(),
             bookmarks: Bookmarks::default(),
             seen: SeenIds::default(),
+            mark_count: 0,
+            retained: Default::default(),
+            groups: Default::default(),
+            draining: HashMap::default(),
             chores: VecDeque::new(),
             letters: VecDeque::new(),
             readers: Readers::default(),

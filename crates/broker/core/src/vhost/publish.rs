@@ -45,6 +45,10 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
+    pub(super) fn to_queue(key: QueueKey) -> Self {
+        Self { queues: vec![key], replies: Vec::new() }
+    }
+
     fn len(&self) -> usize {
         self.queues.len() + self.replies.len()
     }
@@ -61,11 +65,71 @@ impl Vhost {
         message: Message,
         mandatory: bool,
     ) -> Result<Poll<Published>, Refusal> {
-        let key = self.addressed_exchange(message.exchange())?;
+        let key = self.open_exchange(message.exchange())?;
+        if message.has_side_effects() {
+            return self.publish_with_side_effects(channel, key, message, mandatory);
+        }
+        self.publish_to(channel, key, message, mandatory)
+    }
+
+    /// Refuses an exchange that is missing, or takes no publishes
+    pub fn check_publish(&mut self, exchange: &[u8]) -> Result<(), Refusal> {
+        self.open_exchange(exchange).map(drop)
+    }
+
+    #[inline(always)]
+    fn open_exchange(&mut self, name: &[u8]) -> Result<ExchangeKey, Refusal> {
+        let key = self.addressed_exchange(name)?;
         if self.exchanges[key].spec.internal {
             let name = &*self.exchanges[key].spec.name;
             return Err(Refusal::InternalExchange(Resource::exchange(name, &self.name)));
         }
+        Ok(key)
+    }
+
+    /// For a message that has a mark, or is to be retained
+    #[inline(never)]
+    fn publish_with_side_effects(
+        &mut self,
+        channel: ChannelKey,
+        exchange: ExchangeKey,
+        message: Message,
+        mandatory: bool,
+    ) -> Result<Poll<Published>, Refusal> {
+        if let Some(mark) = message.mark()
+            && self.screen_mark(mark)?
+        {
+            self.spend_work(1);
+            let repeated = Published { is_routed: true, is_refused: false, is_journalled: true };
+            return Ok(Poll::Ready(repeated));
+        }
+        if message.retains() && !self.retain(&message) {
+            let max = self.config.retained_bytes_max as usize;
+            return Err(Refusal::Limit { what: "bytes in retained messages", max });
+        }
+        let progress = self.publish_to(channel, exchange, message.clone(), mandatory)?;
+        Ok(progress.map(|published| self.end_side_effects(&message, published)))
+    }
+
+    /// The mark comes last, or a crash in a wide fanout would have the publisher's next try dropped
+    fn end_side_effects(&mut self, message: &Message, published: Published) -> Published {
+        if let Some(mark) = message.mark().filter(|_| !published.is_refused)
+            && let Ok(key) = self.queue(mark.queue)
+        {
+            self.put_mark(key, mark.name, Some(mark.value));
+        }
+        let is_journalled = published.is_journalled || message.has_side_effects();
+        Published { is_journalled, ..published }
+    }
+
+    #[inline(always)]
+    fn publish_to(
+        &mut self,
+        channel: ChannelKey,
+        key: ExchangeKey,
+        message: Message,
+        mandatory: bool,
+    ) -> Result<Poll<Published>, Refusal> {
         let routes = self.route(key, &message);
         let exchange = &mut self.exchanges[key];
         exchange.published_count += 1;
@@ -140,7 +204,7 @@ impl Vhost {
         }
         fanout.published.is_journalled |= more.is_journalled;
         if fanout.queues.is_empty() {
-            return Poll::Ready(fanout.published);
+            return Poll::Ready(self.end_side_effects(&fanout.message, fanout.published));
         }
         self.channels[channel].fanout = Some(fanout);
         Poll::Pending

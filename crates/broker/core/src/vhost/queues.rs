@@ -3,8 +3,11 @@ use std::task::{Poll, Waker, ready};
 
 use serde::{Deserialize, Serialize};
 
+use arneb_amqp::Value;
+
 use super::exchanges::RESERVED_PREFIX;
 use super::{DIRECT_REPLY_TO, Phase, Vhost};
+use crate::arguments::TTL_MS_MAX;
 use crate::arguments::{check_new_queue, compare_queues, with_queue_type};
 use crate::effects::Reader;
 use crate::queue::{Queue, QueueKey};
@@ -86,6 +89,32 @@ impl Vhost {
         }
         let key = self.usable_queue(caller, name)?;
         Ok(self.use_queue(key))
+    }
+
+    /// Replaces or removes a queue's argument `x-expires`, if there is such a queue
+    pub fn set_expiry(
+        &mut self,
+        caller: Option<ConnectionKey>,
+        name: &str,
+        expiry_ms: Option<u64>,
+    ) -> Result<(), Refusal> {
+        let key = match self.usable_queue(caller, name) {
+            Err(Refusal::NotFound(_)) => return Ok(()),
+            found => found?,
+        };
+        let queue = &self.queues[key];
+        let expiry = expiry_ms.map(|ms| Value::I64(ms.cast_signed().clamp(1, TTL_MS_MAX)));
+        let arguments = queue.spec.arguments.as_table();
+        if arguments.get("x-expires") != expiry {
+            let others = arguments.iter().filter(|(name, _)| name != b"x-expires");
+            let arguments = others.chain(expiry.map(|it| (&b"x-expires"[..], it))).collect();
+            let spec = Arc::new(QueueSpec { arguments, ..QueueSpec::clone(&queue.spec) });
+            let (id, is_kept) = (queue.id, queue.is_kept);
+            self.journal(is_kept, || Record::AmendQueue { id, spec: spec.clone() });
+            self.queues[key].amend(spec);
+        }
+        self.use_queue(key);
+        Ok(())
     }
 
     /// Drops the ready messages, and adds their number to `purged_count`. Resumable
@@ -174,6 +203,10 @@ impl Vhost {
         (queue.used_at, queue.active_at) = (self.now, self.now);
         self.serve(key);
         self.do_chores();
+        self.queue_status(key)
+    }
+
+    pub(super) fn queue_status(&self, key: QueueKey) -> QueueStatus {
         let queue = &self.queues[key];
         QueueStatus {
             is_new: false,

@@ -209,6 +209,13 @@ impl Vhost {
                 self.bookmarks.insert(proxy, bookmark, self.now)
             }
             Record::Seen { queue, id, until } => self.replay_seen(queue, id, until),
+            Record::Mark { queue, name, value } => {
+                self.put_mark(self.queue_by_id(queue)?, &name, value)
+            }
+            Record::Retain { message, until } => self.retained.put(message, until),
+            Record::AmendQueue { id, spec } => {
+                self.replay_on(id, |queue, _, _| queue.amend(spec))?
+            }
             Record::Advance { .. } | Record::Conclude { .. } => self.apply_to_intents(&record),
             Record::Settle { .. }
             | Record::Return { .. }

@@ -18,7 +18,7 @@ use crate::queue::{QueueKey, delay_ms};
 use crate::unacked::Unacked;
 use crate::{
     ChannelKey, Counter, Delivery, Entry, Message, Millis, NEVER, Output, QueueType, Record,
-    SocketLoad, Stamp,
+    ShortMillis, SocketLoad, Stamp,
 };
 
 /// What is to happen to the message at a queue's head
@@ -43,6 +43,9 @@ impl Vhost {
         };
         if !self.federated_queues.is_empty() {
             self.review_starvation(key);
+        }
+        if !self.draining.is_empty() {
+            self.review_drains(key);
         }
         self.wake_queue_at(key, next_at.min(self.queues[key].expires_at()));
     }
@@ -313,12 +316,18 @@ impl Vhost {
             self.observe_delivery(queue_key, channel_key, entry.seq, no_ack);
         }
         let (queue, channel) = (&mut self.queues[queue_key], &mut self.channels[channel_key]);
-        let (stamp, redelivered) = match queue.kind {
-            QueueType::Stream => (Some(Stamp::StreamOffset(entry.seq)), false),
-            _ => (
-                (entry.returns > 0).then_some(Stamp::DeliveryCount(entry.returns)),
-                entry.redelivered || queue.predates_crash(&entry) || entry.loaded().may_be_repeat(),
-            ),
+        let is_stream = queue.kind == QueueType::Stream;
+        let redelivered = !is_stream
+            && (entry.redelivered
+                || queue.predates_crash(&entry)
+                || entry.loaded().may_be_repeat());
+        let stamp = if is_stream {
+            let arrival = ShortMillis::new(entry.time.saturating_add_signed(self.wall_offset_ms));
+            Some(Stamp::StreamOffset(entry.seq, arrival))
+        } else if channel.stamps_sequences {
+            Some(Stamp::Sequence(entry.seq))
+        } else {
+            (entry.returns > 0).then_some(Stamp::DeliveryCount(entry.returns))
         };
         let counter = match (consumer, no_ack) {
             (Some(_), false) => Counter::Delivered,
@@ -335,7 +344,9 @@ impl Vhost {
         let (number, tag) = (channel.number, channel.last_tag);
 
         let message = if no_ack {
-            self.effects.settle(queue.id, lane, &entry);
+            if !is_stream {
+                self.effects.settle(queue.id, lane, &entry);
+            }
             let Content::Loaded(message) = entry.content else {
                 unreachable!("it has been loaded")
             };

@@ -2,10 +2,13 @@
 
 use std::task::{Poll, ready};
 
+use arneb_amqp::Table;
+
 use super::{Phase, Vhost};
 use crate::consumer::Pause;
 use crate::death::Reason;
 use crate::memory::Holder;
+use crate::message::Rewrite;
 use crate::queue::QueueKey;
 use crate::unacked::Unacked;
 use crate::{ChannelKey, Counter, Entry, Observation, Outcome, QueueType, Record, Refusal};
@@ -47,6 +50,27 @@ impl Vhost {
         }
         let is_deferred = channel.transaction.is_some();
         self.settle_through(key, tag, outcome, Giver::Client, is_deferred).map(Ok)
+    }
+
+    /// Settles one delivery, if it is still out, and first gives a quorum queue's message more `headers`
+    ///
+    /// A message that has left memory meanwhile goes without them, and so may one at a restart.
+    pub fn modify(&mut self, key: ChannelKey, tag: u64, headers: Table<'_>, outcome: Outcome) {
+        let Some(mut unacked) = self.channels[key].unacked.take(tag) else { return };
+        let is_quorum =
+            self.queues.get(unacked.queue).is_some_and(|it| it.kind == QueueType::Quorum);
+        if let Some(message) = unacked.entry.message().filter(|_| is_quorum) {
+            let changes =
+                headers.iter().filter_map(|(key, it)| Some((str::from_utf8(key).ok()?, it)));
+            let headers = message.headers_with(&Vec::from_iter(changes));
+            let headers = Some(headers.as_table());
+            let message = message.rewrite(Rewrite { headers, ..Rewrite::default() });
+            self.effects.memory.subtract(Holder::Delivered, &unacked.entry);
+            unacked.entry.load(message);
+            self.effects.memory.add(Holder::Delivered, &unacked.entry);
+        }
+        self.conclude(key, unacked, outcome, Giver::Client);
+        self.after_settling(key);
     }
 
     /// Requeues all of a channel's deliveries. Resumable

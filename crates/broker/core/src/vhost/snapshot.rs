@@ -32,6 +32,8 @@ pub struct Snapshot {
     intents: BTreeMap<u64, Intent>,
     bookmarks: Bookmarks,
     seen: SeenIds,
+    retained: super::retained::Retained,
+    taken_at: crate::Millis,
     exchanges: Vec<(ExchangeKey, ExchangeImage)>,
     queues: Vec<(QueueKey, QueueImage)>,
     channels: Vec<(ChannelKey, UnackedList)>,
@@ -51,6 +53,7 @@ pub(crate) struct QueueImage {
     next_seq: u64,
     redelivered_below: u64,
     takeover: Takeover,
+    marks: OrdMap<Arc<str>, u128>,
     lives_for_consumers: bool,
     backlog: BacklogImage,
     held_letters: Vec<HeldLetter>,
@@ -82,6 +85,7 @@ impl Imaged for Queue {
             next_seq: self.next_seq,
             redelivered_below: self.redelivered_below,
             takeover: self.takeover,
+            marks: self.marks.clone(),
             lives_for_consumers: self.lives_for_consumers,
             backlog: self.backlog.image(),
             held_letters: self.held_letters.iter().cloned().collect(),
@@ -114,9 +118,17 @@ impl Vhost {
         self.early_replies.expire(self.now);
         let (policies, intents, bookmarks) =
             (self.policies(), self.intents.clone(), self.bookmarks.clone());
-        let seen = self.seen.clone();
-        self.snapshot =
-            Some(Snapshot { policies, intents, bookmarks, seen, ..Snapshot::default() });
+        self.expire_retained();
+        let (seen, retained, taken_at) = (self.seen.clone(), self.retained.clone(), self.now);
+        self.snapshot = Some(Snapshot {
+            policies,
+            intents,
+            bookmarks,
+            seen,
+            retained,
+            taken_at,
+            ..Snapshot::default()
+        });
     }
 
     /// Completes the snapshot that was begun. Resumable, and other requests may come in between
@@ -188,6 +200,7 @@ impl Snapshot {
             .chain(bindings)
             .chain(self.intents.iter().flat_map(|(&id, intent)| intent_records(id, intent)))
             .chain(self.bookmarks.records())
+            .chain(self.retained.records(self.taken_at))
             .chain(self.seen.records(move |queue| ids.contains(&queue)))
     }
 }
@@ -207,7 +220,13 @@ impl QueueImage {
             rejected.filter(|it| it.entry.durable && it.entry.presence() != Presence::Lost);
         let rejected =
             rejected.map(|it| (it.lane, it.entry.seq)).chain(self.rejected.iter().copied());
+        let mark = move |(name, &value): (&Arc<str>, _)| Record::Mark {
+            queue: id,
+            name: name.clone(),
+            value: Some(value),
+        };
         (header.into_iter().flatten())
+            .chain(self.marks.iter().map(mark))
             .chain(self.backlog.records(id))
             .chain(held)
             .chain(rejected.map(move |(lane, seq)| Record::Reject { queue: id, lane, seq }))

@@ -38,7 +38,7 @@ impl Driver {
         let mut outputs = Vec::new();
         self.vhost.poll_outputs(self.connection, true, &mut outputs);
         let describe = |output| match output {
-            Output::Deliver(_, it) if let Some(Stamp::StreamOffset(offset)) = it.stamp => {
+            Output::Deliver(_, it) if let Some(Stamp::StreamOffset(offset, _)) = it.stamp => {
                 (offset, number(&it.message))
             }
             other => panic!("{other:?} is not from a stream"),

@@ -49,7 +49,7 @@ impl Engine {
         task: Waker,
     ) -> Result<Client, Failure> {
         let handle = self.vhost(vhost).ok_or_else(|| Failure::NoVhost(vhost.into()))?;
-        let grants = grants(&self.directory(), who, handle.name())?;
+        let grants = grants(&self.directory(), who, handle.name(), None)?;
         let party =
             profile.map(|it| Party::new(it.client_properties.as_table(), it.endpoints.peer));
         let identity = Identity {
@@ -83,6 +83,7 @@ impl Engine {
             held: Default::default(),
             pacing: Default::default(),
             numbering: None,
+            predecessor: None,
             last_change: ChangeNumber::NONE,
             has_stalled_consumers: false,
         })
@@ -94,10 +95,11 @@ pub(super) fn grants(
     directory: &Directory,
     who: &Principal,
     vhost: &Arc<str>,
+    client_id: Option<&str>,
 ) -> Result<Option<Grants>, Failure> {
     let (grants, name) = match who {
         Principal::User(user) => {
-            let grants = directory.grants(&user.name, vhost);
+            let grants = directory.grants_as(&user.name, vhost, client_id);
             (grants.filter(|it| it.user().password == user.password), &user.name)
         }
         Principal::Outsider(pass) => (Grants::of_pass(pass, vhost), &pass.user),
@@ -117,7 +119,7 @@ impl Client {
         let (catalog, vhost) = (self.engine.catalog(), self.vhost.name().clone());
         let spec = catalog.directory.vhost(&vhost).filter(|_| !self.vhost.is_deleted());
         let vhost_max = spec.ok_or_else(|| Failure::NoVhost((*vhost).into()))?.limits.connections;
-        self.grants = grants(&catalog.directory, who, &vhost)?;
+        self.grants = grants(&catalog.directory, who, &vhost, profile.client_id.as_deref())?;
         let user_max = self.grants.as_ref().and_then(|it| it.user().limits.connections);
         let user = self.actor.clone().unwrap_or_default();
 
@@ -150,7 +152,9 @@ impl Client {
             channel_count: 0.into(),
             owes_reading: false.into(),
             confirm_counts: Default::default(),
+            succession: Default::default(),
         });
+        self.predecessor = roster.claim_client_id(&connection)?;
         if is_new {
             let node = self.engine.node_name();
             self.engine.announce(|| connection.announcement("connection.created", node));

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arneb_auth::Pass;
+use arneb_amqp::TableBuf;
+use arneb_auth::{Pass, Right};
 use arneb_core::{
-    Binding, ConsumerSpec, ExchangeSpec, Import, Message, MoveTarget, Outcome, Policy, PolicyKind,
-    QueueSpec,
+    Binding, ConsumerSpec, Credit, Destination, ExchangeSpec, Import, Membership, Message,
+    MoveTarget, Outcome, Policy, PolicyKind, QueueSpec, Will,
 };
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,21 @@ pub enum Request {
         count: u16,
         shared: bool,
     },
+    /// Gives `Available`
+    SetCredit(Credit),
+    SelectSequences,
+    SetWill(Option<Will>),
+    /// Needs `right` on the queue
+    Join {
+        membership: Membership,
+        right: Right,
+    },
+    StandDown,
+    Modify {
+        tag: u64,
+        headers: TableBuf,
+        outcome: Outcome,
+    },
     /// Gives `Consumer`
     Consume(ConsumerSpec),
     /// The same for a consumer of another leader, which is cancelled if its queue has gone
@@ -125,6 +141,39 @@ pub enum Request {
         if_empty: bool,
     },
     Purge {
+        queue: Box<str>,
+    },
+    /// Fails as a publish of this message would for its exchange and the user's rights
+    CheckPublish(Message),
+    /// Gives `Description`
+    DescribeQueue {
+        name: Box<str>,
+    },
+    /// Gives `Bindings`
+    ListBindings {
+        source: Box<str>,
+        destination: Option<Destination>,
+    },
+    SetExpiry {
+        queue: Box<str>,
+        expiry_ms: Option<u64>,
+    },
+    /// Needs the right to read the queue
+    SetMark {
+        queue: Box<str>,
+        name: Box<str>,
+        value: Option<u128>,
+    },
+    /// Needs `right` on the queue. Gives `Marks`
+    GetMarks {
+        queue: Box<str>,
+        name: Box<str>,
+        is_prefix: bool,
+        right: Right,
+    },
+    SendRetained(Binding),
+    /// Deletes the queue in which a will waits. That needs no right, since it was made with none
+    RevokeWill {
         queue: Box<str>,
     },
     /// Moves as many messages as one turn allows. Gives `Moved`
@@ -181,6 +230,17 @@ impl Request {
             Self::SelectConfirms | Self::SelectTransactions | Self::SetPrefetch { .. } => {
                 "setting up a channel"
             }
+            Self::SetCredit(_) => "giving credit",
+            Self::SelectSequences | Self::SetWill(_) | Self::RevokeWill { .. } => {
+                "setting up a session"
+            }
+            Self::Join { .. } | Self::StandDown => "changing a group",
+            Self::Modify { .. } => "a settlement",
+            Self::CheckPublish(_) => "checking a publish",
+            Self::DescribeQueue { .. } | Self::ListBindings { .. } => "describing a queue",
+            Self::SetExpiry { .. } => "changing a queue's expiry",
+            Self::SetMark { .. } | Self::GetMarks { .. } => "using marks",
+            Self::SendRetained(_) => "sending retained messages",
             Self::Commit => "a commit",
             Self::Rollback => "a rollback",
             Self::Consume(_) | Self::ConsumeAgain(_) | Self::ConsumeReplies { .. } => {
@@ -205,7 +265,9 @@ impl Request {
     /// What must be committed before it is answered, where `keeps_all` as in a cluster
     pub(super) fn promise(&self, keeps_all: bool) -> Promise {
         match self {
-            Self::Sync | Self::FindBookmark => Promise::Everything,
+            // A mark that is told must not be lost: a publisher would skip what comes before it.
+            Self::Sync | Self::FindBookmark | Self::GetMarks { .. } => Promise::Everything,
+            Self::SetMark { .. } => Promise::OwnChanges,
             Self::Commit | Self::Move { .. } | Self::Import(_) => Promise::OwnChanges,
             Self::Purge { .. } => Promise::Purge,
             Self::DeclareExchange(ExchangeSpec { durable: false, .. })
@@ -222,6 +284,7 @@ impl Request {
             | Self::CheckQueue { .. }
             | Self::DeclareQueue { .. }
             | Self::DeleteQueue { .. }
+            | Self::SetExpiry { .. }
             | Self::SetPolicies(_)
             | Self::ClearPolicy { .. } => Promise::Topology,
             _ => Promise::Nothing,

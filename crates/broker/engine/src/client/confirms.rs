@@ -16,6 +16,13 @@ struct Group {
     awaited: ChangeNumber,
     last_tag: u64,
     is_refused: bool,
+    is_returned: bool,
+}
+
+impl Group {
+    fn answer(&self) -> (bool, bool) {
+        (self.is_refused, self.is_returned)
+    }
 }
 
 const CURRENT_TURN: ChangeNumber = ChangeNumber(u64::MAX);
@@ -47,17 +54,22 @@ impl Confirms {
         Arc::downgrade(&self.counts)
     }
 
+    /// A publish that was not mandatory must come as routed, so that it joins its neighbours' confirm
     #[inline]
-    pub(super) fn push(&mut self, Published { is_refused, is_journalled, .. }: Published) {
+    pub(super) fn push(&mut self, Published { is_refused, is_journalled, is_routed }: Published) {
+        let is_returned = !is_routed;
         self.published_tag += 1;
         let awaited = if is_journalled { CURRENT_TURN } else { ChangeNumber::NONE };
         match self.waiting.back_mut() {
-            Some(last) if last.is_refused == is_refused && awaited <= last.awaited => {
+            Some(last) if last.answer() == (is_refused, is_returned) && awaited <= last.awaited => {
                 last.last_tag = self.published_tag
             }
-            _ => {
-                self.waiting.push_back(Group { awaited, last_tag: self.published_tag, is_refused })
-            }
+            _ => self.waiting.push_back(Group {
+                awaited,
+                last_tag: self.published_tag,
+                is_refused,
+                is_returned,
+            }),
         }
     }
 
@@ -89,7 +101,7 @@ impl Confirms {
         let is_safe = |group: &Group| group.awaited <= committed;
         let mut last = self.waiting.pop_front_if(|group| is_safe(group))?;
         while let Some(next) =
-            self.waiting.pop_front_if(|group| is_safe(group) && group.is_refused == last.is_refused)
+            self.waiting.pop_front_if(|group| is_safe(group) && group.answer() == last.answer())
         {
             last = next;
         }
@@ -98,7 +110,8 @@ impl Confirms {
             self.counts.confirmed.store(self.counts.confirmed.load(Relaxed) + count, Relaxed);
             self.vhost_confirmed_count.fetch_add(count, Relaxed);
         }
-        Some(Confirm { tag: last.last_tag, multiple: count > 1, is_refused: last.is_refused })
+        let Group { last_tag: tag, is_refused, is_returned, .. } = last;
+        Some(Confirm { tag, multiple: count > 1, is_refused, is_returned })
     }
 }
 
@@ -125,16 +138,22 @@ mod tests {
             std::iter::from_fn(|| confirms.poll(ChangeNumber(awaited))).collect::<Vec<_>>()
         };
 
-        assert_eq!(answers(6), [Confirm { tag: 1, multiple: false, is_refused: false }]);
+        assert_eq!(
+            answers(6),
+            [Confirm { tag: 1, multiple: false, is_refused: false, is_returned: false }]
+        );
         assert_eq!(
             answers(8),
             [
-                Confirm { tag: 3, multiple: true, is_refused: false },
-                Confirm { tag: 4, multiple: false, is_refused: true },
-                Confirm { tag: 5, multiple: false, is_refused: false },
+                Confirm { tag: 3, multiple: true, is_refused: false, is_returned: false },
+                Confirm { tag: 4, multiple: false, is_refused: true, is_returned: false },
+                Confirm { tag: 5, multiple: false, is_refused: false, is_returned: false },
             ]
         );
-        assert_eq!(answers(9), [Confirm { tag: 6, multiple: false, is_refused: false }]);
+        assert_eq!(
+            answers(9),
+            [Confirm { tag: 6, multiple: false, is_refused: false, is_returned: false }]
+        );
         assert_eq!(confirms.vhost_confirmed_count.load(Relaxed), 5, "a nack is no confirm");
     }
 }

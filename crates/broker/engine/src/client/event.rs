@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arneb_core::{Bookmark, ConsumerSpec, Delivery, Got, Imported, Message, Moved, QueueStatus};
+use arneb_core::{
+    Binding, Bookmark, ConsumerSpec, Delivery, Got, Imported, Message, Moved, QueueDescription,
+    QueueStatus,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
@@ -22,6 +25,16 @@ pub enum Event {
     Cancelled {
         channel: u16,
         tag: Arc<str>,
+    },
+    /// The channel's credit has drained, and it has none now
+    Drained {
+        channel: u16,
+        available_count: u64,
+    },
+    /// The channel, as a member of a group, is to start or to stop consuming
+    Activate {
+        channel: u16,
+        is_active: bool,
     },
     /// For a proxy alone: where a consumer starts that has asked for the end of a stream
     StreamStart {
@@ -77,6 +90,8 @@ pub struct Confirm {
     pub multiple: bool,
     /// Whether a queue was too full, or a failover has left it unknown what became of them
     pub is_refused: bool,
+    /// Whether they were mandatory, and no queue got them
+    pub is_returned: bool,
 }
 
 /// The answer to a [`Request`](crate::Request)
@@ -96,6 +111,14 @@ pub enum Reply {
     Got(Got),
     /// How far the client had come, if that is known
     Bookmark(Option<Bookmark>),
+    /// How many messages wait for the channel's consumer
+    Available(u64),
+    /// The queue, if there is one
+    Description(Option<QueueDescription>),
+    /// The bindings, if their ends exist
+    Bindings(Option<Vec<Arc<Binding>>>),
+    /// Names and values
+    Marks(Vec<(Arc<str>, u128)>),
     /// How many messages were moved, and what came of the last try
     #[serde(skip)]
     Moved(u64, Result<Moved, Failure>),

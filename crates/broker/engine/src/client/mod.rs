@@ -85,6 +85,8 @@ pub struct Client {
     account: Account,
     /// Set if it was opened for a proxy
     numbering: Option<Box<Numbering>>,
+    /// The connection whose client id it has taken over. Its commands wait until that has left
+    predecessor: Option<Arc<Connection>>,
     /// The last change that one of its turns has made
     last_change: ChangeNumber,
     /// Whether consumers wait in the vhost for the socket to have room

@@ -135,6 +135,10 @@ impl Client {
     /// Ready if the command at the front of the queue may have a turn
     #[inline]
     pub(super) fn poll_next_command(&mut self) -> Poll<()> {
+        if let Some(predecessor) = &self.predecessor {
+            ready!(predecessor.poll_left(&self.waker));
+            self.predecessor = None;
+        }
         if self.inquiry.is_some() {
             ready!(self.poll_inquiry());
         }

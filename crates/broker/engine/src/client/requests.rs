@@ -20,8 +20,16 @@ pub(super) struct Running {
     pub(super) reply: Option<Reply>,
     /// From its first turn on: the tasks that it may have left
     tasks: Option<Range<TaskId>>,
-    /// The messages that it has purged or imported so far
-    done_count: u64,
+    done: Done,
+}
+
+/// What a request that takes many turns has behind it
+#[derive(Default)]
+struct Done {
+    /// The messages that it has purged or imported
+    count: u64,
+    /// The routing key of the last retained message that it has looked at
+    last_key: Option<Box<[u8]>>,
 }
 
 impl Running {
@@ -32,7 +40,7 @@ impl Running {
             cause: None,
             reply: None,
             tasks: None,
-            done_count: 0,
+            done: Done::default(),
         })
     }
 
@@ -54,8 +62,8 @@ impl Client {
     ) -> Poll<Result<(), Failure>> {
         let first_task = running.tasks.get_or_insert(vhost.next_task()..vhost.next_task()).start;
         if running.reply.is_none() {
-            let Running { request, done_count, .. } = running;
-            running.reply = Some(ready!(self.carry_out(vhost, number, request, done_count))?);
+            let Running { request, done, .. } = running;
+            running.reply = Some(ready!(self.carry_out(vhost, number, request, done))?);
             running.tasks = Some(first_task..vhost.next_task());
         }
         vhost.run_tasks(running.tasks.clone().expect("it was set above")).map(Ok)
@@ -66,7 +74,7 @@ impl Client {
         vhost: &mut Vhost,
         number: u16,
         request: &Request,
-        done_count: &mut u64,
+        Done { count: done_count, last_key }: &mut Done,
     ) -> Poll<Result<Reply, Failure>> {
         // What decides whether an exclusive queue may be made or used.
         let caller = self.connection.as_ref().map(|connection| connection.key);
@@ -120,6 +128,30 @@ impl Client {
                 ready!(vhost.purge_queue(caller, queue, done_count, &self.waker))?;
                 Reply::Removed(Some(*done_count))
             }
+            Request::CheckPublish(ref message) => {
+                vhost.check_publish(message.exchange()).map(|()| Reply::Done)?
+            }
+            Request::DescribeQueue { ref name } => {
+                Reply::Description(vhost.queue_description(name))
+            }
+            Request::ListBindings { ref source, ref destination } => {
+                Reply::Bindings(vhost.bindings_between(source, destination.as_ref()))
+            }
+            Request::SetExpiry { ref queue, expiry_ms } => {
+                vhost.set_expiry(caller, queue, expiry_ms).map(|()| Reply::Done)?
+            }
+            Request::SetMark { ref queue, ref name, value } => {
+                vhost.set_mark(caller, queue, name, value).map(|()| Reply::Done)?
+            }
+            Request::GetMarks { ref queue, ref name, is_prefix, .. } => {
+                Reply::Marks(vhost.marks(caller, queue, name, is_prefix)?)
+            }
+            Request::SendRetained(ref binding) => {
+                ready!(vhost.send_retained(caller, binding, last_key)).map(|()| Reply::Done)?
+            }
+            Request::RevokeWill { ref queue } => {
+                Reply::Removed(vhost.delete_queue(caller, queue, false, false)?)
+            }
             Request::Move { ref from, ref to, count_max } => {
                 ready!(self.move_messages(vhost, from, to, count_max))
             }
@@ -164,6 +196,16 @@ impl Client {
             Request::Commit => ready!(vhost.commit(key))?,
             Request::Rollback => ready!(vhost.rollback(key))?,
             Request::SetPrefetch { count, shared } => vhost.set_prefetch(key, count, shared),
+            Request::SetCredit(credit) => {
+                return Poll::Ready(Ok(Reply::Available(vhost.set_credit(key, credit))));
+            }
+            Request::SelectSequences => vhost.select_sequences(key),
+            Request::SetWill(ref will) => vhost.set_will(key, will.clone()),
+            Request::Join { ref membership, .. } => vhost.join(key, membership)?,
+            Request::StandDown => vhost.stand_down(key),
+            Request::Modify { tag, ref headers, outcome } => {
+                vhost.modify(key, tag, headers.as_table(), outcome)
+            }
             Request::Recover => ready!(vhost.recover(key)),
             Request::Consume(ref spec) => self.consume(vhost, (number, key), spec)?,
             Request::ConsumeAgain(ref spec) => match self.consume(vhost, (number, key), spec) {

@@ -63,17 +63,15 @@ fn only_if(
 #[inline(always)]
 pub(super) fn check(grants: &Grants, step: &Step) -> Option<Box<Denial>> {
     match step {
-        Step::Publish { message, .. } => match grants.check_user_id(message) {
-            Ok(()) => check_routing(grants, message).err(),
-            Err(denied) => Some(denied.into()),
-        },
+        Step::Publish { message, .. } => check_publish(grants, message).err(),
         Step::Request(running) => check_request(grants, &running.request).err(),
         Step::FinishPublish | Step::Settle { .. } => None,
     }
 }
 
 #[inline(always)]
-fn check_routing(grants: &Grants, message: &Message) -> Result<(), Box<Denial>> {
+fn check_publish(grants: &Grants, message: &Message) -> Result<(), Box<Denial>> {
+    grants.check_user_id(message)?;
     grants.check_publish(message)?;
     let is_topic = || Condition::IsTopic(String::from_utf8_lossy(message.exchange()).into());
     only_if(grants.check_publish_topics(message), is_topic)
@@ -84,7 +82,7 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         Request::Consume(spec) | Request::ConsumeAgain(spec) => {
             grants.check_queue(Right::Read, &spec.queue)?
         }
-        Request::Get { queue, .. } | Request::Purge { queue } => {
+        Request::Get { queue, .. } | Request::Purge { queue } | Request::SetMark { queue, .. } => {
             grants.check_queue(Right::Read, queue)?
         }
         Request::DeclareExchange(spec) => {
@@ -99,7 +97,12 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         }
         Request::DeleteExchange { name, .. } => grants.check_exchange(Right::Configure, name)?,
         Request::DeleteQueue { name, .. } => grants.check_queue(Right::Configure, name)?,
-        Request::Bind(binding) | Request::Unbind(binding) => {
+        Request::SetExpiry { queue, .. } => grants.check_queue(Right::Configure, queue)?,
+        Request::GetMarks { queue, right, .. } => grants.check_queue(*right, queue)?,
+        Request::Join { membership, right } => grants.check_queue(*right, &membership.queue)?,
+        Request::CheckPublish(message) => check_publish(grants, message)?,
+        Request::SetWill(Some(will)) => check_publish(grants, &will.message)?,
+        Request::Bind(binding) | Request::Unbind(binding) | Request::SendRetained(binding) => {
             grants.check_binding(binding)?;
             only_if(grants.check_binding_topics(binding), || {
                 Condition::IsTopic(binding.source.clone())
@@ -129,6 +132,14 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         | Request::Commit
         | Request::Rollback
         | Request::SetPrefetch { .. }
+        | Request::SetCredit(_)
+        | Request::SelectSequences
+        | Request::SetWill(None)
+        | Request::RevokeWill { .. }
+        | Request::StandDown
+        | Request::Modify { .. }
+        | Request::DescribeQueue { .. }
+        | Request::ListBindings { .. }
         | Request::ConsumeReplies { .. }
         | Request::Cancel { .. }
         | Request::Recover
@@ -181,7 +192,8 @@ impl Client {
         }
         if let Some(grants) = self.grants.as_mut().filter(|it| it.pass().is_none()) {
             let user = grants.user().name.clone();
-            let current = self.engine.directory().grants(&user, &vhost);
+            let client_id = self.connection.as_ref().and_then(|it| it.profile.client_id.as_deref());
+            let current = self.engine.directory().grants_as(&user, &vhost, client_id);
             *grants = current.ok_or(Failure::NoAccess { vhost, user })?;
         }
         self.recheck_queue();

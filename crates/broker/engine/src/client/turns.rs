@@ -188,7 +188,8 @@ impl Client {
             }
             // A leader that has lost its majority must confirm nothing at all.
             let is_journalled = published.is_journalled || self.is_replicated;
-            confirms.push(Published { is_journalled, ..published });
+            let is_routed = published.is_routed || !mandatory;
+            confirms.push(Published { is_journalled, is_routed, ..published });
         }
     }
 
@@ -222,8 +223,12 @@ impl Client {
         if self.poll_request(turn, channel, &mut running)?.is_pending() {
             return Ok(ControlFlow::Continue(Some(Step::Request(running))));
         }
-        // But a commit's returns come before its end, and nothing comes after a channel's.
-        if matches!(running.request, Request::Commit | Request::CloseChannel) {
+        // But a commit's returns come before its end, and nothing comes after a channel's. What
+        // is available is counted after the deliveries that new credit has let through.
+        if matches!(
+            running.request,
+            Request::Commit | Request::CloseChannel | Request::SetCredit(_)
+        ) {
             output_count = take_outputs(self, turn);
         }
         Ok(ControlFlow::Break(Complete { channel, label, running, output_count }))
@@ -258,6 +263,10 @@ impl Client {
             Output::Deliver(consumer, delivery) => Event::Deliver(consumer, delivery),
             Output::Return { channel, message } => Event::Return { channel, message },
             Output::Cancel { channel, tag } => Event::Cancelled { channel, tag },
+            Output::Drained { channel, available_count } => {
+                Event::Drained { channel, available_count }
+            }
+            Output::Activate { channel, is_active } => Event::Activate { channel, is_active },
             Output::Timeout { channel, timeout_ms } => {
                 self.fail_channel(channel, 0, Failure::TimedOut { channel, timeout_ms });
                 return self.waker.wake_by_ref();

@@ -270,6 +270,8 @@ impl Engine {
             front_bytes_max: self.shared().pressure.budget.front_bytes_max,
             transaction_bytes_max: self.shared().pressure.budget.transaction_bytes_max,
             seen_count_max: self.shared().pressure.budget.seen_count_max,
+            mark_count_max: self.shared().pressure.budget.seen_count_max,
+            retained_bytes_max: self.shared().pressure.budget.retained_bytes_max,
             announces: self.announces(),
             has_event_exchange: self.announces() && *spec.name == self.config().event_vhost,
             is_replicated: self.shared().commit.is_replicated(),

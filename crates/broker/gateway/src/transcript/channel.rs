@@ -44,6 +44,8 @@ struct Setup {
     is_open: bool,
     mode: Mode,
     prefetch: Prefetch,
+    /// The last request of each other kind that sets something for the channel
+    options: Vec<Request>,
     consumers: HashMap<Arc<str>, Consumer>,
 }
 
@@ -121,6 +123,14 @@ impl Channel {
                 setup.consumers.insert(tag, Consumer { number, prefetch, request });
             }
             Request::Cancel { tag } => _ = self.cancel(tag),
+            Request::SetCredit(_)
+            | Request::SelectSequences
+            | Request::SetWill(_)
+            | Request::Join { .. } => {
+                setup.options.retain(|it| mem::discriminant(it) != mem::discriminant(&*request));
+                setup.options.reserve_exact(1);
+                setup.options.push(*request);
+            }
             _ => {}
         }
     }
@@ -136,13 +146,14 @@ impl Channel {
     pub(super) fn restart(&mut self) -> Vec<Request> {
         (self.mode, self.published_tag, self.confirm_offset) =
             (Mode::Plain, self.confirmed_tag, self.confirmed_tag);
-        let Setup { is_open, mode, prefetch, consumers } = mem::take(&mut self.setup);
+        let Setup { is_open, mode, prefetch, options, consumers } = mem::take(&mut self.setup);
         let mut requests = Vec::from_iter(is_open.then_some(Request::OpenChannel));
         requests.extend(match mode {
             Mode::Plain => None,
             Mode::Confirms => Some(Request::SelectConfirms),
             Mode::Transactions => Some(Request::SelectTransactions),
         });
+        requests.extend(options);
         let (mut consumers, mut set) =
             (Vec::from_iter(consumers.into_values()), Prefetch::default());
         consumers.sort_unstable_by_key(|consumer| consumer.number);

@@ -2,7 +2,7 @@
 //!
 //! | What the old leader had | Becomes |
 //! |---|---|
-//! | channels, their modes and prefetch, consumers | set up again |
+//! | channels, their modes, prefetch, credit, wills and groups, consumers | set up again |
 //! | deliveries | void: settling one does nothing |
 //! | a publish that the bookmark covers | confirmed or, if it is doubtful, refused |
 //! | any other publish | sent again, and marked, since the old leader may have delivered it |
@@ -66,7 +66,7 @@ impl Transcript {
             match (fate, self.channels.get_mut(&command.channel)) {
                 (Fate::Answer { is_refused }, Some(channel)) => {
                     channel.confirmed_tag = tag;
-                    let confirm = Confirm { tag, multiple: false, is_refused };
+                    let confirm = Confirm { tag, multiple: false, is_refused, is_returned: false };
                     sink.handle_event(Event::Confirm { channel: command.channel, confirm });
                 }
                 (Fate::Repeat, _) => {
@@ -181,6 +181,10 @@ fn lives_in_client(request: &Request) -> bool {
             | Request::SelectConfirms
             | Request::SelectTransactions
             | Request::SetPrefetch { .. }
+            | Request::SetCredit(_)
+            | Request::SelectSequences
+            | Request::SetWill(_)
+            | Request::Join { .. }
             | Request::Consume(_)
             | Request::ConsumeAgain(_)
             | Request::ConsumeReplies { .. }

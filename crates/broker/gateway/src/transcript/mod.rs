@@ -150,7 +150,7 @@ impl Transcript {
             Event::Blocked(_) => self.is_blocked = true,
             Event::Unblocked => self.is_blocked = false,
             Event::Closed(_) => self.close(),
-            Event::Return { .. } => {}
+            Event::Return { .. } | Event::Drained { .. } | Event::Activate { .. } => {}
         }
         sink.handle_event(event);
     }
@@ -164,7 +164,7 @@ impl Transcript {
     ) {
         if let Some(channel) = self.channels.get_mut(&delivery.channel) {
             channel.last_tag = delivery.tag;
-            if let Some(Stamp::StreamOffset(offset)) = delivery.stamp {
+            if let Some(Stamp::StreamOffset(offset, _)) = delivery.stamp {
                 channel.set_stream_offset(&consumer.tag, offset + 1);
             }
         }

@@ -184,7 +184,11 @@ impl Inbox {
             Event::Failed { failure, .. } | Event::Closed(failure) => {
                 self.error = Some((*failure).into())
             }
-            Event::StreamStart { .. } | Event::Blocked(_) | Event::Unblocked => {}
+            Event::StreamStart { .. }
+            | Event::Drained { .. }
+            | Event::Activate { .. }
+            | Event::Blocked(_)
+            | Event::Unblocked => {}
         }
     }
 }

@@ -165,7 +165,7 @@ impl Parcel {
     pub(crate) fn outgoing(&self) -> Outgoing<'_> {
         let (exchange, routing_key, properties, body) = match self {
             Self::Local(arneb_core::Delivery { message: it, .. }) => {
-                (it.exchange(), it.routing_key(), it.encoded_properties(), it.body())
+                (it.exchange(), it.short_routing_key(), it.encoded_properties(), it.body())
             }
             Self::Remote(it) => {
                 (it.exchange(), it.routing_key(), it.encoded_properties(), it.body())

@@ -5,10 +5,11 @@ use std::task::{Poll, ready};
 use arneb_amqp::{ContentHeader, Frame, FrameKind, Publish, ReplyCode};
 use arneb_core::Draft;
 use arneb_engine::Account;
+use arneb_session::Context;
 
-use super::Context;
 use super::fault::Fault;
 use super::open::Open;
+use super::publishing::add_publish;
 
 /// How many of the largest bodies one connection may have half sent, on its channels together
 const PARTIAL_BODIES_MAX: u64 = 16;
@@ -66,7 +67,7 @@ impl Open {
     /// If this is pending, a large body waits for memory: offer the same frame again after a wake-up.
     pub(super) fn handle_content(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         frame: Frame<'_>,
     ) -> Poll<Result<(), Fault>> {
         let unexpected = |what| Poll::Ready(Err(Fault::new(ReplyCode::UnexpectedFrame, what)));
@@ -90,9 +91,9 @@ impl Open {
         &mut self.channels.get(number).expect("it came on an open channel").assembly
     }
 
-    fn handle_header(&mut self, cx: &Context, frame: Frame<'_>) -> Poll<Result<(), Fault>> {
+    fn handle_header(&mut self, cx: &mut Context, frame: Frame<'_>) -> Poll<Result<(), Fault>> {
         let ContentHeader { body_len, properties } = ContentHeader::decode(frame.payload)?;
-        cx.gateway.config().check_body(body_len)?;
+        cx.config().check_body(body_len)?;
         let (assembly, len) = (self.assembly(frame.channel), body_len as usize);
         assembly.start.extend_from_slice(properties);
         assembly.lens[2] = properties.len();
@@ -101,7 +102,7 @@ impl Open {
 
     fn handle_piece(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         Frame { channel: number, payload: piece, .. }: Frame<'_>,
         len: usize,
         missing_len: usize,
@@ -137,7 +138,7 @@ impl Open {
         }
         assembly.expected = None;
         let mandatory = assembly.mandatory;
-        self.add_publish(number, draft.finish(), mandatory);
+        add_publish(cx, number, draft.finish(), mandatory);
         Poll::Ready(Ok(()))
     }
 
@@ -164,16 +165,21 @@ impl Open {
     }
 
     /// Sets what a channel's unfinished message holds, unless its connection would hold too much
-    fn count_partial(&mut self, cx: &Context, number: u16, bytes: u64) -> Poll<Result<(), Fault>> {
+    fn count_partial(
+        &mut self,
+        cx: &mut Context,
+        number: u16,
+        bytes: u64,
+    ) -> Poll<Result<(), Fault>> {
         let total_bytes = self.channels.partial_bytes - self.assembly(number).partial_bytes + bytes;
-        let max = cx.gateway.config().body_bytes_max.saturating_mul(PARTIAL_BODIES_MAX);
+        let max = cx.config().body_bytes_max.saturating_mul(PARTIAL_BODIES_MAX);
         if total_bytes > max {
             let explanation =
                 format_args!("unfinished messages on this connection exceed {max} bytes");
             return Poll::Ready(Err(Fault::new(ReplyCode::ResourceError, explanation)));
         }
         let refused = |failure| Fault::new(ReplyCode::ResourceError, failure);
-        ready!(self.client.poll_unfinished(total_bytes)).map_err(refused)?;
+        ready!(cx.poll_unfinished(total_bytes)).map_err(refused)?;
         (self.assembly(number).partial_bytes, self.channels.partial_bytes) = (bytes, total_bytes);
         Poll::Ready(Ok(()))
     }

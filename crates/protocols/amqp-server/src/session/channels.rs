@@ -5,15 +5,17 @@ use std::task::Poll;
 use arneb_amqp::{Frame, FrameKind, Method, ReplyCode, Table};
 use arneb_core::Outcome;
 use arneb_engine::{Action, Request};
+use arneb_session::Context;
 use litemap::LiteMap;
 use tracing::{debug, warn};
 
 use super::assembly::Assembly;
+use super::decode_method;
 use super::events::CHANNEL_CLOSE;
 use super::fault::Fault;
+use super::frames::Frames;
 use super::handshake::has_capability;
-use super::open::Open;
-use super::{Context, decode_method};
+use super::open::{Open, submit};
 
 /// What the protocol knows of a connection's channels, and what the engine's events change
 #[derive(Default)]
@@ -23,10 +25,6 @@ pub(super) struct Channels {
     by_number: LiteMap<u16, Option<Box<Channel>>>,
     /// While the engine closes a channel: why, unless the client has asked for it
     pub(super) closing: Option<Option<Fault>>,
-    /// What the engine has said that must close the whole connection
-    pub(super) fault: Option<Fault>,
-    /// Whether the engine has closed the client
-    pub(super) has_left: bool,
     /// The memory of the bodies that have arrived in part
     pub(super) partial_bytes: u64,
     /// Whether a closed channel has lowered that since the engine was told
@@ -70,7 +68,7 @@ impl Channels {
             }
             _ => warn!(%peer, channel = number, reason = ?text, "closing a channel"),
         }
-        cx.outbox.method(number, fault.close_method(number));
+        cx.method(number, fault.close_method(number));
     }
 
     /// Takes the engine's reply to a [`Request::CloseChannel`]
@@ -82,7 +80,7 @@ impl Channels {
         if self.get(number).is_some() {
             self.by_number.remove(&number).flatten().inspect(|channel| self.release(channel));
         }
-        cx.outbox.method(number, Method::ChannelCloseOk);
+        cx.method(number, Method::ChannelCloseOk);
     }
 
     fn release(&mut self, channel: &Channel) {
@@ -108,7 +106,13 @@ impl Open {
         let method = decode_method(frame.payload)?;
         let (tag, multiple, outcome) = match method {
             Method::BasicPublish { exchange, routing_key, mandatory, immediate } => {
-                return self.begin_publish(number, [exchange, routing_key], mandatory, immediate);
+                return self.begin_publish(
+                    cx,
+                    number,
+                    [exchange, routing_key],
+                    mandatory,
+                    immediate,
+                );
             }
             Method::BasicAck { delivery_tag, multiple } => (delivery_tag, multiple, Outcome::Ack),
             Method::BasicNack { delivery_tag, multiple, requeue } => {
@@ -118,13 +122,14 @@ impl Open {
                 (delivery_tag, false, if requeue { Outcome::Retry } else { Outcome::Reject })
             }
             Method::ChannelClose { .. } => {
-                self.close_channel(number, None);
+                self.close_channel(cx, number, None);
                 return Poll::Ready(Ok(()));
             }
             _ => {
                 let (request, no_wait) =
                     channel.request(method).map_err(|it| it.caused_by(method.id()))?;
-                self.submit(
+                submit(
+                    cx,
                     number,
                     method.id(),
                     Action::Request { request: request.into(), wants_reply: !no_wait },
@@ -132,7 +137,7 @@ impl Open {
                 return Poll::Ready(Ok(()));
             }
         };
-        self.submit(number, method.id(), Action::Settle { tag, multiple, outcome });
+        submit(cx, number, method.id(), Action::Settle { tag, multiple, outcome });
         Poll::Ready(Ok(()))
     }
 
@@ -148,13 +153,13 @@ impl Open {
         match method {
             // The two closes crossed, and the client will still answer the broker's.
             Some(Method::ChannelClose { .. }) if is_closing => {
-                cx.outbox.method(number, Method::ChannelCloseOk)
+                cx.method(number, Method::ChannelCloseOk)
             }
             Some(Method::ChannelCloseOk) => _ = channels.remove(&number),
             // Some clients take the answer to their own close for the end of it.
             Some(method @ Method::ChannelOpen) => {
                 channels.remove(&number);
-                let (count, max) = (channels.len(), cx.tuning.channel_count_max);
+                let (count, max) = (channels.len(), self.tuning.channel_count_max);
                 if count >= max.into() {
                     let explanation = format_args!(
                         "number of channels opened ({count}) has reached the negotiated channel_max ({max})"
@@ -162,7 +167,7 @@ impl Open {
                     return Err(Fault::new(ReplyCode::NotAllowed, explanation));
                 }
                 channels.insert(number, Some(Box::default()));
-                self.submit(number, method.id(), Request::OpenChannel.answered());
+                submit(cx, number, method.id(), Request::OpenChannel.answered());
             }
             _ if is_closing => {}
             Some(method) => {
@@ -180,12 +185,12 @@ impl Open {
     }
 
     /// Closes a channel for what its client has sent, once all before that is carried out
-    pub(super) fn fail_channel(&mut self, number: u16, fault: Fault) {
-        self.close_channel(number, Some(fault));
+    pub(super) fn fail_channel(&mut self, cx: &mut Context, number: u16, fault: Fault) {
+        self.close_channel(cx, number, Some(fault));
     }
 
-    fn close_channel(&mut self, number: u16, fault: Option<Fault>) {
+    fn close_channel(&mut self, cx: &mut Context, number: u16, fault: Option<Fault>) {
         self.channels.closing = Some(fault);
-        self.submit(number, CHANNEL_CLOSE, Request::CloseChannel.answered());
+        submit(cx, number, CHANNEL_CLOSE, Request::CloseChannel.answered());
     }
 }

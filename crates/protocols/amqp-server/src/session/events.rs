@@ -1,107 +1,86 @@
 //! Turns the engine's events into frames.
 
-use std::sync::Arc;
-
 use arneb_amqp::{Method, MethodId, ReplyCode};
 use arneb_core::{ConsumerSpec, Delivery, Got};
-use arneb_engine::{Confirm, Event, Reply, Sink};
+use arneb_engine::{Confirm, Event, Reply};
+use arneb_session::Context;
 
-use super::Context;
-use super::channels::Channels;
 use super::fault::Fault;
-use super::open::method_of;
-use super::renewal::UPDATE_SECRET;
+use super::frames::Frames;
+use super::open::{Farewell, Open, UPDATE_SECRET, method_of};
 
 pub(super) const CHANNEL_CLOSE: MethodId = MethodId { class: 20, method: 40 };
 
-/// Turns a client's events into frames
-pub(super) struct Encoder<'a> {
-    pub(super) channels: &'a mut Channels,
-    pub(super) cx: &'a mut Context,
+#[inline(always)]
+pub(super) fn deliver(
+    cx: &mut Context,
+    consumer: &ConsumerSpec,
+    delivery: &Delivery,
+    frame_bytes_max: u32,
+) {
+    let Delivery { channel, tag, redelivered, stamp, ref message } = *delivery;
+    let deliver = Method::BasicDeliver {
+        consumer_tag: consumer.tag.as_bytes(),
+        delivery_tag: tag,
+        redelivered,
+        exchange: message.exchange(),
+        routing_key: message.short_routing_key(),
+    };
+    cx.method(channel, deliver);
+    cx.content(channel, message, stamp, frame_bytes_max);
 }
 
-impl Sink for Encoder<'_> {
-    fn handle_event(&mut self, event: Event) {
-        self.channels.handle_event(self.cx, event);
-    }
-
-    #[inline(always)]
-    fn handle_delivery(&mut self, consumer: &Arc<ConsumerSpec>, delivery: &Delivery) {
-        let Delivery { channel, tag, redelivered, stamp, ref message } = *delivery;
-        let cx = &mut *self.cx;
-        let deliver = Method::BasicDeliver {
-            consumer_tag: consumer.tag.as_bytes(),
-            delivery_tag: tag,
-            redelivered,
-            exchange: message.exchange(),
-            routing_key: message.routing_key(),
-        };
-        cx.outbox.method(channel, deliver);
-        cx.outbox.content(channel, message, stamp, cx.tuning.frame_bytes_max, &cx.gateway);
-    }
-}
-
-impl Channels {
-    fn handle_event(&mut self, cx: &mut Context, event: Event) {
+impl Open {
+    pub(super) fn handle_event(&mut self, cx: &mut Context, event: Event) {
+        let (channels, frame_bytes_max) = (&mut self.channels, self.tuning.frame_bytes_max);
         match event {
-            Event::Deliver(consumer, delivery) => {
-                Encoder { channels: self, cx }.handle_delivery(&consumer, &delivery)
-            }
             Event::Return { channel, message } => {
                 let (code, text) =
                     (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name().as_bytes());
                 let (exchange, routing_key) = (message.exchange(), message.routing_key());
-                cx.outbox
-                    .method(channel, Method::BasicReturn { code, text, exchange, routing_key });
-                cx.outbox.content(channel, &message, None, cx.tuning.frame_bytes_max, &cx.gateway);
+                cx.method(channel, Method::BasicReturn { code, text, exchange, routing_key });
+                cx.content(channel, &message, None, frame_bytes_max);
             }
             Event::Confirm {
                 channel,
-                confirm: Confirm { tag: delivery_tag, multiple, is_refused },
+                confirm: Confirm { tag: delivery_tag, multiple, is_refused, .. },
             } => {
                 let answer = match is_refused {
                     true => Method::BasicNack { delivery_tag, multiple, requeue: false },
                     false => Method::BasicAck { delivery_tag, multiple },
                 };
-                cx.outbox.method(channel, answer);
+                cx.method(channel, answer);
             }
-            Event::Cancelled { channel, tag } if self.takes_cancels => {
-                cx.outbox
-                    .method(channel, Method::BasicCancel { consumer_tag: &tag, no_wait: true });
+            Event::Cancelled { channel, tag } if channels.takes_cancels => {
+                cx.method(channel, Method::BasicCancel { consumer_tag: &tag, no_wait: true });
             }
-            Event::Blocked(reason) if self.takes_blocks => {
-                cx.outbox.method(0, Method::ConnectionBlocked { reason: &reason })
+            Event::Blocked(reason) if channels.takes_blocks => {
+                cx.method(0, Method::ConnectionBlocked { reason: &reason })
             }
-            Event::Unblocked if self.takes_blocks => {
-                cx.outbox.method(0, Method::ConnectionUnblocked)
-            }
-            Event::Cancelled { .. }
-            | Event::StreamStart { .. }
-            | Event::Blocked(_)
-            | Event::Unblocked => {}
+            Event::Unblocked if channels.takes_blocks => cx.method(0, Method::ConnectionUnblocked),
             Event::Reply { label, .. } if method_of(label) == UPDATE_SECRET => {
-                cx.outbox.method(0, Method::ConnectionUpdateSecretOk)
+                cx.method(0, Method::ConnectionUpdateSecretOk)
             }
-            Event::Reply { channel: 0, .. } => self.has_left = true,
             Event::Reply { channel, label, .. } if method_of(label) == CHANNEL_CLOSE => {
-                self.handle_closed(cx, channel)
+                channels.handle_closed(cx, channel)
             }
-            Event::Reply { channel, label, reply } => answer(cx, channel, method_of(label), *reply),
-            Event::Failed { channel, label, failure } => match Fault::from(*failure)
-                .caused_by(method_of(label))
-            {
-                fault if fault.code().closes_connection() => _ = self.fault.get_or_insert(fault),
-                fault => self.tell_failed(cx, channel, &fault),
-            },
-            Event::Closed(failure) => {
-                self.fault.get_or_insert((*failure).into());
-                self.has_left = true;
+            Event::Reply { channel, label, reply } => {
+                answer(cx, channel, method_of(label), *reply, frame_bytes_max)
             }
+            Event::Failed { channel, label, failure } => {
+                match Fault::from(*failure).caused_by(method_of(label)) {
+                    fault if fault.code().closes_connection() => {
+                        self.close(cx, Farewell::Fault { fault, can_decode: true })
+                    }
+                    fault => channels.tell_failed(cx, channel, &fault),
+                }
+            }
+            _ => {}
         }
     }
 }
 
-fn answer(cx: &mut Context, channel: u16, asked: MethodId, reply: Reply) {
+fn answer(cx: &mut Context, channel: u16, asked: MethodId, reply: Reply, frame_bytes_max: u32) {
     let count = |messages: u64| messages.try_into().unwrap_or(u32::MAX);
     let method = match (&reply, (asked.class, asked.method)) {
         (Reply::Got(Got::Message(Delivery { tag, redelivered, message, .. }, left_count)), _) => {
@@ -109,7 +88,7 @@ fn answer(cx: &mut Context, channel: u16, asked: MethodId, reply: Reply) {
                 delivery_tag: *tag,
                 redelivered: *redelivered,
                 exchange: message.exchange(),
-                routing_key: message.routing_key(),
+                routing_key: message.short_routing_key(),
                 message_count: count(*left_count),
             }
         }
@@ -129,9 +108,9 @@ fn answer(cx: &mut Context, channel: u16, asked: MethodId, reply: Reply) {
         }
         _ => plain_answer(asked),
     };
-    cx.outbox.method(channel, method);
+    cx.method(channel, method);
     if let Reply::Got(Got::Message(Delivery { stamp, message, .. }, _)) = reply {
-        cx.outbox.content(channel, &message, stamp, cx.tuning.frame_bytes_max, &cx.gateway);
+        cx.content(channel, &message, stamp, frame_bytes_max);
     }
 }
 

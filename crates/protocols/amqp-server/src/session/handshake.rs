@@ -4,16 +4,15 @@ use std::task::{Poll, ready};
 
 use arneb_amqp::{Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
 use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT, PRODUCT_VERSION};
-use arneb_engine::{Config, Mechanism, Profile, Tuning};
-use arneb_gateway::{Credentials, Login, LoginFailure, Proof};
-use arneb_net::Endpoints;
-use tracing::{debug, warn};
+use arneb_engine::{Mechanism, Tuning};
+use arneb_gateway::LoginFailure;
+use arneb_session::{Applicant, Context, Heartbeats, Introduction, Stage};
 
 use super::channels::Channels;
 use super::fault::Fault;
+use super::frames::Frames;
 use super::open::Open;
-use super::renewal::Renewal;
-use super::{Context, Session, State};
+use super::{Amqp, State};
 
 /// The limit before tuning
 pub(super) const FIRST_FRAME_BYTES_MAX: u32 = 8192;
@@ -36,10 +35,10 @@ const CAPABILITIES: [&str; 9] = [
 ];
 
 /// What is known of a client from its `connection.start-ok` on
-pub(super) struct Applicant {
-    login: Login,
-    mechanism: &'static str,
+pub(super) struct Candidate {
+    applicant: Box<Applicant>,
     client_properties: TableBuf,
+    tuning: Tuning,
 }
 
 /// Whether a client says that it understands an extension
@@ -47,50 +46,19 @@ pub(super) fn has_capability(client_properties: Table<'_>, name: &str) -> bool {
     matches!(client_properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
 }
 
-fn offered(config: &Config, endpoints: &Endpoints) -> impl Iterator<Item = Mechanism> {
-    let is_certified = endpoints.certified_user().is_some();
-    config.mechanisms.iter().copied().filter(move |&it| it != Mechanism::External || is_certified)
-}
-
-/// What the response to a mechanism says
-fn credentials(
-    mechanism: Mechanism,
-    response: &[u8],
-    endpoints: &Endpoints,
-) -> Option<Credentials> {
-    let password = |bytes: &[u8]| Proof::Password(bytes.into());
-    let (user, proof): (&[u8], _) = match mechanism {
-        Mechanism::Plain => {
-            let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
-            (fields.next()?, password(fields.next()?))
-        }
-        Mechanism::AmqPlain => match Table::decode(response)
-            .ok()
-            .map(|table| (table.get("LOGIN"), table.get("PASSWORD")))?
-        {
-            (Some(Value::String(user)), Some(Value::String(secret))) => (user, password(secret)),
-            _ => return None,
-        },
-        Mechanism::Anonymous => (b"guest", password(b"guest")),
-        Mechanism::External => (endpoints.certified_user()?.as_bytes(), Proof::Certificate),
-    };
-    let user = String::from_utf8_lossy(user).into();
-    Some(Credentials { user, proof, from: endpoints.origin })
-}
-
-impl Session {
+impl Amqp {
     /// Takes the first eight bytes
-    pub(super) fn handle_greeting(&mut self, greeting: &[u8; 8]) {
+    pub(super) fn handle_greeting(&mut self, cx: &mut Context, greeting: &[u8; 8]) {
         if ![PROTOCOL_HEADER, HEADER_OF_0_9].contains(greeting) {
-            self.cx.outbox.raw(&PROTOCOL_HEADER);
-            return self.hang_up(format_args!(
-                "it began with \"{}\", which is not AMQP 0-9-1",
+            cx.outbox.raw(&PROTOCOL_HEADER);
+            return cx.hang_up(format_args!(
+                "it began with \"{}\", which is not AMQP",
                 greeting.escape_ascii()
             ));
         }
         let capabilities: TableBuf =
             CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
-        let cluster_name = self.cx.gateway.cluster_name();
+        let cluster_name = cx.gateway.cluster_name();
         let properties = TableBuf::from_iter([
             ("capabilities", Value::Table(capabilities.as_table())),
             ("cluster_name", cluster_name.as_str().into()),
@@ -102,8 +70,7 @@ impl Session {
             ("product", PRODUCT.into()),
             ("version", PRODUCT_VERSION.into()),
         ]);
-        let mechanisms = offered(self.cx.gateway.config(), &self.cx.endpoints);
-        let mechanisms = Vec::from_iter(mechanisms.map(Mechanism::name)).join(" ");
+        let mechanisms = Vec::from_iter(cx.mechanisms().map(Mechanism::name)).join(" ");
         let start = Method::ConnectionStart {
             version_major: 0,
             version_minor: 9,
@@ -111,51 +78,53 @@ impl Session {
             mechanisms: mechanisms.as_bytes(),
             locales: b"en_US",
         };
-        self.cx.outbox.method(0, start);
+        cx.method(0, start);
         self.state = State::Starting;
     }
 
     /// If this is pending, a cluster's leader is being asked: offer the same method again after a wake-up
-    pub(super) fn handle_handshake(&mut self, method: Method<'_>) -> Poll<Result<(), Fault>> {
+    pub(super) fn handle_handshake(
+        &mut self,
+        cx: &mut Context,
+        method: Method<'_>,
+    ) -> Poll<Result<(), Fault>> {
         match (&mut self.state, method) {
             (
                 State::Starting,
                 Method::ConnectionStartOk { client_properties, mechanism, response, .. },
             ) => {
-                let endpoints = &self.cx.endpoints;
-                let chosen =
-                    offered(self.cx.gateway.config(), endpoints).find(|it| it.name() == mechanism);
-                let Some((mechanism, credentials)) =
-                    chosen.and_then(|it| Some((it.name(), credentials(it, response, endpoints)?)))
-                else {
-                    self.hang_up(format_args!(
+                let Some(applicant) = cx.log_in_by(mechanism.as_bytes(), response) else {
+                    cx.hang_up(format_args!(
                         "its login by {mechanism:?} is malformed, or that mechanism is not offered"
                     ));
                     return Poll::Ready(Ok(()));
                 };
-                let login = self.cx.gateway.log_in(credentials, self.cx.task.clone());
-                let client_properties = client_properties.into();
+                let (client_properties, tuning) = (client_properties.into(), Tuning::default());
                 self.state =
-                    State::LoggingIn(Applicant { login, mechanism, client_properties }.into());
-                self.handle_handshake(method)
+                    State::LoggingIn(Candidate { applicant, client_properties, tuning }.into());
+                self.handle_handshake(cx, method)
             }
-            (State::LoggingIn(applicant), Method::ConnectionStartOk { .. }) => {
-                let verdict = ready!(applicant.login.poll_verdict());
-                let applicant = self.take_applicant();
-                Poll::Ready(self.handle_verdict(applicant, verdict))
+            (State::LoggingIn(candidate), Method::ConnectionStartOk { .. }) => {
+                let verdict = ready!(candidate.applicant.poll_verdict(cx));
+                let candidate = self.take_candidate();
+                Poll::Ready(self.handle_verdict(cx, candidate, verdict))
             }
             (State::Tuning(_), Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
-                self.tune(Tuning {
-                    channel_count_max: channel_max,
-                    frame_bytes_max: frame_max,
-                    heartbeat_seconds: heartbeat,
-                });
+                self.tune(
+                    cx,
+                    Tuning {
+                        channel_count_max: channel_max,
+                        frame_bytes_max: frame_max,
+                        heartbeat_seconds: heartbeat,
+                    },
+                );
                 Poll::Ready(Ok(()))
             }
-            (State::Opening(applicant), Method::ConnectionOpen { vhost }) => {
-                let opened = ready!(applicant.poll_open(&self.cx, vhost));
+            (State::Opening(candidate), Method::ConnectionOpen { vhost }) => {
+                let opened = ready!(candidate.poll_open(cx, vhost));
                 let open = opened.map_err(|fault| fault.caused_by(method.id()))?;
-                self.cx.outbox.method(0, Method::ConnectionOpenOk);
+                cx.method(0, Method::ConnectionOpenOk);
+                cx.stage = Stage::Open(Heartbeats::every(open.tuning.heartbeat_seconds.into()));
                 self.state = State::Open(Box::new(open));
                 Poll::Ready(Ok(()))
             }
@@ -168,50 +137,50 @@ impl Session {
         }
     }
 
-    /// Leaves the session closed, unless the caller goes on to the next state
-    fn take_applicant(&mut self) -> Box<Applicant> {
-        match std::mem::replace(&mut self.state, State::Closed) {
-            State::LoggingIn(applicant) | State::Tuning(applicant) => applicant,
+    /// The caller goes on to the next state, or closes the connection
+    fn take_candidate(&mut self) -> Box<Candidate> {
+        match std::mem::replace(&mut self.state, State::Starting) {
+            State::LoggingIn(candidate) | State::Tuning(candidate) => candidate,
             _ => unreachable!("it is called only in these states"),
         }
     }
 
     fn handle_verdict(
         &mut self,
-        applicant: Box<Applicant>,
+        cx: &mut Context,
+        candidate: Box<Candidate>,
         verdict: Result<(), LoginFailure>,
     ) -> Result<(), Fault> {
         match verdict {
             Ok(()) => {
-                let config = self.cx.gateway.config();
+                let config = cx.config();
                 let (channel_max, frame_max) = (config.channel_count_max, config.frame_bytes_max);
                 let heartbeat = config.heartbeat_seconds;
-                self.cx
-                    .outbox
-                    .method(0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
-                self.state = State::Tuning(applicant);
+                cx.method(0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
+                self.state = State::Tuning(candidate);
             }
             Err(LoginFailure::Unserved(reason)) => {
                 return Err(Fault::new(ReplyCode::ConnectionForced, reason));
             }
-            Err(LoginFailure::Refused { error, is_name }) => {
-                let Applicant { login, mechanism, client_properties } = *applicant;
-                let is_named = is_name || self.cx.gateway.config().logs_unknown_users;
-                let user = if is_named { &login.credentials().user } else { "(unknown)" };
-                warn!(peer = %self.cx.endpoints.peer, user, "login refused: {error}");
-                if has_capability(client_properties.as_table(), "authentication_failure_close") {
+            Err(LoginFailure::Refused { .. }) => {
+                if has_capability(
+                    candidate.client_properties.as_table(),
+                    "authentication_failure_close",
+                ) {
+                    let mechanism = candidate.applicant.mechanism().name();
                     let text = format_args!(
                         "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
                     );
                     return Err(Fault::new(ReplyCode::AccessRefused, text));
                 }
+                cx.stage = Stage::Closed;
             }
         }
         Ok(())
     }
 
-    fn tune(&mut self, tuning: Tuning) {
-        let config = self.cx.gateway.config();
+    fn tune(&mut self, cx: &mut Context, tuning: Tuning) {
+        let config = cx.config();
         let bounds = [
             ("frame_max", tuning.frame_bytes_max, FRAME_BYTES_MIN, config.frame_bytes_max),
             ("channel_max", tuning.channel_count_max.into(), 1, config.channel_count_max.into()),
@@ -219,31 +188,27 @@ impl Session {
         if let Some((name, value, min, max)) =
             bounds.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value))
         {
-            return self.hang_up(format_args!(
+            return cx.hang_up(format_args!(
                 "negotiated {name} = {value} is not between {min} and {max}"
             ));
         }
-        (self.cx.tuning, self.state) = (tuning, State::Opening(self.take_applicant()));
+        let candidate = Candidate { tuning, ..*self.take_candidate() };
+        (self.frame_bytes_max, self.state) =
+            (tuning.frame_bytes_max, State::Opening(candidate.into()));
     }
 }
 
-impl Applicant {
-    fn poll_open(&mut self, cx: &Context, vhost: &str) -> Poll<Result<Open, Fault>> {
-        let profile = || Profile {
-            endpoints: cx.endpoints.clone(),
-            mechanism: self.mechanism.into(),
-            client_properties: self.client_properties.clone(),
-            tuning: cx.tuning,
-            traffic: cx.traffic.clone(),
+impl Candidate {
+    fn poll_open(&mut self, cx: &mut Context, vhost: &str) -> Poll<Result<Open, Fault>> {
+        let Self { applicant, client_properties, tuning } = self;
+        let introduce = || Introduction {
+            protocol: "AMQP 0-9-1",
+            client_id: None,
+            client_properties: client_properties.clone(),
+            tuning: *tuning,
         };
-        let client = ready!(self.login.poll_open(vhost, profile))?;
-        let user = &self.login.credentials().user;
-        debug!(peer = %cx.endpoints.peer, ?user, ?vhost, "a connection is open");
-        let renewal = self.login.credentials().pass().and_then(|pass| Renewal::of(pass));
-        Poll::Ready(Ok(Open::new(
-            client,
-            Channels::new(self.client_properties.as_table()),
-            renewal,
-        )))
+        ready!(applicant.poll_open(cx, vhost, introduce))?;
+        let channels = Channels::new(client_properties.as_table());
+        Poll::Ready(Ok(Open { channels, tuning: *tuning, farewell: None }))
     }
 }

@@ -5,11 +5,16 @@ use std::task::{Poll, ready};
 use arneb_amqp::{Properties, Publish, ReplyCode};
 use arneb_core::{DIRECT_REPLY_TO, Draft, Message};
 use arneb_engine::Action;
+use arneb_session::Context;
 
-use super::Context;
 use super::channels::Channel;
 use super::fault::Fault;
-use super::open::Open;
+use super::open::{Open, submit};
+
+#[inline(always)]
+pub(super) fn add_publish(cx: &mut Context, number: u16, message: Message, mandatory: bool) {
+    submit(cx, number, Publish::ID, Action::Publish { message, mandatory });
+}
 
 impl Open {
     /// Takes a whole publish in one step. `None` leaves it to be read frame by frame, which knows
@@ -17,28 +22,22 @@ impl Open {
     #[inline(always)]
     pub(super) fn try_publish(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         publish: Publish<'_>,
     ) -> Option<Result<(), Fault>> {
         let channel = self.channels.get(publish.channel)?;
         let is_plain = !channel.assembly.is_begun()
-            && cx.gateway.config().check_body(publish.body.len() as u64).is_ok()
-            && self.client.poll_publish().is_ready();
+            && cx.config().check_body(publish.body.len() as u64).is_ok()
+            && cx.poll_publish().is_ready();
         let draft = is_plain.then(|| channel.draft(publish, 0))?;
-        Some(
-            draft.map(|draft| self.add_publish(publish.channel, draft.finish(), publish.mandatory)),
-        )
-    }
-
-    #[inline(always)]
-    pub(super) fn add_publish(&mut self, number: u16, message: Message, mandatory: bool) {
-        self.submit(number, Publish::ID, Action::Publish { message, mandatory });
+        Some(draft.map(|draft| add_publish(cx, publish.channel, draft.finish(), publish.mandatory)))
     }
 
     /// Takes a `basic.publish`, unless the publisher has to wait
     #[inline]
     pub(super) fn begin_publish(
         &mut self,
+        cx: &mut Context,
         number: u16,
         [exchange, routing_key]: [&[u8]; 2],
         mandatory: bool,
@@ -48,9 +47,7 @@ impl Open {
             let fault = Fault::new(ReplyCode::NotImplemented, "immediate=true");
             return Poll::Ready(Err(fault.caused_by(Publish::ID)));
         }
-        // The engine may have to tell the client that it is blocked.
-        self.has_news = true;
-        ready!(self.client.poll_publish());
+        ready!(cx.poll_publish());
         let channel = self.channels.get(number).expect("it came on an open channel");
         channel.assembly.begin(exchange, routing_key, mandatory);
         Poll::Ready(Ok(()))

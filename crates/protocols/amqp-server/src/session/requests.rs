@@ -3,20 +3,13 @@
 use arneb_amqp::{Method, ReplyCode, Table};
 use arneb_core::{Binding, ConsumerSpec, DIRECT_REPLY_TO, Destination, ExchangeSpec, QueueSpec};
 use arneb_engine::Request;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use arneb_session::generate_name;
 
 use super::channels::Channel;
 use super::fault::Fault;
 
 /// A request, and whether its client has said `no_wait`
 type Asked = Result<(Request, bool), Fault>;
-
-/// A name that nobody can guess
-fn generate_name(prefix: &str) -> String {
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).expect("the system has a source of randomness");
-    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random))
-}
 
 /// RabbitMQ drops line ends from the names that it declares, binds and deletes
 fn clean(name: &str) -> Box<str> {

@@ -35,7 +35,9 @@ use arneb_net::Endpoints;
 use arneb_store::{SimDisk, Sizes};
 use arneb_testing::{Client, Failure, Login};
 
-use crate::session::Session;
+use arneb_session::Session;
+
+use crate::Amqp;
 
 /// So small that a few dozen messages fill journal files, spill, and bring checkpoints about
 const SIZES: Sizes = Sizes { file_bytes: 2048, reserve_bytes: 16 << 10 };
@@ -108,6 +110,7 @@ impl Sim {
     fn client_from(&self, peer: &str) -> Result<Client<Socket>, Failure> {
         let endpoints = Endpoints::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap());
         let session = Session::new(
+            Amqp::default(),
             arneb_gateway::Gateway::Alone(self.engine.clone()),
             endpoints,
             Waker::noop().clone(),
@@ -146,7 +149,7 @@ impl Sim {
 /// A read steps the workers only until the session has bytes, and fails if it never would
 struct Socket {
     sim: Sim,
-    session: Session,
+    session: Session<Amqp>,
     unread: Vec<u8>,
     /// If not, a read steps no worker
     is_blocking: bool,
@@ -169,7 +172,7 @@ impl Socket {
 
     fn has_output(&mut self) -> bool {
         self.run();
-        self.session.outbox().len() > 0
+        !self.session.outbox().is_empty()
     }
 }
 

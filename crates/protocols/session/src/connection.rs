@@ -6,19 +6,18 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use arneb_engine::Progress;
-use arneb_gateway::Gateway;
-use arneb_net::Endpoints;
 use arneb_net::busy_poll::{self, PollerId};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use tracing::debug;
 
-use crate::session::{Session, Stage};
+use crate::{Heartbeats, Incoming, Protocol, Session, Stage};
 
+pub(crate) const TOO_SLOW: &str = "the handshake took too long";
 const READ_BYTES: usize = 256 << 10;
 /// While very many connections have bytes that they cannot parse yet
 const SMALL_READ_BYTES: usize = 4 << 10;
@@ -32,17 +31,15 @@ const PROBE_PERIOD: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(3);
 /// A connection that waits for the journal polls so much longer, which covers a fast disk's sync
 const SPANS_PER_SYNC: u32 = 5;
-/// The timer ticks twice in a heartbeat interval, and two intervals of silence end a connection
-const SILENT_TICKS_MAX: u8 = 4;
 
 thread_local! {
     /// Shared by all connections of a thread, each of which keeps only an unfinished frame
     static INPUT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Connection<S> {
+struct Connection<S, P> {
     socket: S,
-    session: Session,
+    session: Session<P>,
     /// What has been read, and the session has not taken
     unread: Vec<u8>,
     has_input_ended: bool,
@@ -51,7 +48,7 @@ struct Connection<S> {
     stage: Stage,
     timer: Pin<Box<Sleep>>,
     probe_timer: Option<Pin<Box<Sleep>>>,
-    silent_ticks: u8,
+    silent_ticks: u32,
     has_written: bool,
     id: PollerId,
     busy_poll_span: Option<Duration>,
@@ -63,43 +60,48 @@ enum Next {
     End,
 }
 
-/// Serves one client until either side closes
-pub async fn serve(
-    gateway: Gateway,
-    socket: impl AsyncRead + AsyncWrite + Unpin,
-    endpoints: Endpoints,
-) {
-    let peer = endpoints.peer;
-    let timer = Box::pin(sleep(gateway.config().handshake_timeout));
-    let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let mut connection = Connection {
-        socket,
-        id: PollerId::unique(),
-        busy_poll_span: gateway.config().busy_poll,
-        session: Session::new(gateway, endpoints, task),
-        unread: Vec::new(),
-        has_input_ended: false,
-        is_shut_down: false,
-        stage: Stage::Handshake,
-        timer,
-        probe_timer: None,
-        silent_ticks: 0,
-        has_written: false,
-    };
-    loop {
-        match poll_fn(|cx| connection.poll(cx)).await {
-            Ok(Next::Yield) => tokio::task::yield_now().await,
-            Ok(Next::End) => break,
-            Err(error) => break debug!(%peer, "a connection has failed: {error}"),
+impl<S: AsyncRead + AsyncWrite + Unpin> Incoming<S> {
+    /// Serves the client until either side closes
+    pub fn serve<P: Protocol>(self, protocol: P) -> impl Future<Output = ()> + use<S, P> {
+        let Self { gateway, socket, endpoints, deadline, unread } = self;
+        let mut connection = Connection {
+            socket,
+            id: PollerId::unique(),
+            busy_poll_span: gateway.config().busy_poll,
+            session: Session::new(protocol, gateway, endpoints, Waker::noop().clone()),
+            unread,
+            has_input_ended: false,
+            is_shut_down: false,
+            stage: Stage::Handshake,
+            timer: Box::pin(sleep_until(deadline)),
+            probe_timer: None,
+            silent_ticks: 0,
+            has_written: false,
+        };
+        if !connection.unread.is_empty() {
+            connection.session.pause();
         }
-    }
-    let Connection { mut session, .. } = connection;
-    while poll_fn(|_| session.poll_rest()).await == Progress::Busy {
-        tokio::task::yield_now().await;
+        // Not an `async fn`, whose future would have room for its arguments beside the connection.
+        async move {
+            connection.session.cx.task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            loop {
+                match poll_fn(|cx| connection.poll(cx)).await {
+                    Ok(Next::Yield) => tokio::task::yield_now().await,
+                    Ok(Next::End) => break,
+                    Err(error) => {
+                        let peer = connection.session.cx.endpoints.peer;
+                        break debug!(%peer, "a connection has failed: {error}");
+                    }
+                }
+            }
+            while poll_fn(|_| connection.session.poll_rest()).await == Progress::Busy {
+                tokio::task::yield_now().await;
+            }
+        }
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Connection<S, P> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
         self.session.swap_buffer();
         self.session.handle_yield();
@@ -175,7 +177,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let timer = self.probe_timer.get_or_insert_with(|| Box::pin(sleep(PROBE_PERIOD)));
         while timer.as_mut().poll(cx).is_ready() {
             timer.as_mut().reset(Instant::now() + PROBE_PERIOD);
-            if self.session.outbox().len() == 0 {
+            if self.session.outbox().is_empty() {
                 self.session.send_heartbeat();
             }
         }
@@ -185,10 +187,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         if self.has_input_ended || self.is_unwatched() {
             return Ok(0);
         }
-        let start = self.unread.len();
-        // In step with the unfinished frame, which each read copies.
+        // In step with the unfinished frame, which each read copies unless it is a large one.
         let is_small = self.session.must_read_little();
-        let len_max = if is_small { start.clamp(SMALL_READ_BYTES, READ_BYTES) } else { READ_BYTES };
+        let len_max = if is_small {
+            self.unread.len().clamp(SMALL_READ_BYTES, READ_BYTES)
+        } else {
+            READ_BYTES
+        };
+        let grows_in_place = self.unread.len() > READ_BYTES;
+        let start = if grows_in_place { 0 } else { self.unread.len() };
         INPUT.with_borrow_mut(|input| {
             input.resize(input.len().max(start + len_max), 0);
             let mut buffer = ReadBuf::new(&mut input[start..start + len_max]);
@@ -197,17 +204,24 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             }
             let len = buffer.filled().len();
             (self.has_input_ended, self.silent_ticks) = (len == 0, 0);
-            input[..start].copy_from_slice(&self.unread);
-            let input = &input[..start + len];
+            let input = if grows_in_place {
+                self.unread.extend_from_slice(&input[..len]);
+                &self.unread
+            } else {
+                input[..start].copy_from_slice(&self.unread);
+                &input[..start + len]
+            };
             let taken = if self.session.is_paused() { 0 } else { self.session.receive(input) };
-            self.unread = input[taken..].to_vec();
+            if taken > 0 || !grows_in_place {
+                self.unread = input[taken..].to_vec();
+            }
             Ok(len)
         })
     }
 
     fn write(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
         let mut written = 0;
-        if self.session.outbox().len() > 0 {
+        if !self.session.outbox().is_empty() {
             let mut slices = [IoSlice::new(&[]); 64];
             let polled = match self.session.outbox().slices(&mut slices) {
                 [only] => Pin::new(&mut self.socket).poll_write(cx, only)?,
@@ -230,7 +244,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let stage = self.session.stage();
         let has_said_all =
             stage == Stage::Closed || stage == Stage::Closing && self.has_input_ended;
-        if !self.is_shut_down && has_said_all && self.session.outbox().len() == 0 {
+        if !self.is_shut_down && has_said_all && self.session.outbox().is_empty() {
             self.is_shut_down = Pin::new(&mut self.socket).poll_shutdown(cx)?.is_ready();
         }
         // What a client published and was never confirmed is not worth holding its messages through an alarm.
@@ -242,8 +256,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let stage = self.session.stage();
         let period = match stage {
             Stage::Handshake => None,
-            Stage::Open { heartbeat: None } => return Poll::Pending,
-            Stage::Open { heartbeat: Some(interval) } => Some(interval / 2),
+            Stage::Open(heartbeats) if let Some(tick) = heartbeats.tick() => Some(tick),
+            Stage::Open(_) => return Poll::Pending,
             Stage::Closing | Stage::Closed => Some(LINGER),
         };
         let is_new = std::mem::replace(&mut self.stage, stage) != stage;
@@ -253,27 +267,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         std::task::ready!(self.timer.as_mut().poll(cx));
 
         match (stage, period) {
-            (Stage::Open { .. }, Some(period)) => {
+            (Stage::Open(heartbeats), Some(period)) => {
                 self.timer.as_mut().reset(Instant::now() + period);
-                Poll::Ready(self.handle_heartbeat_tick())
+                Poll::Ready(self.handle_heartbeat_tick(heartbeats, period))
             }
             (Stage::Handshake, _) => {
-                self.session.hang_up("the handshake took too long");
+                self.session.cx.hang_up(TOO_SLOW);
                 Poll::Ready(false)
             }
             _ => Poll::Ready(false),
         }
     }
 
-    fn handle_heartbeat_tick(&mut self) -> bool {
+    fn handle_heartbeat_tick(&mut self, heartbeats: Heartbeats, tick: Duration) -> bool {
         // The heartbeats of a client that the broker does not read cannot be seen.
         let is_excused = self.session.is_paused() && !self.session.is_backed_up();
-        self.silent_ticks = if is_excused { 0 } else { self.silent_ticks + 1 };
-        if self.silent_ticks > SILENT_TICKS_MAX {
-            self.session.hang_up("it missed its heartbeats");
+        self.silent_ticks = if is_excused { 0 } else { self.silent_ticks.saturating_add(1) };
+        let silence_max = Duration::from_millis(heartbeats.client_ms.into());
+        // The first of those ticks may have come just after the client's last bytes.
+        if !silence_max.is_zero() && tick * self.silent_ticks.saturating_sub(1) >= silence_max {
+            self.session.cx.hang_up("it missed its heartbeats");
             return false;
         }
-        if !std::mem::take(&mut self.has_written) && self.session.outbox().len() == 0 {
+        let is_due = !std::mem::take(&mut self.has_written) && heartbeats.broker_ms > 0;
+        if is_due && self.session.outbox().is_empty() {
             self.session.send_heartbeat();
         }
         true

@@ -3,15 +3,9 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
-use arneb_amqp::{
-    FRAME_END, FRAME_OVERHEAD_BYTES, FrameKind, Method, encode_body_frames, encode_header_frame,
-};
-use arneb_core::{Message, Stamp};
+use arneb_core::Message;
 use arneb_gateway::Gateway;
 use bytes::{Buf, Bytes};
-
-/// A body this large is written from its message, where a fanout shares it, and not copied
-const SHARED_BODY_BYTES_MIN: usize = 16 << 10;
 
 struct Piece {
     bytes: Bytes,
@@ -19,77 +13,75 @@ struct Piece {
     is_shared: bool,
 }
 
+/// The bytes that a connection has yet to write
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub struct Outbox {
     /// These go first, and then `open` from `open_start` on
     sealed: VecDeque<Piece>,
     sealed_len: usize,
     /// The part of that which is in bodies
     shared_len: usize,
-    pub(super) open: Vec<u8>,
+    open: Vec<u8>,
     open_start: usize,
 }
 
 impl Outbox {
+    /// A body this large is written from its message, where a fanout shares it, and not copied
+    pub const SHARED_BODY_BYTES_MIN: usize = 16 << 10;
+
+    /// Whether all has been written
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How much is left to write
+    #[inline]
+    pub fn len(&self) -> usize {
         self.sealed_len + self.open.len() - self.open_start
     }
 
     /// The part of [`Self::len`] that takes memory of its own
-    pub(super) fn copied_len(&self) -> usize {
+    pub(crate) fn copied_len(&self) -> usize {
         self.len() - self.shared_len
     }
 
+    /// Where frames are appended. What is there already must be left as it is
     #[inline(always)]
-    pub(super) fn method(&mut self, channel: u16, method: Method<'_>) {
-        method.encode_frame(channel, &mut self.open);
+    pub fn bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.open
     }
 
-    pub(super) fn raw(&mut self, bytes: &[u8]) {
+    /// Appends a copy
+    #[inline]
+    pub fn raw(&mut self, bytes: &[u8]) {
         self.open.extend_from_slice(bytes);
     }
 
-    /// Adds the frames that follow a method that carries a message
+    /// Appends a message's body in one piece
     #[inline]
-    pub(super) fn content(
-        &mut self,
-        channel: u16,
-        message: &Message,
-        stamp: Option<Stamp>,
-        frame_bytes_max: u32,
-        gateway: &Gateway,
-    ) {
-        let body = message.body();
-        match stamp {
-            None => encode_header_frame(
-                channel,
-                message.encoded_properties(),
-                body.len(),
-                &mut self.open,
-            ),
-            Some(stamp) => {
-                encode_header_frame(channel, &stamp.apply(message), body.len(), &mut self.open)
-            }
-        }
-        if body.len() < SHARED_BODY_BYTES_MIN {
-            return encode_body_frames(channel, body, frame_bytes_max, &mut self.open);
-        }
-        self.shared_len += body.len();
-        let mut body = Bytes::from_owner(gateway.sending(message.clone()));
-        while !body.is_empty() {
-            let piece =
-                body.split_to(body.len().min(frame_bytes_max as usize - FRAME_OVERHEAD_BYTES));
-            FrameKind::Body.encode_head(channel, piece.len(), &mut self.open);
-            self.seal();
-            self.sealed_len += piece.len();
-            self.sealed.push_back(Piece { bytes: piece, is_shared: true });
-            self.open.push(FRAME_END);
+    pub fn body(&mut self, message: &Message, gateway: &Gateway) {
+        match message.body() {
+            body if body.len() < Self::SHARED_BODY_BYTES_MIN => self.raw(body),
+            _ => self.share(Self::shareable_body(message, gateway)),
         }
     }
 
+    /// A message's body for [`Self::share`], which the broker counts for as long as any of it is held
+    pub fn shareable_body(message: &Message, gateway: &Gateway) -> Bytes {
+        Bytes::from_owner(gateway.sending(message.clone()))
+    }
+
+    /// Appends some of a [`Self::shareable_body`], with no copy
+    pub fn share(&mut self, bytes: Bytes) {
+        self.seal();
+        (self.sealed_len, self.shared_len) =
+            (self.sealed_len + bytes.len(), self.shared_len + bytes.len());
+        self.sealed.push_back(Piece { bytes, is_shared: true });
+    }
+
     /// Fills `slices` with the start of what is waiting, and returns those that it filled
-    pub(crate) fn slices<'a, 'b>(&'a self, slices: &'b mut [IoSlice<'a>]) -> &'b [IoSlice<'a>] {
+    pub fn slices<'a, 'b>(&'a self, slices: &'b mut [IoSlice<'a>]) -> &'b [IoSlice<'a>] {
         let pieces =
             self.sealed.iter().map(|piece| &piece.bytes[..]).chain([&self.open[self.open_start..]]);
         let mut count = 0;
@@ -115,8 +107,8 @@ impl Outbox {
         }
     }
 
-    /// Empties `open`, so that it can be lent to another connection
-    pub(super) fn seal(&mut self) {
+    /// Ends a piece, which over a WebSocket is one message. It empties `open`, so that can be lent
+    pub fn seal(&mut self) {
         let rest = &self.open[std::mem::take(&mut self.open_start)..];
         if !rest.is_empty() {
             self.sealed_len += rest.len();
