@@ -37,7 +37,8 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Options {
-    /// The broker: amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, each part percent-encoded
+    /// The broker: amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, each part percent-encoded. The schemes
+    /// amqp10, stomp, mqtt and stream run stream16, acked1k, durable1k and backlog in those protocols
     #[arg(
         long,
         env = "ARNEB_URL",

@@ -5,6 +5,7 @@ mod control;
 mod definitions;
 mod handle;
 mod ports;
+mod protocols;
 pub(crate) mod service_login;
 mod settings;
 mod supervisor;

@@ -7,9 +7,7 @@ use std::time::Duration;
 use arneb_admin::{Admin, Deployment};
 use arneb_cluster::Cluster;
 use arneb_engine::{AlarmLimits, Engine};
-use arneb_gateway::Gateway;
 use arneb_links::Links;
-use arneb_net::{Acceptor, Listener};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -45,28 +43,7 @@ impl Broker {
         }
     }
 
-    /// Has `clients` serve AMQP on `listener`
-    pub(super) fn serve(&self, clients: &mut Acceptor, listener: Listener) {
-        let listener = listener.for_clients();
-        // Apart, so that the task of a single broker's client has no room for a node's.
-        match self.clone() {
-            Self::Alone(engine) => clients.serve(listener, move |socket, client| {
-                arneb_amqp_server::serve(Gateway::Alone(engine.clone()), socket, client)
-            }),
-            Self::Node(cluster) => clients.serve(listener, move |socket, client| {
-                let cluster = cluster.clone();
-                async move {
-                    cluster
-                        .serve_client(client, |gateway, client| {
-                            arneb_amqp_server::serve(gateway, socket, client)
-                        })
-                        .await
-                }
-            }),
-        }
-    }
-
-    /// Closes the AMQP connections of this process with `CONNECTION_FORCED`
+    /// Closes the connections of this process's clients, and tells each the reason
     pub(super) fn dismiss_clients(&self, reason: &'static str) {
         match self {
             Self::Alone(engine) => engine.connections().iter().for_each(|it| it.close(reason)),

@@ -27,15 +27,18 @@ pub(super) struct Ports {
     pub(super) admin: Admin,
     certificates: Certificates,
     /// Once bound, each has the port that the system chose, and keeps it while it is closed
-    amqp: Vec<Wanted>,
+    for_clients: Vec<Wanted>,
+    protocols: super::protocols::Protocols,
     intake: Intake,
     clients: Acceptor,
+    /// For the protocols beside AMQP, whose listeners come and go with RabbitMQ's plugins
+    other_clients: Acceptor,
     http: Vec<(Wanted, SocketAddr, HttpPort)>,
     /// Those of the cluster, which others serve
     clustering: Vec<SocketAddr>,
 }
 
-/// Whether the AMQP listeners are open
+/// Whether the listeners for clients are open
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Intake {
     Open,
@@ -44,7 +47,7 @@ enum Intake {
 }
 
 impl Ports {
-    /// Opens the listeners, but those for AMQP only with [`Self::resume`] if it `is_suspended`
+    /// Opens the listeners, but those for clients only with [`Self::resume`] if it `is_suspended`
     pub(super) fn open(
         broker: Broker,
         settings: &Settings,
@@ -55,32 +58,36 @@ impl Ports {
     ) -> Result<Self> {
         let data_dir = std::path::absolute(&settings.data_dir)?;
         let admin = broker.admin(Deployment { data_dir, ..deployment });
-        let (amqp, http) = Wanted::all(settings).into_iter().partition(Wanted::is_for_clients);
+        let (for_clients, http) =
+            Wanted::all(settings).into_iter().partition(Wanted::is_for_clients);
         let (intake, clients) = (Intake::Suspended, Acceptor::default());
         let mut ports = Self {
             broker,
             admin,
             certificates,
-            amqp,
+            for_clients,
+            protocols: settings.protocols.clone(),
             intake,
             clients,
+            other_clients: Acceptor::default(),
             http: Vec::new(),
             clustering,
         };
         ports.describe(settings);
         // First, so that whoever gets an answer from a health check can connect.
         if !is_suspended {
-            ports.open_amqp()?;
+            ports.open_for_clients()?;
         }
         ports.open_http(http)?;
         Ok(ports)
     }
 
-    /// Opens and closes HTTP listeners as `settings` now say
+    /// Opens and closes all listeners but AMQP's as `settings` now say
     pub(super) async fn reload(&mut self, settings: &Settings) -> Result<()> {
-        self.certificates.add_missing(&settings.tls, settings.handshake_timeout())?;
+        self.certificates.add_missing(settings)?;
         self.describe(settings);
         let mut missing = Wanted::all(settings);
+        self.reload_others(settings, &missing).await?;
         for (.., port) in Vec::from_iter(self.http.extract_if(.., |it| !missing.contains(&it.0))) {
             port.stop().await;
         }
@@ -89,6 +96,57 @@ impl Ports {
             !wanted.is_for_clients() && self.http.iter().all(|it| it.0 != *wanted)
         });
         self.open_http(missing)
+    }
+
+    /// The clients that are connected go on
+    async fn reload_others(&mut self, settings: &Settings, wanted: &[Wanted]) -> Result<()> {
+        let wanted = Vec::from_iter(wanted.iter().copied().filter(Wanted::is_beside_amqp));
+        let has = self.for_clients.iter().filter(|it| it.is_beside_amqp());
+        if has.clone().count() == wanted.len()
+            && has.zip(&wanted).all(|(has, wanted)| has.fulfils(wanted))
+        {
+            return Ok(());
+        }
+        self.other_clients.stop_accepting().await;
+        let before = self.for_clients.clone();
+        let protocols = mem::replace(&mut self.protocols, settings.protocols.clone());
+        self.for_clients.retain(|it| !it.is_beside_amqp());
+        self.for_clients.extend(wanted);
+        if self.intake == Intake::Open
+            && let Err(error) = self.listen(Wanted::is_beside_amqp)
+        {
+            (self.for_clients, self.protocols) = (before, protocols);
+            return self.listen(Wanted::is_beside_amqp).and(Err(error));
+        }
+        Ok(())
+    }
+
+    /// Opens these of the listeners for clients, all or none
+    fn listen(&mut self, is_meant: fn(&Wanted) -> bool) -> Result<()> {
+        let listeners =
+            self.bind(&Vec::from_iter(self.for_clients.iter().copied().filter(is_meant)))?;
+        for (listener, wanted) in
+            listeners.into_iter().zip(self.for_clients.iter_mut().filter(|it| is_meant(it)))
+        {
+            wanted.address = listener.address();
+            let clients =
+                if wanted.is_beside_amqp() { &mut self.other_clients } else { &mut self.clients };
+            self.protocols.serve(wanted.protocol, &self.broker, clients, listener);
+        }
+        Ok(())
+    }
+
+    async fn stop_accepting_clients(&mut self) {
+        self.clients.stop_accepting().await;
+        self.other_clients.stop_accepting().await;
+    }
+
+    /// Cuts the clients that have not left after `grace`
+    async fn stop_clients(&mut self, grace: Duration) {
+        tokio::join!(
+            mem::take(&mut self.clients).stop(grace),
+            mem::take(&mut self.other_clients).stop(grace)
+        );
     }
 
     fn open_http(&mut self, wanted: Vec<Wanted>) -> Result<()> {
@@ -112,7 +170,7 @@ impl Ports {
     }
 
     pub(super) async fn suspend(&mut self) {
-        self.clients.stop_accepting().await;
+        self.stop_accepting_clients().await;
         if self.intake == Intake::Open {
             self.intake = Intake::Suspended;
         }
@@ -121,7 +179,7 @@ impl Ports {
 
     pub(super) fn resume(&mut self) -> Result<()> {
         ensure!(self.intake != Intake::Drained, "the node has been drained: revive it");
-        self.open_amqp()
+        self.open_for_clients()
     }
 
     pub(super) async fn drain(&mut self) {
@@ -129,26 +187,23 @@ impl Ports {
         self.intake = Intake::Drained;
         self.suspend().await;
         self.broker.dismiss_clients(MAINTENANCE);
-        mem::take(&mut self.clients).stop(FAREWELL).await;
+        self.stop_clients(FAREWELL).await;
         if let Some(cluster) = self.broker.cluster() {
             cluster.step_down().await;
         }
     }
 
     pub(super) fn revive(&mut self) -> Result<()> {
-        if self.is_drained() { self.open_amqp() } else { Ok(()) }
+        if self.is_drained() { self.open_for_clients() } else { Ok(()) }
     }
 
     pub(super) fn is_drained(&self) -> bool {
         self.intake == Intake::Drained
     }
 
-    fn open_amqp(&mut self) -> Result<()> {
+    fn open_for_clients(&mut self) -> Result<()> {
         if self.intake != Intake::Open {
-            for (listener, wanted) in self.bind(&self.amqp)?.into_iter().zip(&mut self.amqp) {
-                wanted.address = listener.address();
-                self.broker.serve(&mut self.clients, listener);
-            }
+            self.listen(|_| true)?;
             self.intake = Intake::Open;
             self.publish();
         }
@@ -157,21 +212,22 @@ impl Ports {
 
     /// Closes every listener. The clients that are connected go on
     pub(super) async fn stop_accepting(&mut self) {
-        self.clients.stop_accepting().await;
+        self.stop_accepting_clients().await;
         for (.., port) in mem::take(&mut self.http) {
             port.stop().await;
         }
     }
 
     /// Cuts the clients that have not left after `grace`
-    pub(super) async fn close(self, grace: Duration) {
-        self.clients.stop(grace).await;
+    pub(super) async fn close(mut self, grace: Duration) {
+        self.stop_clients(grace).await;
     }
 
     /// What is open now, and known to others than this process
     pub(super) fn listeners(&self) -> Vec<(Protocol, SocketAddr)> {
-        let amqp = self.amqp.iter().filter(|it| self.intake == Intake::Open && it.flag.is_some());
-        amqp.map(|it| (it.protocol, it.address))
+        let open =
+            self.for_clients.iter().filter(|it| self.intake == Intake::Open && it.flag.is_some());
+        open.map(|it| (it.protocol, it.address))
             .chain(self.http.iter().map(|&(wanted, address, _)| (wanted.protocol, address)))
             .chain(self.clustering.iter().map(|&address| (Protocol::Clustering, address)))
             .collect()
@@ -185,9 +241,8 @@ impl Ports {
             amqps: of(Protocol::Amqps),
             http: of(Protocol::Http),
             https: of(Protocol::Https),
-            prometheus: of(Protocol::Prometheus),
-            prometheus_tls: of(Protocol::PrometheusTls),
-            for_service: self.amqp.iter().find(|it| it.suits_service()).map(|it| it.address),
+            all: listeners.clone(),
+            for_service: self.for_clients.iter().find(|it| it.suits_service()).map(|it| it.address),
         }
     }
 

@@ -27,7 +27,7 @@ const EIB: u64 = 1 << 60;
 pub(super) const HANDSHAKE_TIMES: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_mins(10);
 /// Of 365.25 days, as `duration` counts them
-const TEN_YEARS: Duration = Duration::from_hours(87_660);
+pub(super) const TEN_YEARS: Duration = Duration::from_hours(87_660);
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
@@ -47,7 +47,7 @@ pub(crate) struct Settings {
     /// Where the metrics alone are served, with no login, such as 0.0.0.0:15692
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = or_none(address))]
     pub(super) prometheus: Vec<OrNone<SocketAddr>>,
-    /// Have every AMQP connection begin with a load balancer's PROXY header, of version 1 or 2
+    /// Have every client's connection begin with a load balancer's PROXY header, of version 1 or 2
     #[arg(long)]
     pub(super) proxy_protocol: bool,
     /// Where queues, messages and users are kept
@@ -74,6 +74,8 @@ pub(crate) struct Settings {
     event_vhost: Option<String>,
     #[command(flatten)]
     pub(super) http_options: HttpOptions,
+    #[command(flatten)]
+    pub(super) protocols: super::protocols::Protocols,
     #[command(flatten)]
     pub(super) tls: super::tls::TlsSettings,
     #[command(flatten)]
@@ -151,7 +153,7 @@ struct Limits {
     busy_poll: OrNone<Duration>,
 }
 
-fn path_prefix(text: &str) -> Result<String, &'static str> {
+pub(super) fn path_prefix(text: &str) -> Result<String, &'static str> {
     let is_plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "/-._~%".contains(it));
     (is_plain && text.len() <= 255).then(|| text.into()).ok_or("expected a path such as /rabbitmq")
 }

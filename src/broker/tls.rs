@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::info;
 
-use super::settings::HANDSHAKE_TIMES;
+use super::settings::{HANDSHAKE_TIMES, Settings};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -143,9 +143,9 @@ pub(super) struct Certificates {
 }
 
 impl Certificates {
-    pub(super) fn load(settings: &TlsSettings, handshake_timeout: Duration) -> Result<Self> {
+    pub(super) fn load(settings: &Settings) -> Result<Self> {
         let mut this = Self::default();
-        this.add_missing(settings, handshake_timeout)?;
+        this.add_missing(settings)?;
         if this.by_protocol.is_empty() {
             let mut hangups = signal(SignalKind::hangup())?;
             this.watchers.spawn(async move {
@@ -160,11 +160,8 @@ impl Certificates {
     }
 
     /// Loads what is needed by the kinds of listener that have no certificate yet
-    pub(super) fn add_missing(
-        &mut self,
-        settings: &TlsSettings,
-        handshake_timeout: Duration,
-    ) -> Result<()> {
+    pub(super) fn add_missing(&mut self, all: &Settings) -> Result<()> {
+        let (settings, handshake_timeout) = (&all.tls, all.handshake_timeout());
         let timeout = settings.tls_handshake_timeout.unwrap_or(handshake_timeout);
         let login_from = settings.tls_login_from.map(|part| match part {
             Part::CommonName => LoginFrom::CommonName,
@@ -174,7 +171,11 @@ impl Certificates {
             settings.for_https.config(timeout, None),
             settings.for_prometheus.config(timeout, None),
         );
-        let mut sharing = Vec::new();
+        let others = all.protocols.listeners().into_iter();
+        let others = others.filter(|(protocol, _, addresses)| {
+            protocol.has_tls() && addresses.iter().any(|it| it.0.is_some())
+        });
+        let mut sharing = Vec::from_iter(others.map(|(protocol, ..)| protocol));
         for (protocol, key, addresses, own) in [
             (Protocol::Amqps, "tls_listen", &settings.tls_listen, None),
             (Protocol::Https, "https", &settings.https, for_https),
@@ -192,7 +193,9 @@ impl Certificates {
             // Or an operator would believe the plain ports to be encrypted.
             (Some(_), true) => bail!("tls_cert needs an address in tls_listen or https"),
             (None, false) => {
-                bail!("tls_listen, https and prometheus_tls need tls_cert and tls_key")
+                bail!(
+                    "a listener with TLS, such as tls_listen or https, needs tls_cert and tls_key"
+                )
             }
             (None, true) => Ok(()),
         }

@@ -208,8 +208,8 @@ fn a_plugin_that_arneb_lacks_is_refused_by_name_and_can_be_disabled() {
     machine.prints("rabbitmq-plugins --offline enable rabbitmq_prometheus");
     let before = "% Ours\n[rabbitmq_top, rabbitmq_management].\n";
     fs::write(&file, before).unwrap();
-    let error = machine.fails("rabbitmq-plugins enable rabbitmq_prometheus rabbitmq_mqtt", 70);
-    assert!(error.contains("no plugin rabbitmq_mqtt"), "{error}");
+    let error = machine.fails("rabbitmq-plugins enable rabbitmq_prometheus rabbitmq_tracing", 70);
+    assert!(error.contains("no plugin rabbitmq_tracing"), "{error}");
     machine.fails("rabbitmq-plugins enable --online rabbitmq_prometheus", 64);
     assert_eq!(fs::read_to_string(&file).unwrap(), before);
 

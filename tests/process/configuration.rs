@@ -89,7 +89,7 @@ fn a_wrong_setting_is_named_and_nothing_is_written() {
     }
     for (flags, problem) in [
         (&["--listen", "none"][..], "no client could connect"),
-        (&["--https", "127.0.0.1:0"], "need tls_cert and tls_key"),
+        (&["--https", "127.0.0.1:0"], "needs tls_cert and tls_key"),
         (&["--tls-cert", "a", "--tls-key", "b"], "tls_cert needs an address"),
         (&["--tls-client-cert", "required"], "required arguments were not provided"),
         (&["--default-user", "admin"], "default_user needs ARNEB_DEFAULT_PASS"),

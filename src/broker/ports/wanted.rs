@@ -34,8 +34,8 @@ impl Wanted {
             (Protocol::PrometheusTls, "--prometheus-tls", &settings.tls.prometheus_tls),
         ];
         let mut all = Vec::new();
-        for (protocol, flag, addresses) in table {
-            let is_proxied = settings.proxy_protocol && is_for_clients(protocol);
+        for (protocol, flag, addresses) in table.into_iter().chain(settings.protocols.listeners()) {
+            let is_proxied = settings.proxy_protocol && protocol.is_for_clients();
             let proxy_timeout = is_proxied.then(|| settings.handshake_timeout());
             let wanted = |address| Self { protocol, address, flag: Some(flag), proxy_timeout };
             all.extend(addresses.iter().filter_map(|it| it.0).map(wanted));
@@ -48,7 +48,17 @@ impl Wanted {
     }
 
     pub(super) fn is_for_clients(&self) -> bool {
-        is_for_clients(self.protocol)
+        self.protocol.is_for_clients()
+    }
+
+    pub(super) fn is_beside_amqp(&self) -> bool {
+        self.is_for_clients() && !matches!(self.protocol, Protocol::Amqp | Protocol::Amqps)
+    }
+
+    /// Whether this one, which may have the port that the system chose, is what `wanted` asks for
+    pub(super) fn fulfils(&self, wanted: &Self) -> bool {
+        let port = if wanted.address.port() == 0 { 0 } else { self.address.port() };
+        Self { address: (self.address.ip(), port).into(), ..*self } == *wanted
     }
 
     /// Whether a service in this process can connect to it
@@ -62,14 +72,10 @@ impl Wanted {
         if let Some(timeout) = self.proxy_timeout {
             listener = listener.with_proxy_protocol(timeout);
         }
-        if matches!(self.protocol, Protocol::Amqps | Protocol::Https | Protocol::PrometheusTls) {
+        if self.protocol.has_tls() {
             let tls = certificates.of(self.protocol);
             listener = listener.with_tls(tls.expect("the settings have asked for this listener"));
         }
         Ok(listener)
     }
-}
-
-fn is_for_clients(protocol: Protocol) -> bool {
-    matches!(protocol, Protocol::Amqp | Protocol::Amqps)
 }

@@ -30,7 +30,7 @@ impl Prepared {
         let sign_in = backends.as_ref().and_then(|chain| chain.sign_in());
         let authority = backends.map(|chain| Arc::new(chain) as _);
         let config = Config { node_name: cluster.node_name.map(String::from), authority, ..config };
-        let certificates = Certificates::load(&settings.tls, config.handshake_timeout)?;
+        let certificates = Certificates::load(settings)?;
         Ok(Self {
             config,
             certificates,

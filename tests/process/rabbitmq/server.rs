@@ -54,8 +54,10 @@ fn a_plugin_opens_its_port_and_one_that_arneb_lacks_is_named() {
     assert!(!node.ready_line.contains("http="), "{}", node.ready_line);
     assert!(http_get(node.address("prometheus"), "/metrics").1.contains("rabbitmq_queues"));
 
-    host.write(PLUGINS, "[rabbitmq_management,\n rabbitmq_mqtt].");
-    assert!(host.refusal().contains("enabled_plugins, line 2: Arneb has no plugin rabbitmq_mqtt"));
+    host.write(PLUGINS, "[rabbitmq_management,\n rabbitmq_tracing].");
+    assert!(
+        host.refusal().contains("enabled_plugins, line 2: Arneb has no plugin rabbitmq_tracing")
+    );
 }
 
 #[test]

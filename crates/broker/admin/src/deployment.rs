@@ -45,10 +45,18 @@ pub struct Deployment {
 /// What a listener speaks
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
-    /// AMQP 0-9-1
+    /// AMQP 0-9-1 and 1.0
     Amqp,
     /// The same over TLS
     Amqps,
+    /// STOMP
+    Stomp(Carrier),
+    /// MQTT
+    Mqtt(Carrier),
+    /// The stream protocol
+    Stream,
+    /// The same over TLS
+    StreamTls,
     /// The management API, the metrics and the console
     Http,
     /// The same over TLS
@@ -61,12 +69,38 @@ pub enum Protocol {
     Clustering,
 }
 
+/// What a protocol's bytes travel in
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    /// A plain socket
+    Tcp,
+    /// TLS
+    Tls,
+    /// A WebSocket
+    Web,
+    /// A WebSocket over TLS
+    WebTls,
+}
+
+impl Carrier {
+    /// Whether it is a WebSocket
+    pub fn is_web(self) -> bool {
+        matches!(self, Self::Web | Self::WebTls)
+    }
+}
+
 impl Protocol {
     /// What RabbitMQ calls it
     pub fn name(self) -> &'static str {
         match self {
             Self::Amqp => "amqp",
             Self::Amqps => "amqp/ssl",
+            Self::Stomp(it) => {
+                ["stomp", "stomp/ssl", "http/web-stomp", "https/web-stomp"][it as usize]
+            }
+            Self::Mqtt(it) => ["mqtt", "mqtt/ssl", "http/web-mqtt", "https/web-mqtt"][it as usize],
+            Self::Stream => "stream",
+            Self::StreamTls => "stream/ssl",
             Self::Http => "http",
             Self::Https => "https",
             Self::Prometheus => "http/prometheus",
@@ -75,7 +109,26 @@ impl Protocol {
         }
     }
 
-    pub(crate) fn has_tls(self) -> bool {
-        matches!(self, Self::Amqps | Self::Https | Self::PrometheusTls)
+    /// Whether it is encrypted with one of the operator's certificates
+    pub fn has_tls(self) -> bool {
+        match self {
+            Self::Stomp(carrier) | Self::Mqtt(carrier) => {
+                matches!(carrier, Carrier::Tls | Carrier::WebTls)
+            }
+            _ => matches!(self, Self::Amqps | Self::StreamTls | Self::Https | Self::PrometheusTls),
+        }
+    }
+
+    /// Whether it carries messages
+    pub fn is_for_clients(self) -> bool {
+        matches!(
+            self,
+            Self::Amqp
+                | Self::Amqps
+                | Self::Stomp(_)
+                | Self::Mqtt(_)
+                | Self::Stream
+                | Self::StreamTls
+        )
     }
 }

@@ -179,6 +179,11 @@ impl Context {
         (self.stage, self.client, self.progress) = (Stage::Closed, None, Progress::Idle);
     }
 
+    /// Logs why a request has failed, for a protocol whose answers are only codes
+    pub fn log_refusal(&self, reason: impl Display) {
+        warn!(peer = %self.endpoints.peer, reason = ?reason.to_string(), "refusing a request");
+    }
+
     /// Logs why the broker closes the connection
     pub fn log_close(&self, reason: impl Display) {
         warn!(peer = %self.endpoints.peer, reason = ?reason.to_string(), "closing a connection");

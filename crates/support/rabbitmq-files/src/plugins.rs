@@ -13,6 +13,8 @@ use crate::{Environment, Error};
 /// A plugin whose work Arneb does. They are in the order of their names
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Plugin {
+    /// AMQP 1.0, which is always there
+    Amqp10,
     /// Keeping a backend's answers, which is always done
     AuthBackendCache,
     /// Logins at a web service. This and the next two are used if `auth_backends` names them
@@ -41,6 +43,8 @@ pub enum Plugin {
     Management,
     /// The statistics behind the other two listeners, which are always kept
     ManagementAgent,
+    /// MQTT
+    Mqtt,
     /// The listener for Prometheus
     Prometheus,
     /// Federated queues
@@ -53,8 +57,18 @@ pub enum Plugin {
     ShovelManagement,
     /// The same in the metrics
     ShovelPrometheus,
+    /// STOMP
+    Stomp,
+    /// The stream protocol
+    Stream,
+    /// Its connections in the API and the console
+    StreamManagement,
     /// The HTTP server
     WebDispatch,
+    /// MQTT over WebSocket
+    WebMqtt,
+    /// STOMP over WebSocket
+    WebStomp,
 }
 
 /// A plugin whose work Arneb does not do
@@ -64,7 +78,8 @@ pub struct MissingPlugin(pub String);
 
 impl Plugin {
     /// Every one
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 28] = [
+        Self::Amqp10,
         Self::AuthBackendCache,
         Self::AuthBackendHttp,
         Self::AuthBackendLdap,
@@ -79,13 +94,19 @@ impl Plugin {
         Self::FederationPrometheus,
         Self::Management,
         Self::ManagementAgent,
+        Self::Mqtt,
         Self::Prometheus,
         Self::QueueFederation,
         Self::RandomExchange,
         Self::Shovel,
         Self::ShovelManagement,
         Self::ShovelPrometheus,
+        Self::Stomp,
+        Self::Stream,
+        Self::StreamManagement,
         Self::WebDispatch,
+        Self::WebMqtt,
+        Self::WebStomp,
     ];
 
     /// Finds one by RabbitMQ's name
@@ -97,6 +118,7 @@ impl Plugin {
     /// RabbitMQ's name for it
     pub fn name(self) -> &'static str {
         match self {
+            Self::Amqp10 => "rabbitmq_amqp1_0",
             Self::AuthBackendCache => "rabbitmq_auth_backend_cache",
             Self::AuthBackendHttp => "rabbitmq_auth_backend_http",
             Self::AuthBackendLdap => "rabbitmq_auth_backend_ldap",
@@ -111,13 +133,19 @@ impl Plugin {
             Self::FederationPrometheus => "rabbitmq_federation_prometheus",
             Self::Management => "rabbitmq_management",
             Self::ManagementAgent => "rabbitmq_management_agent",
+            Self::Mqtt => "rabbitmq_mqtt",
             Self::Prometheus => "rabbitmq_prometheus",
             Self::QueueFederation => "rabbitmq_queue_federation",
             Self::RandomExchange => "rabbitmq_random_exchange",
             Self::Shovel => "rabbitmq_shovel",
             Self::ShovelManagement => "rabbitmq_shovel_management",
             Self::ShovelPrometheus => "rabbitmq_shovel_prometheus",
+            Self::Stomp => "rabbitmq_stomp",
+            Self::Stream => "rabbitmq_stream",
+            Self::StreamManagement => "rabbitmq_stream_management",
             Self::WebDispatch => "rabbitmq_web_dispatch",
+            Self::WebMqtt => "rabbitmq_web_mqtt",
+            Self::WebStomp => "rabbitmq_web_stomp",
         }
     }
 
@@ -138,6 +166,11 @@ impl Plugin {
             Self::ShovelPrometheus => {
                 &[Self::ManagementAgent, Self::Prometheus, Self::Shovel, Self::WebDispatch]
             }
+            Self::StreamManagement => {
+                &[Self::Management, Self::ManagementAgent, Self::Stream, Self::WebDispatch]
+            }
+            Self::WebMqtt => &[Self::Mqtt],
+            Self::WebStomp => &[Self::Stomp],
             _ => &[],
         }
     }

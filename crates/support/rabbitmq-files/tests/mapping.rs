@@ -234,7 +234,7 @@ fn a_parameter_of_advanced_config_replaces_all_keys_for_it() {
 
 #[test]
 fn what_only_tunes_erlang_or_holds_anyway_is_noted() {
-    let keys = ["hipe_compile = true", "mqtt.vhost = /", "raft.wal_max_entries = 9"];
+    let keys = ["hipe_compile = true", "tracing.username = a", "raft.wal_max_entries = 9"];
     let notes = conf(&keys.join("\n")).unwrap().notes;
     assert_eq!(notes.len(), keys.len());
     for (line, (note, key)) in (1..).zip(notes.iter().zip(keys)) {
@@ -288,6 +288,10 @@ fn a_file_alone_leaves_arnebs_defaults_and_refuses_a_plugins_keys() {
     };
     assert_eq!(settings(&read("heartbeat = 5").unwrap()), [("heartbeat", "5".into())].into());
     assert!(
-        read("mqtt.vhost = /").err().unwrap().to_string().contains("a plugin that Arneb lacks")
+        read("tracing.username = a")
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("a plugin that Arneb lacks")
     );
 }

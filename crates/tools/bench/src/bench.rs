@@ -63,6 +63,9 @@ impl Bench {
             progress: &progress,
         };
         let prefix = format!("bench-{:08x}", fastrand::u32(..));
+        if let Some(protocol) = self.target.protocol {
+            return protocol.run(context, &self.settings, (name, &prefix), workload);
+        }
         let session = Session::new(context, workload.checker())?;
         let mut run = Run { session, settings: &self.settings, name, prefix: &prefix };
         progress.begin("setting up");

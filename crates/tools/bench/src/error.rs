@@ -29,6 +29,8 @@ pub enum Error {
     NoGreeting,
     #[error("the broker sent a malformed frame: {0}")]
     Malformed(arneb_amqp::DecodeError),
+    #[error("the broker sent something malformed: {0}")]
+    Unreadable(String),
     #[error("the broker sent an unexpected {0}")]
     Unexpected(&'static str),
     #[error("the broker refused: {code} {text}")]

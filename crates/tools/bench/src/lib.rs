@@ -1,4 +1,4 @@
-//! A load generator for any AMQP 0-9-1 broker, which checks every message that arrives.
+//! A load generator for any broker of AMQP, STOMP, MQTT or the stream protocol, which checks every message that arrives.
 //!
 //! A [`Bench`] runs a [`Scenario`], or a [`Shape`] of your own, against a [`Target`] and returns a
 //! [`Report`]. A message that is lost, repeated, reordered, misrouted or altered ends the run with
@@ -21,6 +21,7 @@ mod error;
 mod flow;
 mod message;
 mod meter;
+mod others;
 mod peer;
 mod progress;
 mod report;

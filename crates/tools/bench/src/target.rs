@@ -12,13 +12,15 @@ use rustls::{ClientConfig, ClientConnection};
 use url::{Host, Url};
 
 use crate::Error;
+use crate::others::Other;
 
 /// A broker, and how to log in to it. It prints as `host:port`.
 pub struct Target {
     host: String,
     port: u16,
-    user: String,
-    password: String,
+    pub(crate) protocol: Option<Other>,
+    pub(crate) user: String,
+    pub(crate) password: String,
     pub(crate) vhost: String,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     /// The address that first answered, so that every connection reaches the same node
@@ -28,6 +30,8 @@ pub struct Target {
 impl Target {
     /// Reads an `amqp://` or `amqps://` URL, whose missing parts are `guest:guest` and vhost `/`
     ///
+    /// For another protocol than AMQP 0-9-1 the scheme is `amqp10`, `stomp`, `mqtt` or `stream`, with
+    /// an `s` for TLS.
     /// TLS trusts the certificates in `ca_file`, or else the system's.
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self, Error> {
         let bad = |reason: &str| Error::Url(reason.to_owned());
@@ -36,9 +40,17 @@ impl Target {
         if url.path().contains('@') || url.query().is_some() || url.fragment().is_some() {
             return Err(bad("it has a stray `@`, `/`, `?` or `#`"));
         }
-        let (secure, default_port) = match url.scheme() {
-            "amqp" => (false, 5672),
-            "amqps" => (true, 5671),
+        let (protocol, secure, default_port) = match url.scheme() {
+            "amqp" => (None, false, 5672),
+            "amqps" => (None, true, 5671),
+            "amqp10" => (Some(Other::Amqp10), false, 5672),
+            "amqp10s" => (Some(Other::Amqp10), true, 5671),
+            "stomp" => (Some(Other::Stomp), false, 61613),
+            "stomps" => (Some(Other::Stomp), true, 61614),
+            "mqtt" => (Some(Other::Mqtt), false, 1883),
+            "mqtts" => (Some(Other::Mqtt), true, 8883),
+            "stream" => (Some(Other::Stream), false, 5552),
+            "streams" => (Some(Other::Stream), true, 5551),
             _ => return Err(bad("unknown scheme")),
         };
         let host = match url.host().ok_or_else(|| bad("it names no host"))? {
@@ -65,6 +77,7 @@ impl Target {
         };
         Ok(Self {
             host,
+            protocol,
             port: url.port().unwrap_or(default_port),
             user: decode(url.username(), "guest")?,
             password: decode(url.password().unwrap_or_default(), "guest")?,

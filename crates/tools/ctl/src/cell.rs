@@ -41,7 +41,11 @@ impl Notation {
             (Self::Pairs, Value::Object(entries)) => {
                 pairs(entries, ", ", |key, value| format!("{key}, {}", plain(value)))
             }
-            (Self::Protocol, _) if value == "AMQP 0-9-1" => "{0,9,1}".to_owned(),
+            (Self::Protocol, Value::String(name)) => match protocol_parts(name) {
+                ("AMQP", version) => format!("{{{}}}", version.join(",")),
+                (_, version) if version.is_empty() => name.clone(),
+                (family, version) => format!("{{'{family}',{{{}}}}}", version.join(",")),
+            },
             _ => plain(value),
         }
     }
@@ -54,7 +58,11 @@ impl Notation {
             (Self::PolicyKeys, Value::Object(keys)) => {
                 keys.iter().map(|pair| json!(pair)).collect()
             }
-            (Self::Protocol, _) if value == "AMQP 0-9-1" => json!([0, 9, 1]),
+            (Self::Protocol, Value::String(name))
+                if let ("AMQP", version) = protocol_parts(name) =>
+            {
+                version.iter().map(|it| json!(it.parse::<u8>().ok())).collect()
+            }
             (_, Value::Null) => "".into(),
             _ => value.clone(),
         }
@@ -74,6 +82,13 @@ pub(crate) fn plain(value: &Value) -> String {
 /// The items of an array, and none of any other value
 pub(crate) fn elements(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
+}
+
+/// `Web MQTT 3.1.1` is its family, and the numbers of its version
+fn protocol_parts(name: &str) -> (&str, Vec<&str>) {
+    name.rsplit_once(' ').map_or((name, Vec::new()), |(family, version)| {
+        (family, version.split(['.', '-']).collect())
+    })
 }
 
 fn erlang_term(value: &Value) -> String {

@@ -9,32 +9,27 @@ use crate::job::Job;
 use crate::report::some_of;
 use crate::source::Queue;
 
-/// RabbitMQ's names for the listeners that Arneb has too, or has no need of
-const KNOWN_LISTENERS: [&str; 8] = [
-    "amqp",
-    "amqp/ssl",
-    "clustering",
-    "clustering/ssl",
-    "http",
-    "http/prometheus",
-    "https",
-    "https/prometheus",
-];
+/// The listeners for clients that the source has and the target lacks, apart from AMQP's
+pub(crate) fn of_protocols(source: &Overview, target: &Overview) -> Option<String> {
+    let is_plugin = |name: &&str| ["mqtt", "stomp", "stream"].iter().any(|it| name.contains(it));
+    let [source, target] = [source, target].map(|broker| {
+        BTreeSet::from_iter(
+            broker.listeners.iter().map(|listener| &*listener.protocol).filter(is_plugin),
+        )
+    });
+    some_of(source.difference(&target)).map(|it| format!("the target has no listener for {it}"))
+}
 
-pub(crate) fn of_protocols(
-    source: &Overview,
-    in_use: &BTreeSet<String>,
-) -> impl Iterator<Item = String> {
-    let listeners = source.listeners.iter().map(|listener| &*listener.protocol);
-    let listeners = BTreeSet::from_iter(listeners.filter(|it| !KNOWN_LISTENERS.contains(it)));
-    // A shovel inside RabbitMQ is `Direct 0-9-1`, and the definitions tell of that.
-    let in_use = in_use.iter().filter(|protocol| !protocol.contains("0-9"));
-    let cautions = [
-        some_of(listeners.iter()).map(|it| format!("Arneb has no listener for {it}")),
-        some_of(in_use)
-            .map(|it| format!("clients are connected over {it}, which Arneb does not speak")),
+/// What the protocols beside AMQP 0-9-1 keep where no client of that can read it
+pub(crate) fn of_protocol_state(source: &Overview) -> impl Iterator<Item = String> {
+    let kept = [
+        ("mqtt", "MQTT's retained messages"),
+        ("stream", "the stream protocol's stored offsets and publishers' ids"),
     ];
-    cautions.into_iter().flatten()
+    let in_use = kept
+        .into_iter()
+        .filter(|(name, _)| source.listeners.iter().any(|it| it.protocol.contains(name)));
+    in_use.map(|(_, what)| format!("{what} are not copied"))
 }
 
 pub(crate) fn of_delays(definitions: &Definitions) -> Option<String> {

@@ -13,7 +13,7 @@ use crate::job::Context;
 use crate::report::{Many, Progress, Report};
 use crate::survey::Survey;
 use crate::target::Target;
-use crate::{Error, Migrate, cautions, crew, source};
+use crate::{Error, Migrate, cautions, crew};
 
 /// Dead letters and returned deliveries can reach a queue after it was emptied. With publishers still
 /// at the source that never ends, so a run looks only this often
@@ -38,7 +38,7 @@ pub(crate) async fn run(
 
     eprintln!("reading {}", run.source.address());
     let survey = Survey::take(&run.source, &run.context.dialer, &run.settings).await?;
-    run.copy_definitions(&overview, &survey).await?;
+    run.copy_definitions([&overview, &target_overview], &survey).await?;
     match run.settings {
         Migrate { definitions_only: true, .. } => Ok(()),
         Migrate { dry_run: true, .. } => run.foretell(&survey),
@@ -64,15 +64,15 @@ struct Run<'a> {
 impl Run<'_> {
     async fn copy_definitions(
         &mut self,
-        overview: &Overview,
+        [overview, target_overview]: [&Overview; 2],
         survey: &Survey,
     ) -> Result<(), Error> {
         let mut definitions = Definitions::export(&self.source).await?;
         definitions.narrow_to(&self.settings.vhosts)?;
         definitions.drop_queues(&survey.passing().map(|queue| queue.full_name()).collect());
         definitions.state_types(survey.queues.values().flatten());
-        let protocols = source::protocols_in_use(&self.source).await?;
-        let mut warnings = Vec::from_iter(cautions::of_protocols(overview, &protocols));
+        let mut warnings = Vec::from_iter(cautions::of_protocols(overview, target_overview));
+        warnings.extend(cautions::of_protocol_state(overview));
         warnings.extend(cautions::of_delays(&definitions));
         warnings.extend(cautions::of_passing_queues(survey.passing()));
         warnings.extend(cautions::of_ages(survey.jobs.iter()));

@@ -152,12 +152,6 @@ pub(crate) async fn consumed_queues(api: &Api) -> Result<Option<BTreeSet<QueueNa
     Ok(Some(others.map(|it| (text(it, "vhost"), text(it, "name"))).collect()))
 }
 
-/// The protocols in which clients are connected
-pub(crate) async fn protocols_in_use(api: &Api) -> Result<BTreeSet<String>, Error> {
-    let connections = statistics(api, "connections", "protocol").await?.unwrap_or_default();
-    Ok(connections.iter().filter_map(|it| Some(it["protocol"].as_str()?.to_owned())).collect())
-}
-
 /// With `management.disable_stats`, RabbitMQ answers some listings with 400
 async fn statistics(
     api: &Api,

@@ -242,11 +242,22 @@ async fn listens_on(caller: Caller, Path(port): Path<String>) -> Result {
 /// The name under which a protocol is listed
 fn listed_name(alias: &str) -> &str {
     match alias {
-        "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" => Protocol::Amqp.name(),
+        "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" | "amqp10" | "amqp1.0" | "amqp1_0" => {
+            Protocol::Amqp.name()
+        }
         "amqps" => Protocol::Amqps.name(),
         "http1" | "http1.1" | "http_api" | "management" | "management_ui" | "ui" => {
             Protocol::Http.name()
         }
+        "mqtt3" | "mqtt311" | "mqtt3.1" | "mqtt3.1.1" | "mqtt5" => "mqtt",
+        "mqtts" => "mqtt/ssl",
+        "stomp1" | "stomp10" | "stomp11" | "stomp12" | "stomp1.0" | "stomp1.1" | "stomp1.2" => {
+            "stomp"
+        }
+        "stomps" => "stomp/ssl",
+        "streams" => "stream",
+        "web-mqtt" | "web_mqtt" | "webmqtt" => "http/web-mqtt",
+        "web-stomp" | "web_stomp" | "webstomp" => "http/web-stomp",
         "cli" | "distribution" => Protocol::Clustering.name(),
         name => name,
     }

@@ -67,7 +67,8 @@ pub struct Foreign<'a> {
     pub body: &'a [u8],
     /// Whether it becomes its routing key's retained message. With no body it removes that
     pub retains: bool,
-    /// Whether it needs the right to write to the queue that it names, and none on the default exchange
+    /// Whether it is the stream protocol's. It needs the right to write to the queue that it names
+    /// and none on the default exchange, and as in RabbitMQ its `user_id` is not checked
     pub skips_exchanges: bool,
     /// What keeps it from being published twice
     pub mark: Option<Mark<'a>>,
@@ -114,7 +115,7 @@ impl Foreign<'_> {
             flags: flag(PERSISTENT, properties.delivery_mode == Some(Properties::PERSISTENT))
                 | flag(HAS_TTL, ttl_ms.is_some())
                 | flag(ROUTES_BY_CC, self.routes_by_cc && has_cc().is_some())
-                | flag(HAS_USER_ID, properties.user_id.is_some()),
+                | flag(HAS_USER_ID, properties.user_id.is_some() && !self.skips_exchanges),
             priority: properties.priority.unwrap_or(0),
             ttl_ms: ttl_ms.unwrap_or(0),
             foreign_flags: flag(RETAINS, self.retains)

@@ -36,7 +36,7 @@ pub(super) type Groups = HashMap<QueueKey, HashMap<Box<str>, Group>>;
 impl Vhost {
     /// Has a channel join a queue, in place of any that it had. A group's new member is told whether it is active
     pub fn join(&mut self, key: ChannelKey, membership: &Membership) -> Result<(), Refusal> {
-        let queue = self.usable_queue(Some(self.channels[key].connection), &membership.queue)?;
+        let queue = self.queue(&membership.queue)?;
         self.leave_group(key);
         let name = &membership.group;
         self.channels[key].membership = Some((queue, name.clone()).into());

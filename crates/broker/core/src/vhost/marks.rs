@@ -16,7 +16,7 @@ fn weight_of(name: &str) -> usize {
 }
 
 impl Vhost {
-    /// Sets a mark, or with `None` removes it
+    /// Sets a mark, or with `None` removes it, if there is such a queue
     pub fn set_mark(
         &mut self,
         caller: Option<ConnectionKey>,
@@ -25,7 +25,7 @@ impl Vhost {
         value: Option<u128>,
     ) -> Result<(), Refusal> {
         let key = match self.usable_queue(caller, queue) {
-            Err(Refusal::NotFound(_)) if value.is_none() => return Ok(()),
+            Err(Refusal::NotFound(_)) => return Ok(()),
             found => found?,
         };
         if value.is_some() {

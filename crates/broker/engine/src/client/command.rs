@@ -84,10 +84,10 @@ pub enum Request {
     SetCredit(Credit),
     SelectSequences,
     SetWill(Option<Will>),
-    /// Needs `right` on the queue
+    /// Needs `right` on the queue, if one is given
     Join {
         membership: Membership,
-        right: Right,
+        right: Option<Right>,
     },
     StandDown,
     Modify {

@@ -99,7 +99,9 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         Request::DeleteQueue { name, .. } => grants.check_queue(Right::Configure, name)?,
         Request::SetExpiry { queue, .. } => grants.check_queue(Right::Configure, queue)?,
         Request::GetMarks { queue, right, .. } => grants.check_queue(*right, queue)?,
-        Request::Join { membership, right } => grants.check_queue(*right, &membership.queue)?,
+        Request::Join { membership, right: Some(right) } => {
+            grants.check_queue(*right, &membership.queue)?
+        }
         Request::CheckPublish(message) => check_publish(grants, message)?,
         Request::SetWill(Some(will)) => check_publish(grants, &will.message)?,
         Request::Bind(binding) | Request::Unbind(binding) | Request::SendRetained(binding) => {
@@ -137,6 +139,7 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
         | Request::SetWill(None)
         | Request::RevokeWill { .. }
         | Request::StandDown
+        | Request::Join { right: None, .. }
         | Request::Modify { .. }
         | Request::DescribeQueue { .. }
         | Request::ListBindings { .. }

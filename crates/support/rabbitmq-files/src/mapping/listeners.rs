@@ -9,15 +9,16 @@ use crate::Plugin;
 use crate::conf::Entry;
 
 /// One HTTP listener, with the key that stands for it in an error
-struct Http {
+pub(super) struct Http {
     address: SocketAddr,
-    source: Option<Entry>,
+    pub(super) source: Option<Entry>,
 }
 
 impl Mapper<'_> {
     pub(super) fn amqp_listeners(&mut self, takes_external: bool) -> Result {
+        let others_secure = self.protocol_listeners()?;
         self.map("proxy_protocol", "proxy_protocol", Entry::boolean)?;
-        match (self.amqp_addresses("listeners.tcp")?, self.node) {
+        match (self.socket_addresses("listeners.tcp")?, self.node) {
             (Some((source, addresses)), _) => {
                 self.give_addresses("listen", Some(&source), addresses)
             }
@@ -31,8 +32,12 @@ impl Mapper<'_> {
             }
             (None, None) => {}
         }
-        let secure = self.amqp_addresses("listeners.ssl")?.filter(|it| !it.1.is_empty());
-        let verifies = self.tls("ssl_options", "tls", secure.as_ref().map(|it| &it.0))?;
+        let secure = self.socket_addresses("listeners.ssl")?.filter(|it| !it.1.is_empty());
+        let verifies = self.tls(
+            "ssl_options",
+            "tls",
+            secure.as_ref().map(|it| &it.0).or(others_secure.as_ref()),
+        )?;
         if let Some((source, addresses)) = secure {
             self.give_addresses("tls_listen", Some(&source), addresses);
         }
@@ -40,7 +45,10 @@ impl Mapper<'_> {
     }
 
     /// `None` if there is no such key
-    fn amqp_addresses(&mut self, key: &str) -> Result<Option<(Entry, Vec<SocketAddr>)>> {
+    pub(super) fn socket_addresses(
+        &mut self,
+        key: &str,
+    ) -> Result<Option<(Entry, Vec<SocketAddr>)>> {
         let (none, entries) = (self.conf.take(key), self.conf.take_list(key));
         let mut addresses = Vec::new();
         for entry in &entries {
@@ -112,7 +120,7 @@ impl Mapper<'_> {
     }
 
     /// Any key under `prefix` makes the listener
-    fn http(&mut self, prefix: &str, default_port: u16) -> Result<Option<Http>> {
+    pub(super) fn http(&mut self, prefix: &str, default_port: u16) -> Result<Option<Http>> {
         let source = self.conf.first_under(prefix);
         let [ip, port] = ["ip", "port"].map(|name| self.conf.take(&format!("{prefix}.{name}")));
         let ip = ip.as_ref().map_or(Ok(Ipv4Addr::UNSPECIFIED.into()), ip_in)?;
@@ -121,7 +129,7 @@ impl Mapper<'_> {
     }
 
     /// With a TLS listener alone there is no plain one, as in RabbitMQ
-    fn give_http(
+    pub(super) fn give_http(
         &mut self,
         [plain_key, secure_key]: [&str; 2],
         is_on: bool,
@@ -150,7 +158,12 @@ impl Mapper<'_> {
         }
     }
 
-    fn give_addresses(&mut self, key: &str, source: Option<&Entry>, addresses: Vec<SocketAddr>) {
+    pub(super) fn give_addresses(
+        &mut self,
+        key: &str,
+        source: Option<&Entry>,
+        addresses: Vec<SocketAddr>,
+    ) {
         let none = addresses.is_empty().then(|| "none".to_owned());
         self.give_all(key, source, addresses.iter().map(ToString::to_string).chain(none));
     }
@@ -181,7 +194,7 @@ fn resolve(entry: &Entry, host: &str, port: u16) -> Result<Vec<SocketAddr>> {
 }
 
 /// Every interface of both families, as RabbitMQ takes a bare port
-fn everywhere(port: u16) -> Vec<SocketAddr> {
+pub(super) fn everywhere(port: u16) -> Vec<SocketAddr> {
     let [v4, v6] = [(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()];
     match Socket::new(Domain::IPV6, Type::STREAM, None).and_then(|socket| socket.only_v6()) {
         Ok(false) => vec![v6],

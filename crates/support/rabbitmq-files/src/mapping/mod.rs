@@ -10,6 +10,7 @@ mod ldap_query;
 mod limits;
 mod listeners;
 mod log;
+mod protocols;
 mod tls;
 mod unmapped;
 mod users;

@@ -208,6 +208,6 @@ impl Run<'_> {
     }
 }
 
-fn per_second(count: u64, since: Instant) -> f64 {
+pub(crate) fn per_second(count: u64, since: Instant) -> f64 {
     count as f64 / since.elapsed().as_secs_f64()
 }

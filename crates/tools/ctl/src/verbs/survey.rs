@@ -97,8 +97,16 @@ pub(super) fn listener_line(listener: &Value) -> String {
 
 fn purpose(protocol: &str) -> &str {
     match protocol {
-        "amqp" => "AMQP 0-9-1",
-        "amqp/ssl" => "AMQP 0-9-1 over TLS",
+        "amqp" => "AMQP 0-9-1 and AMQP 1.0",
+        "amqp/ssl" => "AMQP 0-9-1 and AMQP 1.0 over TLS",
+        "mqtt" => "MQTT",
+        "mqtt/ssl" => "MQTT over TLS",
+        "stomp" => "STOMP",
+        "stomp/ssl" => "STOMP over TLS",
+        "http/web-mqtt" => "MQTT over WebSockets",
+        "https/web-mqtt" => "MQTT over WebSockets and TLS (HTTPS)",
+        "http/web-stomp" => "STOMP over WebSockets",
+        "https/web-stomp" => "STOMP over WebSockets and TLS (HTTPS)",
         "http" => "HTTP API",
         "https" => "HTTP API over TLS (HTTPS)",
         "http/prometheus" => "Prometheus exporter API over HTTP",

@@ -176,6 +176,32 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("plugins.rabbitmq_shovel.shovels.**", lacking("has no static shovels; give them as parameters in definitions", &[])),
     ("shovel.topology.predeclared", lacking("takes this from each shovel's src-predeclared and dest-predeclared", &["false"])),
     ("{shovel,federation,event_exchange}.** plugins.{rabbitmq_shovel,rabbitmq_federation}.**", Passed(Any, INSIDES)),
-    ("{amqp1_0,aws,mqtt}.** \
-      {plugins,stomp,stream,tracing,trust_store,web_mqtt,web_stomp}.**", OfPlugin),
+
+    // STOMP, MQTT and the stream protocol
+    ("{mqtt,stomp,stream}.tcp_listen_options.{port,fd}", lacking("takes its addresses from listeners.*", &[])),
+    ("{mqtt,stomp,stream}.tcp_listen_options {mqtt,stomp,stream}.tcp_listen_options.** \
+      {mqtt,stomp,stream,web_mqtt,web_stomp}.num_acceptors.* {web_mqtt,web_stomp}.{tcp,ssl}.backlog \
+      {web_mqtt,web_stomp}.{cowboy_opts.*,ws_opts.*,use_file_handle_cache}", Passed(Any, SOCKETS)),
+    ("{web_mqtt,web_stomp}.ssl.{password,honor_cipher_order,honor_ecc_order,reuse_sessions} \
+      {web_mqtt,web_stomp}.ssl.{secure_renegotiate,client_renegotiation}", Passed(Any, TLS)),
+    ("{web_mqtt,web_stomp}.ssl.**", lacking("has only ssl_options for the TLS of all clients", &[])),
+    ("mqtt.{retained_message_store_dets_sync_interval,mailbox_soft_limit,durable_queue_type} \
+      stream.{initial_credits,credits_required_for_unblocking}", Passed(Any, INSIDES)),
+    ("mqtt.retained_message_store", lacking("always keeps retained messages", &[
+        "rabbit_mqtt_retained_msg_store_dets", "rabbit_mqtt_retained_msg_store_ets"])),
+    ("{mqtt,stomp}.login_timeout mqtt.{max_packet_size_unauthenticated,max_packet_size_authenticated} \
+      mqtt.topic_alias_maximum stomp.max_frame_size stream.{frame_max,heartbeat}",
+     Passed(Integer, "handshake_timeout, max_message_size and heartbeat hold for every protocol")),
+    ("{mqtt,stomp,stream}.ssl_cert_login",
+     Passed(Boolean, "a client with no user name logs in by its certificate if EXTERNAL is among auth_mechanisms")),
+    ("stomp.{default_user,default_pass}", lacking("logs anonymous clients in as guest", &["guest"])),
+    ("stomp.default_vhost", lacking("has STOMP's clients in default_vhost unless they name another", &["/"])),
+    ("stomp.default_topic_exchange", lacking("has STOMP's topics on one exchange", &["amq.topic"])),
+    ("stomp.default_nack_requeue mqtt.disconnect_on_unauthorized", lacking("has only RabbitMQ's default for this", &["true"])),
+    ("stomp.{implicit_connect,hide_server_info} mqtt.sparkplug web_stomp.use_http_auth",
+     lacking("has only RabbitMQ's default for this", &["false"])),
+    ("{web_mqtt,web_stomp}.max_connections", lacking("has only connection_max for all listeners", &["infinity"])),
+    ("mqtt.{ssl_cert_client_id_from,ssl_cert_login_san_type,ssl_cert_login_san_index,message_interceptors.**}",
+     lacking("does not have this feature of MQTT's plugin", &[])),
+    ("{amqp1_0,aws,plugins,tracing,trust_store}.**", OfPlugin),
 ];
