@@ -18,6 +18,7 @@ mod logins;
 mod management;
 mod migrate;
 mod pressure;
+mod protocols;
 mod proxy;
 mod queue_types;
 mod queues;

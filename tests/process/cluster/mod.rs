@@ -10,6 +10,7 @@ mod members;
 mod migrating;
 mod mistakes;
 mod orders;
+mod protocols;
 mod serving;
 mod traffic;
 
@@ -29,6 +30,8 @@ use crate::harness::{Process, address_in, arneb, eventually, http_get};
 /// Every node listens on the same ports, so that they stay the same across its restarts
 const AMQP_PORT: u16 = 25001;
 const HTTP_PORT: u16 = 25002;
+/// By the names of their listeners
+const OTHER_PORTS: [(&str, u16); 3] = [("stomp", 25011), ("mqtt", 25012), ("stream", 25013)];
 /// The members in `tests/fixtures` have this one
 const PEER_PORT: u16 = 26603;
 
@@ -40,6 +43,7 @@ struct Cluster {
     members: BTreeMap<u16, u8>,
     /// By the last byte of their addresses
     processes: BTreeMap<u8, Process>,
+    has_other_protocols: bool,
 }
 
 impl Cluster {
@@ -53,6 +57,7 @@ impl Cluster {
             network,
             members: [(1, 1), (2, 2), (3, 3)].into(),
             processes: BTreeMap::new(),
+            has_other_protocols: false,
         }
     }
 
@@ -93,6 +98,9 @@ impl Cluster {
         let mut command = self.alone(self.members[&number]);
         command.env("ARNEB_NODE", number.to_string()).env("ARNEB_CLUSTER", self.list());
         command.env("ARNEB_CLUSTER_SECRET_FILE", self.folder.path().join("secret"));
+        for (name, port) in OTHER_PORTS.into_iter().filter(|_| self.has_other_protocols) {
+            command.arg(format!("--{name}={}", self.address(self.members[&number], port)));
+        }
         command
     }
 

@@ -7,12 +7,14 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use arneb_speakers::Speaker;
 use arneb_testing::{Client, Failure, Letter, Login};
 use rustix::process::Signal;
 use rustls::version::{TLS12, TLS13};
 
 use crate::harness::{arneb, eventually, number_of, numbered};
 use crate::migrate::Said;
+use crate::protocols::{Caller, make_queue, read_queue};
 use site::{Authority, EXTERNAL, Files, Site};
 
 #[test]
@@ -32,6 +34,21 @@ fn large_messages_pass_both_ways_in_either_version_beside_plain_clients() {
             client.ack(delivery.tag());
         }
         client.close();
+    }
+}
+
+#[test]
+fn every_other_protocol_is_served_too() {
+    let site = Site::start(
+        "stomp_tls = '127.0.0.1:0'\nmqtt_tls = '127.0.0.1:0'\nstream_tls = '127.0.0.1:0'",
+    );
+    for speaker in Speaker::ALL {
+        make_queue(&mut site.broker.client(), speaker);
+        let listener = format!("{}_tls", speaker.listener()).replace("amqp_tls", "amqps");
+        let mut caller =
+            Caller::new(speaker, site.stream(&listener, None), arneb_speakers::Login::GUEST);
+        assert!(caller.deliver(50), "{speaker:?}");
+        assert!(read_queue(site.broker.client(), speaker).into_iter().eq(1..=50));
     }
 }
 

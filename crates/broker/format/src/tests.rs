@@ -6,9 +6,9 @@ use arneb_auth::{
     UserLimits, VhostLimits, VhostSpec,
 };
 use arneb_core::{
-    Address, ApplyTo, Binding, Bookmark, Destination, ExchangeSpec, Intention, Message, Outline,
-    Pattern, Place, PolicyKind, PolicySpec, ProxyId, QueueId, QueueSpec, QueueType, Record, Span,
-    StoredContent, StoredEntry, StoredRun, Takeover,
+    Address, ApplyTo, Binding, Bookmark, Destination, Dialect, ExchangeSpec, Foreign, Intention,
+    Message, Outline, Pattern, Place, PolicyKind, PolicySpec, ProxyId, QueueId, QueueSpec,
+    QueueType, Record, Span, StoredContent, StoredEntry, StoredRun, Takeover,
 };
 use minicbor::{Decode, Encode};
 
@@ -153,7 +153,27 @@ fn records() -> Vec<Record> {
     ]
 }
 
-fn changes() -> [Change; 6] {
+fn records_of_other_protocols() -> Vec<Record> {
+    let with_native = Foreign {
+        exchange: b"x",
+        routing_key: &[b'k'; 300],
+        dialect: Dialect::Mqtt,
+        native: &[b"n"],
+        body: b"b",
+        ..Foreign::default()
+    };
+    let Record::DeclareQueue { id, spec } = records().swap_remove(2) else {
+        panic!("it is the third")
+    };
+    vec![
+        Record::Mark { queue: id, name: "m".into(), value: Some(2 << 64 | 3) },
+        Record::Mark { queue: id, name: "m".into(), value: None },
+        Record::Retain { message: with_native.to_message().unwrap(), until: 4 },
+        Record::AmendQueue { id, spec },
+    ]
+}
+
+fn changes() -> [Change; 7] {
     let vhost = Change::Vhost { name: "v".into(), records: records() };
     let session = arneb_auth::Session { key: [1; 32], user: "u".into(), began_at: 2 };
     let sessions = vec![Edit::PutSession(session), Edit::DeleteSession([3; 32])];
@@ -167,6 +187,7 @@ fn changes() -> [Change; 6] {
         Change::Directory(sessions),
         Change::Directory(vec![Edit::PutParameter(parameter.into()), Edit::DeleteParameter(key)]),
         Change::Vhost { name: "v".into(), records: vec![seen] },
+        Change::Vhost { name: "v".into(), records: records_of_other_protocols() },
     ]
 }
 

@@ -35,6 +35,11 @@ pub trait Protocol {
         true
     }
 
+    /// False while it would only hold further deliveries back
+    fn takes_deliveries(&self) -> bool {
+        true
+    }
+
     /// Passes on any event but a delivery, and the end of the client
     fn handle_event(&mut self, cx: &mut Context, event: Event);
 
@@ -194,7 +199,8 @@ impl<P: Protocol> Session<P> {
         let is_busy = cx.progress == Progress::Busy;
         let Some(mut client) = cx.client.take_if(|_| !is_busy) else { return };
         (cx.has_news, cx.has_request, cx.unpolled_count) = (false, false, 0);
-        let (has_room, mut end) = (has_room(&client, &cx.outbox), None);
+        let (has_room, mut end) =
+            (has_room(&client, &cx.outbox) && protocol.takes_deliveries(), None);
         cx.progress = client.poll(has_room, Tap { protocol, cx, end: &mut end });
         if !cx.deferred.is_empty() {
             mem::take(&mut cx.deferred).into_iter().for_each(|command| client.submit(command));

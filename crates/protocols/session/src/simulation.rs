@@ -69,44 +69,61 @@ impl Broker {
     }
 
     /// Connects a client from this machine
-    pub fn connect<P: Protocol>(&self, protocol: P) -> Pipe<P> {
+    pub fn connect(&self, protocol: impl Protocol + 'static) -> Pipe {
         let endpoints = Endpoints::new(([127, 0, 0, 1], 40000).into(), ([127, 0, 0, 1], 1).into());
         let gateway = Gateway::Alone(self.engine());
         let session = Session::new(protocol, gateway, endpoints, Waker::noop().clone());
-        Pipe { broker: self.clone(), session, unread: Vec::new(), output: Vec::new() }
+        Pipe {
+            broker: self.clone(),
+            session: Box::new(session),
+            unread: Vec::new(),
+            output: Vec::new(),
+            is_closed: false,
+        }
+    }
+}
+
+/// A session of any protocol
+trait Served {
+    /// Does all that it can with `unread`, and says whether the connection is closed
+    fn serve(&mut self, unread: &mut Vec<u8>, output: &mut Vec<u8>) -> bool;
+}
+
+impl<P: Protocol> Served for Session<P> {
+    fn serve(&mut self, unread: &mut Vec<u8>, output: &mut Vec<u8>) -> bool {
+        loop {
+            self.handle_yield();
+            self.poll();
+            let taken = self.receive(unread);
+            unread.drain(..taken);
+            let (start, mut slices) = (output.len(), [IoSlice::new(&[]); 16]);
+            self.outbox().slices(&mut slices).iter().for_each(|it| output.extend(&**it));
+            let written_len = output.len() - start;
+            self.handle_written(written_len);
+            if taken + written_len == 0 && !self.must_yield() {
+                self.count_buffers(unread.len());
+                return matches!(self.stage(), Stage::Closing | Stage::Closed);
+            }
+        }
     }
 }
 
 /// A client's end of a connection. Dropping it cuts that
-pub struct Pipe<P> {
+pub struct Pipe {
     broker: Broker,
-    session: Session<P>,
+    session: Box<dyn Served>,
     unread: Vec<u8>,
     /// What the broker has written
     pub output: Vec<u8>,
+    /// Whether the broker has closed the connection
+    pub is_closed: bool,
 }
 
-impl<P: Protocol> Pipe<P> {
+impl Pipe {
     /// Sends bytes, and lets the session do all that it can while the disk does nothing
     pub fn write(&mut self, bytes: &[u8]) {
         self.unread.extend_from_slice(bytes);
-        loop {
-            self.session.handle_yield();
-            self.session.poll();
-            let taken = self.session.receive(&self.unread);
-            self.unread.drain(..taken);
-            let (start, mut slices) = (self.output.len(), [IoSlice::new(&[]); 16]);
-            self.session
-                .outbox()
-                .slices(&mut slices)
-                .iter()
-                .for_each(|it| self.output.extend(&**it));
-            let written_len = self.output.len() - start;
-            self.session.handle_written(written_len);
-            if taken + written_len == 0 && !self.session.must_yield() {
-                return self.session.count_buffers(self.unread.len());
-            }
-        }
+        self.is_closed = self.session.serve(&mut self.unread, &mut self.output);
     }
 
     /// Runs the session and the workers until neither has anything to do
@@ -119,39 +136,4 @@ impl<P: Protocol> Pipe<P> {
             }
         }
     }
-
-    /// Whether the broker has closed the connection
-    pub fn is_closed(&self) -> bool {
-        matches!(self.session.stage(), Stage::Closing | Stage::Closed)
-    }
-}
-
-/// Plays a fuzzer's input to two connections, each of which has first been sent `greeting`
-///
-/// The input is pieces, each after a byte of choices and a byte with its length. It panics if the
-/// broker does, if an invariant breaks, or if the data does not open after a power cut.
-pub fn play<P: Protocol>(input: &[u8], protocol: impl Fn() -> P, greeting: impl Fn(u8) -> Vec<u8>) {
-    let mut broker = Broker::new(0);
-    let (mut pipes, mut rest) = ([None, None], input);
-    while let Some((&[choices, len], after)) = rest.split_first_chunk() {
-        let (piece, after) = after.split_at(after.len().min(len.into()));
-        let slot: &mut Option<Pipe<P>> = &mut pipes[usize::from(choices & 1)];
-        let pipe = slot.get_or_insert_with(|| {
-            let mut pipe = broker.connect(protocol());
-            pipe.write(&greeting(choices >> 5));
-            pipe
-        });
-        pipe.write(piece);
-        pipe.settle();
-        pipe.output.clear();
-        slot.take_if(|pipe| pipe.is_closed() || choices & 0x1e == 0x1a);
-        match choices & 0x1e {
-            0x1c => broker.pass_time(5000),
-            0x1e => (broker, pipes) = (broker.cut_power_and_restart(), [None, None]),
-            _ => {}
-        }
-        rest = after;
-    }
-    drop(pipes);
-    broker.cut_power_and_restart().pass_time(1);
 }

@@ -278,6 +278,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for WebSocket<S> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::test_runner::{Config as ProptestConfig, RngSeed};
+    use tokio_tungstenite::tungstenite::{self, protocol::Role};
+
     use super::*;
 
     fn masked(opcode: OpCode, payload: &[u8]) -> Vec<u8> {
@@ -308,6 +312,23 @@ mod tests {
             assert!(socket.has_peer_closed && socket.is_pong_due && socket.ping == b"there?");
         }
         assert!(WebSocket::new((), true).unframe(&mut [0x81, 1, b'x']).is_err(), "it has no mask");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_tungstenite_writes_is_read(lens in vec(0..70_000usize, 1..4), step in 1..5000usize) {
+            let messages = Vec::from_iter(lens.into_iter().map(|len| Vec::from_iter((len..len + (len >> (len % 12))).map(|it| it as u8))));
+            let mut client = tungstenite::WebSocket::from_raw_socket(io::Cursor::new(Vec::new()), Role::Client, None);
+            messages.iter().for_each(|it| client.send(it.clone().into()).unwrap());
+            let (mut socket, mut payloads) = (WebSocket::new((), true), Vec::new());
+            for piece in client.get_mut().get_mut().chunks_mut(step) {
+                let len = socket.unframe(piece).unwrap();
+                payloads.extend_from_slice(&piece[..len]);
+            }
+            assert!(payloads == messages.concat());
+        }
     }
 
     #[test]

@@ -124,6 +124,7 @@ impl Open {
             declared: Default::default(),
             reply_queues: Default::default(),
             receipts: Default::default(),
+            held: Vec::new(),
             committing: None,
             is_disconnecting: false,
         }

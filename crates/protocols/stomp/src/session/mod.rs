@@ -16,7 +16,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::error::Error;
 use crate::frame::{Decoded, Decoder, Frame, Head};
-use receipts::Receipts;
+use receipts::{Kind, Receipts};
 use subscriptions::{Settlement, Subscription};
 
 /// The labels of the replies that are awaited
@@ -63,6 +63,8 @@ struct Open {
     /// The queue behind each `/temp-queue/`
     reply_queues: HashMap<Box<[u8]>, Box<str>>,
     receipts: Receipts,
+    /// The deliveries that wait for a receipt
+    held: Vec<Delivery>,
     /// While a commit is under way: the receipt that its frame has asked for, if any
     committing: Option<Option<Box<[u8]>>>,
     is_disconnecting: bool,
@@ -110,6 +112,9 @@ impl Stomp {
             head.header("receipt-id", id).end();
             end_frame(cx, self.is_websocket);
         }
+        if !open.receipts.holds_deliveries() {
+            open.send_held(cx, self.is_websocket);
+        }
         if open.is_disconnecting && open.receipts.is_empty() {
             cx.leave();
         }
@@ -154,7 +159,30 @@ impl Open {
                 ))
             }
         };
-        Poll::Ready(handled.map(|()| self.receipts.ask(cx, frame.header("receipt"))))
+        let kind = if matches!(frame.command, b"SUBSCRIBE" | b"NACK") {
+            Kind::Leading
+        } else {
+            Kind::Other
+        };
+        Poll::Ready(handled.map(|()| self.receipts.ask(cx, frame.header("receipt"), kind)))
+    }
+
+    #[inline]
+    fn send_message(&mut self, cx: &mut Context, delivery: &Delivery, is_websocket: bool) {
+        if self.write_message_head(cx, delivery) {
+            match is_websocket {
+                true => cx.outbox.raw(delivery.message.body()),
+                false => cx.outbox.body(&delivery.message, &cx.gateway),
+            }
+            end_frame(cx, is_websocket);
+        }
+    }
+
+    #[inline]
+    fn send_held(&mut self, cx: &mut Context, is_websocket: bool) {
+        for delivery in std::mem::take(&mut self.held) {
+            self.send_message(cx, &delivery, is_websocket);
+        }
     }
 
     fn open_channel(&mut self, cx: &mut Context, role: Role) -> Result<u16, Error> {
@@ -197,6 +225,13 @@ impl Protocol for Stomp {
 
     fn handle_event(&mut self, cx: &mut Context, event: Event) {
         let State::Open(open) = &mut self.state else { return };
+        // Any other may be the end of their subscription.
+        if !matches!(
+            event,
+            Event::Confirm { .. } | Event::Reply { label: 0 | RECEIPT | COMMIT, .. }
+        ) {
+            open.send_held(cx, self.is_websocket);
+        }
         let handled = match open.channels.filter(event) {
             Some(Event::Confirm { confirm, .. }) => open.receipts.handle_confirm(confirm),
             Some(Event::Reply { label: RECEIPT, .. }) => {
@@ -222,18 +257,24 @@ impl Protocol for Stomp {
 
     #[inline]
     fn handle_delivery(&mut self, cx: &mut Context, _: &Arc<ConsumerSpec>, delivery: &Delivery) {
-        if let State::Open(open) = &mut self.state
-            && open.write_message_head(cx, delivery)
-        {
-            match self.is_websocket {
-                true => cx.outbox.raw(delivery.message.body()),
-                false => cx.outbox.body(&delivery.message, &cx.gateway),
+        match &mut self.state {
+            State::Open(open) if open.receipts.holds_deliveries() => {
+                open.held.push(delivery.clone())
             }
-            end_frame(cx, self.is_websocket);
+            State::Open(open) => open.send_message(cx, delivery, self.is_websocket),
+            _ => {}
         }
     }
 
+    #[inline]
+    fn takes_deliveries(&self) -> bool {
+        !matches!(&self.state, State::Open(open) if !open.held.is_empty())
+    }
+
     fn handle_end(&mut self, cx: &mut Context, failure: Option<Failure>) {
+        if let State::Open(open) = &mut self.state {
+            open.send_held(cx, self.is_websocket);
+        }
         if let Some(error) = self.last_error.take().or(failure.map(Into::into)) {
             self.write_error(cx, &error, None);
         }

@@ -22,14 +22,23 @@ struct Receipt {
     id: Box<[u8]>,
     /// What has to be answered first
     awaited: Counts,
-    /// Whether it is for the last of those publishes
-    is_for_publish: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// For the last of the publishes that it awaits
+    Publish,
+    /// For a frame that brings deliveries about. Clients expect the receipt before those
+    Leading,
+    Other,
 }
 
 #[derive(Default)]
 pub(super) struct Receipts {
     waiting: VecDeque<Receipt>,
     bytes: usize,
+    leading_count: usize,
     submitted: Counts,
     answered: Counts,
 }
@@ -39,22 +48,23 @@ impl Receipts {
     #[inline]
     pub(super) fn note_publish(&mut self, id: Option<&[u8]>) {
         self.submitted.publishes += 1;
-        id.inspect(|id| self.push(id, true));
+        id.inspect(|id| self.push(id, Kind::Publish));
     }
 
     /// For any other frame, once its commands have been submitted
     #[inline]
-    pub(super) fn ask(&mut self, cx: &mut Context, id: Option<&[u8]>) {
+    pub(super) fn ask(&mut self, cx: &mut Context, id: Option<&[u8]>, kind: Kind) {
         if let Some(id) = id {
             cx.ask(0, RECEIPT, Request::Ping);
             self.submitted.requests += 1;
-            self.push(id, false);
+            self.push(id, kind);
         }
     }
 
-    fn push(&mut self, id: &[u8], is_for_publish: bool) {
+    fn push(&mut self, id: &[u8], kind: Kind) {
+        self.leading_count += usize::from(kind == Kind::Leading);
         self.bytes += size_of::<Receipt>() + id.len();
-        self.waiting.push_back(Receipt { id: id.into(), awaited: self.submitted, is_for_publish });
+        self.waiting.push_back(Receipt { id: id.into(), awaited: self.submitted, kind });
     }
 
     pub(super) fn handle_reply(&mut self) {
@@ -64,7 +74,8 @@ impl Receipts {
     pub(super) fn handle_confirm(&mut self, confirm: Confirm) -> Result<(), Error> {
         let first = std::mem::replace(&mut self.answered.publishes, confirm.tag) + 1;
         let covered = self.waiting.iter().take_while(|it| it.awaited.publishes <= confirm.tag);
-        let mut own = covered.filter(|it| it.is_for_publish && it.awaited.publishes >= first);
+        let mut own =
+            covered.filter(|it| it.kind == Kind::Publish && it.awaited.publishes >= first);
         match confirm.is_refused.then(|| own.next()).flatten() {
             Some(Receipt { id, .. }) => {
                 let id = String::from_utf8_lossy(id);
@@ -82,9 +93,16 @@ impl Receipts {
         let Counts { publishes, requests } = self.answered;
         let is_due =
             |it: &mut Receipt| it.awaited.publishes <= publishes && it.awaited.requests <= requests;
-        let Receipt { id, .. } = self.waiting.pop_front_if(is_due)?;
+        let Receipt { id, kind, .. } = self.waiting.pop_front_if(is_due)?;
+        self.leading_count -= usize::from(kind == Kind::Leading);
         self.bytes -= size_of::<Receipt>() + id.len();
         Some(id)
+    }
+
+    /// Whether deliveries have to wait for one
+    #[inline]
+    pub(super) fn holds_deliveries(&self) -> bool {
+        self.leading_count > 0
     }
 
     pub(super) fn is_empty(&self) -> bool {

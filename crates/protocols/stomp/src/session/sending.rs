@@ -36,7 +36,7 @@ impl Open {
         let message = message::from_frame(frame, &destination, reply_queue)?;
         cx.publish(transaction.unwrap_or(self.sending_channel), message, false);
         match transaction {
-            Some(_) => self.receipts.ask(cx, frame.header("receipt")),
+            Some(_) => self.receipts.ask(cx, frame.header("receipt"), super::Kind::Other),
             None => self.receipts.note_publish(frame.header("receipt")),
         }
         Poll::Ready(Ok(()))

@@ -90,6 +90,6 @@ impl Open {
         }
         self.channels.close(cx, channel);
         let receipt = self.committing.take().flatten();
-        self.receipts.ask(cx, receipt.as_deref());
+        self.receipts.ask(cx, receipt.as_deref(), super::Kind::Other);
     }
 }

@@ -202,9 +202,12 @@ impl Open {
             publisher.unconfirmed.partition_point(|(tag, _)| *tag <= confirm.tag).min(count_max)
         {
             publisher.answered_tag = publisher.unconfirmed[count - 1].0;
-            Writer::new(cx.outbox.bytes(), key::PUBLISH_CONFIRM, 1)
-                .raw(&[*id])
-                .list(publisher.unconfirmed.drain(..count), |writer, (_, id)| writer.u64(id));
+            let ids = publisher.unconfirmed.drain(..count).map(|(_, id)| id);
+            let mut writer = Writer::new(cx.outbox.bytes(), key::PUBLISH_CONFIRM, 1);
+            match publisher.mark {
+                Some(_) => writer.raw(&[*id]).list(with_repeats_last(ids), Writer::u64),
+                None => writer.raw(&[*id]).list(ids, Writer::u64),
+            };
         }
         if publisher.unconfirmed.is_empty() {
             publisher.unconfirmed.shrink_to(64);
@@ -232,6 +235,17 @@ impl Open {
         }
         write_errors(cx, *id, &refused);
     }
+}
+
+/// The order of RabbitMQ's confirms. Its Rust client reads no further than an id that it has had before
+fn with_repeats_last(ids: impl Iterator<Item = u64>) -> impl Iterator<Item = u64> {
+    let mut highest = None;
+    let (new, repeats): (Vec<_>, Vec<_>) = ids.partition(|&id| {
+        let is_new = Some(id) > highest;
+        highest = highest.max(Some(id));
+        is_new
+    });
+    new.into_iter().chain(repeats)
 }
 
 fn write_errors(cx: &mut Context, publisher_id: u8, refused: &[(u64, Code)]) {

@@ -1,0 +1,34 @@
+//! Orders that no specification asks for, and that clients count on because RabbitMQ keeps them.
+
+use arneb_session::simulation::Broker;
+use arneb_speakers::{Login, Speaker};
+
+#[test]
+fn the_receipt_for_a_subscribe_or_a_nack_comes_before_the_messages() {
+    let mut pipe = Speaker::Stomp.connect(&Broker::new(0));
+    let mut say = |text: &str| {
+        pipe.write(text.as_bytes());
+        pipe.settle();
+        String::from_utf8(std::mem::take(&mut pipe.output)).unwrap()
+    };
+    say("CONNECT\naccept-version:1.2\n\n\0SEND\ndestination:/queue/q\n\nm\0");
+    let said = say("SUBSCRIBE\nid:0\ndestination:/queue/q\nack:client\nreceipt:1\n\n\0");
+    assert!(said.starts_with("RECEIPT\nreceipt-id:1\n\n\0\nMESSAGE\n"), "{said}");
+    let id = said.lines().find_map(|line| line.strip_prefix("ack:")).unwrap();
+    let said = say(&format!("NACK\nid:{id}\nreceipt:2\n\n\0"));
+    assert!(said.starts_with("RECEIPT\nreceipt-id:2\n\n\0\nMESSAGE\n"), "{said}");
+}
+
+#[test]
+fn a_named_publishers_repeats_are_confirmed_after_the_rest() {
+    let broker = Broker::new(0);
+    let mut maker = Speaker::Stomp.connect(&broker);
+    maker.write(b"CONNECT\n\n\0SEND\ndestination:/queue/s\nx-queue-type:stream\n\n\0");
+    maker.settle();
+    let mut pipe = Speaker::Stream.connect(&broker);
+    pipe.write(&Speaker::Stream.opening(Login::GUEST, "s"));
+    pipe.settle();
+    pipe.write(&[1, 1, 2, 2].map(|number| Speaker::Stream.publish("s", number, b"m")).concat());
+    pipe.settle();
+    assert_eq!(Speaker::Stream.acknowledged(&pipe.output), [1, 2, 1, 2]);
+}
