@@ -21,6 +21,7 @@ from interop.observer import suite as observer
 from interop.operating import definitions, ldap, links, rabbitmqadmin, tls
 from interop.oslo import suite as oslo
 from interop.packages import suite as packages
+from interop.protocols import suite as protocols
 from interop.rpc import suite as rpc
 from interop.volume import (
     apart,
@@ -65,6 +66,7 @@ SUITES: list[Suite] = [
     *rpc.SUITES,
     *driver.SUITES,
     *migrate.SUITES,
+    protocols.SUITE,
     celery.SUITE,
     cluster.SUITE,
     cluster_up.SUITE,

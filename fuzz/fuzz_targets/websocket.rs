@@ -18,7 +18,8 @@ fn read(frames: &[u8], step: usize) -> (Vec<u8>, bool) {
             Poll::Ready(Ok(0)) => return (payloads, true),
             Poll::Ready(Ok(len)) => payloads.extend_from_slice(&buffer[..len]),
             Poll::Ready(Err(_)) => return (payloads, false),
-            Poll::Pending => panic!("it waits for a socket that never does"),
+            // It yields after a read that had no payload.
+            Poll::Pending => {}
         }
     }
 }

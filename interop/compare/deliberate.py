@@ -4,7 +4,7 @@ A case that is listed here fails if it stops differing. Keep docs/compatibility.
 """
 
 DELIBERATE_DIFFERENCES: dict[str, str] = {
-    "unknown_protocol": "Arneb names the one protocol that it speaks, and RabbitMQ AMQP 1.0",
+    "unknown_protocol": "Arneb names AMQP 0-9-1, and RabbitMQ AMQP 1.0",
     "handshake[least frame_max]": "Arneb serves the least frame size that AMQP 0-9-1 allows",
     "delivery_count_between_quorum_queues": "a dead letter starts its count anew in its next queue",
     "expiry_behind_a_higher_priority": "a message expires at the head of its own priority",

@@ -9,7 +9,7 @@ use arneb_speakers::{Login, Speaker};
 use arneb_testing::Client;
 use serde_json::json;
 
-use crate::harness::{Broker, eventually, http_get};
+use crate::harness::{Broker, arneb, eventually, http_get};
 use crate::management::{Http, column};
 pub(crate) use caller::{Caller, make_queue, queue_of, read_queue};
 
@@ -126,9 +126,37 @@ fn the_api_and_the_metrics_show_their_connections_and_the_api_closes_them() {
         });
         let metrics = http_get(broker.http, "/metrics").1;
         assert!(metrics.contains("\nrabbitmq_connections 1\n"), "{metrics}");
+        assert!(
+            metrics.contains(&format!("\narneb_connections{{protocol=\"{name}\"}} 1\n")),
+            "{metrics}"
+        );
         assert_eq!(broker.api("overview")["message_stats"]["publish"], count);
         Http::user(&broker, "guest").delete("connections/username/guest");
         caller.stream.read_to_end(&mut Vec::new()).unwrap();
+    }
+}
+
+#[test]
+fn the_benchmark_speaks_each_and_leaves_nothing_behind() {
+    let broker = Broker::start_with(&LISTENERS);
+    for (scheme, listener) in
+        [("stomp", "stomp"), ("mqtt", "mqtt"), ("amqp10", "amqp"), ("stream", "stream")]
+    {
+        let scenarios = ["stream16", "acked1k", "durable1k", "backlog"];
+        let scenarios = &scenarios[..if scheme == "mqtt" { 3 } else { 4 }];
+        let url = format!("--url={scheme}://{}", broker.address(listener));
+        let output = arneb()
+            .args(["bench", &scenarios.join(","), &url, "--seconds=0.05", "--mib=1", "--json"])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{scheme}: {}", String::from_utf8_lossy(&output.stderr));
+        let reports =
+            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
+        assert_eq!(
+            reports.filter(|it| it.as_ref().unwrap()["count"].as_u64() > Some(0)).count(),
+            scenarios.len()
+        );
+        eventually("its queues are gone", || broker.api("queues") == json!([]));
     }
 }
 

@@ -109,7 +109,7 @@ impl Converted {
                     properties.content_type = short(text)
                 }
                 (Property::CorrelationData, PropertyValue::Bytes(bytes)) => match short(bytes) {
-                    None => self.headers.push(CORRELATION, Value::Bytes(bytes)),
+                    None => self.headers.push(CORRELATION, Value::String(bytes)),
                     text => properties.correlation_id = text,
                 },
                 (Property::ResponseTopic, PropertyValue::Bytes(text)) => {

@@ -28,7 +28,7 @@ pub(crate) fn from_frame(
             _ => Err(bad("at most 255 bytes long")),
         };
         match name {
-            b"destination" | b"content-length" => {}
+            b"destination" => {}
             b"message-id" => {
                 return Err(Error::new(
                     "Invalid header",

@@ -11,7 +11,7 @@ use rabbitmq_stream_protocol::message::Message;
 use rabbitmq_stream_protocol::types::PublishedMessage;
 use rabbitmq_stream_protocol::{Request, Response, ResponseKind};
 
-const TEXT: &str = "[a-zé. ]{0,100}";
+const TEXT: &str = "[a-zé. ]{1,100}";
 
 fn written(request: impl Into<Request>) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -1,5 +1,7 @@
 //! The metrics of this process, and of the cluster as it sees that.
 
+use std::collections::BTreeMap;
+
 use arneb_cluster::{Cluster, NodeStatus, Role};
 use arneb_engine::identity::{IMPLEMENTATION, IMPLEMENTATION_VERSION, PRODUCT_VERSION};
 use arneb_engine::{Engine, Status, TurnTimes};
@@ -129,6 +131,7 @@ pub(super) fn write(page: &mut Page, view: &View, app: &App, status: Status) {
     }
     page.one(UNGROUPED, status);
     page.one(CONDITIONS, app.clone());
+    write_protocols(page, &app.engine);
     let TurnTimes { counts, sum_micros } = app.engine.turn_times();
     let buckets = Buckets::of_micros(&TurnTimes::BOUNDS_MICROS);
     page.histograms(TURNS, buckets, [(vec![], &counts[..], sum_micros)]);
@@ -137,6 +140,15 @@ pub(super) fn write(page: &mut Page, view: &View, app: &App, status: Status) {
     if let Some(cluster) = &app.cluster {
         write_members(page, cluster, nodes);
     }
+}
+
+fn write_protocols(page: &mut Page, engine: &Engine) {
+    const CONNECTIONS: &[Family<u64>] =
+        &[("arneb_connections", "Open connections, by protocol and version", |&it| it)];
+    let (connections, mut counts) = (engine.connections(), BTreeMap::from([("AMQP 0-9-1", 0)]));
+    connections.iter().for_each(|it| *counts.entry(&it.profile.protocol).or_default() += 1);
+    let labelled = |(name, count)| (Labels::new(&[("protocol", name)]), count);
+    page.each(CONNECTIONS, &Vec::from_iter(counts.into_iter().map(labelled)));
 }
 
 fn write_members(page: &mut Page, cluster: &Cluster, nodes: Vec<NodeStatus>) {
