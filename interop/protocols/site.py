@@ -35,7 +35,8 @@ class Site(Ports):
     """What a test knows of a broker."""
 
     amqp: int = 0
+    http: int = 0
 
     @classmethod
     def of(cls, broker: Broker, ports: Ports) -> Self:
-        return cls(**vars(ports), amqp=broker.port)
+        return cls(**vars(ports), amqp=broker.port, http=broker.http_port)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from interop.harness.brokers import QUICK_SAMPLES
 from interop.harness.pytests import pytest_venv, run_pytest
 from interop.harness.suite import Context, Result, Suite
 from interop.protocols.site import PLUGINS, Ports, Site
@@ -21,9 +22,12 @@ _PINS = (
 
 def _run(context: Context) -> Iterator[Result]:
     venv, ours, theirs = pytest_venv("protocols", *_PINS), Ports(), Ports()
+    plugins = [*PLUGINS, "stream_management"]
     sites = {
         "ARNEB_SITE": Site.of(context.arneb(*ours.arneb_flags()), ours),
-        "RABBITMQ_SITE": Site.of(context.rabbitmq(theirs.rabbitmq_config(), PLUGINS), theirs),
+        "RABBITMQ_SITE": Site.of(
+            context.rabbitmq(f"{QUICK_SAMPLES}\n{theirs.rabbitmq_config()}", plugins), theirs
+        ),
     }
     env = {name: json.dumps(vars(site)) for name, site in sites.items()}
     yield from run_pytest(context, venv, Path(__file__).parent, env=env)

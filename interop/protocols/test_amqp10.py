@@ -131,6 +131,14 @@ def test_a_link_to_what_is_missing_is_refused(stack, site, address):
         amqp10(stack, site).create_sender(address).send(proton.Message(body="m"))
 
 
+def test_a_missing_vhost_fails_the_connect(site):
+    with pytest.raises(official.qpid.proton.ConnectionException):
+        official.Connection(
+            f"amqp://guest:guest@{HOST}:{site.amqp}/missing",
+            recovery_configuration=official.RecoveryConfiguration(False),
+        ).dial()
+
+
 def test_a_full_queue_rejects(stack, site, name):
     limits = {"x-max-length": 1, "x-overflow": "reject-publish"}
     amqp091(stack, site).queue_declare(name, durable=True, arguments=limits)

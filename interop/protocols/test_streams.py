@@ -1,11 +1,13 @@
 import asyncio
 import contextlib
+import json
+from http.client import HTTPConnection
 
 import pytest
 import rstream
 from rstream import AMQPMessage, CompressionType, ConsumerOffsetSpecification, OffsetType
 
-from interop.protocols.clients import read_stream, run, stream_login
+from interop.protocols.clients import HOST, read_stream, run, stream_login
 
 
 def message(number, publishing_id=None):
@@ -63,6 +65,44 @@ def test_each_record_of_a_sub_batch_has_an_offset(site, name, compression):
             await producer.send_wait(name, message(50))
         arrived = await read_stream(site, name, 51)
         assert (numbers(arrived), arrived[-1][1].offset) == (list(range(51)), 50)
+
+    run(story())
+
+
+def test_last_is_the_start_of_the_last_batch(site, name):
+    async def story():
+        await fill(site, name, map(message, range(3)))
+        async with rstream.Producer(**stream_login(site)) as producer:
+            confirms = asyncio.Queue()
+            await producer.send_batch(name, [message(3), message(4)], None, confirms.put_nowait)
+            assert all([(await confirms.get()).is_confirmed for _ in range(2)])
+        last = ConsumerOffsetSpecification(OffsetType.LAST)
+        assert numbers(await read_stream(site, name, 2, offset_specification=last)) == [3, 4]
+
+    run(story())
+
+
+def test_the_api_lists_publishers_and_consumers(site, name):
+    def listed(path, *fields):
+        with contextlib.closing(HTTPConnection(HOST, site.http)) as http:
+            http.request(
+                "GET", f"/api/stream/{path}", headers={"authorization": "Basic Z3Vlc3Q6Z3Vlc3Q="}
+            )
+            rows = json.load(http.getresponse())
+        return [[row.get(it) for it in fields] for row in rows if row["queue"]["name"] == name]
+
+    async def story():
+        login = stream_login(site)
+        async with rstream.Producer(**login) as producer, rstream.Consumer(**login) as consumer:
+            await producer.create_stream(name)
+            await producer.send_wait(name, message(0), "writer")
+            await consumer.subscribe(name, lambda *_: None, properties={"a": "b"})
+            # RabbitMQ shows samples.
+            while [
+                listed(f"publishers/%2F/{name}", "reference", "published", "confirmed"),
+                listed("consumers", "properties", "consumed", "active", "activity_status"),
+            ] != [[["writer", 1, 1]], [[{"a": "b"}, 1, True, "up"]]]:
+                await asyncio.sleep(0.05)
 
     run(story())
 

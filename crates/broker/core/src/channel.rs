@@ -219,8 +219,8 @@ pub(crate) struct Channel {
     /// Whether deliveries have [`Stamp::Sequence`]
     pub(crate) stamps_sequences: bool,
     pub(crate) will: Option<Box<Will>>,
-    /// The queue that it has joined, and the group there
-    pub(crate) membership: Option<Box<(QueueKey, Box<str>)>>,
+    /// The queue that it has joined, and how
+    pub(crate) membership: Option<Box<(QueueKey, Arc<crate::Membership>)>>,
     pub(crate) unacked: UnackedList,
     /// No delivery below this tag has a message to evict
     pub(crate) evicted_below: u64,

@@ -126,6 +126,8 @@ pub struct ChannelInfo {
     pub confirms: bool,
     /// In a transactional channel, the publishes and the settlements that wait for a commit
     pub uncommitted: Option<(usize, usize)>,
+    /// The queue that it has joined, if any
+    pub membership: Option<Arc<crate::Membership>>,
     /// What has happened to its messages
     pub counters: Counters,
 }

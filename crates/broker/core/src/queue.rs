@@ -59,6 +59,8 @@ pub(crate) struct Queue {
     pub(crate) arrival: Option<u64>,
     /// It may be over its limit, and is to be cut down before more is delivered
     pub(crate) is_trimming: bool,
+    /// Where the messages begin that a stream has committed last. It is not stored
+    pub(crate) last_batch_seq: Option<u64>,
     /// A quorum queue that has been over its limit, and has not drained enough since
     pub(crate) is_refusing: bool,
     /// How many channels are giving messages back to it, over several turns
@@ -127,6 +129,7 @@ impl Queue {
             awaited_until: 0,
             arrival: None,
             is_trimming: false,
+            last_batch_seq: None,
             is_refusing: false,
             requeuer_count: 0,
             is_due: false,

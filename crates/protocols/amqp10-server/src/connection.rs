@@ -119,8 +119,7 @@ impl Amqp10 {
         if let State::Open(_) = self.state {
             return cx.leave();
         }
-        // A `close` cannot come without an `open`.
-        write_open(cx);
+        // As RabbitMQ, it sends no `open` first, which RabbitMQ's clients would take for success.
         self.handle_end(cx, None);
     }
 

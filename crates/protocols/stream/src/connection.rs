@@ -232,7 +232,8 @@ impl Protocol for Stream {
                 // The client hangs up first, or it might take the socket's end for a failure.
                 return cx.stage = Stage::Closing;
             }
-            (None, failure) => (Code::Ok, failure.map(|it| it.to_string()).unwrap_or_default()),
+            // RabbitMQ sends no `Close` for an operator's close or a stop, and its JavaScript client throws on one.
+            (None, _) => return,
         };
         Writer::new(cx.outbox.bytes(), key::CLOSE, 1).u32(1).u16(code as u16).string(&text);
         cx.stage = Stage::Closing;

@@ -19,6 +19,7 @@ pub(crate) mod policies;
 mod queues;
 mod routing;
 mod rpc;
+mod streams;
 mod users;
 pub(crate) mod vhosts;
 
@@ -121,6 +122,7 @@ fn clients() -> Router<App> {
         )
         .route("/channels", get(channels::list))
         .route("/channels/{name}", get(channels::get))
+        .nest("/stream", streams::routes())
         .route("/consumers", get(channels::list_consumers))
         .route("/consumers/{vhost}", get(channels::list_consumers))
         .route("/vhosts/{vhost}/connections", get(connections::list))

@@ -22,6 +22,8 @@ pub struct QueueDescription {
     pub status: QueueStatus,
     /// The first and the last offset that can be read, if it is a stream that has any
     pub offsets: Option<(u64, u64)>,
+    /// The first offset of the messages that were stored last, and together, unless that was before a restart
+    pub last_batch_offset: Option<u64>,
 }
 
 impl Vhost {
@@ -36,7 +38,13 @@ impl Vhost {
             _ => None,
         };
         let (spec, kind, status) = (queue.spec.clone(), queue.kind, self.queue_status(key));
-        Some(QueueDescription { spec, kind, status, offsets })
+        Some(QueueDescription {
+            spec,
+            kind,
+            status,
+            offsets,
+            last_batch_offset: queue.last_batch_seq,
+        })
     }
 
     /// The bindings out of the exchange `source`, to `destination` if that is given; `None` if either is missing

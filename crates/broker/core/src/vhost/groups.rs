@@ -3,6 +3,9 @@
 //! One member of a named group is active. Before the next becomes so, the last is told to stop and
 //! has to answer, so that it can first store how far it has come.
 
+use std::sync::Arc;
+
+use arneb_amqp::TableBuf;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +22,8 @@ pub struct Membership {
     pub group: Box<str>,
     /// The member with this place in the order of joining is the active one, counted round and round
     pub partition: usize,
+    /// What listings show of the member
+    pub details: TableBuf,
 }
 
 #[derive(Default)]
@@ -39,7 +44,7 @@ impl Vhost {
         let queue = self.queue(&membership.queue)?;
         self.leave_group(key);
         let name = &membership.group;
-        self.channels[key].membership = Some((queue, name.clone()).into());
+        self.channels[key].membership = Some((queue, Arc::new(membership.clone())).into());
         let group = self.groups.entry(queue).or_default().entry(name.clone()).or_default();
         group.members.push(key);
         group.partition = membership.partition;
@@ -51,31 +56,35 @@ impl Vhost {
 
     /// Takes a member's answer to being told to stop
     pub fn stand_down(&mut self, key: ChannelKey) {
-        let Some((queue, name)) = self.channels[key].membership.as_deref().cloned() else { return };
-        let group = self.group(queue, &name);
+        let Some((queue, joined)) = self.channels[key].membership.as_deref().cloned() else {
+            return;
+        };
+        let name = &joined.group;
+        let group = self.group(queue, name);
         if group.is_handing_over && group.active == Some(key) {
             (group.active, group.is_handing_over) = (None, false);
-            self.elect_member(queue, &name);
+            self.elect_member(queue, name);
         }
     }
 
     pub(super) fn leave_group(&mut self, key: ChannelKey) {
-        let Some((queue, name)) = self.channels[key].membership.take().map(|it| *it) else {
+        let Some((queue, joined)) = self.channels[key].membership.take().map(|it| *it) else {
             return;
         };
-        let group = self.group(queue, &name);
+        let name = &joined.group;
+        let group = self.group(queue, name);
         group.members.retain(|&member| member != key);
         if group.active == Some(key) {
             (group.active, group.is_handing_over) = (None, false);
         }
         if group.members.is_empty() {
             let groups = self.groups.get_mut(&queue).expect("the group is among them");
-            groups.remove(&name);
+            groups.remove(name);
             if groups.is_empty() {
                 self.groups.remove(&queue);
             }
         } else if !name.is_empty() {
-            self.elect_member(queue, &name);
+            self.elect_member(queue, name);
         }
     }
 

@@ -203,6 +203,7 @@ impl Vhost {
             shared_prefetch: channel.shared_prefetch,
             unacked_count: channel.unacked.len() - claimed_count,
             confirms: channel.confirms,
+            membership: channel.membership.as_ref().map(|it| it.1.clone()),
             uncommitted: channel
                 .transaction
                 .as_ref()

@@ -33,6 +33,9 @@ impl Vhost {
             if let Some(queue) = self.queues.get_mut(key)
                 && let Order::Stream { committed_below, .. } = &mut queue.backlog.order
             {
+                if *committed_below < end_seq {
+                    queue.last_batch_seq = Some(*committed_below);
+                }
                 (*committed_below, queue.is_trimming) = (end_seq, true);
                 for consumer in queue.consumers.all().collect::<Vec<_>>() {
                     self.resume_if_starved(consumer);

@@ -213,7 +213,8 @@ impl Open {
         Value::List(frame.fields).encode(&mut asked);
         let (attach, session) = (Attach::decode(&asked)?, &mut self.sessions[&frame.channel]);
         let handle = attach.handle;
-        if handle > HANDLE_MAX || session.handles.contains_key(&handle) {
+        // Some clients take the handle of a link that was refused again, with no `detach` of their own.
+        if handle > HANDLE_MAX || session.handles.get(&handle).is_some_and(Option::is_some) {
             return Err(Fault::new(
                 "amqp:session:handle-in-use",
                 format_args!("the handle {handle} is in use, or above handle-max"),

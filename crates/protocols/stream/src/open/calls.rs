@@ -120,7 +120,9 @@ impl Open {
     ) -> Result<(), Code> {
         let (id, stream) = (member.id, stream_in(&replies[0])?);
         let (requests, channels) = match &mut member.role {
-            super::Role::Publisher(publisher) => (publisher.requests(stream), &mut self.publishers),
+            super::Role::Publisher(publisher) => {
+                (publisher.requests(id, stream), &mut self.publishers)
+            }
             super::Role::Subscription(subscription) => {
                 (subscription.requests(id, stream, replies.get(1)), &mut self.subscriptions)
             }

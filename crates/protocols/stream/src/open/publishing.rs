@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use arneb_amqp::Value;
 use arneb_amqp10::Sections;
 use arneb_amqp10::convert::{self, Envelope};
 use arneb_auth::Right;
@@ -15,6 +16,7 @@ use super::{Asked, Member, Open, REFERENCE_BYTES_MAX, Role};
 use crate::batch;
 use crate::wire::{Code, Entry, Error, Frame, Writer, key};
 
+const MARK_PREFIX: &str = "publisher:";
 /// The most records that the sub-batches of one frame may unpack to
 const RECORD_COUNT_MAX: usize = 1 << 18;
 /// The place that the last record under an id has in its mark
@@ -32,7 +34,7 @@ pub(super) struct Publisher {
 }
 
 pub(super) fn sequence_mark(reference: &str) -> Box<str> {
-    format!("publisher:{reference}").into()
+    format!("{MARK_PREFIX}{reference}").into()
 }
 
 /// A mark counts the records of a sub-batch too, so that one which a crash has cut goes on where it was cut
@@ -53,8 +55,13 @@ struct Allowance {
 
 impl Publisher {
     /// What sets its channel up
-    pub(super) fn requests(&self, stream: &QueueDescription) -> Vec<Request> {
-        let membership = Membership { queue: stream.spec.name.clone(), ..Membership::default() };
+    pub(super) fn requests(&self, id: u8, stream: &QueueDescription) -> Vec<Request> {
+        let reference = self.mark.as_deref().map_or("", |mark| &mark[MARK_PREFIX.len()..]);
+        let details = [("publisher_id", Value::I32(id.into())), ("reference", reference.into())]
+            .into_iter()
+            .collect();
+        let membership =
+            Membership { queue: stream.spec.name.clone(), details, ..Membership::default() };
         vec![Request::SelectConfirms, Request::Join { membership, right: Some(Right::Write) }]
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use arneb_amqp::{ArrayBuf, TableBuf, Value};
+use arneb_amqp::{ArrayBuf, SHORT_STRING_BYTES_MAX, TableBuf, Value};
 use arneb_auth::Right;
 use arneb_core::{ConsumerSpec, Credit, Delivery, Membership, QueueDescription};
 use arneb_engine::{Reply, Request};
@@ -16,10 +16,14 @@ use crate::wire::{Code, Error, Frame, Offset, Writer, key};
 /// While the client has credit, only the socket's window holds the engine back
 pub(super) const FLOWING: Credit = Credit::up_to(u64::MAX - 1);
 
+const LISTED_PROPERTY_COUNT_MAX: usize = 16;
+
 pub(super) struct Subscription {
     offset: Offset,
     /// The consumer's, but for where it starts
     arguments: TableBuf,
+    /// The client's, for listings, until the channel is set up
+    properties: TableBuf,
     /// Set for a single active consumer
     group: Option<Box<str>>,
     turn: Turn,
@@ -52,13 +56,30 @@ impl Subscription {
     ) -> Vec<Request> {
         let name = &stream.spec.name;
         self.committed_offset = stream.offsets.map_or(0, |(_, last)| last);
-        let Some(group) = self.group.clone() else {
-            return vec![Request::SetCredit(FLOWING), self.consume(id, name)];
-        };
         let place = partitions
             .and_then(|it| partitions_in(it).ok()?.iter().position(|(it, _)| *it == &**name));
-        let membership = Membership { queue: name.clone(), group, partition: place.unwrap_or(0) };
-        vec![Request::SetCredit(FLOWING), Request::Join { membership, right: Some(Right::Read) }]
+        let properties = std::mem::take(&mut self.properties);
+        let details = [
+            ("subscription_id", Value::I32(id.into())),
+            ("properties", Value::Table(properties.as_table())),
+        ];
+        let membership = Membership {
+            queue: name.clone(),
+            group: self.group.clone().unwrap_or_default(),
+            partition: place.unwrap_or(0),
+            details: details.into_iter().collect(),
+        };
+        let mut requests = vec![
+            Request::SetCredit(FLOWING),
+            Request::Join { membership, right: Some(Right::Read) },
+        ];
+        if self.group.is_none() {
+            // RabbitMQ starts at its last chunk.
+            let last_batch = stream.last_batch_offset.filter(|_| self.offset == Offset::Last);
+            self.offset = last_batch.map_or(self.offset, Offset::At);
+            requests.push(self.consume(id, name));
+        }
+        requests
     }
 
     fn consume(&self, id: u8, stream: &str) -> Request {
@@ -131,7 +152,11 @@ impl Open {
             );
         }
         let turn = if group.is_some() { Turn::Inactive } else { Turn::Active };
+        let is_short =
+            |(name, value): &&(&str, &str)| name.len().max(value.len()) <= SHORT_STRING_BYTES_MAX;
+        let listed = properties.iter().filter(is_short).take(LISTED_PROPERTY_COUNT_MAX);
         let subscription = Subscription {
+            properties: listed.map(|&(name, value)| (name, value.into())).collect(),
             offset,
             arguments,
             group: group.map(Into::into),

@@ -1,4 +1,4 @@
-//! Orders that no specification asks for, and that clients count on because RabbitMQ keeps them.
+//! What no specification asks for, and clients count on because RabbitMQ does it.
 
 use arneb_session::simulation::Broker;
 use arneb_speakers::{Login, Speaker};
@@ -17,6 +17,21 @@ fn the_receipt_for_a_subscribe_or_a_nack_comes_before_the_messages() {
     let id = said.lines().find_map(|line| line.strip_prefix("ack:")).unwrap();
     let said = say(&format!("NACK\nid:{id}\nreceipt:2\n\n\0"));
     assert!(said.starts_with("RECEIPT\nreceipt-id:2\n\n\0\nMESSAGE\n"), "{said}");
+}
+
+#[test]
+fn the_handle_of_a_refused_link_can_be_taken_again_with_no_detach() {
+    let broker = Broker::new(0);
+    let mut maker = Speaker::Stomp.connect(&broker);
+    maker.write(b"CONNECT\n\n\0SEND\ndestination:/queue/q\n\n\0");
+    maker.settle();
+    let (speaker, mut pipe) = (Speaker::Amqp10, Speaker::Amqp10.connect(&broker));
+    let attach = speaker.opening(Login::GUEST, "q").split_off(speaker.greeting(Login::GUEST).len());
+    for bytes in [speaker.opening(Login::GUEST, "missing"), attach, speaker.publish("q", 1, b"m")] {
+        pipe.write(&bytes);
+        pipe.settle();
+    }
+    assert_eq!(speaker.acknowledged(&pipe.output), [1]);
 }
 
 #[test]
