@@ -6,11 +6,13 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use arneb_speakers::Speaker;
 use arneb_testing::{Client, Login};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{CONF, Host, Node, PID, PLUGINS};
 use crate::harness::{Process, arneb, eventually, http_get};
+use crate::protocols::{Caller, make_queue};
 
 #[test]
 fn every_file_and_variable_has_its_say_in_rabbitmqs_order() {
@@ -155,4 +157,24 @@ fn the_service_can_read_the_plugins_that_were_enabled_under_a_strict_umask() {
     assert!(shell.output().unwrap().status.success());
     let mode = |name| fs::metadata(host.path(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["etc", "etc/rabbitmq", PLUGINS].map(mode), [0o755, 0o755, 0o644]);
+}
+
+#[test]
+fn a_running_node_serves_a_protocol_once_its_plugin_is_enabled() {
+    let host = Host::new("mqtt.listeners.tcp.1 = 127.0.0.1:0");
+    let node = host.start();
+    let port = || {
+        let overview = http_get(node.address("http"), "/api/overview").1;
+        let overview: serde_json::Value = serde_json::from_str(&overview).unwrap();
+        overview["listeners"].as_array()?.iter().find(|it| it["protocol"] == "mqtt")?["port"]
+            .as_u64()
+    };
+    assert_eq!(port(), None);
+    host.run("rabbitmq-plugins enable rabbitmq_mqtt");
+    let (speaker, address) =
+        (Speaker::Mqtt { qos: 1 }, ([127, 0, 0, 1], port().unwrap() as u16).into());
+    make_queue(&mut Client::connect(node.address("amqp")), speaker);
+    assert!(Caller::connect(speaker, address, arneb_speakers::Login::GUEST).deliver(1));
+    host.run("rabbitmq-plugins disable rabbitmq_mqtt");
+    assert_eq!(port(), None);
 }

@@ -60,6 +60,24 @@ fn with_no_files_a_node_has_rabbitmqs_defaults() {
 }
 
 #[test]
+fn the_other_protocols_listen_once_their_plugins_are_enabled() {
+    let with = |plugins, text| node(&[("rabbitmq.conf", text), ("enabled_plugins", plugins)], &[]);
+    assert_gives(with("[].", "mqtt.listeners.tcp.1 = 1"), "mqtt= stomp= stream= web_mqtt=");
+    let text = "mqtt.listeners.tcp.1 = 10.0.0.1:1\nweb_mqtt.tcp.port = 2\nweb_mqtt.ws_path = /m\n\
+                mqtt.allow_anonymous = false\nmqtt.max_session_expiry_interval_seconds = infinity";
+    assert_gives(
+        with("[rabbitmq_web_mqtt].", text),
+        "mqtt=10.0.0.1:1 web_mqtt=0.0.0.0:2 web_mqtt_path=/m mqtt_needs_login=true mqtt_session_expiry_max=none stomp=",
+    );
+    for (text, key) in [
+        ("stomp.implicit_connect = true", "implicit_connect"),
+        ("proxy_protocol = true", "stomp.proxy_protocol"),
+    ] {
+        assert!(with("[rabbitmq_stomp].", text).err().unwrap().contains(key), "{text}");
+    }
+}
+
+#[test]
 fn each_key_becomes_its_setting() {
     for (text, expected) in [
         ("listeners.tcp.b = ::1:2\nlisteners.tcp.a = 10.0.0.1:1", "listen=[::1]:2,10.0.0.1:1"),
