@@ -112,15 +112,22 @@ impl Context {
     /// Queues a command for the engine, unless the connection is leaving. The two highest labels are taken
     #[inline(always)]
     pub fn submit(&mut self, command: Command) {
+        self.has_request |= matches!(command.action, Action::Request { .. }) && !self.is_leaving;
+        self.submit_with(|| command);
+    }
+
+    /// The same for a publish or a settlement. A copy of a command that has just been made stalls the
+    /// CPU for a thirtieth of a small message's time, so `make` is called where the command is to go
+    #[inline(always)]
+    pub fn submit_with(&mut self, make: impl FnOnce() -> Command) {
         if self.is_leaving {
             return;
         }
         self.has_news = true;
-        self.has_request |= matches!(command.action, Action::Request { .. });
         self.unpolled_count += 1;
         match &mut self.client {
-            Some(client) => client.submit(command),
-            None => self.deferred.push(command),
+            Some(client) => client.submit(make()),
+            None => self.deferred.push(make()),
         }
     }
 
@@ -138,14 +145,21 @@ impl Context {
     /// Submits a publish. [`Self::poll_publish`] must have been ready
     #[inline(always)]
     pub fn publish(&mut self, channel: u16, message: Message, mandatory: bool) {
-        self.submit(Command { channel, label: 0, action: Action::Publish { message, mandatory } });
+        self.submit_with(|| Command {
+            channel,
+            label: 0,
+            action: Action::Publish { message, mandatory },
+        });
     }
 
     /// Submits the settlement of one delivery
     #[inline(always)]
     pub fn settle(&mut self, channel: u16, tag: u64, outcome: Outcome) {
-        let action = Action::Settle { tag, multiple: false, outcome };
-        self.submit(Command { channel, label: 0, action });
+        self.submit_with(|| Command {
+            channel,
+            label: 0,
+            action: Action::Settle { tag, multiple: false, outcome },
+        });
     }
 
     /// Ready if the client may begin another publish. If not, answer [`Received::Paused`](crate::Received)

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use arneb_core::{Message, Output};
+use arneb_core::{Delivery, Message, Output};
 
 /// So a thread keeps about 600 KiB at most
 const COUNT_MAX: usize = 4096;
@@ -19,12 +19,12 @@ thread_local! {
 pub(super) fn keep(outputs: &mut Vec<Output>) {
     SPENT.with_borrow_mut(|spent| {
         for output in outputs.drain(..) {
-            if let Output::Deliver(_, delivery) = output
+            if let Output::Deliver(_, Delivery { message, .. }) = output
                 && spent.len() < COUNT_MAX
-                && delivery.message.size() <= BYTES_MAX
-                && delivery.message.is_last_copy()
+                && message.size() <= BYTES_MAX
+                && message.is_last_copy()
             {
-                spent.push(delivery.message);
+                spent.push(message);
             }
         }
     });

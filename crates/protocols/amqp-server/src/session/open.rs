@@ -34,9 +34,13 @@ pub(super) fn method_of(label: u32) -> MethodId {
 }
 
 #[inline(always)]
+pub(super) fn label_of(cause: MethodId) -> u32 {
+    u32::from(cause.class) << 16 | u32::from(cause.method)
+}
+
+#[inline(always)]
 pub(super) fn submit(cx: &mut Context, channel: u16, cause: MethodId, action: Action) {
-    let label = u32::from(cause.class) << 16 | u32::from(cause.method);
-    cx.submit(Command { channel, label, action });
+    cx.submit(Command { channel, label: label_of(cause), action });
 }
 
 impl Open {

@@ -4,16 +4,21 @@ use std::task::{Poll, ready};
 
 use arneb_amqp::{Properties, Publish, ReplyCode};
 use arneb_core::{DIRECT_REPLY_TO, Draft, Message};
-use arneb_engine::Action;
+use arneb_engine::{Action, Command};
 use arneb_session::Context;
 
 use super::channels::Channel;
 use super::fault::Fault;
-use super::open::{Open, submit};
+use super::open::{Open, label_of};
 
 #[inline(always)]
 pub(super) fn add_publish(cx: &mut Context, number: u16, message: Message, mandatory: bool) {
-    submit(cx, number, Publish::ID, Action::Publish { message, mandatory });
+    let label = label_of(Publish::ID);
+    cx.submit_with(|| Command {
+        channel: number,
+        label,
+        action: Action::Publish { message, mandatory },
+    });
 }
 
 impl Open {
