@@ -43,7 +43,13 @@ impl Client {
     /// As [`arneb_engine::Client::submit`]
     #[inline(always)]
     pub fn submit(&mut self, command: Command) {
-        either!(&mut self.0, client => client.submit(command))
+        self.submit_with(|| command);
+    }
+
+    /// The same with no copy of the command, which stalls the CPU if it has only just been made
+    #[inline(always)]
+    pub fn submit_with(&mut self, make: impl FnOnce() -> Command) {
+        either!(&mut self.0, client => client.submit(make()))
     }
 
     /// As [`arneb_engine::Client::poll`]

@@ -116,8 +116,7 @@ impl Context {
         self.submit_with(|| command);
     }
 
-    /// The same for a publish or a settlement. A copy of a command that has just been made stalls the
-    /// CPU for a thirtieth of a small message's time, so `make` is called where the command is to go
+    /// The same for a publish or a settlement, through [`Client::submit_with`]
     #[inline(always)]
     pub fn submit_with(&mut self, make: impl FnOnce() -> Command) {
         if self.is_leaving {
@@ -126,7 +125,7 @@ impl Context {
         self.has_news = true;
         self.unpolled_count += 1;
         match &mut self.client {
-            Some(client) => client.submit(make()),
+            Some(client) => client.submit_with(make),
             None => self.deferred.push(make()),
         }
     }

@@ -43,7 +43,9 @@ fn a_named_publishers_repeats_are_confirmed_after_the_rest() {
     let mut pipe = Speaker::Stream.connect(&broker);
     pipe.write(&Speaker::Stream.opening(Login::GUEST, "s"));
     pipe.settle();
-    pipe.write(&[1, 1, 2, 2].map(|number| Speaker::Stream.publish("s", number, b"m")).concat());
-    pipe.settle();
-    assert_eq!(Speaker::Stream.acknowledged(&pipe.output), [1, 2, 1, 2]);
+    for numbers in [[1, 1, 2], [2, 3, 3]] {
+        pipe.write(&numbers.map(|number| Speaker::Stream.publish("s", number, b"m")).concat());
+        pipe.settle();
+    }
+    assert_eq!(Speaker::Stream.acknowledged(&pipe.output), [1, 2, 1, 3, 2, 3]);
 }

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use arneb_amqp::{Frame, FrameKind, Method, ReplyCode, Table};
 use arneb_core::Outcome;
-use arneb_engine::{Action, Request};
+use arneb_engine::{Action, Command, Request};
 use arneb_session::Context;
 use litemap::LiteMap;
 use tracing::{debug, warn};
@@ -15,7 +15,7 @@ use super::events::CHANNEL_CLOSE;
 use super::fault::Fault;
 use super::frames::Frames;
 use super::handshake::has_capability;
-use super::open::{Open, submit};
+use super::open::{Open, label_of, submit};
 
 /// What the protocol knows of a connection's channels, and what the engine's events change
 #[derive(Default)]
@@ -137,7 +137,12 @@ impl Open {
                 return Poll::Ready(Ok(()));
             }
         };
-        submit(cx, number, method.id(), Action::Settle { tag, multiple, outcome });
+        let label = label_of(method.id());
+        cx.submit_with(|| Command {
+            channel: number,
+            label,
+            action: Action::Settle { tag, multiple, outcome },
+        });
         Poll::Ready(Ok(()))
     }
 

@@ -31,6 +31,7 @@ pub(super) struct Publisher {
     /// The last tag that the engine has refused, so that a sub-batch fails if any of its records has
     refused_tag: u64,
     answered_tag: u64,
+    highest_confirmed_id: Option<u64>,
 }
 
 pub(super) fn sequence_mark(reference: &str) -> Box<str> {
@@ -131,6 +132,7 @@ impl Open {
             unconfirmed: VecDeque::new(),
             refused_tag: 0,
             answered_tag: 0,
+            highest_confirmed_id: None,
         };
         let member = Member { id, stream: stream.into(), role: Role::Publisher(publisher) };
         self.begin_call(cx, asked, [describe(stream)], Then::Admit(member));
@@ -212,7 +214,9 @@ impl Open {
             let ids = publisher.unconfirmed.drain(..count).map(|(_, id)| id);
             let mut writer = Writer::new(cx.outbox.bytes(), key::PUBLISH_CONFIRM, 1);
             match publisher.mark {
-                Some(_) => writer.raw(&[*id]).list(with_repeats_last(ids), Writer::u64),
+                Some(_) => writer
+                    .raw(&[*id])
+                    .list(with_repeats_last(ids, &mut publisher.highest_confirmed_id), Writer::u64),
                 None => writer.raw(&[*id]).list(ids, Writer::u64),
             };
         }
@@ -245,11 +249,13 @@ impl Open {
 }
 
 /// The order of RabbitMQ's confirms. Its Rust client reads no further than an id that it has had before
-fn with_repeats_last(ids: impl Iterator<Item = u64>) -> impl Iterator<Item = u64> {
-    let mut highest = None;
+fn with_repeats_last(
+    ids: impl Iterator<Item = u64>,
+    highest: &mut Option<u64>,
+) -> impl Iterator<Item = u64> {
     let (new, repeats): (Vec<_>, Vec<_>) = ids.partition(|&id| {
-        let is_new = Some(id) > highest;
-        highest = highest.max(Some(id));
+        let is_new = Some(id) > *highest;
+        *highest = Some(id).max(*highest);
         is_new
     });
     new.into_iter().chain(repeats)
