@@ -267,8 +267,9 @@ impl Request {
         match self {
             // A mark that is told must not be lost: a publisher would skip what comes before it.
             Self::Sync | Self::FindBookmark | Self::GetMarks { .. } => Promise::Everything,
-            Self::SetMark { .. } => Promise::OwnChanges,
-            Self::Commit | Self::Move { .. } | Self::Import(_) => Promise::OwnChanges,
+            Self::Commit | Self::Move { .. } | Self::Import(_) | Self::SetMark { .. } => {
+                Promise::OwnChanges
+            }
             Self::Purge { .. } => Promise::Purge,
             Self::DeclareExchange(ExchangeSpec { durable: false, .. })
             | Self::DeclareQueue { spec: QueueSpec { durable: false, .. }, .. }

@@ -37,26 +37,17 @@ pub(super) struct Amqp10<'a> {
 
 impl<'a> Amqp10<'a> {
     pub(super) fn new(job: Job<'a>) -> Self {
-        let (
-            next_incoming_id,
-            next_outgoing_id,
-            window,
-            next_delivery_id,
-            delivery_count,
-            credit,
-            partial,
-        ) = Default::default();
         Self {
             job,
             is_ready: false,
             frame_bytes_max: 512,
-            next_incoming_id,
-            next_outgoing_id,
-            window,
-            next_delivery_id,
-            delivery_count,
-            credit,
-            partial,
+            next_incoming_id: 0,
+            next_outgoing_id: 0,
+            window: 0,
+            next_delivery_id: 0,
+            delivery_count: 0,
+            credit: 0,
+            partial: Vec::new(),
         }
     }
 

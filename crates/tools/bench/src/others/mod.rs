@@ -6,17 +6,18 @@ mod mqtt;
 mod stomp;
 mod stream;
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crate::flow::Amount;
 use crate::meter::Meter;
-use crate::scenario::{Workload, per_second};
+use crate::scenario::{Workload, per_second, report};
 use crate::session::Context;
 use crate::{Error, Latency, QueueType, Report, Settings, Shape, Target};
 use driver::{Driver, Tally};
+
+const UNIT: &str = "messages";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Other {
@@ -113,60 +114,46 @@ impl Other {
         Ok((shape, window.map(|window| window.min(window_max))))
     }
 
-    /// `names` are the scenario's and the queue's
     pub(crate) fn run(
         self,
         context: Context<'_>,
         settings: &Settings,
-        names: (&str, &str),
+        (scenario, queue): (&str, &str),
         workload: &Workload,
     ) -> Result<Report, Error> {
         static NEVER: AtomicBool = AtomicBool::new(false);
         let (shape, window) = self.adapt(workload)?;
         let client =
-            |role| self.client(Job { target: context.target, shape: &shape, name: names.1, role });
+            |role| self.client(Job { target: context.target, shape: &shape, name: queue, role });
         context.progress.begin("setting up");
         let mut driver = Driver::new(context, &shape)?;
         driver.connect(client(Role::Publisher))?;
         let measured = match window {
-            Some(window) => driver
-                .connect(client(Role::Consumer))
-                .and_then(|()| pipe(&mut driver, settings, settings.window.unwrap_or(window))),
-            None => backlog(&mut driver, settings, client(Role::Consumer)),
+            Some(window) => driver.connect(client(Role::Consumer)).and_then(|()| {
+                pipe(&mut driver, scenario, settings, settings.window.unwrap_or(window))
+            }),
+            None => backlog(&mut driver, scenario, settings, client(Role::Consumer)),
         };
         drop(driver);
         context.progress.begin("cleaning up");
         let cleaned = Driver::new(Context { interrupted: &NEVER, ..context }, &shape)
             .and_then(|mut it| it.connect(client(Role::Janitor)));
         match (measured, cleaned) {
-            (Ok(report), cleaned) => {
-                cleaned.map(|()| Report { scenario: names.0.into(), ..report })
-            }
+            (Ok(report), cleaned) => cleaned.map(|()| report),
             (Err(cause), Ok(())) => Err(cause),
             (Err(cause), Err(_)) => {
-                Err(Error::LeftBehind { cause: cause.into(), prefix: names.1.into() })
+                Err(Error::LeftBehind { cause: cause.into(), prefix: queue.into() })
             }
         }
     }
 }
 
-fn report(driver: &Driver<'_>, meter: Meter, count: u64) -> Result<Report, Error> {
-    let reading = meter.stop(count)?;
-    Ok(Report {
-        scenario: String::new(),
-        server: driver.tally.server.clone(),
-        unit: "messages",
-        count,
-        seconds: reading.seconds,
-        per_second: count as f64 / reading.seconds,
-        latency_us: None,
-        bench_cores: reading.own_cores,
-        broker: reading.broker,
-        rates: BTreeMap::new(),
-    })
-}
-
-fn pipe(driver: &mut Driver<'_>, settings: &Settings, window: u64) -> Result<Report, Error> {
+fn pipe(
+    driver: &mut Driver<'_>,
+    scenario: &str,
+    settings: &Settings,
+    window: u64,
+) -> Result<Report, Error> {
     let time = Duration::from_secs_f64(settings.seconds);
     driver.context.progress.begin("warming up");
     driver.flow(Amount::For(time / 5), Some(window))?;
@@ -176,12 +163,13 @@ fn pipe(driver: &mut Driver<'_>, settings: &Settings, window: u64) -> Result<Rep
     let count = driver.flow(Amount::For(time), Some(window))?;
     Ok(Report {
         latency_us: Some(Latency::of(&driver.tally.latency_us)),
-        ..report(driver, meter, count)?
+        ..report(meter, count, UNIT, [scenario, &driver.tally.server])?
     })
 }
 
 fn backlog<'a>(
     driver: &mut Driver<'a>,
+    scenario: &str,
     settings: &Settings,
     consumer: Box<dyn Client + 'a>,
 ) -> Result<Report, Error> {
@@ -194,5 +182,8 @@ fn backlog<'a>(
     driver.connect(consumer)?;
     driver.flow(Amount::Messages(0), Some(1))?;
     let rates = [("fill_per_second", fill), ("drain_per_second", per_second(total, start))];
-    Ok(Report { rates: rates.into(), ..report(driver, meter, total)? })
+    Ok(Report {
+        rates: rates.into(),
+        ..report(meter, total, UNIT, [scenario, &driver.tally.server])?
+    })
 }

@@ -192,20 +192,30 @@ impl Run<'_> {
     }
 
     fn report(&self, meter: Meter, count: u64, unit: &'static str) -> Result<Report, Error> {
-        let reading = meter.stop(count)?;
-        Ok(Report {
-            scenario: self.name.to_owned(),
-            server: self.session.tally.server.clone(),
-            unit,
-            count,
-            seconds: reading.seconds,
-            per_second: count as f64 / reading.seconds,
-            latency_us: None,
-            bench_cores: reading.own_cores,
-            broker: reading.broker,
-            rates: BTreeMap::new(),
-        })
+        report(meter, count, unit, [self.name, &self.session.tally.server])
     }
+}
+
+/// Stops the meter. The report has no latencies and no further rates yet
+pub(crate) fn report(
+    meter: Meter,
+    count: u64,
+    unit: &'static str,
+    [scenario, server]: [&str; 2],
+) -> Result<Report, Error> {
+    let reading = meter.stop(count)?;
+    Ok(Report {
+        scenario: scenario.into(),
+        server: server.into(),
+        unit,
+        count,
+        seconds: reading.seconds,
+        per_second: count as f64 / reading.seconds,
+        latency_us: None,
+        bench_cores: reading.own_cores,
+        broker: reading.broker,
+        rates: BTreeMap::new(),
+    })
 }
 
 pub(crate) fn per_second(count: u64, since: Instant) -> f64 {
