@@ -22,7 +22,9 @@ def test_the_bytes_are_those_of_the_rabbit_driver(stage):
 
 
 def test_nan_comes_back_and_a_result_without_json_form_is_an_error(stage):
-    assert "\nCannot convert <object" in stage.run("echo_odd_values", unique("topic"))
+    output = stage.run("echo_odd_values", unique("topic"))
+    # The server logs the error too, before or after the caller prints it.
+    assert re.search("^Cannot convert <object", output, re.MULTILINE), output
 
 
 def test_each_mistake_raises_what_the_rabbit_driver_raises_and_shows_no_secret(stage):
