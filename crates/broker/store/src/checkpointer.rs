@@ -153,12 +153,14 @@ impl Checkpointer {
         self.files.retire_before(from.filter(|from| from.file < mark.file).unwrap_or(mark))
     }
 
-    /// Prepares journal files until there are enough to spare
+    /// Prepares the spare journal files that are missing now
+    ///
+    /// It does not keep up with a journal that uses them as fast, since that would put off the
+    /// checkpoint which frees old files for reuse.
     pub fn replenish(&mut self) -> Result<(), StoreError> {
-        while self.files.marks().is_short_of_files() {
-            self.files.add(false)?;
-        }
-        Ok(())
+        let marks = self.marks();
+        let mut missing = (0..Sizes::SPARE_FILES_MIN).take_while(|_| marks.is_short_of_files());
+        missing.try_for_each(|_| self.files.add(marks.is_bulk()))
     }
 
     /// Gives back the journal files that only heavy traffic needs

@@ -32,6 +32,7 @@ struct State {
     /// Since the folder's last sync
     changes: Vec<NameChange>,
     capacity_bytes: u64,
+    written_bytes: u64,
     syncs_fail: bool,
     /// What a power cut after each change would have left, if that is being recorded
     cuts: Option<Vec<SimDisk>>,
@@ -94,9 +95,15 @@ impl SimDisk {
             durable_names: BTreeMap::new(),
             changes: Vec::new(),
             capacity_bytes: 1 << 30,
+            written_bytes: 0,
             syncs_fail: false,
             cuts: None,
         })))
+    }
+
+    /// The size of all writes so far
+    pub fn written_bytes(&self) -> u64 {
+        self.state().written_bytes
     }
 
     /// A new disk with what a power cut at this moment would leave
@@ -311,6 +318,7 @@ impl File for SimFile {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.disk.change(|state| {
+            state.written_bytes += bytes.len() as u64;
             let (start, free_bytes) = (offset as usize, state.free_bytes() as usize);
             let inode = &mut state.inodes[self.inode];
             inode.mend_pages(start..start + bytes.len());

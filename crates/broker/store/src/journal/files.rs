@@ -7,6 +7,9 @@ use crate::folder::{FileHeader, Folder, Name};
 use crate::handle::Handle;
 use crate::{Sizes, StoreError};
 
+/// For a file of 8 MiB, this makes 256 KiB a commit
+const BULK_COMMIT_COUNT_MAX: u64 = 32;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spare {
     pub(super) number: u64,
@@ -20,6 +23,8 @@ struct Pool {
     /// Synced, empty, and numbered consecutively up to `next_number`
     spares: VecDeque<Spare>,
     next_number: u64,
+    /// Whether the last full file was written in few, large commits
+    is_bulk: bool,
 }
 
 /// A place in the journal: every entry made after the mark was taken lies at or past it
@@ -51,9 +56,21 @@ impl JournalMarks {
         self.pool().spares.len() < Sizes::SPARE_FILES_MIN
     }
 
+    /// Whether the journal is being written in large commits, which sync no faster over zeros
+    pub(crate) fn is_bulk(&self) -> bool {
+        self.pool().is_bulk
+    }
+
     /// Moves on to the next spare file, if there is one and it can be opened
-    pub(super) fn advance(&self, folder: &Folder) -> Result<(Handle, Spare), StoreError> {
+    ///
+    /// `commit_count` is that of the file which is full; zero if there is none.
+    pub(super) fn advance(
+        &self,
+        folder: &Folder,
+        commit_count: u64,
+    ) -> Result<(Handle, Spare), StoreError> {
         let mut pool = self.pool();
+        pool.is_bulk = (1..=BULK_COMMIT_COUNT_MAX).contains(&commit_count);
         let spare = *pool.spares.front().ok_or(StoreError::NoJournalFile)?;
         let file = folder.open_to_append(Name::Journal(spare.number))?;
         pool.spares.pop_front();
@@ -87,15 +104,15 @@ impl JournalFiles {
             };
             spares.push_back(Spare { number, salt });
         }
-        let marks = JournalMarks(Arc::new(Mutex::new(Pool { current: None, spares, next_number })));
-        Ok(Self { folder, sizes, marks, oldest })
+        let pool = Pool { current: None, spares, next_number, is_bulk: false };
+        Ok(Self { folder, sizes, marks: JournalMarks(Arc::new(Mutex::new(pool))), oldest })
     }
 
     pub(crate) fn marks(&self) -> &JournalMarks {
         &self.marks
     }
 
-    /// Makes a new spare file. A quick one is not filled, so its syncs take longer
+    /// Makes a new spare file. A quick one is not filled with zeros, so small commits to it take longer
     pub(crate) fn add(&mut self, quick: bool) -> Result<(), StoreError> {
         let file = self.folder.create(Name::NextJournal)?;
         let sized = if quick {

@@ -31,6 +31,7 @@ struct OpenFile {
     number: u64,
     salt: u64,
     offset: u64,
+    commit_count: u64,
 }
 
 impl Journal {
@@ -111,10 +112,17 @@ impl Journal {
         };
         let file = match self.file.take() {
             Some(file) if fits(&file) => file,
-            full => match self.marks.advance(&self.folder) {
-                Ok((handle, Spare { number, salt })) => {
-                    OpenFile { handle, number, salt, offset: FileHeader::LEN as u64 }
-                }
+            full => match self
+                .marks
+                .advance(&self.folder, full.as_ref().map_or(0, |it| it.commit_count))
+            {
+                Ok((handle, Spare { number, salt })) => OpenFile {
+                    handle,
+                    number,
+                    salt,
+                    offset: FileHeader::LEN as u64,
+                    commit_count: 0,
+                },
                 // Growing a full file is slower, but better than waiting for the next.
                 Err(error) => full.ok_or(error)?,
             },
@@ -138,6 +146,7 @@ impl Journal {
         file.handle.sync()?;
 
         file.offset += batch_len;
+        file.commit_count += 1;
         self.committed_index += self.staged.len() as u64;
         self.unsealed = Some(Seal { synced_index: self.committed_index, file: file.number, salt });
         self.staged.clear();

@@ -251,3 +251,26 @@ fn a_file_whose_first_sector_is_lost_gives_up_its_other_entries() {
     let (_, Recovered { numbers, damage, .. }) = recover(&disk);
     assert!(damage.len() == 1 && numbers.len() > 15 && numbers.ends_with(&[30]), "{numbers:?}");
 }
+
+#[test]
+fn spare_files_are_filled_with_zeros_only_while_commits_are_small() {
+    let writes_for_a_spare = |entry_bytes: usize| {
+        let disk = SimDisk::new(0);
+        let (mut store, _) = recover(&disk);
+        let marks = store.checkpointer.marks();
+        // The first file is begun, and then filled.
+        for _ in 0..2 {
+            store.checkpointer.replenish().unwrap();
+            while !marks.is_short_of_files() {
+                store.journal.stage(|out| out.extend(vec![1; entry_bytes]));
+                store.journal.commit().unwrap();
+            }
+        }
+        let before = disk.written_bytes();
+        store.checkpointer.replenish().unwrap();
+        assert!(!marks.is_short_of_files());
+        disk.written_bytes() - before
+    };
+    assert!(writes_for_a_spare(1) >= crate::SIZES.file_bytes);
+    assert!(writes_for_a_spare(crate::SIZES.file_bytes as usize / 4) < 100);
+}
