@@ -23,6 +23,8 @@ pub(crate) struct Cursor {
     buffer: VecDeque<Entry>,
     /// The frames that were last read
     last_read: Option<Span>,
+    /// How many reads it has had. Each is twice the last, since many consumers want only a little
+    read_count: u8,
     /// Whether it was started from where the stream ended, and not from an offset or a time
     has_started_at_end: bool,
     /// Whether [`Self::next`] has last found that nothing more is committed
@@ -151,7 +153,8 @@ impl Cursor {
             .partition_point(|run| run.seqs.end <= self.next_seq || run.latest < self.not_before);
         for run in runs.range(first..) {
             let last_read = self.last_read.filter(|span| span.spool == run.span.spool);
-            let start = last_read.map_or(run.span.start, |span| span.end);
+            let start =
+                last_read.map_or_else(|| run.seek(self.next_seq, self.not_before), |span| span.end);
             if start < run.span.end {
                 return Some((run, start));
             }
@@ -168,9 +171,11 @@ impl Cursor {
         memory: &mut Memory,
     ) -> Option<Fetch> {
         const COPIED_COUNT_MAX: usize = 32;
+        const FIRST_READ_BYTES: u64 = 64 << 10;
         if self.buffer.is_empty() {
             if let Some((run, start)) = self.find_unread(stream) {
-                return Some(planner.read(run, start));
+                let bytes_max = planner.bytes_max.min(FIRST_READ_BYTES << self.read_count.min(16));
+                return Some(FetchPlanner { bytes_max, ..planner }.read(run, start));
             }
             // A checkpoint gives back without its message an entry of the tail that had shared it.
             let evicted = self.ahead_in_tail(stream).take_while(|it| it.message().is_none());
@@ -206,6 +211,7 @@ impl Cursor {
         next_offset: u64,
         memory: &mut Memory,
     ) {
+        self.read_count = self.read_count.saturating_add(1);
         entries.retain(|entry| !self.is_past(entry));
         entries.iter().for_each(|entry| memory.add(Holder::Front, entry));
         (self.buffer, self.last_read) =

@@ -3,6 +3,9 @@ use std::ops::Range;
 use crate::entry::Tally;
 use crate::{DiskJob, Entry, Millis, NEVER, Span};
 
+/// A landmark takes 24 bytes of memory for this much of a stream
+const BYTES_PER_LANDMARK: u64 = 256 << 10;
+
 /// The unread entries of one spool: all that is kept in memory about them
 ///
 /// It holds its frames, and each message to which they refer.
@@ -24,6 +27,16 @@ pub struct Run {
     /// False once it has been through a restart: its transient entries no longer count, and it
     /// is never appended to
     pub(super) is_of_this_life: bool,
+    /// Where a stream's reader can begin, in ascending order. They are not stored
+    landmarks: Vec<Landmark>,
+}
+
+/// The start of a frame inside a [`Run`], and what all entries before it have in common
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Landmark {
+    offset: u64,
+    end_seq: u64,
+    latest: Millis,
 }
 
 /// What outlives the process of a [`Run`]
@@ -60,6 +73,7 @@ impl From<StoredRun> for Run {
             referred_spools: stored.referred_spools,
             referred_bytes: stored.referred_bytes,
             is_of_this_life: false,
+            landmarks: Vec::new(),
         }
     }
 }
@@ -76,13 +90,14 @@ impl Run {
             referred_spools: 0..0,
             referred_bytes: 0,
             is_of_this_life: true,
+            landmarks: Vec::new(),
         }
     }
 
     /// `None` if none of its entries is durable
     pub(super) fn stored(&self) -> Option<StoredRun> {
-        let Self { span, seqs, earliest, latest, referred_spools, referred_bytes, .. } =
-            self.clone();
+        let Self { span, earliest, latest, referred_bytes, .. } = *self;
+        let (seqs, referred_spools) = (self.seqs.clone(), self.referred_spools());
         let Tally { count, bytes, .. } = self.durable;
         (count > 0).then_some(StoredRun {
             span,
@@ -152,6 +167,20 @@ impl Run {
             self.referred_spools = spools.start.min(spool)..spools.end.max(spool + 1);
             self.referred_bytes += end - start;
         }
+    }
+
+    /// Notes its end as a landmark, if the last one is far enough back. Call it between two frames
+    pub(super) fn add_landmark(&mut self) {
+        if self.disk_bytes() / BYTES_PER_LANDMARK > self.landmarks.len() as u64 {
+            let (offset, end_seq, latest) = (self.span.end, self.seqs.end, self.latest);
+            self.landmarks.push(Landmark { offset, end_seq, latest });
+        }
+    }
+
+    /// Where to begin reading, if nothing below `seq` or before `time` is wanted
+    pub(super) fn seek(&self, seq: u64, time: Millis) -> u64 {
+        let passed = self.landmarks.partition_point(|it| it.end_seq <= seq || it.latest < time);
+        self.landmarks[..passed].last().map_or(0, |it| it.offset).max(self.span.start)
     }
 
     /// Lets go of its frames before `offset`

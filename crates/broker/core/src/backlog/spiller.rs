@@ -10,8 +10,9 @@ use crate::{Address, Effects, Entry, Frame, Span, Spools};
 pub(crate) struct Spiller<'a> {
     pub(crate) spools: &'a mut Spools,
     pub(crate) run_bytes_max: u64,
-    /// Whether the messages to which a run refers count towards that, as a stream's retention needs
-    pub(crate) counts_referred: bool,
+    /// A stream's runs get landmarks. For its retention, the messages to which they refer count
+    /// towards `run_bytes_max`
+    pub(crate) is_stream: bool,
     /// A run spans no more time than this, so that retention can drop it whole
     pub(crate) run_ms_max: u64,
     /// False while the disk refuses writes. Only what is on it already can leave memory then
@@ -37,6 +38,9 @@ impl Spiller<'_> {
                 runs.push_back(Run::new(self.spools.begin_spool(), entry.seq));
             }
             let run = runs.back_mut().expect("one was just made");
+            if self.is_stream && references.is_empty() {
+                run.add_landmark();
+            }
             run.add(&entry, referred);
             match referred {
                 Some(span) => references.push((entry, span)),
@@ -48,7 +52,7 @@ impl Spiller<'_> {
     }
 
     fn has_room(&self, run: &Run, entry: &Entry) -> bool {
-        let bytes = if self.counts_referred { run.disk_bytes() } else { run.span.end };
+        let bytes = if self.is_stream { run.disk_bytes() } else { run.span.end };
         run.is_of_this_life
             && bytes < self.run_bytes_max
             && entry.time.saturating_sub(run.earliest) <= self.run_ms_max

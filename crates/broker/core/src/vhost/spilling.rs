@@ -240,8 +240,8 @@ impl Vhost {
 
 impl<'a> Spiller<'a> {
     fn new(spools: &'a mut Spools, run_bytes_max: u64, effects: &'a mut Effects) -> Self {
-        let (counts_referred, run_ms_max, may_write) = (false, u64::MAX, true);
-        Self { spools, run_bytes_max, counts_referred, run_ms_max, may_write, effects }
+        let (is_stream, run_ms_max, may_write) = (false, u64::MAX, true);
+        Self { spools, run_bytes_max, is_stream, run_ms_max, may_write, effects }
     }
 
     /// Retention drops whole runs, so each is a fraction of what a stream keeps
@@ -255,6 +255,6 @@ impl<'a> Spiller<'a> {
         let wanted = wanted.into_iter().flatten().map(|bytes| bytes.max(RUN_BYTES_MIN));
         self.run_bytes_max = wanted.fold(self.run_bytes_max, u64::min);
         self.run_ms_max = settings.age_max_ms.map_or(u64::MAX, |age_ms| age_ms / 4);
-        self.counts_referred = true;
+        self.is_stream = true;
     }
 }

@@ -25,7 +25,7 @@ impl Driver {
     }
 
     /// The offset and the number of each message from `offset` on
-    fn read_stream(&mut self, offset: i64) -> Vec<(u64, u32)> {
+    pub(crate) fn read_stream(&mut self, offset: i64) -> Vec<(u64, u32)> {
         self.vhost.handle_journalled(ChangeNumber(1));
         self.vhost.handle_commit(ChangeNumber(1));
         let arguments = TableBuf::from_iter([("x-stream-offset", Value::I64(offset))]);

@@ -11,6 +11,7 @@ mod policies;
 mod queues;
 mod redeclaring;
 mod routing;
+mod streams;
 mod tracing;
 mod transactions;
 mod turns;

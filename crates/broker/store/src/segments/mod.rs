@@ -138,10 +138,13 @@ impl Segments {
         spool: u64,
         offsets: Range<u64>,
         bytes_max: usize,
-        each: impl FnMut(u64, &[u8]),
+        mut each: impl FnMut(u64, &[u8]),
     ) -> Result<SegmentRead, StoreError> {
+        /// So little stays in the core's cache from the read until it has been checked and copied
+        const SCANNED_BYTES_MAX: u64 = 128 << 10;
+        let end = offsets.end.min(offsets.start.saturating_add(bytes_max as u64));
         let mut scanner = Scanner::new(spool, offsets);
-        let read = |start: u64, buffer: &mut [u8]| {
+        let mut read = |start: u64, buffer: &mut [u8]| {
             let mut filled_len = 0;
             for extent in self.extents.within(spool, start..start + buffer.len() as u64) {
                 let skipped_len = (extent.offsets.start - start) as usize;
@@ -153,7 +156,14 @@ impl Segments {
             buffer[filled_len..].fill(0);
             Ok(())
         };
-        scanner.scan(bytes_max, &mut self.read_buffer, read, each)?;
+        loop {
+            let left_bytes = end.saturating_sub(scanner.offset);
+            let len = left_bytes.min(SCANNED_BYTES_MAX) as usize;
+            scanner.scan(len, &mut self.read_buffer, &mut read, &mut each)?;
+            if left_bytes <= SCANNED_BYTES_MAX || scanner.offset >= end {
+                break;
+            }
+        }
         if self.read_buffer.len() > BUFFER_BYTES_KEPT {
             self.read_buffer = Vec::new();
         }
