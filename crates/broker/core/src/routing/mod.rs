@@ -59,7 +59,7 @@ pub(crate) enum Router {
     /// A fanout of the messages that a federation link may take
     Upstream(Targets, Box<HopLimit>),
     Topic(Box<TopicRouter>),
-    Headers(HeadersRouter),
+    Headers(Box<HeadersRouter>),
     Picker(Box<Picker>),
 }
 
@@ -69,7 +69,7 @@ impl Router {
             "direct" => Self::Direct(KeyRouter::default()),
             "fanout" => Self::Fanout(Targets::default()),
             "topic" => Self::Topic(Box::default()),
-            "headers" => Self::Headers(HeadersRouter::default()),
+            "headers" => Self::Headers(Box::default()),
             HopLimit::EXCHANGE_TYPE => {
                 Self::Upstream(Targets::default(), HopLimit::from_arguments(arguments)?.into())
             }

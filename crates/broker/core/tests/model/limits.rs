@@ -63,12 +63,14 @@ fn consumers_keep_their_turns_when_others_leave() {
 fn routing_that_matches_nothing_still_ends_the_turn() {
     let mut driver = Driver::new();
     driver.queue("q", &[]);
-    for number in 0..1000 {
-        let arguments = TableBuf::from_iter([("tenant", Value::I32(number))]);
-        driver.bind_queue("q", "amq.headers", "", arguments);
-    }
+    // The index tells fractions apart by their header's name alone, so each binding is tested.
+    let tenant = |number: i32| TableBuf::from_iter([("tenant", Value::F64(number.into()))]);
+    (0..1000).for_each(|number| driver.bind_queue("q", "amq.headers", "", tenant(number)));
     driver.next_turn();
-    (0..100).for_each(|_| _ = driver.send(sized("amq.headers", "", 0)));
+    let headers = tenant(-1);
+    let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+    (0..100)
+        .for_each(|_| _ = driver.send(crate::driver::message("amq.headers", "", properties, 0)));
     assert!(driver.vhost.is_turn_spent());
 }
 
