@@ -155,6 +155,11 @@ impl Directory {
         self.reserved = Some((user.into(), vhost.into()));
     }
 
+    /// The user and the vhost of [`Self::reserve_login`]
+    pub fn reserved_login(&self) -> Option<(&str, &str)> {
+        self.reserved.as_ref().map(|(user, vhost)| (&**user, &**vhost))
+    }
+
     /// Makes a change to this copy alone, which is how several can be tried before any is made
     pub fn apply(&mut self, edit: Edit) -> Result<(), EditError> {
         if let Some((user, vhost)) = &self.reserved

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use arneb_core::{
     Binding, ChannelInfo, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo, Listing,
-    PolicySpec, QueueInfo, Refusal, Totals, Vhost,
+    PolicySpec, QueueInfo, QueueSpec, Refusal, Totals, Vhost,
 };
 use arneb_observer::Survey;
 
@@ -29,6 +29,11 @@ impl VhostHandle {
     /// Every queue, in no order
     pub fn queues(self: &Arc<Self>) -> Vec<QueueInfo> {
         self.list(Vhost::list_queues)
+    }
+
+    /// Every queue as it was declared, in no order
+    pub fn queue_specs(self: &Arc<Self>) -> Vec<Arc<QueueSpec>> {
+        self.list(Vhost::list_queue_specs)
     }
 
     /// One queue

@@ -25,6 +25,7 @@ use crate::caller::Administrator;
 use crate::error::{Error, Result};
 use crate::forms::Name;
 use crate::request::{self, Scope, reply};
+use export::Export;
 use plan::Plan;
 
 /// The largest definitions file
@@ -135,8 +136,8 @@ pub(crate) async fn export(Administrator(caller): Administrator, scope: Scope) -
     let vhost = scope.vhost.map(|vhost| caller.own_vhost(&vhost)).transpose()?;
     let engine = caller.engine().clone();
     let exporting = caller.app.offload(move || match vhost {
-        Some(vhost) => reply(&export::vhost(&engine, &vhost)),
-        None => reply(&export::everything(&engine)),
+        Some(vhost) => reply(&Export::of_vhost(&engine, &vhost)),
+        None => reply(&Export::of_everything(&engine)),
     });
     Ok(exporting.await)
 }

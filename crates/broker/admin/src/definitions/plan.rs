@@ -114,7 +114,7 @@ impl Planner {
 
     fn edit(&mut self, what: impl Display, edit: Result<Edit>) {
         let tried = match edit.map(|edit| self.directory.apply(edit.clone()).map(|()| edit)) {
-            // Every export of `arneb up` holds that user, with the password of its day.
+            // An export from another broker may have a user of that name.
             Ok(Err(reserved @ EditError::Reserved(..))) => return self.skip(what, reserved),
             tried => tried.and_then(|applied| Ok(applied?)),
         };

@@ -13,7 +13,7 @@ use crate::queue::Queue;
 use crate::routing::Router;
 use crate::{
     Amount, BacklogImage, Binding, ChannelInfo, ChannelKey, ConnectionKey, ConsumerInfo, Counter,
-    Destination, ExchangeInfo, QueueInfo, Refusal, Totals,
+    Destination, ExchangeInfo, QueueInfo, QueueSpec, Refusal, Totals,
 };
 
 /// A listing that is filled a page in each turn. It has all that existed from its first to its last
@@ -81,6 +81,12 @@ impl Vhost {
     pub fn list_queues(&self, listing: &mut Listing<QueueInfo>) -> Poll<()> {
         let describe = |key| self.queues.get(key).map(|queue| self.describe_queue(queue));
         listing.add_page(self.queue_names.values().copied(), 1, describe)
+    }
+
+    /// Every queue as it was declared, which takes far less memory than [`Self::list_queues`]
+    pub fn list_queue_specs(&self, listing: &mut Listing<Arc<QueueSpec>>) -> Poll<()> {
+        let spec = |key| self.queues.get(key).map(|queue| queue.spec.clone());
+        listing.add_page(self.queue_names.values().copied(), 1, spec)
     }
 
     /// Whether there is a queue of this name
