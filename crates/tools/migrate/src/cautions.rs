@@ -9,9 +9,19 @@ use crate::job::Job;
 use crate::report::some_of;
 use crate::source::Queue;
 
-/// The listeners for clients that the source has and the target lacks, apart from AMQP's
+/// The listeners of plugins that the source has and the target lacks
 pub(crate) fn of_protocols(source: &Overview, target: &Overview) -> Option<String> {
-    let is_plugin = |name: &&str| ["mqtt", "stomp", "stream"].iter().any(|it| name.contains(it));
+    const BUILT_IN: [&str; 8] = [
+        "amqp",
+        "amqp/ssl",
+        "clustering",
+        "clustering/ssl",
+        "http",
+        "http/prometheus",
+        "https",
+        "https/prometheus",
+    ];
+    let is_plugin = |name: &&str| !BUILT_IN.contains(name);
     let [source, target] = [source, target].map(|broker| {
         BTreeSet::from_iter(
             broker.listeners.iter().map(|listener| &*listener.protocol).filter(is_plugin),
