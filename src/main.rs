@@ -32,7 +32,9 @@ struct Cli {
     command: Command,
 }
 
+// Only the chosen subcommand's flags are built, so a broker never loads the code of the others.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run the broker and the volume service, with nothing else to install
     Up(Box<up::Args>),

@@ -1,5 +1,7 @@
 //! The routes, and what every request passes through before it is routed.
 
+use std::sync::{Arc, OnceLock};
+
 use arneb_engine::Engine;
 use axum::Router;
 use axum::extract::Request;
@@ -17,14 +19,19 @@ use crate::{api, caller, console, metrics, sessions, sign_in};
 #[derive(Clone)]
 pub(crate) struct Site {
     pub(crate) app: App,
-    router: Router,
+    /// Built for the first request, so that a broker which gets none never loads the API's code
+    routers: Arc<OnceLock<Routers>>,
+}
+
+struct Routers {
+    management: Router,
     /// What a Prometheus listener serves
     metrics: Router,
 }
 
-impl Site {
-    pub(crate) fn new(app: App) -> Self {
-        let router = Router::new()
+impl Routers {
+    fn new(app: &App) -> Self {
+        let management = Router::new()
             .nest("/api", api::routes())
             .route("/health", get(api::health::takes_clients))
             .merge(metrics::routes(Port::Management))
@@ -36,7 +43,17 @@ impl Site {
         let metrics = metrics::routes(Port::Prometheus)
             .fallback(async || Error::NotFound)
             .with_state(app.clone());
-        Self { app, router, metrics }
+        Self { management, metrics }
+    }
+}
+
+impl Site {
+    pub(crate) fn new(app: App) -> Self {
+        Self { app, routers: Arc::default() }
+    }
+
+    fn routers(&self) -> &Routers {
+        self.routers.get_or_init(|| Routers::new(&self.app))
     }
 
     pub(crate) fn serves(&self, engine: &Engine) -> bool {
@@ -47,17 +64,17 @@ impl Site {
         self.app.engine.directory().users().next().is_some()
     }
 
-    pub(crate) async fn answer_scrape(mut self, request: Request) -> Response {
-        self.metrics.call(request).await.into_response()
+    pub(crate) async fn answer_scrape(self, request: Request) -> Response {
+        self.routers().metrics.clone().call(request).await.into_response()
     }
 
-    pub(crate) async fn answer(mut self, mut request: Request) -> Response {
+    pub(crate) async fn answer(self, mut request: Request) -> Response {
         if let Some(uri) = canonical(request.uri()) {
             *request.uri_mut() = uri;
         }
         let is_console = sessions::is_from_console(request.headers());
         let mut response = match caller::check_same_site(request.method(), request.headers()) {
-            Ok(()) => self.router.call(request).await.into_response(),
+            Ok(()) => self.routers().management.clone().call(request).await.into_response(),
             Err(error) => error.into_response(),
         };
         let headers = response.headers_mut();
