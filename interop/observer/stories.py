@@ -113,10 +113,16 @@ class Stories:
         line = self._time_out("compute", "work", name="b", seconds=_FOR_EVER_SECONDS)
         self._operator.expect_verdict(line, "no-reply", _pid(self._server), "1 other call open")
 
+    def test_calls_time_out(self) -> None:
+        self._time_out("compute", "work", name="d", seconds=_FOR_EVER_SECONDS)
+        self._operator.expect_findings(("calls-time-out", "compute"))
+        self._client.call("compute", "echo", {"value": SECRET})
+        self._operator.expect_findings()
+
     def test_top(self) -> None:
         rows = {(row["topic"], row["method"]): row for row in self._operator.ask("top")}
         keys = ("calls", "casts", "errors", "timeouts", "open")
-        equal([rows["compute", "work"][key] for key in keys], [2, 2, 0, 1, 1])
+        equal([rows["compute", "work"][key] for key in keys], [3, 2, 0, 2, 1])
         equal([rows["compute", "fail"][key] for key in keys], [1, 0, 1, 0, 0])
         assert rows["compute", "echo"]["latency_ms"]["p99"] > 0
         assert re.search(r"compute +fail .* 1 +0 +1 +0 +0", self._operator.run("top").output)
@@ -208,6 +214,7 @@ class Stories:
         self._client.cast_work(topic, "waits", server="host")
         self._client.cast_work(topic, "waits", fanout=True)
         self._operator.expect_findings(
+            ("no-server", topic),
             ("no-server", f"{topic}.host"),
             ("missing-reply-queue", "reply_"),
             ("orphaned-fanout-queue", f"{topic}_fanout_"),

@@ -110,6 +110,7 @@ fn no_method_name_can_drive_a_terminal() {
             "{text}"
         );
     }
+    assert_eq!(ask(&broker, &["why", "req-1"]), ask(&broker, &["trace", "req-1"]));
     let no_id = "arneb: there is no message ID in this text\n";
     assert_eq!(ask(&broker, &["why", "it timed out"]), (Some(64), no_id.into()));
 }

@@ -151,6 +151,8 @@ pub struct ConsumerInfo {
     pub single_active: Option<bool>,
     /// How long it may take to settle a delivery
     pub timeout_ms: Option<u64>,
+    /// If it has asked a stream for an offset beyond the end: the offsets that it will pass over
+    pub skipped_offsets: Option<std::ops::Range<u64>>,
 }
 
 /// Sums over a vhost

@@ -21,6 +21,8 @@ pub enum Observation {
         to: Arc<Party>,
         /// Whether no acknowledgement will follow
         no_ack: bool,
+        /// The message, if it was published before this broker began to serve
+        recovered: Option<Message>,
     },
     /// A client settled a delivery, or the end of its channel did
     Settled {

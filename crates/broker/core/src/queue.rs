@@ -82,6 +82,8 @@ pub(crate) struct Queue {
     pub(crate) last_consumer: (Millis, ChannelKey),
     /// Whether the observer was told of a message for it
     pub(crate) carries_oslo: bool,
+    /// The entries below this were there at the start, so no observer has seen them published
+    pub(crate) recovered_below: u64,
 }
 
 impl Queue {
@@ -142,6 +144,7 @@ impl Queue {
             counters: Counters::default(),
             last_consumer: (now, ChannelKey::default()),
             carries_oslo: false,
+            recovered_below: 0,
         }
     }
 

@@ -209,6 +209,15 @@ impl Story<'_> {
                  after {patience}."
             ),
         };
+        if hop.call.as_ref().is_some_and(|call| call.was_held_up_by_replies) {
+            let besides =
+                if others_count > 0 { format!(", and had {others} open") } else { "".into() };
+            summary +=
+                &format!(" That server was retrying replies to missing reply queues{besides}.");
+            let advice = "Each such reply holds a thread for up to a minute. `arneb rpc doctor` names \
+                          the queues. The server recovers once it has given up on them.";
+            return (summary, advice.into());
+        }
         summary += &format!(" That server had {others} open.");
         let acked_at = hop.delivery.as_ref().and_then(|delivery| delivery.acked_at);
         let advice = match acked_at.filter(|&at| at - hop.sent_at > (deadline - hop.sent_at) / 2) {

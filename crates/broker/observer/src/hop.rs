@@ -106,6 +106,8 @@ pub(crate) struct Call {
     pub(crate) is_running: bool,
     /// The others of those, when it was accepted and again at its deadline
     pub(crate) others_count: u32,
+    /// Whether its server tried meanwhile to answer another call whose reply queue was missing
+    pub(crate) was_held_up_by_replies: bool,
     /// Its verdict was reached with no gap, and no later event could change it
     pub(crate) is_certain: bool,
     /// A message that could not be read went to its reply queue while a server had it

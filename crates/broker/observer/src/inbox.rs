@@ -61,6 +61,7 @@ impl Batch {
 fn held_bytes(observation: &Observation) -> usize {
     match observation {
         Observation::Published(it) => it.message.size() + it.arrivals.len() * size_of::<Arrival>(),
+        Observation::Delivered { recovered: Some(message), .. } => message.size(),
         Observation::Clashed { difference, .. } => difference.len() + 512,
         _ => 0,
     }

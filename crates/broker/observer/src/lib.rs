@@ -28,6 +28,7 @@ mod queries;
 mod report;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 mod tracker;
 mod words;
 
@@ -35,7 +36,7 @@ pub use doctor::Survey;
 pub use mask::{mask_body, mask_value};
 pub use methods::{Histogram, Tally};
 pub use observer::Observer;
-pub use pasted::{find_msg_id, find_request_id};
+pub use pasted::{PastedId, find_id, find_msg_id, find_request_id};
 pub use report::{
     Coverage, Edge, Explanation, Fault, Finding, HopReport, Kind, Latencies, MethodReport, Moment,
     Process, Step, Verdict,
@@ -70,7 +71,7 @@ struct Budget {
 impl Budget {
     fn new(bytes: usize) -> Self {
         let share = bytes / 32;
-        // The last share is for the complaints, and for the allocator.
+        // The last share is for what the doctor is told, for recovered calls, and for the allocator.
         Self {
             batch_bytes: 4 * share,
             hop_bytes: 16 * share,

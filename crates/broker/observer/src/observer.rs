@@ -149,9 +149,7 @@ impl Observer {
 
     /// The known faults that one vhost has
     pub fn doctor(&self, vhost_id: VhostId, survey: &Survey) -> Vec<Finding> {
-        let (complaints, now) =
-            self.ask(|tracker| (tracker.complaints.recent(vhost_id, tracker.now), tracker.now));
-        doctor::examine(survey, &complaints, now)
+        doctor::examine(survey, &self.ask(|tracker| tracker.history(vhost_id)))
     }
 }
 

@@ -8,14 +8,19 @@ use foldhash::HashMap;
 use crate::Micros;
 
 /// A party with the longest name, and its entry here with the table's spare capacity
-const BYTES_EACH: usize = size_of::<Party>() + Party::PROGRAM_BYTES_MAX + 160;
+const BYTES_EACH: usize = size_of::<Party>() + Party::PROGRAM_BYTES_MAX + 200;
 
+#[derive(Default)]
 pub(crate) struct Known {
     /// Keeps the address, which is the key, from being used again
     party: Arc<Party>,
     pub(crate) left_at: Option<Micros>,
     /// The calls that it has acknowledged and not answered, since the last gap
     pub(crate) running_count: u32,
+    /// When it last answered a call that was delivered to it
+    pub(crate) replied_at: Micros,
+    /// When it last tried to, and the reply queue was missing
+    pub(crate) failed_to_reply_at: Micros,
 }
 
 #[derive(Default)]
@@ -28,12 +33,16 @@ impl Parties {
 
     /// Every party that a hop holds must have passed through here, so that its memory is counted
     pub(crate) fn meet(&mut self, party: &Arc<Party>) -> &mut Known {
-        let new = || Known { party: party.clone(), left_at: None, running_count: 0 };
+        let new = || Known { party: party.clone(), ..Known::default() };
         self.0.entry(Arc::as_ptr(party).addr()).or_insert_with(new)
     }
 
+    pub(crate) fn get(&self, party: &Arc<Party>) -> Option<&Known> {
+        self.0.get(&Arc::as_ptr(party).addr())
+    }
+
     pub(crate) fn left_at(&self, party: &Arc<Party>) -> Option<Micros> {
-        self.0.get(&Arc::as_ptr(party).addr())?.left_at
+        self.get(party)?.left_at
     }
 
     /// After a gap, which may have hidden their replies

@@ -1,5 +1,7 @@
 //! Finds the id in what an operator pastes: the id alone, a log line, or a whole traceback.
 
+const REQUEST_PREFIX: &str = "req-";
+
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let is_in_word = |it: char| it.is_ascii_alphanumeric() || it == '_' || it == '-';
     text.split(move |it| !is_in_word(it)).filter(|word| !word.is_empty())
@@ -10,17 +12,39 @@ fn only_word(text: &str) -> Option<&str> {
     (!word.is_empty() && !word.contains(char::is_whitespace)).then_some(word)
 }
 
-/// The id of a call. A log line also has the ids of a user and a project, which look the same
+/// What a pasted text is about
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(tag = "kind", content = "id", rename_all = "lowercase")]
+pub enum PastedId<'a> {
+    /// With its `_msg_id`
+    Call(&'a str),
+    /// With its request id
+    Request(&'a str),
+}
+
+/// The call that a text names, or else the request
+pub fn find_id(text: &str) -> Option<PastedId<'_>> {
+    let is_request = |id: &&str| id.starts_with(REQUEST_PREFIX);
+    let call = find_msg_id(text).filter(|id| !is_request(id)).map(PastedId::Call);
+    call.or_else(|| find_request_id(text).map(PastedId::Request))
+}
+
+/// The id of a call. Of several the last counts, which in a traceback is that of the exception
 pub fn find_msg_id(text: &str) -> Option<&str> {
     let is_id = |word: &&str| word.len() == 32 && word.bytes().all(|it| it.is_ascii_hexdigit());
-    let label_at = ["message ID", "message id", "msg_id"].iter().find_map(|it| text.find(it));
-    let labelled = label_at.and_then(|at| words(&text[at..]).find(is_id));
-    labelled.or_else(|| words(text).filter(is_id).last()).or_else(|| only_word(text))
+    let labels = ["message ID", "message id", "msg_id"].into_iter();
+    let ends = labels.flat_map(|label| text.match_indices(label).map(|(at, it)| at + it.len()));
+    let labelled = ends.filter_map(|end| Some((end, words(&text[end..]).next().filter(is_id)?)));
+    // A log line's context has the ids of a user and a project, which look the same.
+    let outside_contexts = text.split(['[', ']']).filter(|part| !part.contains(REQUEST_PREFIX));
+    (labelled.max().map(|(_, id)| id))
+        .or_else(|| outside_contexts.flat_map(words).filter(is_id).last())
+        .or_else(|| only_word(text))
 }
 
 /// The id of a request. Of a log line's two, the first is the global one, which finds more
 pub fn find_request_id(text: &str) -> Option<&str> {
-    only_word(text).or_else(|| words(text).find(|word| word.starts_with("req-")))
+    only_word(text).or_else(|| words(text).find(|word| word.starts_with(REQUEST_PREFIX)))
 }
 
 #[cfg(test)]
@@ -48,6 +72,17 @@ mod tests {
         }
         assert_eq!(find_msg_id("'call-7'"), Some("call-7"));
         assert_eq!(find_msg_id("it timed out"), None);
+    }
+
+    #[test]
+    fn a_text_is_about_its_call_if_it_names_one_and_else_about_its_request() {
+        let source_line = format!("{PREFIX}     'to message ID %s' % msg_id)\n").repeat(40);
+        let traceback = format!("{source_line}{PREFIX} a reply to message ID {ID}\n{PREFIX}");
+        assert_eq!(find_id(&traceback), Some(PastedId::Call(ID)));
+        for text in [&source_line, PREFIX, "req-9d3d48f1-97e3"] {
+            assert_eq!(find_id(text), Some(PastedId::Request("req-9d3d48f1-97e3")));
+        }
+        assert_eq!(find_id("it timed out"), None);
     }
 
     #[test]

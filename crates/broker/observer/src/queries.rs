@@ -1,10 +1,12 @@
 //! The questions that can be put to a tracker. None changes it.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use arneb_core::Party;
 use foldhash::{HashMap, HashSet};
 
+use crate::doctor::{History, Silence};
 use crate::explain::Story;
 use crate::glance::cut;
 use crate::hop::{Hop, Name};
@@ -66,6 +68,37 @@ impl Tracker {
         hops.iter().rev().take(count_max).map(|(hop, vhost)| self.explain(hop, vhost)).collect()
     }
 
+    pub(crate) fn history(&self, vhost_id: VhostId) -> History {
+        let mut silences = HashMap::<_, Silence>::default();
+        for hop in self.hops.iter().filter(|hop| hop.vhost_id == vhost_id) {
+            if let Hop { call: Some(call), delivery: Some(delivery), .. } = hop
+                && call.is_running
+                && !self.is_in_doubt(hop)
+                && let Some(server) =
+                    self.parties.get(&delivery.to).filter(|it| it.left_at.is_none())
+                && call.heard_at.is_none()
+                && delivery.at + Silence::SPAN_MIN <= self.now
+                && server.replied_at <= delivery.at
+            {
+                let silence =
+                    silences.entry(Arc::as_ptr(&delivery.to)).or_insert_with(|| Silence {
+                        server: (&*delivery.to).into(),
+                        routing_key: hop.name(Name::RoutingKey).into(),
+                        call_count: 0,
+                        since: delivery.at,
+                    });
+                (silence.call_count, silence.since) =
+                    (silence.call_count + 1, silence.since.min(delivery.at));
+            }
+        }
+        History {
+            now: self.now,
+            complaints: self.complaints.recent(vhost_id, self.now),
+            streaks: self.timeouts.recent(vhost_id, self.now),
+            silences: silences.into_values().collect(),
+        }
+    }
+
     pub(crate) fn requests(&self, scope: Scope<'_>, count_max: usize) -> Vec<HopReport> {
         let mut hops = self.select(scope, |hop| !hop.name(Name::RequestId).is_empty());
         let mut seen = HashSet::default();
@@ -103,10 +136,6 @@ impl Tracker {
             wanted.filter_map(|hop| Some((hop, *names.get(&hop.vhost_id)?))).collect();
         hops.sort_unstable_by_key(|(hop, _)| hop.number);
         hops
-    }
-
-    fn server_left_at(&self, hop: &Hop) -> Option<u64> {
-        self.parties.left_at(&hop.delivery.as_ref()?.to)
     }
 
     /// `None` for a cast or a fanout

@@ -52,10 +52,14 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fault {
-    /// A topic's queue has messages and no consumer
+    /// A topic or a host has lost its server
     NoServer,
     /// A consumer does not acknowledge what it is sent
     FrozenConsumer,
+    /// The calls to a topic or a host go unanswered
+    CallsTimeOut,
+    /// A stream's consumer waits for an offset that is far in the future
+    StreamOffsetPastEnd,
     /// Replies are sent to a queue that does not exist
     MissingReplyQueue,
     /// Two connections read one reply queue
@@ -64,7 +68,7 @@ pub enum Fault {
     UnroutableCasts,
     /// Services declare the same queue or exchange in different forms
     QueueModeMismatch,
-    /// A fanout queue has outlived its server
+    /// Messages pile up in a fanout queue that has outlived its server
     OrphanedFanoutQueue,
     /// Notifications pile up
     UnreadNotifications,

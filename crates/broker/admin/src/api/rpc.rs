@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arneb_observer::{Observer, Scope, find_msg_id, find_request_id};
+use arneb_observer::{Observer, Scope, find_id, find_msg_id, find_request_id};
 use axum::Router;
-use axum::routing::get;
+use axum::routing::{get, post};
 use serde::{Deserialize, Serialize};
 
 use crate::app::App;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::request::{Path, Query, check_count, reply};
+use crate::request::{Json, Path, Query, check_count, reply};
 
 const COUNT_DEFAULT: usize = 50;
 const COUNT_MAX: usize = 1000;
@@ -20,6 +20,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/rpc", get(coverage))
         .route("/rpc/methods", get(methods))
         .route("/rpc/calls/{id}", get(why))
+        .route("/rpc/find", post(find))
         .route("/rpc/failures", get(failures))
         .route("/rpc/requests", get(requests))
         .route("/rpc/requests/{id}", get(trace))
@@ -66,6 +67,17 @@ async fn coverage(caller: Caller) -> Result {
 async fn methods(caller: Caller, Query(options): Query<Options>) -> Result {
     let only = options.method.clone();
     ask(caller, options, move |observer, scope| observer.methods(scope, only.as_deref())).await
+}
+
+#[derive(Deserialize)]
+struct Pasted {
+    text: String,
+}
+
+/// A `POST`, since a traceback is too long for an address
+async fn find(_: Caller, Json(pasted): Json<Pasted>) -> Result {
+    let none = || Error::bad("there is no message ID and no request id in this text");
+    Ok(reply(&find_id(&pasted.text).ok_or_else(none)?))
 }
 
 async fn why(caller: Caller, Path(text): Path<String>, Query(options): Query<Options>) -> Result {

@@ -230,6 +230,9 @@ impl Vhost {
             unacked_count: consumer.unacked_count,
             single_active: self.queues[consumer.queue].consumers.active.map(|active| active == key),
             timeout_ms: self.consumer_timeout_ms(consumer.queue, Some(key)),
+            skipped_offsets: (consumer.cursor.as_ref())
+                .map(|cursor| self.queues[consumer.queue].next_seq..cursor.next_seq())
+                .filter(|offsets| !offsets.is_empty()),
         }
     }
 

@@ -124,14 +124,16 @@ impl Vhost {
         &mut self,
         key: QueueKey,
         channel: ChannelKey,
-        seq: u64,
+        entry: &Entry,
         no_ack: bool,
     ) {
         if self.is_observed {
             let connection = &mut self.connections[self.channels[channel].connection];
             connection.is_observed = true;
-            let (spot, to) = (self.queues[key].spot(seq), connection.party.clone());
-            self.effects.observations.push(Observation::Delivered { spot, to, no_ack });
+            let queue = &self.queues[key];
+            let (spot, to) = (queue.spot(entry.seq), connection.party.clone());
+            let recovered = entry.message().filter(|_| entry.seq < queue.recovered_below).cloned();
+            self.effects.observations.push(Observation::Delivered { spot, to, no_ack, recovered });
         }
     }
 

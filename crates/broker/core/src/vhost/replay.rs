@@ -116,7 +116,7 @@ impl Vhost {
         for key in self.queues.keys().collect::<Vec<_>>() {
             let queue = &mut self.queues[key];
             (queue.used_at, queue.active_at) = (self.now, self.now);
-            queue.last_consumer.0 = self.now;
+            (queue.last_consumer.0, queue.recovered_below) = (self.now, queue.next_seq);
             match &mut queue.backlog.order {
                 Order::Stream { committed_below, .. } => *committed_below = queue.next_seq,
                 _ if !stopped_cleanly => queue.redelivered_below = queue.next_seq,

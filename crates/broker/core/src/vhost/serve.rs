@@ -313,7 +313,7 @@ impl Vhost {
         mut entry: Entry,
     ) -> Delivery {
         if entry.is_oslo() {
-            self.observe_delivery(queue_key, channel_key, entry.seq, no_ack);
+            self.observe_delivery(queue_key, channel_key, &entry, no_ack);
         }
         let (queue, channel) = (&mut self.queues[queue_key], &mut self.channels[channel_key]);
         let is_stream = queue.kind == QueueType::Stream;

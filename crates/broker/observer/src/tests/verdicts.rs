@@ -158,6 +158,28 @@ fn a_server_is_gone_only_if_it_left_before_the_deadline() {
 }
 
 #[test]
+fn calls_from_before_a_restart_count_among_a_servers_open_calls() {
+    for (has_reply_queue, words) in [
+        (true, "That server had 2 other calls open."),
+        (false, "retrying replies to missing reply queues, and had 2 other calls open."),
+    ] {
+        let mut cloud = Cloud::new();
+        cloud.bound_queue("nova", "compute", "compute");
+        cloud.unobserved(|cloud| ["a", "b", "c"].iter().for_each(|id| cloud.call("compute", id)));
+        cloud.vhost.start(true);
+        let server = cloud.serve("compute");
+        cloud.call("compute", "1");
+        cloud.ack(server);
+        if !has_reply_queue {
+            cloud.vhost.delete_queue(None, "reply_api", false, false).unwrap();
+        }
+        (0..2).for_each(|_| cloud.reply(server, "a"));
+        cloud.wait_out_the_timeout();
+        cloud.assert_verdict("1", NoReply, words);
+    }
+}
+
+#[test]
 fn no_reply_counts_the_other_calls_and_a_late_reply_gives_the_true_time() {
     let (mut cloud, server) = accepted();
     ["2", "3", "4"].iter().for_each(|id| cloud.call("compute", id));

@@ -2,10 +2,12 @@
 
 mod publications;
 mod queues;
+mod recovered;
 
 use std::collections::BTreeSet;
 
 use arneb_core::{Line, Observation, Outcome};
+use foldhash::HashMap;
 
 use crate::complaints::{Complaints, Subject};
 use crate::hop::{Dropped, Fate, Hop};
@@ -13,7 +15,9 @@ use crate::hops::{HopKey, Hops};
 use crate::inbox::Batch;
 use crate::methods::{Event, Methods};
 use crate::parties::Parties;
+use crate::timeouts::Timeouts;
 use crate::{Budget, Micros, SECOND, Verdict, VhostId};
+use recovered::RecoveredCall;
 
 pub(crate) const FANOUT_SUFFIX: &str = "_fanout";
 pub(crate) const REPLY_PREFIX: &str = "reply_";
@@ -25,6 +29,9 @@ pub(crate) struct Tracker {
     pub(crate) parties: Parties,
     pub(crate) methods: Methods,
     pub(crate) complaints: Complaints,
+    pub(crate) timeouts: Timeouts,
+    /// By `_msg_id`
+    recovered: HashMap<(VhostId, Box<str>), RecoveredCall>,
     /// Of the open calls that have one
     deadlines: BTreeSet<(Micros, HopKey)>,
     /// The end of the latest gap. What was under way then may have gone on unseen
@@ -42,6 +49,8 @@ impl Tracker {
             parties: Parties::default(),
             methods: Methods::new(budget.method_bytes),
             complaints: Complaints::default(),
+            timeouts: Timeouts::default(),
+            recovered: HashMap::default(),
             deadlines: BTreeSet::new(),
             gap_at: None,
             dropped_count: 0,
@@ -63,6 +72,7 @@ impl Tracker {
         self.advance(now);
         if now - self.swept_at >= SECOND / 10 {
             self.swept_at = now;
+            self.recovered.retain(|_, call| self.parties.left_at(&call.server).is_none());
             self.parties.sweep();
         }
     }
@@ -71,6 +81,7 @@ impl Tracker {
         self.gap_at = Some(ended_at);
         self.dropped_count += dropped_count;
         self.parties.forget_running_calls();
+        self.recovered.clear();
     }
 
     pub(crate) fn has_gap_since(&self, at: Micros) -> bool {
@@ -84,14 +95,29 @@ impl Tracker {
             || hop.call.as_ref().is_some_and(|call| call.may_be_answered && call.reply.is_none())
     }
 
+    /// When the connection closed that it was last delivered to
+    pub(crate) fn server_left_at(&self, hop: &Hop) -> Option<Micros> {
+        self.parties.left_at(&hop.delivery.as_ref()?.to)
+    }
+
     /// Ends the calls whose deadlines pass
     fn advance(&mut self, now: Micros) {
         self.now = now;
         while let Some(&(_, key)) = self.deadlines.first().filter(|&&(at, _)| at < now) {
-            self.close(key, !self.is_in_doubt(&self.hops[key]));
-            let Hop { call: Some(call), delivery, .. } = &mut self.hops[key] else { continue };
+            let hop = &self.hops[key];
+            let is_timeout = !self.is_in_doubt(hop);
+            if is_timeout {
+                let verdict = hop.verdict(now, self.server_left_at(hop));
+                self.timeouts.handle_timeout(hop, verdict, hop.deadline());
+            }
+            self.close(key, is_timeout);
+            let Hop { call: Some(call), delivery, sent_at, .. } = &mut self.hops[key] else {
+                continue;
+            };
             if let Some(delivery) = delivery.as_ref().filter(|_| call.is_running) {
-                call.others_count = self.parties.meet(&delivery.to).running_count.saturating_sub(1);
+                let server = self.parties.meet(&delivery.to);
+                call.others_count = server.running_count.saturating_sub(1);
+                call.was_held_up_by_replies = server.failed_to_reply_at >= *sent_at;
             }
             self.review(key);
         }
@@ -126,7 +152,8 @@ impl Tracker {
     fn handle(&mut self, vhost_id: VhostId, observation: Observation) {
         match observation {
             Observation::Published(publication) => self.handle_publication(vhost_id, &publication),
-            Observation::Delivered { spot, to, no_ack } => {
+            Observation::Delivered { spot, to, no_ack, recovered } => {
+                recovered.inspect(|message| self.handle_recovered(vhost_id, message, &to));
                 self.handle_delivery(vhost_id, spot, to);
                 if no_ack {
                     self.handle_ack(vhost_id, spot);

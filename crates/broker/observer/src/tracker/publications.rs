@@ -43,7 +43,7 @@ impl Tracker {
         }
     }
 
-    fn plain_body<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+    pub(super) fn plain_body<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
         if message.body().starts_with(b"{") {
             return Some(message.body().into());
         }
@@ -146,10 +146,19 @@ impl Tracker {
             let method = key.map_or("", |key| self.hops[key].name(Name::Method));
             self.complaints.add(self.now, vhost_id, subject, (&*sent.from).into(), method);
         }
-        let Some(key) = key else { return };
         if !reply.is_final {
-            return self.handle_keep_alive(key);
+            return key.into_iter().for_each(|key| self.handle_keep_alive(key));
         }
+        let is_routed = sent.queue_count > 0;
+        let server = match key {
+            Some(key) => self.hops[key].delivery.as_ref().map(|it| it.to.clone()),
+            None => self.handle_recovered_reply(vhost_id, &reply.msg_id, is_routed),
+        };
+        if let Some(server) = server.map(|it| self.parties.meet(&it)) {
+            *if is_routed { &mut server.replied_at } else { &mut server.failed_to_reply_at } =
+                self.now;
+        }
+        let Some(key) = key else { return };
         let arrival = sent.arrivals.first().filter(|arrival| arrival.spot.is_some());
         let spot = arrival.and_then(|arrival| arrival.spot);
         let fate = arrival.map_or(Fate::Unroutable, |arrival| queued(arrival.line));
@@ -164,6 +173,7 @@ impl Tracker {
                 *first = Some(Reply { sent_at: self.now, failure: reply.failure, spot, fate });
                 let (latency, is_error) = (self.now - hop.sent_at, failure_bytes.is_some());
                 self.methods.count(self.now, vhost_id, hop.row, Event::Reply { latency, is_error });
+                self.timeouts.handle_reply(hop, self.now);
                 self.hops.charge(key, failure_bytes.unwrap_or(0));
             }
             _ => return,

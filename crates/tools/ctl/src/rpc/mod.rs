@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use arneb_observer::{
-    Coverage, Explanation, Finding, HopReport, Kind, Span, find_msg_id, find_request_id,
+    Coverage, Explanation, Finding, HopReport, Kind, PastedId, Span, find_id, find_request_id,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,7 +28,7 @@ const LINE_WIDTH: usize = 100;
 pub enum Question {
     /// Explain what became of a call, such as one that timed out
     Why {
-        /// The message ID, or the whole log line; - reads it from standard input
+        /// The message ID or the whole log line; - reads it from standard input. A request's id is traced
         #[arg(value_name = "MSG_ID", required = true)]
         text: Vec<String>,
         /// Where to ask
@@ -70,17 +70,13 @@ impl Question {
         match self {
             Self::Why { text, source } => {
                 let text = pasted(&text)?;
-                let path =
-                    ["rpc", "calls", find_msg_id(&text).ok_or_else(|| missing("message ID"))?];
-                source.open()?.show(out, &path, print_explanation)?;
+                let id = find_id(&text).ok_or_else(|| missing("message ID"))?;
+                source.open()?.explain(out, id)?;
             }
             Self::Trace { text, source } => {
-                let (text, asker) = (pasted(&text)?, source.open()?);
+                let text = pasted(&text)?;
                 let id = find_request_id(&text).ok_or_else(|| missing("request id"))?;
-                let coverage = asker.get(&["rpc"])?;
-                asker.show(out, &["rpc", "requests", id], |out, hops: &Vec<_>| {
-                    print_trace(out, hops, &coverage)
-                })?;
+                source.open()?.explain(out, PastedId::Request(id))?;
             }
             Self::Top(source) => top::run(&source.open()?, out)?,
             Self::Doctor(source) => {
@@ -124,6 +120,19 @@ impl Asker {
             None => self.api.at(path).get().map_err(Error::if_missing(no_observer())),
             Some(vhost) => (self.api.at(path).query("vhost", vhost).get())
                 .map_err(Error::if_missing(Error::not_found("vhost", vhost))),
+        }
+    }
+
+    fn explain(&self, out: &mut dyn Write, id: PastedId<'_>) -> Result<(), Error> {
+        match id {
+            PastedId::Call(id) => {
+                self.show(out, &["rpc", "calls", id], print_explanation).map(drop)
+            }
+            PastedId::Request(id) => {
+                let coverage = self.get(&["rpc"])?;
+                let print = |out: &mut dyn Write, hops: &Vec<_>| print_trace(out, hops, &coverage);
+                self.show(out, &["rpc", "requests", id], print).map(drop)
+            }
         }
     }
 

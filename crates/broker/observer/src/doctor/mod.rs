@@ -3,26 +3,27 @@
 //! Other applications may share the vhost, so a queue is judged only if it has carried
 //! oslo.messaging's messages or is named and bound as that library does it.
 
+mod calls;
+mod queues;
+
 use std::sync::Arc;
 
-use arneb_core::{
-    Binding, ConsumerInfo, Destination, ExchangeInfo, Held, Party, QueueInfo, QueueType,
-};
-use arneb_oslo::Priority;
+use arneb_core::{Binding, ConsumerInfo, ExchangeInfo, Held, Party, QueueInfo};
 use foldhash::{HashMap, HashSet};
 
 use crate::complaints::{Complaint, Subject};
 use crate::explain::SHARED_REPLY_QUEUE_CURE;
-use crate::tracker::{FANOUT_SUFFIX, REPLY_PREFIX};
+use crate::timeouts::Streak;
+use crate::tracker::REPLY_PREFIX;
 use crate::words::counted;
 use crate::{Fault, Finding, Micros, Process, Span};
+pub(crate) use calls::Silence;
+use queues::{Role, roles};
 
 /// Servers and callers acknowledge on receipt, so this long is frozen; less, if a call's time is up
 const FROZEN_MS: u64 = 5_000;
 /// Listeners acknowledge after their work, and Arneb's own servers pause while they are full
 const BUSY_MS: u64 = 300_000;
-/// A server declares before it consumes, and needs a moment to come back to a new leader
-const GRACE_MS: u64 = 2_000;
 
 /// A copy of what the doctor needs of one vhost
 #[expect(missing_docs, reason = "each list has all that the vhost has")]
@@ -41,115 +42,42 @@ impl Survey {
     pub const HELD_MS_MIN: u64 = 500;
 }
 
-/// What oslo.messaging uses a queue for
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Topic,
-    Fanout,
-    Notifications,
+/// What the observer has seen happen lately in one vhost
+pub(crate) struct History {
+    pub(crate) now: Micros,
+    pub(crate) complaints: Vec<Complaint>,
+    pub(crate) streaks: Vec<Streak>,
+    pub(crate) silences: Vec<Silence>,
 }
 
 struct Examination<'a> {
     survey: &'a Survey,
     queues: HashMap<&'a str, &'a QueueInfo>,
-    roles: HashMap<&'a str, Role>,
+    roles: HashMap<&'a str, Role<'a>>,
     findings: Vec<Finding>,
 }
 
 /// The gravest kinds first
-pub(crate) fn examine(survey: &Survey, complaints: &[Complaint], now: Micros) -> Vec<Finding> {
+pub(crate) fn examine(survey: &Survey, history: &History) -> Vec<Finding> {
+    let History { now, complaints, streaks, silences } = history;
     let queues = survey.queues.iter().map(|queue| (&*queue.spec.name, queue)).collect();
     let roles = roles(survey, &queues);
     let mut examination = Examination { survey, queues, roles, findings: Vec::new() };
-    survey.queues.iter().for_each(|queue| examination.check_queue(queue));
+    examination.check_queues();
     examination.check_consumers();
+    survey.consumers.iter().for_each(|consumer| examination.check_offset(consumer));
+    streaks.iter().for_each(|streak| examination.check_streak(streak, *now));
+    silences.iter().for_each(|silence| examination.check_silence(silence, *now));
     examination.check_reply_queues();
-    complaints.iter().for_each(|complaint| examination.check_complaint(complaint, now));
+    complaints.iter().for_each(|complaint| examination.check_complaint(complaint, *now));
     examination.findings.sort_by(|a, b| (a.fault, &a.subject).cmp(&(b.fault, &b.subject)));
     examination.findings
-}
-
-fn roles<'a>(survey: &'a Survey, queues: &HashMap<&str, &QueueInfo>) -> HashMap<&'a str, Role> {
-    let bound = survey.bindings.iter().filter_map(|binding| match &binding.destination {
-        Destination::Queue(queue) => Some((&*binding.source, &*binding.routing_key, &**queue)),
-        Destination::Exchange(_) => None,
-    });
-    let topics = survey.exchanges.iter().filter(|it| &*it.spec.kind == "topic");
-    let topics: HashSet<_> = topics.map(|it| &*it.spec.name).collect();
-    let is_own =
-        |&(exchange, key, queue): &(&str, &str, &str)| key == queue && topics.contains(exchange);
-    let own_keys: HashSet<_> = bound.clone().filter(is_own).map(|it| (it.0, it.1)).collect();
-    let mut roles = HashMap::default();
-    for (exchange, key, queue) in bound {
-        if exchange.ends_with(FANOUT_SUFFIX) && queue.starts_with(exchange) {
-            roles.insert(queue, Role::Fanout);
-        } else if own_keys.contains(&(exchange, key)) {
-            // A server declares `topic` and `topic.server`, which shows even after a restart.
-            let mut prefixes = key.match_indices('.').map(|(at, _)| &key[..at]);
-            let topic = prefixes.find(|topic| own_keys.contains(&(exchange, *topic)));
-            if topic.is_none() && is_notification_key(key) {
-                roles.insert(queue, Role::Notifications);
-            } else if key == queue
-                && (topic.is_some() || queues.get(queue).is_some_and(|it| it.carries_oslo))
-            {
-                roles.extend(topic.into_iter().chain([queue]).map(|name| (name, Role::Topic)));
-            }
-        }
-    }
-    roles
-}
-
-fn is_notification_key(key: &str) -> bool {
-    let suffix = key.rsplit_once('.').map_or("", |(_, suffix)| suffix);
-    Priority::ALL.iter().any(|priority| priority.as_str() == suffix)
 }
 
 impl Examination<'_> {
     fn find(&mut self, fault: Fault, subject: &str, summary: String, cure: impl Into<String>) {
         let (vhost, subject) = (self.survey.vhost.to_string(), subject.into());
         self.findings.push(Finding { fault, vhost, subject, summary, cure: cure.into() });
-    }
-
-    fn check_queue(&mut self, queue: &QueueInfo) {
-        let (name, line) = (&*queue.spec.name, queue.line);
-        // A stream keeps what has been read too, and trims itself.
-        if line.consumer_count > 0
-            || line.unread_ms < if line.is_paused { BUSY_MS } else { GRACE_MS }
-            || queue.kind == QueueType::Stream
-        {
-            return;
-        }
-        let state = format!(
-            "holds {} and has had no consumer for {}",
-            counted(line.ready_count, "message"),
-            Span(line.unread_ms as f64)
-        );
-        match self.roles.get(name) {
-            Some(Role::Topic) if line.ready_count > 0 => self.find(
-                Fault::NoServer,
-                name,
-                format!("The topic queue '{name}' {state}: no server is running."),
-                "Start the service, or see why it cannot reach the broker. If its host is gone for \
-                 good, remove it from the cloud's list of services and delete the queue.",
-            ),
-            // The queue manager's names, which have colons, are used again at the next start.
-            Some(Role::Fanout) if line.ready_count > 0 || !name.contains(':') => self.find(
-                Fault::OrphanedFanoutQueue,
-                name,
-                format!("The fanout queue '{name}' is orphaned: it {state}, and gets every fanout."),
-                "Its server ended without deleting it. Delete it with `arneb ctl delete_queue`, or \
-                 lower rabbit_transient_queues_ttl. With rabbit_stream_fanout there are none to orphan.",
-            ),
-            Some(Role::Notifications) if line.ready_count > 0 => self.find(
-                Fault::UnreadNotifications,
-                name,
-                format!("Nobody reads the notifications in '{name}': it {state}."),
-                "Start the listener. If none is wanted, set driver = noop under \
-                 [oslo_messaging_notifications] in the senders and delete the queue, or bound it \
-                 with a message-ttl or max-length policy.",
-            ),
-            _ => {}
-        }
     }
 
     fn check_consumers(&mut self) {
@@ -160,7 +88,7 @@ impl Examination<'_> {
                 (_, Some(ttl_ms)) => FROZEN_MS.min(*ttl_ms),
                 _ if name.starts_with(REPLY_PREFIX) => FROZEN_MS,
                 _ if by.acks_casts_late => continue,
-                (Some(Role::Topic | Role::Fanout), _) => FROZEN_MS,
+                (Some(Role::Topic | Role::Host(_) | Role::Fanout(_)), _) => FROZEN_MS,
                 _ => BUSY_MS,
             };
             if *held_ms >= patience_ms && named.insert(Arc::as_ptr(by)) {
@@ -175,6 +103,22 @@ impl Examination<'_> {
                 self.find(Fault::FrozenConsumer, name, summary, cure);
             }
         }
+    }
+
+    fn check_offset(&mut self, consumer: &ConsumerInfo) {
+        let Some(skipped) = &consumer.skipped_offsets else { return };
+        let name = &*consumer.spec.queue;
+        let summary = format!(
+            "{} waits for offset {} of the stream '{name}', whose next message will have offset {}. \
+             It will miss {}.",
+            Process::from(&*consumer.party),
+            skipped.end,
+            skipped.start,
+            counted(skipped.end - skipped.start, "message")
+        );
+        let cure = "It remembers its place in an earlier stream of that name, which was deleted or \
+                    was on another broker. Restart that process, so that it begins at the end.";
+        self.find(Fault::StreamOffsetPastEnd, name, summary, cure);
     }
 
     fn check_reply_queues(&mut self) {
