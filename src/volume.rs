@@ -31,6 +31,7 @@ pub(crate) use setup::{Given, Setup};
 pub(crate) const DATABASE_FILE: &str = "volume.db";
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     #[command(flatten)]
     Run(Box<Args>),
@@ -39,6 +40,7 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Args {
     /// Serve Cinder's Block Storage API
     Api {

@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use arneb_admin::Admin;
@@ -59,16 +60,19 @@ impl Control {
             warn!("cannot make a control socket for {}: {error}", data_dir.display())
         });
         let ((controls, remote), (sender, orders)) = (mpsc::channel(1), mpsc::channel(1));
-        let router = Router::new()
-            .route(NODE_PATH, get(tell_status).post(take_order))
-            .fallback(pass_to_admin)
-            .with_state(Desk { view, orders: sender });
+        // As with the API's routes, a node that gets no command never loads their code.
+        let router = Arc::new(LazyLock::new(move || {
+            Router::new()
+                .route(NODE_PATH, get(tell_status).post(take_order))
+                .fallback(pass_to_admin)
+                .with_state(Desk { view, orders: sender })
+        }));
         let mut acceptor = Acceptor::default();
         acceptor.serve_http(
             Commands { socket: socket.ok(), remote },
             IDLE_TIMEOUT,
             move |request| {
-                let answering = router.clone().call(request.map(Body::new));
+                let answering = Router::clone(&router).call(request.map(Body::new));
                 async { answering.await.into_response() }
             },
         );
