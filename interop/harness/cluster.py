@@ -1,6 +1,7 @@
 """Three Arneb nodes on loopback."""
 
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,14 +12,17 @@ from interop.harness.process import free_port
 class Cluster:
     """Its nodes run once it is restored."""
 
-    def __init__(self, folder: Path, binary: Path) -> None:
+    def __init__(
+        self, folder: Path, binary: Path, node_flags: Callable[[], list[str]] = list
+    ) -> None:
+        """`node_flags` is called for each node, and gives it more flags."""
         (secret := folder / "secret").write_text(secrets.token_hex())
         members = ",".join(f"{number}=127.0.0.1:{free_port()}" for number in (1, 2, 3))
         self.nodes = []
         for number in "123":
             (folder / number).mkdir()
             flags = ["--node", number, "--cluster", members, "--cluster-secret-file", str(secret)]
-            self.nodes.append(Arneb(folder / number, binary, *flags))
+            self.nodes.append(Arneb(folder / number, binary, *flags, *node_flags()))
         hosts = ",".join(f"guest:guest@127.0.0.1:{node.port}" for node in self.nodes)
         self.transport_url = f"rabbit://{hosts}/"
 

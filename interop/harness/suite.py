@@ -63,11 +63,11 @@ class Context:
         self.cleanup.callback(broker.stop)
         return broker
 
-    def cluster(self) -> Cluster:
+    def cluster(self, node_flags: Callable[[], list[str]] = list) -> Cluster:
         """Starts three nodes of Arneb. The suite fails unless each stops cleanly in the end."""
         if self.binary is None:
             raise SetupError("this suite needs Arneb itself")
-        cluster = Cluster(self.new_folder("cluster"), self.binary)
+        cluster = Cluster(self.new_folder("cluster"), self.binary, node_flags)
         self.cleanup.callback(cluster.kill)
         cluster.restore()
         for node in cluster.nodes:

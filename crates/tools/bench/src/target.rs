@@ -31,7 +31,7 @@ impl Target {
     /// Reads an `amqp://` or `amqps://` URL, whose missing parts are `guest:guest` and vhost `/`
     ///
     /// For another protocol than AMQP 0-9-1 the scheme is `amqp10`, `stomp`, `mqtt` or `stream`, with
-    /// an `s` for TLS.
+    /// an `s` for TLS; or `nats`.
     /// TLS trusts the certificates in `ca_file`, or else the system's.
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self, Error> {
         let bad = |reason: &str| Error::Url(reason.to_owned());
@@ -51,6 +51,7 @@ impl Target {
             "mqtts" => (Some(Other::Mqtt), true, 8883),
             "stream" => (Some(Other::Stream), false, 5552),
             "streams" => (Some(Other::Stream), true, 5551),
+            "nats" => (Some(Other::Nats), false, 4222),
             _ => return Err(bad("unknown scheme")),
         };
         let host = match url.host().ok_or_else(|| bad("it names no host"))? {

@@ -3,6 +3,7 @@
 mod amqp10;
 mod driver;
 mod mqtt;
+mod nats;
 mod stomp;
 mod stream;
 
@@ -25,6 +26,7 @@ pub(crate) enum Other {
     Stomp,
     Mqtt,
     Stream,
+    Nats,
 }
 
 /// What one connection is for
@@ -85,6 +87,7 @@ impl Other {
             Self::Amqp10 => Box::new(amqp10::Amqp10::new(job)),
             Self::Stomp => Box::new(stomp::Stomp::new(job)),
             Self::Mqtt => Box::new(mqtt::Mqtt::new(job)),
+            Self::Nats => Box::new(nats::Nats::new(job)),
             Self::Stream => Box::new(stream::Stream::new(job)),
         }
     }
@@ -95,7 +98,9 @@ impl Other {
             |what: &str| Err(Error::Settings(format!("{what} can be measured only in AMQP 0-9-1")));
         let (mut shape, window) = match workload {
             Workload::Pipe { shape, window } => (shape.clone(), Some(*window)),
-            Workload::Backlog(shape) if self != Self::Mqtt => (shape.clone(), None),
+            Workload::Backlog(shape) if !matches!(self, Self::Mqtt | Self::Nats) => {
+                (shape.clone(), None)
+            }
             _ => return refuse("this scenario"),
         };
         if [shape.publishers, shape.consumers, shape.queues] != [1; 3]
@@ -103,6 +108,9 @@ impl Other {
             || shape.queue_type != QueueType::Classic
         {
             return refuse("a rate, a quorum queue, or more than one publisher, consumer or queue");
+        }
+        if self == Self::Nats && (shape.prefetch.is_some() || shape.confirms.is_some()) {
+            return Err(Error::Settings("core NATS has no acknowledgements or confirms".into()));
         }
         // MQTT has one QoS for both ends, and a stream confirms all.
         let is_qos_1 = self == Self::Mqtt && (shape.prefetch.is_some() || shape.confirms.is_some());
