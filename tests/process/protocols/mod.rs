@@ -115,6 +115,21 @@ fn an_alarm_blocks_their_publishers() {
 }
 
 #[test]
+fn a_backlog_that_is_larger_than_the_memory_limit_goes_to_disk() {
+    const COUNT: u16 = 200;
+    let broker = start(&["--memory-limit", "32MiB"]);
+    for speaker in Speaker::ALL {
+        let mut caller = call(&broker, speaker, "guest");
+        caller.send(1..=COUNT, 60_000).unwrap();
+        assert_eq!(caller.wait_for(COUNT.into()).len(), usize::from(COUNT), "{speaker:?}");
+    }
+    eventually("most of it has left memory", || broker.segment_bytes() > 48 << 20);
+    for speaker in Speaker::ALL {
+        assert!(read_queue(broker.client(), speaker).into_iter().eq(1..=COUNT), "{speaker:?}");
+    }
+}
+
+#[test]
 fn the_api_and_the_metrics_show_their_connections_and_the_api_closes_them() {
     let broker = start(&[]);
     let names = ["STOMP 1.2", "MQTT 5.0", "MQTT 5.0", "AMQP 1.0", "stream"];
