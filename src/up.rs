@@ -4,8 +4,10 @@ use std::fmt::Write as _;
 use std::io::{self, Write as _};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use arneb_admin::VolumeReporter;
 use arneb_cluster::ServiceLogin;
 use arneb_rpc::Transport;
 use arneb_settings::value::address;
@@ -127,7 +129,10 @@ impl<'a> Service<'a> {
         Ok(Self { volume, broker, setup, host, database, login, password })
     }
 
-    async fn serve(&self, Serving { broker, addresses, mut end, .. }: Serving<'_>) -> Result<()> {
+    async fn serve(
+        &self,
+        Serving { broker, admin, addresses, mut end, .. }: Serving<'_>,
+    ) -> Result<()> {
         let starting = async {
             match broker {
                 Broker::Alone(engine) => {
@@ -144,7 +149,9 @@ impl<'a> Service<'a> {
         // In a cluster, the start waits for as long as there is no leader.
         let (parts, _reloader) =
             tokio::select! { () = &mut end => return Ok(()), started = starting => started? };
+        admin.update(|it| it.volumes = Some(reporter(parts.backbone.clone())));
         end.await;
+        admin.update(|it| it.volumes = None);
         parts.stop().await;
         Ok(())
     }
@@ -188,6 +195,13 @@ impl Parts {
         tokio::join!(volume::stop_nodes(self.nodes), self.scheduler.stop());
         self.backbone.close().await;
     }
+}
+
+fn reporter(backbone: Backbone) -> VolumeReporter {
+    Arc::new(move || {
+        let backbone = backbone.clone();
+        Box::pin(async move { backbone.summary().await.map_err(|error| error.to_string()) })
+    })
 }
 
 /// Where this machine reaches a listener

@@ -25,6 +25,9 @@ class Console:
     def __init__(self, page: Page, url: str) -> None:
         self.page, self.url = page, url
         self.dialog = page.get_by_role("dialog")
+        self.alert = self.dialog.get_by_role("alert")
+        self.preview = self.dialog.get_by_label("Preview")
+        self.toasts = page.get_by_role("status")
         self.main = page.get_by_role("main")
         page.set_default_timeout(PATIENCE_MS)
         page.goto(url)
@@ -64,21 +67,39 @@ class Console:
     def submit(self, button: str, fields: dict[str, str], within: Locator | None = None) -> None:
         """Opens a dialog, fills it in by its labels, and submits it."""
         self.click(button, within)
+        self.fill(fields)
+        self.confirm()
+
+    def fill(self, fields: dict[str, str]) -> None:
         for label, value in fields.items():
             field = self.dialog.get_by_label(label, exact=True)
             match field.evaluate("field => field.type"):
                 case "select-one":
                     field.select_option(value)
+                case "checkbox":
+                    field.set_checked(value == "yes")
                 case "file":
                     field.set_input_files(value)
                 case _:
                     field.fill(value)
+
+    def confirm(self) -> None:
         self.dialog.locator("button.primary").click()
 
     def do(self, button: str, fields: dict[str, str], within: Locator | None = None) -> None:
-        """The same, and it must succeed."""
+        """As `submit`, and it must succeed."""
         self.submit(button, fields, within)
         expect(self.dialog).to_have_count(0)
+
+    def do_after_preview(
+        self, button: str, fields: dict[str, str], within: Locator | None = None
+    ) -> str:
+        """The same, for a dialog that shows a preview first. Returns the text of that."""
+        self.submit(button, fields, within)
+        text: str = self.preview.inner_text()
+        self.confirm()
+        expect(self.dialog).to_have_count(0)
+        return text
 
 
 if __name__ == "__main__":

@@ -4,22 +4,11 @@ import amqp
 import pytest
 from playwright.sync_api import expect
 
+from interop.console.queues import bodies, drain, fill
+
+LARGE = 1234567890123456789
 HOSTILE = "<img src=x onerror=alert(1)>\"'&/?#%2F\u202e"
 SHOWN = HOSTILE.replace("\u202e", "\\u{202e}")
-
-
-def fill(channel, queue, *bodies, **arguments):
-    channel.queue_declare(queue, durable=True, auto_delete=False, arguments=arguments)
-    for body in bodies:
-        channel.basic_publish(amqp.Message(body), routing_key=queue)
-
-
-def drain(channel, queue):
-    return list(iter(lambda: channel.basic_get(queue, no_ack=True), None))
-
-
-def bodies(channel, queue):
-    return [message.body for message in drain(channel, queue)]
 
 
 def test_a_queue_is_created_purged_and_deleted(console, channel, vhost):
@@ -48,10 +37,66 @@ def test_a_cancelled_or_refused_dialog_changes_nothing(console, channel, vhost):
 def test_a_test_message_arrives_as_typed(console, channel, vhost):
     fill(channel, "q")
     console.open("queue", vhost=vhost, name="q")
-    console.do("Publish", {"Body": "é\n2", "Content type": "text/plain", "Headers": '{"n": 7}'})
+    fields = {"Body": "é\n2", "Content type": "text/plain", "Headers": f'{{"n": {LARGE}}}'}
+    console.do("Publish", fields | {"Priority": "3", "Expiration": "600000", "Reply to": "me"})
+    expect(console.toasts).to_contain_text("Published to q.")
+    console.click("Peek")
+    expect(console.main.locator("details")).to_contain_text(f"n: {LARGE}")
     [message] = drain(channel, "q")
+    assert (message.priority, message.expiration, message.reply_to) == (3, "600000", "me")
     assert (message.body, message.content_type) == ("é\n2".encode(), "text/plain")
-    assert (message.headers, message.delivery_mode) == ({"n": 7}, 2)
+    assert (message.headers, message.delivery_mode) == ({"n": LARGE}, 2)
+    expect(console.main.get_by_label("Messages", exact=True)).to_contain_text("has changed since")
+
+
+def test_a_publish_that_one_queue_refuses_says_which_got_it(console, channel, vhost):
+    fill(channel, "full", "a", **{"x-max-length": 1, "x-overflow": "reject-publish"})
+    fill(channel, "roomy")
+    channel.queue_bind("full", "amq.fanout")
+    channel.queue_bind("roomy", "amq.fanout")
+    console.open("exchange", vhost=vhost, name="amq.fanout")
+    console.submit("Publish", {"Body": "b"})
+    expect(console.dialog).to_have_text(
+        "Published to 1 of 2 queuesGot itroomyRefused it, being fullfullClose"
+    )
+    assert (bodies(channel, "full"), bodies(channel, "roomy")) == (["a"], [b"b"])
+
+
+def test_a_new_queue_has_a_field_for_each_argument_of_its_type(console, broker, vhost):
+    console.open("queues", vhost=vhost)
+    console.click("New queue")
+    console.fill({"Name": "q", "x-max-priority": "5", "Type": "stream"})
+    expect(console.dialog.get_by_label("x-max-priority")).to_have_count(0)
+    console.fill({"x-max-age": "7D", "x-message-deduplication": "true", "x-cache-ttl": "9"})
+    console.confirm()
+    expect(console.dialog).to_have_count(0)
+    expected = {"x-max-age": "7D", "x-message-deduplication": True, "x-cache-ttl": 9}
+    arguments = broker.api("GET", ("queues", vhost, "q"))["arguments"]
+    assert arguments == expected | {"x-queue-type": "stream"}
+
+
+def test_an_argument_that_is_wrong_or_would_be_ignored_is_explained(console, broker, vhost):
+    console.open("queues", vhost=vhost)
+    console.click("New queue")
+    for kind, arguments, words in [
+        ("stream", '{"x-max-age": "7d"}', 'such as 7D, but is the text "7d"'),
+        ("stream", '{"x-max-age": 7}', "such as 7D, but is 7"),
+        ("classic", '{"x-max-priority": 300}', "from 0 to 255"),
+        ("quorum", '{"x-delivery-limit": "3"}', "must be a whole number"),
+        ("quorum", '{"x-delivery-limit": [3]}', "but is a list"),
+        ("classic", "[1]", "must be a JSON object"),
+    ]:
+        console.fill({"Name": "q", "Type": kind, "Arguments": arguments})
+        console.confirm()
+        expect(console.alert).to_contain_text(words)
+    console.fill({"Arguments": '{"x-max-priorty": 3}'})
+    console.confirm()
+    expect(console.preview).to_contain_text("Did you mean x-max-priority?")
+    assert broker.api("GET", ("queues", vhost)) == []
+
+    console.open("exchanges", vhost=vhost)
+    fields = {"Name": "e", "Arguments": '{"alternate_exchange": "other"}'}
+    assert "Did you mean alternate-exchange?" in console.do_after_preview("New exchange", fields)
 
 
 def test_a_peek_pages_through_and_delivers_nothing(console, channel, vhost):
@@ -83,6 +128,22 @@ def test_messages_move_to_a_queue_an_exchange_and_their_origin(console, channel,
     assert [bodies(channel, it) for it in ("other", "work", "dead")] == [["a", "b"], ["c"], []]
 
 
+def test_a_replay_names_a_queue_that_is_gone_and_can_skip_its_letters(console, channel, vhost):
+    fill(channel, "dead")
+    channel.queue_bind("dead", "amq.fanout")
+    for queue, body in [("gone", "a"), ("work", "b"), ("gone", "c"), ("work", "d")]:
+        fill(channel, queue, body, **{"x-dead-letter-exchange": "amq.fanout"})
+        channel.basic_reject(channel.basic_get(queue).delivery_tag, requeue=False)
+    channel.queue_delete("gone")
+    console.open("queue", vhost=vhost, name="dead")
+    console.submit("Move", {"To": "origin"})
+    expect(console.alert).to_contain_text("the queue 'gone', in which it died, no longer exists")
+    console.fill({"Skip those that cannot be moved": "yes"})
+    console.confirm()
+    expect(console.toasts).to_contain_text("Moved 2 messages, and skipped 2.")
+    assert (bodies(channel, "work"), bodies(channel, "dead")) == (["b", "d"], ["a", "c"])
+
+
 def test_an_exchange_is_created_bound_published_to_and_deleted(console, channel, vhost):
     fill(channel, "q")
     console.open("exchanges", vhost=vhost)
@@ -112,20 +173,6 @@ def test_a_queue_is_found_in_its_vhost_and_bound_by_headers(console, channel, vh
     console.do("Unbind", {})
     channel.basic_publish(amqp.Message("1", application_headers={"n": 1}), "amq.headers")
     assert bodies(channel, "q") == []
-
-
-def test_the_drawing_leads_from_an_exchange_through_a_cycle(console, channel, vhost):
-    fill(channel, "work", **{"x-dead-letter-exchange": "amq.fanout"})
-    fill(channel, "retry", "a", **{"x-dead-letter-exchange": "amq.topic"})
-    channel.queue_bind("work", "amq.topic", "job.*")
-    channel.queue_bind("retry", "amq.fanout")
-    console.open("routing", vhost=vhost)
-    expect(console.main.locator(".route")).to_have_count(4)
-    boxes = [console.main.locator("svg a", has_text=it) for it in ("amq.fanout", "retry", "work")]
-    assert boxes[0].bounding_box()["x"] < boxes[1].bounding_box()["x"]
-    expect(console.main.locator(".route text")).to_have_text("job.*")
-    boxes[1].click()
-    expect(console.tile("Ready")).to_have_text("1")
 
 
 def test_charts_and_figures_follow_the_traffic(console, channel, vhost):

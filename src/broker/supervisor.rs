@@ -40,6 +40,7 @@ pub(crate) struct StartSettings {
 /// A broker that can serve clients, as what runs beside it sees it
 pub(crate) struct Serving<'a> {
     pub(crate) broker: &'a Broker,
+    pub(crate) admin: &'a arneb_admin::Admin,
     pub(crate) settings: &'a Settings,
     pub(crate) addresses: &'a Addresses,
     /// Completes when the broker is to stop

@@ -46,6 +46,7 @@ mod outbox;
 mod peers;
 mod rpc;
 mod scheduler;
+mod summary;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

@@ -167,8 +167,14 @@ impl Supervisor<'_> {
                 ready = get_ready(&broker, &admin, definitions, membership.as_ref()) => ready?,
             }
             view.send_modify(|view| view.status.phase = Phase::Serving);
-            serve(Serving { broker: &broker, settings: &setup.broker, addresses: &addresses, end })
-                .await
+            serve(Serving {
+                broker: &broker,
+                admin: &admin,
+                settings: &setup.broker,
+                addresses: &addresses,
+                end,
+            })
+            .await
         };
         let ended = tokio::select! {
             ended = async { tokio::try_join!(obeying, serving) } => ended.map(|(next, ())| next),

@@ -127,6 +127,39 @@ fn dead_letters_go_back_to_where_each_died_and_only_there() {
 }
 
 #[test]
+fn a_move_that_skips_sends_each_obstacle_to_the_back_once_and_durably() {
+    let (mut broker, admin, mut client) = start();
+    client.queue("to", &[]);
+    client.bind("to", "amq.direct", "q");
+    client.queue("q", &[("x-max-priority", arneb_amqp::Value::I32(1))]);
+    client.bind("q", "amq.topic", "#");
+    let publish = |key: &str, body: &str, priority: u8| {
+        let properties = json!({"delivery_mode": 2, "priority": priority});
+        let message = json!({"routing_key": key, "payload": body, "properties": properties});
+        admin.must("POST exchanges/%2F/amq.topic/publish", message);
+    };
+    let order = json!({"to": {"exchange": "amq.direct"}, "skip": true});
+    let skip = || admin.must("POST queues/%2F/q/move", order.clone()).json();
+    for (key, body) in [("lost", "a"), ("q", "b"), ("lost", "c"), ("q", "d")] {
+        publish(key, body, 0);
+    }
+    assert_eq!(skip(), json!({"moved": 2, "skipped": 2, "stopped": null}));
+
+    // The back of its priority is still ahead of the others.
+    publish("lost", "urgent", 1);
+    assert_eq!(skip(), json!({"moved": 0, "skipped": 1, "stopped": "no queue would get it"}));
+    admin.add_user("mover", "management");
+    admin.permit("mover", ["", "^amq", ".*"]);
+    Http::user(&broker, "mover")
+        .call("POST queues/%2F/q/move", order.clone())
+        .assert_refused(401, "'q'");
+
+    let mut client = broker.crash_and_restart();
+    assert_eq!(client.drain_texts("to"), ["b", "d"]);
+    assert_eq!(client.drain_texts("q"), ["urgent", "a", "c"]);
+}
+
+#[test]
 fn a_move_that_would_lose_a_message_stops() {
     let (_broker, admin, mut client) = start();
     client.queue("q", &[]);
@@ -161,7 +194,7 @@ fn a_move_pushes_nothing_out_of_a_queue_that_drops_its_head() {
                 .must(&format!("POST queues/%2F/{from}/move"), json!({"to": {"queue": kind}}))
                 .json()
         };
-        let stopped = "a queue that would get it is full";
+        let stopped = format!("a queue that would get it is full: '{kind}'");
         assert_eq!(move_from("q"), json!({"moved": 2, "stopped": stopped}));
         assert_eq!(move_from(kind), json!({"moved": 2, "stopped": null}));
         assert_eq!(client.drain_texts(kind), moved);

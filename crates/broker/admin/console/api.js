@@ -1,5 +1,10 @@
 // The management API, with the session's cookie.
 
+import { parse } from "./json.js";
+
+/** A read that takes longer is taken to be lost with its connection, and is tried again */
+const READ_TIMEOUT_MS = 60_000;
+
 export class ApiError extends Error {
   constructor(status, { error, reason }) {
     super(reason);
@@ -28,7 +33,8 @@ export function query(parameters = {}) {
 
 export async function request(method, url, body) {
   const headers = { "x-requested-with": "arneb-console", "content-type": "application/json" };
-  const response = await fetch(`api/${url}`, { method, headers, body }).catch(() => {
+  const signal = method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : null;
+  const response = await fetch(`api/${url}`, { method, headers, body, signal }).catch(() => {
     throw new Error("The broker does not answer.");
   });
   if (response.ok) return response;
@@ -38,7 +44,7 @@ export async function request(method, url, body) {
 
 export async function call(method, url, body) {
   const text = await (await request(method, url, JSON.stringify(body))).text();
-  return text ? JSON.parse(text) : null;
+  return text ? parse(text) : null;
 }
 
 export const get = (url, parameters) => call("GET", url + query(parameters));
@@ -57,9 +63,9 @@ export async function create(url, body) {
 
 const PAGE_SIZE = 50;
 
-/** The page of a list that the address asks for, or the first if that one has gone */
-export async function getPage(url, { page = 1, search, sort, descending }, columns) {
-  const asked = { page_size: PAGE_SIZE, name: search, sort, sort_reverse: descending, columns };
+/** The page of a list that the address asks for, or the first if that one has gone. `more` is sent too */
+export async function getPage(url, { page = 1, search, sort, descending }, more = {}) {
+  const asked = { page_size: PAGE_SIZE, name: search, sort, sort_reverse: descending, ...more };
   return get(url, { ...asked, page }).catch((error) => {
     if (error.message !== "page_out_of_range") throw error;
     return get(url, { ...asked, page: 1 });

@@ -1,6 +1,7 @@
 // Every change goes through a dialog, which names what it is about to change.
 
 import { h, render } from "./dom.js";
+import { parseObject } from "./json.js";
 import { refresh, route, session } from "./state.js";
 import { button, row } from "./widgets.js";
 
@@ -13,21 +14,28 @@ export function toast(text, tone) {
   setTimeout(() => holder.remove(), TOAST_MS);
 }
 
+/** For a button whose work can fail with no dialog to say so */
+export const reporting = (work) => () => work().catch((error) => toast(error.message, "bad"));
+
 /**
  * Opens a form. `run` gets its values by name, and returns what to tell the user, or throws.
  *
- * A field is `{ name, label, type, value, options, hint, required, when(values) }`. Its type is an
- * input's, or else `textarea` or `json`; with `options` of `[value, label]` it is a menu.
+ * A field is `{ name, label, type, value, options, hint, required, isShort, when(values) }`. Its type is
+ * an input's, or else `textarea` or `json`; with `options` of `[value, label]` it is a menu.
+ *
+ * `review` gets the same values before `run` does. If it returns a view, the user must see that and
+ * submit again. `adjust(name, values)` returns what else changes when the user changes one field.
  */
-export function ask({ title, text, fields = [], verb, isDangerous, run }) {
-  const dialog = document.body.appendChild(document.createElement("dialog"));
+export function ask({ title, text, fields = [], verb, isDangerous, review, adjust, run }) {
   const given = fields.filter(Boolean);
   const values = Object.fromEntries(given.map((it) => [it.name, it.value ?? it.options?.[0]?.[0] ?? ""]));
   const shown = () => given.filter((field) => field.when?.(values) ?? true);
-  let [failure, isRunning] = [null, false];
+  let [failure, isRunning, reviewed] = [null, false, null];
 
   function oninput({ target }) {
     values[target.name] = target.type === "checkbox" ? target.checked : target.value;
+    Object.assign(values, adjust?.(target.name, values));
+    reviewed = null;
     draw();
   }
 
@@ -36,12 +44,19 @@ export function ask({ title, text, fields = [], verb, isDangerous, run }) {
     [failure, isRunning] = [null, true];
     draw();
     try {
-      toast(await run(Object.fromEntries(shown().map((it) => [it.name, parse(it, values[it.name])]))));
-      dialog.close();
+      const parsed = Object.fromEntries(shown().map((it) => [it.name, parse(it, values[it.name])]));
+      reviewed = !reviewed && (await review?.(parsed));
+      if (!reviewed) {
+        const outcome = await run(parsed);
+        dialog.close();
+        if (outcome) toast(outcome);
+      }
     } catch (error) {
-      [failure, isRunning] = [error.message, false];
-      draw();
+      failure = error.message;
     }
+    isRunning = false;
+    draw();
+    dialog.scrollTop = dialog.scrollHeight;
     refresh();
   }
 
@@ -50,30 +65,36 @@ export function ask({ title, text, fields = [], verb, isDangerous, run }) {
     const submit = h(
       "button",
       { class: isDangerous ? "primary danger" : "primary", disabled: isRunning },
-      verb,
+      reviewed ? `Yes, ${verb.toLowerCase()}` : verb,
     );
+    const fieldset = h("fieldset", { disabled: isRunning }, controls);
+    const preview = reviewed && h("section.review", { "aria-label": "Preview" }, reviewed);
     const alert = failure && h("p.banner", { role: "alert" }, failure);
     const buttons = row(
       button("Cancel", () => dialog.close()),
       submit,
     );
-    render(
-      dialog,
-      h(
-        "form",
-        { oninput, onsubmit },
-        h("h2", {}, title),
-        text && h("p", {}, text),
-        controls,
-        alert,
-        buttons,
-      ),
-    );
+    const parts = [h("h2", {}, title), text && h("p", {}, text), fieldset, preview, alert, buttons];
+    render(dialog, h("form", { oninput, onsubmit }, parts));
   }
 
-  dialog.onclose = () => dialog.remove();
+  const dialog = newDialog();
   draw();
   dialog.showModal();
+}
+
+/** Shows an outcome that is too long for a toast */
+export function tell(title, ...body) {
+  const dialog = newDialog();
+  const close = button("Close", () => dialog.close(), "primary");
+  render(dialog, h("form", {}, h("h2", {}, title), body, row(close)));
+  dialog.showModal();
+}
+
+function newDialog() {
+  const dialog = document.body.appendChild(document.createElement("dialog"));
+  dialog.onclose = () => dialog.remove();
+  return dialog;
 }
 
 /** Asks before something is destroyed */
@@ -90,7 +111,7 @@ export function vhostField(value = route().params.vhost) {
 export function labelled(field, value) {
   return h(
     "label",
-    { class: field.type === "checkbox" && "checkbox" },
+    { class: field.type === "checkbox" ? "checkbox" : field.isShort && "short" },
     h("span", {}, field.label),
     control(field, value),
     field.hint && h("small", {}, field.hint),
@@ -116,16 +137,5 @@ function parse({ name, label, type }, value) {
   if (type === "checkbox") return Boolean(value);
   if (type === "number") return value === "" ? null : Number(value);
   if (type === "file") return document.querySelector("dialog[open] form").elements[name].files[0];
-  if (type !== "json") return value;
-  try {
-    return JSON.parse(value.trim() || "{}", refuseRounding);
-  } catch (error) {
-    throw new Error(`${label}: ${error.message}`);
-  }
-}
-
-function refuseRounding(key, value) {
-  if (Number.isInteger(value) && !Number.isSafeInteger(value))
-    throw new Error(`"${key}" is too large for a browser`);
-  return value;
+  return type === "json" ? parseObject(value.trim() || "{}", label) : value;
 }

@@ -1,8 +1,8 @@
 // Views are trees of `h(...)`. Nothing here parses markup, so whatever a client sent stays text.
 
 const SVG = "http://www.w3.org/2000/svg";
-// Control characters, and those that reverse the text around them.
-const INVISIBLE = /[\0-\b\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+// Control characters, those of no width, and those that reverse the text around them.
+const INVISIBLE = /[\0-\b\v\f\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff]/g;
 
 class Tag {
   constructor(name, props, children) {

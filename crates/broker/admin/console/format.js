@@ -5,8 +5,23 @@ const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 export const count = (number = 0) => whole.format(number);
 export const compact = (number) => short.format(number);
 export const rate = (number = 0) => `${(number < 100 ? tenths : whole).format(number)}/s`;
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const clock = (millis) => new Date(millis).toLocaleTimeString("en-GB");
+export const plural = (number, noun, nouns = `${noun}s`) => `${count(number)} ${number === 1 ? noun : nouns}`;
+
+// Every time is in the browser's zone, and says so.
+const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" };
+const times = new Intl.DateTimeFormat("en-GB", TIME);
+const dates = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", ...TIME });
+
+export const clock = (time) => times.format(new Date(time));
+export const moment = (time) => dates.format(new Date(time));
+/** The broker's sentences have their times in UTC */
+export const prose = (text) => text.replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, moment);
+
+/** A name or a key, with a sign for each space that could not be seen or counted */
+export const exact = (text) =>
+  text
+    .replace(/^ +| +$| {2,}/g, (spaces) => "␣".repeat(spaces.length))
+    .replace(/[^\S ]/g, (space) => `\\u{${space.codePointAt(0).toString(16)}}`);
 
 export function bytes(number) {
   const power = Math.min(Math.floor(Math.log2(Math.max(number, 1)) / 10), 5);
@@ -22,7 +37,7 @@ export function duration(millis) {
   return first < 0 ? "0 s" : words.slice(first, first + 2).join(" ");
 }
 
-export const value = (it) => (typeof it === "string" ? it : JSON.stringify(it));
+export const value = (it) => (typeof it === "string" ? exact(it) : JSON.stringify(it));
 
 /** Indents text that is JSON. It moves only white space, where parsing would round large numbers */
 export function indented(text) {

@@ -54,7 +54,8 @@ export function frame(current, broker, main) {
     tool("Switch theme", CONTRAST, switchTheme),
     tool("Log out", DOOR, logOut),
   );
-  const entries = pages.filter((page) => page.label && (!page.tag || may(page.tag))).map(entry);
+  const isOffered = (page) => page.label && (!page.tag || may(page.tag)) && (page.isPresent?.(broker) ?? true);
+  const entries = pages.filter(isOffered).map(entry);
   const side = h(
     "aside",
     {},

@@ -5,6 +5,7 @@
 //   parent                  the path of the entry that it belongs under
 //   group                   a heading above its entry
 //   tag                     the user's tag that it needs, if any
+//   isPresent(overview)     whether this broker has it, if not all do
 //   isScoped                whether it narrows to the `vhost` parameter
 //   load(params, memory)    fetches its data, every two seconds; `memory` lasts while it is open
 //   view(data, params, memory)
@@ -21,6 +22,7 @@ import { rpc, rpcMethod } from "./pages/rpc.js";
 import { rpcCall, rpcTrace } from "./pages/rpc-requests.js";
 import { users } from "./pages/users.js";
 import { vhosts } from "./pages/vhosts.js";
+import { volumes } from "./pages/volumes.js";
 
 export const pages = [
   overview,
@@ -35,6 +37,7 @@ export const pages = [
   routing,
   connections,
   connection,
+  volumes,
   policies,
   links,
   users,

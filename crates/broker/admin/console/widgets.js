@@ -16,17 +16,18 @@ export const badge = (label, tone) => h("span.badge", { class: tone }, label);
 export const muted = (...text) => h("span.muted", {}, text);
 export const empty = (...text) => h("p.empty", {}, text);
 export const row = (...children) => h("div.row", {}, children);
+export const bullets = (items) => h("ul", {}, items.map((it) => h("li", {}, it)));
 export const columns = (...cards) => h("div.columns", {}, cards);
 
 /** A link to a queue, an exchange or a connection */
 export const link = (page, { vhost, name }, label = name) =>
-  h("a.name", { href: href(page, { vhost, name }), title: label }, label);
+  h("a.name", { href: href(page, { vhost, name }) }, format.exact(label));
 
 export const exchangeLink = (vhost, name) =>
   link("exchange", { vhost, name: name || "amq.default" }, name || "(default)");
 
 export function heading(title, about, ...actions) {
-  const text = h("div", {}, h("h1", {}, title), about && h("div.about", {}, about));
+  const text = h("div", {}, h("h1", {}, format.exact(title)), about && h("div.about", {}, about));
   return h("header.heading", {}, text, row(actions));
 }
 
@@ -60,7 +61,7 @@ export function facts(pairs) {
 
 /** The entries of a field table, or null if it has none */
 export function chips(table) {
-  const chip = ([key, value]) => h("code.chip", {}, muted(key, ": "), format.value(value));
+  const chip = ([key, value]) => h("code.chip", {}, muted(format.exact(key), ": "), format.value(value));
   const entries = Object.entries(table ?? {});
   return entries.length ? row(entries.map(chip)) : null;
 }

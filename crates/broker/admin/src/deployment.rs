@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use arneb_links::Links;
 use arneb_logins::SignIn;
 use arneb_net::ServerTls;
 use axum::http::HeaderValue;
+use serde_json::Value;
 
 /// What the API needs to know of a process, and its engine does not
 #[derive(Clone, Default)]
@@ -26,6 +28,8 @@ pub struct Deployment {
     pub plugins: Vec<String>,
     /// Its shovels and federation links
     pub links: Links,
+    /// Set while a volume service runs in this process
+    pub volumes: Option<VolumeReporter>,
     /// Set if the console offers signing in at an OAuth 2 issuer
     pub sign_in: Option<Arc<SignIn>>,
     /// Whether it has been drained, and not yet revived
@@ -41,6 +45,10 @@ pub struct Deployment {
     /// The same for the listeners of the management API alone
     pub http_metrics_need_login: bool,
 }
+
+/// Asks the volume service for what the console shows of it. An error is a text that is safe to show
+pub type VolumeReporter =
+    Arc<dyn Fn() -> Pin<Box<dyn Future<Output = Result<Value, String>> + Send>> + Send + Sync>;
 
 /// What a listener speaks
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

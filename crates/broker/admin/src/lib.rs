@@ -30,5 +30,5 @@ mod site;
 use arneb_amqp::json as table;
 pub use axum::http::HeaderValue;
 pub use definitions::{DEFINITIONS_BYTES_MAX, DefinitionsError, import_definitions};
-pub use deployment::{Carrier, Deployment, Protocol};
+pub use deployment::{Carrier, Deployment, Protocol, VolumeReporter};
 pub use server::{Admin, HttpPort};

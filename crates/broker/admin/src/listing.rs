@@ -79,6 +79,8 @@ pub(crate) struct Listing {
     page: Option<usize>,
     page_size: Option<usize>,
     name: String,
+    /// Further fields in which `name` is looked for
+    search_in: String,
     use_regex: String,
     sort: String,
     sort_reverse: String,
@@ -111,11 +113,11 @@ impl Listing {
 
     /// Answers with the columns of one object
     pub(crate) fn one(&self, row: &impl Row) -> Result {
-        Ok(reply(&project(row, &self.columns()?)))
+        Ok(reply(&project(row, &field_list(&self.columns)?)))
     }
 
     fn reply<R: Row>(&self, all: &[R]) -> Result {
-        let columns = self.columns()?;
+        let columns = field_list(&self.columns)?;
         let mut rows = self.filter(all)?;
         self.sort(&mut rows);
         let Some(page) = self.page else { return Ok(reply(&Items(&rows, &columns))) };
@@ -138,12 +140,6 @@ impl Listing {
         })))
     }
 
-    fn columns(&self) -> Result<Vec<&str>> {
-        let columns: Vec<_> = self.columns.split(',').filter(|it| !it.is_empty()).collect();
-        let too_many = || Error::bad(format_args!("at most {COLUMNS_MAX} columns may be named"));
-        (columns.len() <= COLUMNS_MAX).then_some(columns).ok_or_else(too_many)
-    }
-
     fn filter<'a, R: Row>(&self, all: &'a [R]) -> Result<Vec<&'a R>> {
         if self.name.is_empty() {
             return Ok(all.iter().collect());
@@ -151,7 +147,12 @@ impl Listing {
         let source =
             if self.use_regex == "true" { &self.name } else { &Pattern::escape(&self.name) };
         let pattern = Pattern::new(&format!("(?i){source}")).map_err(Error::bad)?;
-        Ok(all.iter().filter(|row| pattern.is_match(row.name())).collect())
+        let fields = field_list(&self.search_in)?;
+        let matches = |row: &&R| {
+            let mut values = fields.iter().filter_map(|path| look_up(*row, path));
+            pattern.is_match(row.name()) || values.any(|value| has_match(&value, &pattern))
+        };
+        Ok(all.iter().filter(matches).collect())
     }
 
     fn sort<R: Row>(&self, rows: &mut Vec<&R>) {
@@ -165,6 +166,23 @@ impl Listing {
         let mut keyed: Vec<_> = rows.iter().map(|&row| (look_up(row, &self.sort), row)).collect();
         keyed.sort_by(|(a, _), (b, _)| if is_reversed { compare(b, a) } else { compare(a, b) });
         *rows = keyed.into_iter().map(|(_, row)| row).collect();
+    }
+}
+
+fn field_list(text: &str) -> Result<Vec<&str>> {
+    let fields: Vec<_> = text.split(',').filter(|it| !it.is_empty()).collect();
+    let too_many = || Error::bad(format_args!("at most {COLUMNS_MAX} columns may be named"));
+    (fields.len() <= COLUMNS_MAX).then_some(fields).ok_or_else(too_many)
+}
+
+/// Whether any text or number in it matches
+fn has_match(value: &Value, pattern: &Pattern) -> bool {
+    match value {
+        Value::String(text) => pattern.is_match(text),
+        Value::Number(number) => pattern.is_match(&number.to_string()),
+        Value::Array(items) => items.iter().any(|it| has_match(it, pattern)),
+        Value::Object(fields) => fields.values().any(|it| has_match(it, pattern)),
+        Value::Null | Value::Bool(_) => false,
     }
 }
 

@@ -91,6 +91,8 @@ pub struct QueueInfo {
     pub line: Line,
     /// Whether the observer has seen a message of oslo.messaging's go to it
     pub carries_oslo: bool,
+    /// Every message that it has had so far has a lower number
+    pub next_seq: u64,
     /// What has happened to its messages
     pub counters: Counters,
 }

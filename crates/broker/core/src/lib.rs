@@ -46,7 +46,7 @@ mod transaction;
 mod unacked;
 mod vhost;
 
-pub use arguments::type_name;
+pub use arguments::{ArgumentGuide, ArgumentReview, review_arguments, type_name};
 pub use backlog::{BacklogImage, Run, StoredRun, Stretch};
 pub use channel::{ChannelKey, ConnectionKey, Delivery, Outcome, Output, ShortMillis, Stamp};
 pub use consumer::ConsumerSpec;
@@ -63,7 +63,10 @@ pub use message::{Dialect, Draft, Foreign, Mark, Message};
 pub use notice::{DropCause, Notice};
 pub use observation::{Arrival, Held, Line, Observation, Party, Publication, Spot};
 pub use pattern::{Pattern, PatternError};
-pub use policy::{ApplyTo, Federation, Policy, PolicyError, PolicyKind, PolicySpec};
+pub use policy::{
+    ApplyTo, Federation, Policy, PolicyEffect, PolicyError, PolicyKind, PolicyOutcome,
+    PolicyPreview, PolicySpec,
+};
 pub use record::{ChangeNumber, Intention, Place, QueueId, Record};
 pub use refusal::{Refusal, Resource};
 pub use routing::HopLimit;
@@ -72,9 +75,9 @@ pub use spools::Spools;
 pub use stub::{Address, Outline, Span};
 pub use vhost::{
     Announcement, Bindings, Bookmark, Config, Credit, DIRECT_REPLY_TO, EVENT_EXCHANGE, Got,
-    Identity, Import, Imported, JournalPace, Listing, Membership, MoveTarget, Moved, ProxyId,
-    Published, QueueDescription, QueueStatus, ReplayError, Replayed, Snapshot, SpillPlan, Takeover,
-    TaskId, Vhost, Will,
+    Identity, Import, Imported, JournalPace, Listing, Membership, Move, MoveTarget, Moved,
+    Obstacle, ProxyId, Published, QueueDescription, QueueStatus, ReplayError, Replayed, Snapshot,
+    SpillPlan, Takeover, TaskId, Trial, Vhost, Will,
 };
 
 /// A moment, in milliseconds since 1970, by a clock that never steps

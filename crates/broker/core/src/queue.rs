@@ -162,10 +162,15 @@ impl Queue {
 
     #[inline]
     pub(crate) fn refuses(&self, message: &Message) -> bool {
+        self.refuses_body_of(message.body().len() as u64)
+    }
+
+    #[inline]
+    pub(crate) fn refuses_body_of(&self, bytes: u64) -> bool {
         match self.kind {
             _ if self.settings.overflow == Overflow::DropHead => false,
             QueueType::Quorum => self.is_refusing,
-            _ => self.settings.is_over_limit(self.backlog.ready + Tally::of(message)),
+            _ => self.settings.is_over_limit(self.backlog.ready + Tally::new(1, bytes, false)),
         }
     }
 

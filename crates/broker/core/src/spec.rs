@@ -75,7 +75,8 @@ pub enum QueueType {
 }
 
 impl QueueType {
-    pub(crate) const ALL: [Self; 3] = [Self::Classic, Self::Quorum, Self::Stream];
+    /// Every type
+    pub const ALL: [Self; 3] = [Self::Classic, Self::Quorum, Self::Stream];
 
     /// The type of that name
     pub fn parse(name: &str) -> Option<Self> {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use arneb_core::{
-    Binding, ChannelInfo, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo, Listing,
-    PolicySpec, QueueInfo, QueueSpec, Refusal, Totals, Vhost,
+    Binding, ChannelInfo, ConnectionKey, ConsumerInfo, Destination, ExchangeInfo, Listing, Message,
+    PolicySpec, QueueInfo, QueueSpec, Refusal, Totals, Trial, Vhost,
 };
 use arneb_observer::Survey;
 
@@ -70,6 +70,15 @@ impl VhostHandle {
     /// The bindings that lead to a queue or an exchange
     pub fn bindings_to(self: &Arc<Self>, end: &Destination) -> Result<Vec<Arc<Binding>>, Refusal> {
         Ok(self.turn(LISTING).bindings_to(end)?.cloned().collect())
+    }
+
+    /// As [`Vhost::try_route`]
+    pub fn try_route(
+        self: &Arc<Self>,
+        message: &Message,
+        body_bytes: u64,
+    ) -> Result<Trial, Refusal> {
+        self.turn(LISTING).try_route(message, body_bytes)
     }
 
     /// The policies of both kinds, by descending priority

@@ -130,6 +130,10 @@ impl Pool {
         Self::full_name(&self.service.host)
     }
 
+    pub(crate) fn free_gib(&self) -> i64 {
+        self.stats.free_gib.unwrap_or(self.stats.total_gib - self.service.claimed_gib).max(0)
+    }
+
     /// What extra specs are matched against, and what `get_pools` shows
     pub(crate) fn capabilities(&self) -> Value {
         let Self { service, stats } = self;
@@ -141,7 +145,7 @@ impl Pool {
             "storage_protocol": stats.storage_protocol,
             "location_info": stats.storage_id,
             "total_capacity_gb": stats.total_gib,
-            "free_capacity_gb": stats.free_gib.unwrap_or(stats.total_gib - service.claimed_gib).max(0),
+            "free_capacity_gb": self.free_gib(),
             "allocated_capacity_gb": service.claimed_gib,
             "provisioned_capacity_gb": service.claimed_gib,
             "reserved_percentage": stats.reserved_percent,

@@ -1,6 +1,7 @@
 import { path, post, remove } from "../api.js";
 import { ask, confirm, options } from "../dialog.js";
 import { h } from "../dom.js";
+import * as format from "../format.js";
 import { actions, badge, button, card, chips, exchangeLink, link, pager, row, table } from "../widgets.js";
 
 const between = ({ vhost, source, destination_type, destination }) =>
@@ -24,7 +25,7 @@ export function bindingsCard(title, list, ends) {
           : { label: "From", cell: (it) => exchangeLink(it.vhost, it.source) },
         {
           label: "Routing key",
-          cell: (it) => row(it.routing_key && h("code.chip", {}, it.routing_key), chips(it.arguments)),
+          cell: (it) => row(it.routing_key && h("code.chip", {}, format.exact(it.routing_key)), chips(it.arguments)),
         },
         actions((it) => it.source && button("Unbind", () => unbind(it), "small")),
       ],
@@ -55,7 +56,7 @@ function unbind(it) {
   confirm(
     "Unbind",
     `${it.destination} from ${it.source}`,
-    `The routing key is "${it.routing_key}".`,
+    `The routing key is "${format.exact(it.routing_key)}".`,
     async () => {
       // The hash of the arguments follows a tilde. With one, even a key of dots is safe in a path.
       const key = it.properties_key.includes("~") ? it.properties_key : `${it.properties_key}~`;

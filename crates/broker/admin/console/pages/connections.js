@@ -1,7 +1,8 @@
 import { get, getPage, path, remove } from "../api.js";
 import { confirm } from "../dialog.js";
+import { h } from "../dom.js";
 import * as format from "../format.js";
-import { go } from "../state.js";
+import { goBack } from "../state.js";
 import {
   actions,
   badge,
@@ -33,7 +34,10 @@ export const connections = {
   icon: "M9 3v5m6-5v5M6 8h12v3a6 6 0 0 1-12 0zm6 9v4",
   isScoped: true,
 
-  load: (params) => getPage(params.vhost ? path`vhosts/${params.vhost}/connections` : "connections", params),
+  load: (params) =>
+    getPage(params.vhost ? path`vhosts/${params.vhost}/connections` : "connections", params, {
+      search_in: "user,protocol,client_properties",
+    }),
 
   view: (list, params) => [
     heading("Connections", scopeName(params)),
@@ -49,7 +53,10 @@ export const connections = {
         {
           label: "Client",
           sort: "user_provided_name",
-          cell: (it) => it.user_provided_name ?? muted(format.value(it.client_properties.product)),
+          cell: (it) =>
+            it.user_provided_name
+              ? h("span.name", {}, it.user_provided_name)
+              : muted(format.value(it.client_properties.product ?? "")),
         },
         { label: "Protocol", sort: "protocol", cell: (it) => it.protocol },
         { label: "User", sort: "user", cell: (it) => it.user },
@@ -80,7 +87,7 @@ export const connection = {
     tiles(
       ["In", byteRate(it.recv_oct_details.rate), `${format.bytes(it.recv_oct)} in all`],
       ["Out", byteRate(it.send_oct_details.rate), `${format.bytes(it.send_oct)} in all`],
-      ["Open for", format.duration(Date.now() - it.connected_at), `since ${format.clock(it.connected_at)}`],
+      ["Open for", format.duration(Date.now() - it.connected_at), `since ${format.moment(it.connected_at)}`],
     ),
     card(
       "Channels",
@@ -126,7 +133,7 @@ function close(it) {
     "What it has not acknowledged goes back to its queues.",
     async () => {
       await remove(address(it));
-      go("connections");
+      goBack("connections", it.vhost);
       return "Closed the connection.";
     },
   );

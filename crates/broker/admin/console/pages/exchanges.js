@@ -1,7 +1,7 @@
 import { create, get, getPage, path, remove, within } from "../api.js";
 import { ask, confirm, options, vhostField } from "../dialog.js";
 import * as format from "../format.js";
-import { go } from "../state.js";
+import { go, goBack } from "../state.js";
 import {
   button,
   card,
@@ -14,8 +14,9 @@ import {
   row,
   tiles,
 } from "../widgets.js";
+import { reviewArguments } from "./arguments.js";
 import { bindingsCard } from "./bindings.js";
-import { publish } from "./messages.js";
+import { publish } from "./publishing.js";
 import { scopeName, traits, vhostColumn } from "./queues.js";
 
 const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-modulus-hash", "x-random"];
@@ -115,6 +116,7 @@ function declare() {
       },
       { name: "durable", label: "Survives a restart", type: "checkbox", value: true },
     ],
+    review: (values) => reviewArguments("exchange", values.arguments),
     async run({ vhost, name, later, ...exchange }) {
       if (later) exchange.arguments = { ...exchange.arguments, "x-delayed-type": later };
       await create(address({ vhost, name }), exchange);
@@ -130,7 +132,7 @@ function destroy(it) {
     : "";
   confirm("Delete", it.name, `Its bindings go with it${delayed}.`, async () => {
     await remove(address(it));
-    go("exchanges");
+    goBack("exchanges", it.vhost);
     return `Deleted ${it.name}.`;
   });
 }

@@ -1,29 +1,37 @@
-// Peeking and publishing.
+// Peeking at a queue's messages.
 
-import { get, path, post } from "../api.js";
-import { ask, toast } from "../dialog.js";
+import { get, path } from "../api.js";
+import { toast } from "../dialog.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { redraw } from "../state.js";
+import { refresh } from "../state.js";
 import { badge, button, card, chips, empty, muted, row } from "../widgets.js";
 
 const PEEK_COUNT = 5;
 const LINE_LENGTH_MAX = 120;
 const BODY_BYTES_SHOWN_MAX = 50_000;
 
-export function peekCard({ vhost, name }, memory) {
+/** Changes whenever a message has entered the queue or left it */
+const stateOf = ({ messages_ready, message_stats: stats }) =>
+  [messages_ready, stats?.publish ?? 0, stats?.deliver_get ?? 0].join();
+
+export function peekCard(queue, memory) {
+  const address = path`queues/${queue.vhost}/${queue.name}`;
   async function peek(offset) {
     try {
       const wanted = { count: PEEK_COUNT, offset, truncate: BODY_BYTES_SHOWN_MAX };
-      memory.peek = { offset, messages: await get(path`queues/${vhost}/${name}/peek`, wanted) };
-      redraw();
+      // The state comes first, so that a change between the two makes the peek look old and not new.
+      const state = stateOf(await get(address));
+      memory.peek = { offset, state, at: Date.now(), messages: await get(`${address}/peek`, wanted) };
+      refresh();
     } catch (error) {
       toast(error.message, "bad");
     }
   }
-  const { offset, messages } = memory.peek ?? {};
+  const { offset, state, at, messages } = memory.peek ?? {};
   const tools = [
-    !messages && muted("A peek delivers nothing, and keeps the order."),
+    muted(messages ? `As they were at ${format.clock(at)}` : "A peek delivers nothing, and keeps the order."),
+    messages && state !== stateOf(queue) && badge("The queue has changed since", "warn"),
     offset > 0 && button("Earlier", () => peek(Math.max(offset - PEEK_COUNT, 0)), "small"),
     messages?.at(-1)?.message_count > 0 && button("Later", () => peek(offset + messages.length), "small"),
     button("Peek", () => peek(0), "small primary"),
@@ -52,26 +60,4 @@ function message(it, position) {
     h("pre", {}, isText && it.payload.length > LINE_LENGTH_MAX ? format.indented(it.payload) : it.payload),
     all.length > 0 && h("details", {}, h("summary", {}, "Properties and headers"), all),
   );
-}
-
-/** With `queue`, the message goes to that queue alone */
-export function publish(vhost, exchange, queue) {
-  ask({
-    title: `Publish to ${queue ?? exchange}`,
-    verb: "Publish",
-    fields: [
-      !queue && { name: "key", label: "Routing key" },
-      { name: "payload", label: "Body", type: "textarea" },
-      { name: "content_type", label: "Content type", placeholder: "application/json" },
-      { name: "headers", label: "Headers", type: "json", placeholder: '{"x-delay": 5000}' },
-      { name: "isPersistent", label: "Persistent", type: "checkbox", value: true },
-    ],
-    async run({ key, payload, content_type, headers, isPersistent }) {
-      const properties = { headers, content_type: content_type || null, delivery_mode: isPersistent ? 2 : 1 };
-      const letter = { routing_key: queue ?? key, payload, properties };
-      const { routed } = await post(path`exchanges/${vhost}/${exchange}/publish`, letter);
-      if (!routed) throw new Error("No queue got the message, so it was dropped.");
-      return "Published.";
-    },
-  });
 }

@@ -1,7 +1,8 @@
 import { get } from "../api.js";
 import { chart, perSecond, remember } from "../chart.js";
+import { h } from "../dom.js";
 import * as format from "../format.js";
-import { may } from "../state.js";
+import { href, may } from "../state.js";
 import {
   badge,
   bar,
@@ -54,7 +55,7 @@ export const overview = {
     return {
       totals,
       nodes,
-      longest: longest.items.filter((it) => it.messages > 0),
+      longest,
       flows: [
         flow("Published", "publish"),
         flow("Delivered", "deliver_get"),
@@ -74,8 +75,8 @@ export const overview = {
         chart("Queued messages", depths, { spanMs }),
       ),
       nodes[0]?.role
-        ? [columns(nodes.map(nodeCard)), longestQueues(longest)]
-        : columns(longestQueues(longest), nodes.map(nodeCard)),
+        ? [columns(nodes.map(nodeCard)), longestQueues(longest, totals)]
+        : columns(longestQueues(longest, totals), nodes.map(nodeCard)),
     ];
   },
 };
@@ -105,10 +106,17 @@ function figures({ message_stats: stats, queue_totals: queued, object_totals: ob
   );
 }
 
-function longestQueues(queues) {
+/** A monitor's totals are of all vhosts, but its list only of those in which it has permissions */
+function longestQueues({ items, total_count }, totals) {
+  const queues = items.filter((it) => it.messages > 0);
+  const hiddenCount = totals.object_totals.queues - total_count;
+  const scope =
+    hiddenCount > 0 &&
+    `${format.plural(hiddenCount, "queue")} cannot be shown, since you have no permissions in their virtual hosts.`;
   return card(
     "Longest queues",
-    null,
+    queues.length === LONGEST.page_size &&
+      h("a.muted", { href: href("queues", { sort: "messages", descending: "true" }) }, `The first ${queues.length}. See all`),
     table(
       queues,
       [
@@ -120,8 +128,9 @@ function longestQueues(queues) {
         numbers("Messages", (it) => it.messages),
         { label: "", cell: (it) => bar(it.messages / queues[0].messages) },
       ],
-      "Every queue is empty.",
+      scope ? "The queues that you may see are empty." : "Every queue is empty.",
     ),
+    scope && h("p.muted", {}, scope),
   );
 }
 

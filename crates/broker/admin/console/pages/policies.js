@@ -1,8 +1,9 @@
-import { create, get, path, put, remove, within } from "../api.js";
-import { ask, confirm, options, vhostField } from "../dialog.js";
+import { create, get, path, post, put, remove, within } from "../api.js";
+import { ask, options, vhostField } from "../dialog.js";
 import { h } from "../dom.js";
+import * as format from "../format.js";
 import { may } from "../state.js";
-import { actions, badge, button, card, chips, heading, numbers, table } from "../widgets.js";
+import { actions, badge, bullets, button, card, chips, heading, muted, numbers, table } from "../widgets.js";
 import { scopeName, vhostColumn } from "./queues.js";
 
 const QUEUES = ["queues", "classic_queues", "quorum_queues", "streams"];
@@ -47,7 +48,7 @@ export const policies = {
           [
             { label: "Name", cell: (it) => h("span.name", {}, it.name) },
             vhostColumn(params),
-            { label: "Pattern", cell: (it) => h("code.chip", {}, it.pattern) },
+            { label: "Pattern", cell: (it) => (it.pattern ? h("code.chip", {}, format.exact(it.pattern)) : muted("every name")) },
             { label: "Applies to", cell: (it) => badge(it["apply-to"]) },
             { label: "Definition", cell: (it) => chips(it.definition) },
             numbers("Priority", (it) => it.priority),
@@ -67,7 +68,7 @@ export const policies = {
 function edit(kind, old) {
   ask({
     title: old ? `Edit ${old.name}` : `New ${kind.noun}`,
-    text: "It applies at once, to what exists too.",
+    text: "It applies to what exists too. You will see what it changes there before it is saved.",
     verb: "Save",
     fields: [
       !old && { name: "name", label: "Name", required: true },
@@ -78,6 +79,7 @@ function edit(kind, old) {
         value: old?.pattern,
         placeholder: "^notifications\\.",
         required: !old,
+        hint: "A regular expression. An empty one matches every name.",
       },
       {
         name: "apply-to",
@@ -101,6 +103,7 @@ function edit(kind, old) {
         hint: "Of those that match, only the highest applies.",
       },
     ],
+    review: (values) => preview(kind, { ...old, ...values }, { ...old, ...values }),
     async run(values) {
       const policy = { ...old, ...values };
       await (old ? put : create)(address(kind, policy), policy);
@@ -110,13 +113,50 @@ function edit(kind, old) {
 }
 
 function destroy(kind, it) {
-  confirm(
-    "Delete",
-    `the ${kind.noun} ${it.name}`,
-    "What it matches loses its settings at once.",
-    async () => {
+  ask({
+    title: `Delete the ${kind.noun} ${it.name}?`,
+    text: "What it matches loses its settings at once.",
+    verb: "Delete",
+    isDangerous: true,
+    review: () => preview(kind, it, null),
+    async run() {
       await remove(address(kind, it));
       return `Deleted ${it.name}.`;
     },
+  });
+}
+
+const OUTCOMES = {
+  loses: "would lose it",
+  gains: "would gain it",
+  changes: "would get its new settings",
+  passes_over: "would not get it",
+};
+
+/** What would happen if `policy` took the place of `it`, or null if nothing that exists is concerned */
+async function preview(kind, it, policy) {
+  const { counts, removed_count, items } = await post(`${address(kind, it)}/preview`, { policy });
+  const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
+  const sums = Object.entries(counts).map(([outcome, count]) => `${format.count(count)} ${OUTCOMES[outcome]}`);
+  return (
+    total > 0 && [
+      h("b", {}, `Of the queues and exchanges that exist, ${sums.join(", ")}.`),
+      removed_count > 0 && h("p.banner", {}, `${format.plural(removed_count, "message")} would be removed at once.`),
+      bullets(items.map(describe)),
+      total > items.length && muted(`These are the first ${items.length} of ${format.count(total)}.`),
+    ]
   );
+}
+
+function describe(it) {
+  const fate = it.are_dead_lettered ? "dead-lettered" : "dropped";
+  const notes = [
+    it.foreign_key && `${it.foreign_key} is not for a ${it.type} queue.`,
+    it.outcome === "loses" && it.policy && `It would get ${it.policy} instead.`,
+    it.removed_count > 0 && `${format.plural(it.removed_count, "message")} would be ${fate}.`,
+    it.ages_out_sooner && "Its older messages would be dropped.",
+    it.expires_sooner && "It would be deleted, with its messages, once it has been unused for long enough.",
+  ];
+  const name = h("b", {}, format.exact(it.name));
+  return [name, ` (${it.type}) ${OUTCOMES[it.outcome]}. `, notes.filter(Boolean).join(" ")];
 }

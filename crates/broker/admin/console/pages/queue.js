@@ -2,7 +2,7 @@ import { get, getPage, path, post, remove } from "../api.js";
 import { chart, remember } from "../chart.js";
 import { ask, confirm } from "../dialog.js";
 import * as format from "../format.js";
-import { go } from "../state.js";
+import { goBack } from "../state.js";
 import {
   badge,
   button,
@@ -18,7 +18,8 @@ import {
   tiles,
 } from "../widgets.js";
 import { bindingsCard } from "./bindings.js";
-import { peekCard, publish } from "./messages.js";
+import { peekCard } from "./messages.js";
+import { publish } from "./publishing.js";
 import { traits } from "./queues.js";
 
 const SPAN_MS = 60_000;
@@ -171,15 +172,22 @@ function move(it, afterwards) {
         when: ({ target }) => target === "exchange",
       },
       { name: "count", label: "How many", type: "number", placeholder: "all that are ready" },
+      {
+        name: "skip",
+        label: "Skip those that cannot be moved",
+        type: "checkbox",
+        hint: "They go to the back of this queue.",
+      },
     ],
-    async run({ target, queue, exchange, key, count }) {
+    async run({ target, queue, exchange, key, count, skip }) {
       const to = { origin: "origin", queue: { queue }, exchange: { exchange, routing_key: key || null } }[
         target
       ];
-      const { moved, stopped } = await post(`${address(it)}/move`, { to, count });
+      const { moved, skipped, stopped } = await post(`${address(it)}/move`, { to, count, skip });
       afterwards();
-      const outcome = `Moved ${format.plural(moved, "message")}.`;
-      if (stopped) throw new Error(`${outcome} The next one stays: ${stopped}.`);
+      const outcome = `Moved ${format.plural(moved, "message")}${skip ? `, and skipped ${format.count(skipped)}` : ""}.`;
+      const advice = skip ? "" : " To go on past it, tick the box above.";
+      if (stopped) throw new Error(`${outcome} The next one stays: ${stopped}.${advice}`);
       return outcome;
     },
   });
@@ -205,7 +213,7 @@ function destroy(it) {
     `The queue and its messages, ${format.count(it.messages)} now, will be gone for good.`,
     async () => {
       await remove(address(it));
-      go("queues");
+      goBack("queues", it.vhost);
       return `Deleted ${it.name}.`;
     },
   );

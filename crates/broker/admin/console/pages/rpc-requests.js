@@ -2,11 +2,14 @@
 
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
+import * as format from "../format.js";
 import { callLink, lookUpBox, outcome, processName, span, spanOrDash, traceLink } from "../rpc/parts.js";
 import { sequenceDiagram } from "../rpc/sequence.js";
 import { badge, card, columns, empty, facts, heading, muted, row, table } from "../widgets.js";
 
-const when = (time) => new Date(time).toLocaleString("en-GB");
+/** The broker sends no more */
+const HOPS_MAX = 1000;
+
 const offset = { label: "At", isNumber: true, cell: (it) => muted(`+${span(it.offset_ms)}`) };
 
 export const rpcCall = {
@@ -24,8 +27,8 @@ export const rpcCall = {
         "article.message.prose",
         {},
         row(call ? outcome(call) : badge(verdict)),
-        h("p", {}, summary),
-        h("p.muted", {}, advice),
+        h("p", {}, format.prose(summary)),
+        h("p.muted", {}, format.prose(advice)),
       ),
     ),
     call &&
@@ -35,7 +38,7 @@ export const rpcCall = {
           "The call",
           null,
           facts([
-            ["Sent", when(call.sent_at)],
+            ["Sent", format.moment(call.sent_at)],
             ["Virtual host", call.vhost],
             ["Exchange", call.exchange],
             ["Routing key", call.routing_key],
@@ -57,7 +60,7 @@ export const rpcTrace = {
   view([hops, { since, last_gap_at }]) {
     const [first] = hops;
     if (!first) {
-      const nothing = `No hop of this request is known. The broker remembers those since ${when(since)}.`;
+      const nothing = `No hop of this request is known. The broker remembers those since ${format.moment(since)}.`;
       return [heading("Request", null, lookUpBox()), card(null, null, empty(nothing))];
     }
     const process = (it) => muted(it ? processName(it) : "–");
@@ -71,10 +74,10 @@ export const rpcTrace = {
       { label: "Outcome", cell: outcome },
     ]);
     return [
-      heading(first.method, `${first.global_request_id ?? first.request_id}, ${when(first.sent_at)}`, lookUpBox()),
+      heading(first.method, `${first.global_request_id ?? first.request_id}, ${format.moment(first.sent_at)}`, lookUpBox()),
       last_gap_at >= first.sent_at && h("p.banner", {}, "The observer has missed some traffic, so hops may be missing."),
       card("Sequence", null, h("div.scroll", {}, sequenceDiagram(hops))),
-      card("Hops", null, list),
+      card("Hops", hops.length === HOPS_MAX && muted(`The first ${format.count(HOPS_MAX)}`), list),
     ];
   },
 };

@@ -14,6 +14,7 @@ const [ROWS_MAX, LATEST_COUNT] = [25, 8];
 const [STEP_MS, STEP_COUNT] = [5000, 120];
 
 const sum = (methods, key) => methods.reduce((total, it) => total + it[key], 0);
+const latest = (items) => items.length === LATEST_COUNT && muted(`The latest ${LATEST_COUNT}`);
 const clock = (hop) => muted(format.clock(hop.sent_at));
 
 export const rpc = {
@@ -36,7 +37,7 @@ export const rpc = {
     columns(
       card(
         "Recent failures",
-        null,
+        latest(failures),
         table(
           failures.map((it) => it.call),
           [
@@ -49,7 +50,7 @@ export const rpc = {
       ),
       card(
         "Recent requests",
-        null,
+        latest(requests),
         table(
           requests,
           [
@@ -79,7 +80,7 @@ const findingList = (findings) => [
       "article.message.prose",
       {},
       row(badge(fault, "bad"), muted(`in ${vhost}`)),
-      h("p", {}, summary),
+      h("p", {}, format.prose(summary)),
       h("p.muted", {}, cure),
     ),
   ),

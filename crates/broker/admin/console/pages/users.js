@@ -1,4 +1,4 @@
-import { create, get, getPage, path, put, remove } from "../api.js";
+import { create, get, getPage, path, post, put, remove } from "../api.js";
 import { ask, toast, vhostField } from "../dialog.js";
 import { h } from "../dom.js";
 import { session } from "../state.js";
@@ -28,14 +28,18 @@ export const users = {
 
   async load(params) {
     const [list, permissions] = await Promise.all([
-      getPage("users", params, "name,tags,limits"),
+      getPage("users", params, { columns: "name,tags,limits" }),
       get("permissions"),
     ]);
     return { list, permissions: Map.groupBy(permissions, (it) => it.user) };
   },
 
   view: ({ list, permissions }) => [
-    heading("Users", "A change applies at once, to open connections too", button("New user", add, "primary")),
+    heading(
+      "Users",
+      "New permissions apply at once, to open connections too. A new password applies from the next login",
+      button("New user", add, "primary"),
+    ),
     pagedTable("user", list, [
       { label: "Name", cell: (it) => h("span.name", {}, it.name) },
       {
@@ -63,7 +67,7 @@ export const users = {
 
 function permissionButton(it) {
   const isFull = RIGHTS.every(([right]) => it[right] === ".*");
-  return button([it.vhost, !isFull && muted(" · limited")], () => setPermission(it.user, it), "small");
+  return button([it.vhost, !isFull && muted(" · limited")], () => setPermission(it.user, [it], it.vhost), "small wrapping");
 }
 
 const passwordField = { name: "password", label: "Password", type: "password", autocomplete: "new-password" };
@@ -118,6 +122,13 @@ function edit({ name, tags: oldTags }, lockout) {
     verb: "Save",
     fields: [
       { ...passwordField, placeholder: "unchanged" },
+      {
+        name: "closesConnections",
+        label: "Close this user's connections",
+        type: "checkbox",
+        hint: "Otherwise those that logged in with the old password stay open.",
+        when: ({ password }) => password !== "",
+      },
       { name: "role", label: "Tags", options: ROLES, value: oldRole },
       ...extras.map((tag, index) => ({
         name: `extra${index}`,
@@ -127,7 +138,7 @@ function edit({ name, tags: oldTags }, lockout) {
       })),
       lockout && { ...lockout, when: ({ role }) => role !== "administrator" },
     ],
-    async run({ password, role, ...ticked }) {
+    async run({ password, closesConnections, role, ...ticked }) {
       const tags = [
         ...(role === oldRole ? oldTags.filter((tag) => ROLE_TAGS.includes(tag)) : tagsOf(role)),
         ...extras.filter((_, index) => ticked[`extra${index}`]),
@@ -137,26 +148,36 @@ function edit({ name, tags: oldTags }, lockout) {
         path`users/${name}`,
         password ? { password, tags } : { password_hash, hashing_algorithm, tags },
       );
-      return `Saved ${name}.`;
+      if (!closesConnections) return `Saved ${name}.`;
+      // The new password has ended the user's own login.
+      if (name === session.user.name) await post("login", { username: name, password });
+      await remove(path`connections/username/${name}`);
+      return `Saved ${name}, and closed its connections.`;
     },
   });
 }
 
 function grant(user, held) {
   const vhost = session.vhosts.find((name) => !held.some((it) => it.vhost === name));
-  setPermission(user, null, vhostField(vhost));
+  const { value = session.vhosts[0], ...field } = vhostField(vhost);
+  const label = (name) => (held.some((it) => it.vhost === name) ? `${name} (has permissions)` : name);
+  const options = session.vhosts.map((name) => [name, label(name)]);
+  setPermission(user, held, value, { ...field, value, options });
 }
 
-function setPermission(user, old, vhostChoice) {
+/** The fields show what the user has in the chosen vhost, so that saving never widens it unseen */
+function setPermission(user, held, first, vhostChoice) {
+  const rightsIn = (vhost) => {
+    const old = held.find((it) => it.vhost === vhost);
+    return Object.fromEntries(RIGHTS.map(([name]) => [name, old?.[name] ?? ".*"]));
+  };
   ask({
-    title: old ? `Permissions of ${user} in ${old.vhost}` : `Grant ${user} a virtual host`,
+    title: vhostChoice ? `Grant ${user} a virtual host` : `Permissions of ${user} in ${first}`,
     text: "Each is a regular expression for names. An empty one allows nothing.",
     verb: "Save",
-    fields: [
-      vhostChoice,
-      ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: old?.[name] ?? ".*" })),
-    ],
-    async run({ vhost = old.vhost, ...rights }) {
+    fields: [vhostChoice, ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: rightsIn(first)[name] }))],
+    adjust: (name, { vhost }) => name === "vhost" && rightsIn(vhost),
+    async run({ vhost = first, ...rights }) {
       await put(path`permissions/${vhost}/${user}`, rights);
       return `Saved the permissions of ${user}.`;
     },

@@ -1,9 +1,10 @@
 import { create, getPage, path, remove, request } from "../api.js";
-import { ask, options, toast } from "../dialog.js";
+import { ask, options, reporting, tell } from "../dialog.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
+import { parseObject } from "../json.js";
 import { href } from "../state.js";
-import { actions, badge, button, heading, muted, numbers, pagedTable } from "../widgets.js";
+import { actions, badge, bullets, button, heading, muted, numbers, pagedTable } from "../widgets.js";
 
 export const vhosts = {
   path: "vhosts",
@@ -15,7 +16,7 @@ export const vhosts = {
 
   view: (list) => [
     heading("Virtual hosts", "Each has its own exchanges, queues and permissions", [
-      button("Export definitions", () => download().catch((error) => toast(error.message, "bad"))),
+      button("Export definitions", reporting(download)),
       button("Import definitions", upload),
       button("New virtual host", add, "primary"),
     ]),
@@ -84,9 +85,30 @@ function upload() {
     verb: "Import",
     fields: [{ name: "file", label: "File", type: "file", required: true }],
     async run({ file }) {
+      const contents = describe(parseObject(await file.text(), "The file"));
+      if (!contents) throw new Error("The file defines nothing: it has no users, queues or any other list.");
       const response = await request("POST", "definitions", file);
-      if (response.status === 204) return "Imported everything.";
-      throw new Error(`Imported, but ${(await response.json()).warnings.join("; ")}.`);
+      if (response.status === 204) return `Imported ${contents}.`;
+      const { warnings } = await response.json();
+      tell("Imported, with notes", h("p", {}, `The file had ${contents}.`), bullets(warnings));
     },
   });
+}
+
+const LISTS = [
+  ["users", "user"],
+  ["vhosts", "virtual host"],
+  ["permissions", "permission"],
+  ["topic_permissions", "topic permission"],
+  ["global_parameters", "global parameter"],
+  ["parameters", "parameter"],
+  ["policies", "policy", "policies"],
+  ["exchanges", "exchange"],
+  ["queues", "queue"],
+  ["bindings", "binding"],
+];
+
+function describe(definitions) {
+  const present = LISTS.filter(([key]) => definitions[key]?.length > 0);
+  return present.map(([key, ...nouns]) => format.plural(definitions[key].length, ...nouns)).join(", ");
 }

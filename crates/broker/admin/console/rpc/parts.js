@@ -1,5 +1,7 @@
 // What the pages about RPC share.
 
+import { post } from "../api.js";
+import { toast } from "../dialog.js";
 import { h } from "../dom.js";
 import { go, href } from "../state.js";
 import { badge, muted } from "../widgets.js";
@@ -30,17 +32,18 @@ export const callLink = (hop, label = hop.method) =>
 
 export const traceLink = (id, label = id) => h("a.name", { href: href("rpc-trace", { id }) }, label);
 
-export const shorten = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
-
-/** Takes an id or a whole log line. One that names a call is explained, and any other is traced */
+/** Takes an id, a log line or a whole traceback. One that names a call is explained, and any other is traced */
 export function lookUpBox() {
-  function onsubmit(event) {
+  async function onsubmit(event) {
     event.preventDefault();
-    const id = new FormData(event.target).get("id").trim();
-    const isRequest = /req-/.test(id) && !/message id|msg_id/i.test(id);
-    if (id) go(isRequest ? "rpc-trace" : "rpc-call", { id });
+    try {
+      const { kind, id } = await post("rpc/find", { text: new FormData(event.target).get("text") });
+      go(kind === "call" ? "rpc-call" : "rpc-trace", { id });
+    } catch (error) {
+      toast(error.message, "bad");
+    }
   }
-  const hint = "Message ID, request id or log line";
-  const input = h("input", { name: "id", placeholder: hint, "aria-label": hint, size: 34, maxlength: 4000 });
+  const hint = "Message ID, request id or traceback";
+  const input = h("input", { name: "text", placeholder: hint, "aria-label": hint, size: 34, required: true });
   return h("form.row", { onsubmit }, input, h("button.primary", {}, "Explain"));
 }

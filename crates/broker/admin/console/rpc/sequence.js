@@ -1,7 +1,8 @@
 // One request as a sequence diagram: a lane for each service, and an arrow for each message.
 
 import { h } from "../dom.js";
-import { hasFailed, processName, shorten, span } from "./parts.js";
+import { labelsOf } from "../labels.js";
+import { hasFailed, processName, span } from "./parts.js";
 
 const [GUTTER, LANE, HEAD_WIDTH, HEAD_HEIGHT, ROW, MARGIN, LOOP] = [64, 270, 190, 48, 58, 18, 28];
 
@@ -16,6 +17,8 @@ export function sequenceDiagram(hops) {
   const [width, height] = [GUTTER + LANE * names.length, 2 * MARGIN + HEAD_HEIGHT + ROW * (messages.length + 0.3)];
   // It shrinks to fit for as long as it can be read, and then scrolls.
   const style = `min-width: ${0.7 * width}px`;
+  const heads = labelsOf(names, HEAD_WIDTH - 16);
+  const labels = labelsOf(messages.map((it) => it.label), LANE - 16);
   const lane = (name) => {
     const process = ends.find(([other, process]) => other === name && process)?.[1];
     return h(
@@ -24,7 +27,7 @@ export function sequenceDiagram(hops) {
       h("title", {}, process ? processName(process) : name),
       h("path.life", { d: `M${x(name)} ${MARGIN + HEAD_HEIGHT}V${height - MARGIN}` }),
       h("rect", { x: x(name) - HEAD_WIDTH / 2, y: MARGIN, width: HEAD_WIDTH, height: HEAD_HEIGHT, rx: 10 }),
-      h("text", { x: x(name), y: MARGIN + 20 }, shorten(name, 25)),
+      h("text", { x: x(name), y: MARGIN + 20 }, heads.get(name)),
       h("text.note", { x: x(name), y: MARGIN + 37 }, whereabouts(process)),
     );
   };
@@ -32,7 +35,9 @@ export function sequenceDiagram(hops) {
     "svg.map.sequence",
     { viewBox: `0 0 ${width} ${height}`, width, style, role: "img", "aria-label": "Sequence diagram" },
     names.map(lane),
-    messages.map((it, index) => arrow(it, x(it.from), x(it.to), MARGIN + HEAD_HEIGHT + ROW * (index + 0.75))),
+    messages.map((it, index) =>
+      arrow(it, labels.get(it.label), [x(it.from), x(it.to)], MARGIN + HEAD_HEIGHT + ROW * (index + 0.75)),
+    ),
   );
 }
 
@@ -51,7 +56,7 @@ function messagesOf(hop) {
   return hasReply ? [request, { ...reply, note: `after ${span(reply_ms)}` }] : [request];
 }
 
-function arrow({ at, label, note, tone, isReply }, x1, x2, y) {
+function arrow({ at, label, note, tone, isReply }, shortLabel, [x1, x2], y) {
   const way = x2 > x1 ? 1 : -1;
   const [line, tipY] = x1 === x2 ? [`M${x1} ${y - 8}h${LOOP}v16H${x2}`, y + 8] : [`M${x1} ${y}H${x2}`, y];
   // Beside the sender, where no other lane's line crosses the words.
@@ -63,7 +68,7 @@ function arrow({ at, label, note, tone, isReply }, x1, x2, y) {
     h("text.note.time", { x: GUTTER + 16, y: y + 4 }, at ? `+${span(at)}` : "0"),
     h("path", { d: line, class: isReply && "reply" }),
     h("path", { d: `M${x2 - 8 * way} ${tipY - 4.5}L${x2} ${tipY}l${-8 * way} 4.5` }),
-    h("text", { x: middle, y: y - 8 }, shorten(label, 34)),
+    h("text", { x: middle, y: y - 8 }, shortLabel),
     h("text.note", { x: middle, y: y + 16 }, note),
   );
 }

@@ -2,14 +2,30 @@
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { shorten } from "./parts.js";
+import { labelsOf } from "../labels.js";
+import { numbers, table } from "../widgets.js";
 
 const [BOX_WIDTH, BOX_HEIGHT, MARGIN, BOW] = [168, 40, 24, 22];
 const SERVICES_MAX = 14;
 
 /** `edges` come busiest first, and those are the ones that are drawn */
 export function serviceMap(edges) {
-  const names = [...new Set(edges.flatMap(({ from, to }) => [from, to]))].slice(0, SERVICES_MAX);
+  const all = [...new Set(edges.flatMap(({ from, to }) => [from, to]))];
+  const names = all.slice(0, SERVICES_MAX);
+  const isDrawn = ({ from, to }) => from !== to && names.includes(from) && names.includes(to);
+  const { true: drawn = [], false: others } = Object.groupBy(edges, isDrawn);
+  const why = all.length > names.length ? `The drawing has the busiest ${names.length} of ${all.length} services. ` : "";
+  return [ring(names, drawn), others && [h("p.muted", {}, why, "These are not in the drawing:"), list(others)]];
+}
+
+const list = (edges) =>
+  table(edges, [
+    ...["From", "To"].map((label) => ({ label, cell: (it) => h("span.name", {}, it[label.toLowerCase()]) })),
+    ...["Calls", "Casts", "Failures"].map((label) => numbers(label, (it) => it[label.toLowerCase()])),
+  ]);
+
+function ring(names, drawn) {
+  const labels = labelsOf(names, BOX_WIDTH - 16);
   const radii = [Math.min(200 + 24 * names.length, 440), names.length > 2 ? 30 + 17 * names.length : 0];
   const [width, height] = [2 * (radii[0] + MARGIN) + BOX_WIDTH, 2 * (radii[1] + MARGIN) + BOX_HEIGHT];
   const place = (name, index) => {
@@ -17,7 +33,6 @@ export function serviceMap(edges) {
     return [name, { x: width / 2 + radii[0] * Math.cos(angle), y: height / 2 + radii[1] * Math.sin(angle) }];
   };
   const places = new Map(names.map(place));
-  const drawn = edges.filter(({ from, to }) => from !== to && places.has(from) && places.has(to));
   return h(
     "svg.map.services",
     { viewBox: `0 0 ${width} ${height}`, width, role: "img", "aria-label": "Which service calls which" },
@@ -28,7 +43,7 @@ export function serviceMap(edges) {
         {},
         h("title", {}, name),
         h("rect", { x: x - BOX_WIDTH / 2, y: y - BOX_HEIGHT / 2, width: BOX_WIDTH, height: BOX_HEIGHT, rx: 10 }),
-        h("text", { x, y: y + 4.5 }, shorten(name, 22)),
+        h("text", { x, y: y + 4.5 }, labels.get(name)),
       ),
     ),
   );

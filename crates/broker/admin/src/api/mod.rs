@@ -1,5 +1,6 @@
 //! The routes under `/api`. Each handler checks the rights that it needs.
 
+mod arguments;
 pub(crate) mod bindings;
 mod channels;
 mod cluster;
@@ -22,6 +23,7 @@ mod rpc;
 mod streams;
 mod users;
 pub(crate) mod vhosts;
+mod volumes;
 
 use std::sync::{Arc, OnceLock};
 
@@ -104,6 +106,7 @@ fn node() -> Router<App> {
         .route("/nodes/{name}/memory", get(memory::get))
         .route("/nodes/{name}/memory/relative", get(memory::get_relative))
         .route("/auth/attempts/{name}", get(nodes::login_attempts))
+        .route("/volumes", get(volumes::get))
         .route("/extensions", get(overview::none))
         .route("/feature-flags", get(feature_flags::list))
         .route("/feature-flags/{name}/enable", put(feature_flags::enable))
@@ -150,6 +153,8 @@ fn topology() -> Router<App> {
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::list_to_exchange))
         .route("/exchanges/{vhost}/{name}/publish", post(publishing::publish))
         .route("/routing/{vhost}", get(routing::get))
+        .route("/routing/{vhost}/{exchange}", post(routing::try_route))
+        .route("/arguments", get(arguments::list).post(arguments::review))
         .route("/bindings", get(bindings::list))
         .route("/bindings/{vhost}", get(bindings::list))
         .route(between, get(bindings::list_between).post(bindings::bind))
@@ -195,6 +200,7 @@ fn settings() -> Router<App> {
                 "/{vhost}/{name}",
                 get(policies::get).put(policies::put).delete(policies::delete),
             )
+            .route("/{vhost}/{name}/preview", post(policies::preview))
             .layer(Extension(kind))
     };
     Router::new()

@@ -58,6 +58,7 @@ fn describe(caller: &Caller, ages: &Ages) -> Value {
     json!({
         "implementation": IMPLEMENTATION,
         "implementation_version": IMPLEMENTATION_VERSION,
+        "has_volume_service": app.deployment().volumes.is_some(),
         "product_name": PRODUCT,
         "product_version": PRODUCT_VERSION,
         "rabbitmq_version": PRODUCT_VERSION,

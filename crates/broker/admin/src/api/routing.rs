@@ -1,10 +1,10 @@
-//! A vhost's routes as a graph that is small enough to draw.
+//! A vhost's routes, or those of one message, as a graph that is small enough to draw.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arneb_amqp::TableBuf;
-use arneb_core::{AppliedPolicy, Binding, Destination, ExchangeInfo, QueueInfo};
+use arneb_amqp::{Properties, TableBuf};
+use arneb_core::{AppliedPolicy, Binding, Destination, ExchangeInfo, Message, QueueInfo, Trial};
 use arneb_engine::VhostHandle;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,11 +12,13 @@ use serde_json::{Value, json};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::forms::Name;
-use crate::request::{Path, Query, reply};
+use crate::request::{Json, Path, Query, reply};
+use crate::table::Arguments;
 
 const FROM_EXCHANGES_MAX: usize = 80;
 const FROM_QUEUES_MAX: usize = 40;
 const KEYS_MAX: usize = 10;
+const QUEUES_MAX: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum End<'a> {
@@ -61,6 +63,44 @@ pub(super) async fn get(
     Ok(caller.app.offload(move || reply(&Topology::of(&vhost).graph(&search.name))).await)
 }
 
+#[derive(Deserialize)]
+pub(super) struct Probe {
+    routing_key: Name,
+    #[serde(default)]
+    headers: Arguments,
+    /// It matters to a queue that has a limit in bytes
+    #[serde(default)]
+    payload_bytes: u64,
+}
+
+/// Says where a message would go, and publishes nothing
+pub(super) async fn try_route(
+    caller: Caller,
+    Path((vhost, exchange)): Path<(Name, Name)>,
+    Json(probe): Json<Probe>,
+) -> Result {
+    let vhost = caller.own_vhost(&vhost)?;
+    let properties =
+        Properties { headers: Some(probe.headers.0.as_table()), ..Properties::default() };
+    let [exchange, key] = [exchange.as_exchange(), &probe.routing_key].map(str::as_bytes);
+    let message = Message::new(exchange, key, &properties, &properties.to_vec(), &[])?;
+    let answer = move || {
+        let mut trial = vhost.try_route(&message, probe.payload_bytes)?;
+        // The full ones first, since a cut must not hide them.
+        trial.queues.sort_by(|a, b| (b.1, &a.0.name).cmp(&(a.1, &b.0.name)));
+        let listed = trial.queues.iter().take(QUEUES_MAX);
+        Ok(reply(&json!({
+            "queues": Value::from_iter(listed.map(|(it, is_full)| json!({ "name": it.name, "is_full": is_full }))),
+            "queue_count": trial.queues.len(),
+            "full_count": trial.queues.iter().filter(|it| it.1).count(),
+            "is_delayed": trial.is_delayed,
+            "is_random": trial.exchanges.iter().any(|it| it.kind.ends_with("-random")),
+            "graph": Topology::of(&vhost).graph_of_trial(&trial),
+        })))
+    };
+    caller.app.offload(answer).await
+}
+
 impl Topology {
     fn of(vhost: &Arc<VhostHandle>) -> Self {
         Self { exchanges: vhost.exchanges(), queues: vhost.queues(), bindings: vhost.bindings() }
@@ -70,9 +110,27 @@ impl Topology {
         let search = search.to_lowercase();
         let mut all = self.routes();
         if !search.is_empty() {
-            all.retain(|route| route.texts().any(|text| text.to_lowercase().contains(&search)));
+            let matches =
+                |route: &Route<'_>| route.texts().any(|it| it.to_lowercase().contains(&search));
+            all = connected(all, matches);
         }
-        let shown = choose(&all);
+        self.draw(&all)
+    }
+
+    /// The routes that a message would take
+    fn graph_of_trial(&self, trial: &Trial) -> Value {
+        let exchanges = trial.exchanges.iter().map(|it| End::Exchange(&it.name));
+        let queues = trial.queues.iter().map(|(it, _)| End::Queue(&it.name));
+        let reached = BTreeSet::from_iter(exchanges.chain(queues));
+        let mut all = self.routes();
+        all.retain(|it| {
+            it.kind != Kind::DeadLetter && reached.contains(&it.from) && reached.contains(&it.to)
+        });
+        self.draw(&all)
+    }
+
+    fn draw(&self, all: &[Route<'_>]) -> Value {
+        let shown = choose(all);
         let ends =
             Vec::from_iter(BTreeSet::from_iter(shown.iter().flat_map(|it| [it.from, it.to])));
         let nodes = ends.iter().map(|&end| {
@@ -157,6 +215,29 @@ impl Route<'_> {
         let names = [self.from, self.to].map(|(End::Exchange(name) | End::Queue(name))| name);
         names.into_iter().chain(self.keys.iter().copied())
     }
+}
+
+/// The routes that match, with all that lead to them and all that they lead to
+fn connected<'a>(all: Vec<Route<'a>>, matches: impl Fn(&Route<'a>) -> bool) -> Vec<Route<'a>> {
+    let found = Vec::from_iter((0..all.len()).filter(|&at| matches(&all[at])));
+    let mut kept = BTreeSet::from_iter(found.iter().copied());
+    for is_forward in [true, false] {
+        let ends = |at: usize| {
+            if is_forward { (all[at].from, all[at].to) } else { (all[at].to, all[at].from) }
+        };
+        let mut unvisited = BTreeMap::<_, Vec<_>>::new();
+        (0..all.len()).for_each(|at| unvisited.entry(ends(at).0).or_default().push(at));
+        let mut frontier = found.clone();
+        while let Some(at) = frontier.pop() {
+            kept.insert(at);
+            frontier.extend(unvisited.remove(&ends(at).1).into_iter().flatten());
+        }
+    }
+    all.into_iter()
+        .enumerate()
+        .filter(|(at, _)| kept.contains(at))
+        .map(|(_, route)| route)
+        .collect()
 }
 
 /// An argument, or else what a policy gives in its place

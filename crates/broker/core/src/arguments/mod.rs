@@ -2,6 +2,7 @@
 
 mod compare;
 mod declare;
+mod guide;
 mod rule;
 mod settings;
 
@@ -11,6 +12,7 @@ pub(crate) use compare::{compare_exchanges, compare_queues};
 pub(crate) use declare::{
     check_consumer, check_exchange_name, check_new_queue, queue_type, with_queue_type,
 };
+pub use guide::{ArgumentGuide, ArgumentReview, review_arguments};
 pub(crate) use rule::{Rule, TTL_MS_MAX, parse_age};
 pub(crate) use settings::{Overflow, Settings, stricter};
 

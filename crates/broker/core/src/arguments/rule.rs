@@ -65,6 +65,42 @@ impl Rule {
         }
     }
 
+    /// All the values that it allows, if they are a few words
+    pub(crate) fn choices(self) -> &'static [&'static str] {
+        const LOCATORS: &[&str] =
+            &["min-masters", "client-local", "balanced", "random", "least-leaders"];
+        match self {
+            Self::Overflow => &["drop-head", "reject-publish", "reject-publish-dlx"],
+            Self::Strategy => &["at-most-once", "at-least-once"],
+            Self::RetryType => &["disabled", "all", "failed", "returned"],
+            Self::Mode => &["default", "lazy"],
+            Self::Locator => &LOCATORS[1..],
+            Self::MasterLocator => LOCATORS,
+            _ => &[],
+        }
+    }
+
+    /// What it allows, in plain words
+    pub(crate) fn describe(self) -> String {
+        let text = match self {
+            Self::Anything => "anything",
+            Self::Bool => "true or false",
+            Self::Integer => "a whole number",
+            Self::Count => "a whole number, 0 or more",
+            Self::Positive => "a whole number, 1 or more",
+            Self::Ttl => "a whole number of milliseconds, from 0 to ten years",
+            Self::Expires => "a whole number of milliseconds, from 1 to ten years",
+            Self::Priority => "a whole number from 0 to 255",
+            Self::Version => "1 or 2",
+            Self::FilterSize => "a whole number from 16 to 255",
+            Self::SegmentSize => "a whole number from 0 to 3,000,000,000",
+            Self::Name => "a text of up to 255 bytes",
+            Self::Age => "a number followed by one of the units Y, M, D, h, m and s, such as 7D",
+            _ => return format!("one of {}", self.choices().join(", ")),
+        };
+        text.into()
+    }
+
     fn check_integer(self, n: i64) -> Result<(), String> {
         Err(match (self, n) {
             (Self::Integer, _) | (Self::Version, 1 | 2) => return Ok(()),
@@ -82,17 +118,7 @@ impl Rule {
 
     fn check_text(self, text: &str) -> Result<(), String> {
         Err(match (self, text) {
-            (Self::Overflow, "drop-head" | "reject-publish" | "reject-publish-dlx")
-            | (Self::Strategy, "at-most-once" | "at-least-once")
-            | (Self::RetryType, "disabled" | "all" | "failed" | "returned")
-            | (Self::Mode, "default" | "lazy")
-            | (Self::MasterLocator, "min-masters")
-            | (
-                Self::Locator | Self::MasterLocator,
-                "client-local" | "balanced" | "random" | "least-leaders",
-            ) => {
-                return Ok(());
-            }
+            _ if self.choices().contains(&text) => return Ok(()),
             (Self::Overflow, _) => "invalid_overflow".into(),
             (Self::Strategy, _) => "invalid_dlx_strategy".into(),
             (Self::RetryType, _) => "invalid_delayed_retry_type".into(),

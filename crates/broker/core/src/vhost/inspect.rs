@@ -261,6 +261,7 @@ impl Vhost {
             active_at: self.wall_time(queue.active_at),
             line: self.line(queue),
             carries_oslo: queue.carries_oslo,
+            next_seq: queue.next_seq,
             counters: queue.counters,
         }
     }

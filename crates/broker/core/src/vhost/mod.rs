@@ -40,6 +40,7 @@ mod timers;
 mod trace;
 mod transactions;
 mod transfer;
+mod trial;
 mod wills;
 mod work;
 
@@ -73,7 +74,8 @@ use tasks::Task;
 pub use tasks::TaskId;
 use timers::Timer;
 pub use trace::Identity;
-pub use transfer::{MoveTarget, Moved};
+pub use transfer::{Move, MoveTarget, Moved, Obstacle};
+pub use trial::Trial;
 pub use wills::Will;
 pub use work::JournalPace;
 

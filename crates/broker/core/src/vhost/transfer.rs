@@ -7,6 +7,7 @@ use arneb_amqp::Value;
 use super::{Routes, Sender, Vhost};
 use crate::death::history;
 use crate::message::{Rewrite, strings};
+use crate::queue::QueueKey;
 use crate::{Message, Refusal, Resource};
 
 /// Where [`Vhost::move_message`] sends a message
@@ -25,19 +26,45 @@ pub enum MoveTarget {
     Origin,
 }
 
-/// What came of one [`Vhost::move_message`]. Unless it is `Done`, the message is where it was
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An operator's request to move messages
+#[derive(Clone, Debug)]
+pub struct Move {
+    /// The queue that they leave
+    pub from: Box<str>,
+    /// Where they go
+    pub to: MoveTarget,
+    /// A message below this number that cannot be moved goes to the back of its queue. Zero for none
+    pub skips_below: u64,
+}
+
+/// What came of one [`Vhost::move_message`]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Moved {
     /// It left one queue and entered the others in the same journal entry
     Done,
+    /// It could not be moved, and went to the back of its queue in the same way
+    Skipped,
     /// No message is ready
     Empty,
-    /// It has no origin, since this broker did not dead-letter it
+    /// It is where it was
+    Stopped(Obstacle),
+}
+
+/// Why a message cannot be moved
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    /// This broker did not dead-letter it
+    #[error("it is no dead letter, so it has no origin")]
     NoDeadLetter,
-    /// No queue would get it
+    /// With that queue's name
+    #[error("the queue '{0}', in which it died, no longer exists")]
+    OriginIsGone(Box<str>),
+    /// Its exchange has no binding for it
+    #[error("no queue would get it")]
     Unroutable,
-    /// A queue that would get it is full
-    Refused,
+    /// With that queue's name
+    #[error("a queue that would get it is full: '{0}'")]
+    Full(Box<str>),
 }
 
 impl Vhost {
@@ -46,8 +73,7 @@ impl Vhost {
     /// `allows` sees the message as it would be sent, and can forbid the move.
     pub fn move_message<E: From<Refusal>>(
         &mut self,
-        from: &str,
-        to: &MoveTarget,
+        Move { from, to, skips_below }: &Move,
         allows: impl FnOnce(&Message) -> Result<(), E>,
         waker: &Waker,
     ) -> Poll<Result<Moved, E>> {
@@ -57,28 +83,48 @@ impl Vhost {
             return Poll::Ready(Ok(Moved::Empty));
         };
         let original = self.queues[key].message_to_move(self.queues[key].backlog.entry(pick));
-        let Some((message, routes)) = self.address(&original, to)? else {
-            return Poll::Ready(Ok(Moved::NoDeadLetter));
+        let addressed = match self.address(&original, to)? {
+            Some((message, routes)) => {
+                allows(&message)?;
+                self.find_obstacle(key, to, &message, &routes).map_or(Ok((message, routes)), Err)
+            }
+            None => Err(Obstacle::NoDeadLetter),
         };
-        allows(&message)?;
-        // A full queue may accept it and drop its own head. The source only gets back what it gives.
-        let is_full = |&to: &_| {
-            let queue = &self.queues[to];
-            queue.refuses(&message) || to != key && queue.lacks_room_for(&message)
-        };
-        if routes.queues.is_empty() {
-            return Poll::Ready(Ok(Moved::Unroutable));
-        }
-        if routes.queues.iter().any(is_full) {
-            return Poll::Ready(Ok(Moved::Refused));
-        }
         let queue = &mut self.queues[key];
+        let (message, routes, moved) = match addressed {
+            Ok((message, routes)) => (message, routes, Moved::Done),
+            Err(_) if pick.front.seq < *skips_below && !queue.refuses(&original) => {
+                (original, Routes::to_queue(key), Moved::Skipped)
+            }
+            Err(obstacle) => return Poll::Ready(Ok(Moved::Stopped(obstacle))),
+        };
         let (lane, entry) = queue.backlog.take(pick, &mut self.effects);
         self.effects.settle(queue.id, lane, &entry);
         self.schedule(key);
         self.enqueue(&message, &routes, Sender::Broker);
         self.do_chores();
-        Poll::Ready(Ok(Moved::Done))
+        Poll::Ready(Ok(moved))
+    }
+
+    fn find_obstacle(
+        &self,
+        source: QueueKey,
+        to: &MoveTarget,
+        message: &Message,
+        routes: &Routes,
+    ) -> Option<Obstacle> {
+        if routes.queues.is_empty() {
+            let origin = message.origin().filter(|_| *to == MoveTarget::Origin);
+            return Some(
+                origin.map_or(Obstacle::Unroutable, |name| Obstacle::OriginIsGone(name.into())),
+            );
+        }
+        // A full queue may accept it and drop its own head. The source only gets back what it gives.
+        let full =
+            routes.queues.iter().map(|&key| (key, &self.queues[key])).find(|&(key, queue)| {
+                queue.refuses(message) || key != source && queue.lacks_room_for(message)
+            });
+        full.map(|(_, queue)| Obstacle::Full(queue.spec.name.clone()))
     }
 
     fn address(

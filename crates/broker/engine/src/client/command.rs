@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arneb_amqp::TableBuf;
 use arneb_auth::{Pass, Right};
 use arneb_core::{
-    Binding, ConsumerSpec, Credit, Destination, ExchangeSpec, Import, Membership, Message,
-    MoveTarget, Outcome, Policy, PolicyKind, QueueSpec, Will,
+    Binding, ConsumerSpec, Credit, Destination, ExchangeSpec, Import, Membership, Message, Move,
+    Outcome, Policy, PolicyKind, QueueSpec, Will,
 };
 use serde::{Deserialize, Serialize};
 
@@ -181,8 +181,7 @@ pub enum Request {
     /// This and the rest are for visits, which never leave their node.
     #[serde(skip)]
     Move {
-        from: Box<str>,
-        to: MoveTarget,
+        order: Move,
         count_max: u64,
     },
     /// For the operator alone, as are the rest. Gives `Imported`

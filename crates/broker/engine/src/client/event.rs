@@ -119,9 +119,10 @@ pub enum Reply {
     Bindings(Option<Vec<Arc<Binding>>>),
     /// Names and values
     Marks(Vec<(Arc<str>, u128)>),
-    /// How many messages were moved, and what came of the last try
+    /// How many messages were moved and skipped, and what came of the last try
     #[serde(skip)]
-    Moved(u64, Result<Moved, Failure>),
+    #[expect(missing_docs, reason = "the variant names them")]
+    Moved { moved_count: u64, skipped_count: u64, last: Result<Moved, Failure> },
     /// What came of an import
     #[serde(skip)]
     Imported(Imported),

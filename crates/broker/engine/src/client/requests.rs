@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::task::{Poll, ready};
 
 use arneb_core::{
-    ChangeNumber, ChannelKey, ConsumerSpec, MoveTarget, Moved, Refusal, TaskId, Vhost,
+    ChangeNumber, ChannelKey, ConsumerSpec, Move, MoveTarget, Moved, Refusal, TaskId, Vhost,
 };
 
 use super::confirms::Confirms;
@@ -152,8 +152,8 @@ impl Client {
             Request::RevokeWill { ref queue } => {
                 Reply::Removed(vhost.delete_queue(caller, queue, false, false)?)
             }
-            Request::Move { ref from, ref to, count_max } => {
-                ready!(self.move_messages(vhost, from, to, count_max))
+            Request::Move { ref order, count_max } => {
+                ready!(self.move_messages(vhost, order, count_max))
             }
             Request::Import(ref import) => {
                 Reply::Imported(ready!(vhost.import(import, done_count))?)
@@ -264,15 +264,10 @@ impl Client {
         Ok(Reply::Done)
     }
 
-    fn move_messages(
-        &self,
-        vhost: &mut Vhost,
-        from: &str,
-        to: &MoveTarget,
-        count_max: u64,
-    ) -> Poll<Reply> {
+    fn move_messages(&self, vhost: &mut Vhost, order: &Move, count_max: u64) -> Poll<Reply> {
         /// Checking a right and rewriting a message take about this many enqueues' time
         const MOVE_WORK: usize = 8;
+        let to = &order.to;
         let is_topic =
             matches!(to, MoveTarget::Exchange { name, .. } if vhost.is_topic_exchange(name));
         let allows = |message: &_| match &self.grants {
@@ -281,16 +276,21 @@ impl Client {
             }
             None => Ok(()),
         };
-        let mut count = 0;
-        while count < count_max && (count == 0 || !vhost.is_turn_spent()) {
-            match vhost.move_message(from, to, allows, &self.waker) {
-                Poll::Ready(Ok(Moved::Done)) => count += 1,
-                Poll::Ready(last) => return Poll::Ready(Reply::Moved(count, last)),
-                Poll::Pending if count == 0 => return Poll::Pending,
-                Poll::Pending => break,
+        let (mut moved_count, mut skipped_count) = (0, 0);
+        let last = loop {
+            let is_first = moved_count + skipped_count == 0;
+            if moved_count == count_max || !is_first && vhost.is_turn_spent() {
+                break Ok(Moved::Done);
+            }
+            match vhost.move_message(order, allows, &self.waker) {
+                Poll::Ready(Ok(Moved::Done)) => moved_count += 1,
+                Poll::Ready(Ok(Moved::Skipped)) => skipped_count += 1,
+                Poll::Ready(last) => break last,
+                Poll::Pending if is_first => return Poll::Pending,
+                Poll::Pending => break Ok(Moved::Done),
             }
             vhost.spend_work(MOVE_WORK);
-        }
-        Poll::Ready(Reply::Moved(count, Ok(Moved::Done)))
+        };
+        Poll::Ready(Reply::Moved { moved_count, skipped_count, last })
     }
 }

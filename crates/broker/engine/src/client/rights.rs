@@ -1,7 +1,7 @@
 //! Which rights each command needs, and what follows when an operator changes them.
 
 use arneb_auth::{Denied, Grants, Question, Right};
-use arneb_core::{Message, MoveTarget, Vhost};
+use arneb_core::{Message, Move, MoveTarget, Vhost};
 
 use super::{Client, Failure, Request, Step};
 use crate::ConnectionState;
@@ -110,8 +110,11 @@ fn check_request(grants: &Grants, request: &Request) -> Result<(), Box<Denial>> 
                 Condition::IsTopic(binding.source.clone())
             })?;
         }
-        Request::Move { from, to, .. } => {
+        Request::Move { order: Move { from, to, skips_below }, .. } => {
             grants.check_queue(Right::Read, from)?;
+            if *skips_below > 0 {
+                grants.check_queue(Right::Write, from)?;
+            }
             match to {
                 MoveTarget::Queue(name) => grants.check_queue(Right::Write, name)?,
                 MoveTarget::Exchange { name, .. } => grants.check_exchange(Right::Write, name)?,

@@ -49,9 +49,13 @@ impl Visit {
         }
         let reply = match self.ask(0, request).await? {
             // The right to move a message can depend on the message. The next request finds it known.
-            Reply::Moved(count, Err(Failure::Denied(Denied::Undecided(question)))) => {
+            Reply::Moved {
+                moved_count,
+                skipped_count,
+                last: Err(Failure::Denied(Denied::Undecided(question))),
+            } => {
                 self.inquire(*question).await;
-                Reply::Moved(count, Ok(Moved::Done))
+                Reply::Moved { moved_count, skipped_count, last: Ok(Moved::Done) }
             }
             reply => reply,
         };

@@ -52,6 +52,9 @@ pub(crate) enum Verb {
         /// How many to move [default: all that are ready now]
         #[arg(long, value_name = "N")]
         count: Option<u64>,
+        /// Send a message that cannot be moved to the back of the queue, and go on
+        #[arg(long)]
+        skip: bool,
     },
 }
 
@@ -96,10 +99,13 @@ impl Verb {
                 Self::PeekMessages { queue, count: 1, offset: position - 1, truncate: 64 }
                     .run(context)
             }
-            Self::MoveMessages { queue, destination, routing_key, count } => {
+            Self::MoveMessages { queue, destination, routing_key, count, skip } => {
                 let mut body = json!({"to": destination.json(routing_key)});
                 if let Some(count) = count {
                     body["count"] = count.into();
+                }
+                if skip {
+                    body["skip"] = true.into();
                 }
                 move_messages(context, &queue, &body)
             }
@@ -135,6 +141,7 @@ fn move_messages(context: &mut Context<'_>, queue: &str, body: &Value) -> Result
     #[derive(Deserialize)]
     struct Outcome {
         moved: u64,
+        skipped: Option<u64>,
         stopped: Option<String>,
     }
 
@@ -142,9 +149,14 @@ fn move_messages(context: &mut Context<'_>, queue: &str, body: &Value) -> Result
     context.out.say(format!("Moving messages from queue '{queue}' in vhost '{vhost}' ..."));
     context.queue(queue)?;
     let outcome = context.api.at(&["queues", vhost, queue, "move"]).post_and_read(body);
-    let Outcome { moved, stopped } = outcome.map_err(if_not_arneb)?;
-    let text = format!("Moved {moved} message{}", if moved == 1 { "" } else { "s" });
-    context.out.result(&text, &json!({"moved": moved, "stopped": stopped}))?;
+    let Outcome { moved, skipped, stopped } = outcome.map_err(if_not_arneb)?;
+    let mut text = format!("Moved {moved} message{}", if moved == 1 { "" } else { "s" });
+    let mut result = json!({"moved": moved, "stopped": stopped});
+    if let Some(skipped) = skipped {
+        text += &format!(", and skipped {skipped}");
+        result["skipped"] = skipped.into();
+    }
+    context.out.result(&text, &result)?;
     match stopped {
         Some(reason) => {
             Err(Error::Failed(format!("the next message stays in the queue: {reason}")))

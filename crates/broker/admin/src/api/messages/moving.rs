@@ -1,6 +1,6 @@
 //! Moves messages out of a queue, or replays dead letters.
 
-use arneb_core::{MoveTarget, Moved};
+use arneb_core::{Move, MoveTarget, Moved, QueueInfo};
 use arneb_engine::{Failure, Reply, Request, Visit};
 use serde::Deserialize;
 use serde_json::json;
@@ -16,6 +16,8 @@ use crate::request::{Json, Path, reply};
 pub(crate) struct MoveForm {
     count: Option<Integer<u64>>,
     to: To,
+    #[serde(default)]
+    skip: bool,
 }
 
 #[derive(Deserialize)]
@@ -35,9 +37,9 @@ enum Origin {
 
 struct Transfer {
     visit: Visit,
-    from: Name,
-    to: MoveTarget,
+    order: Move,
     moved_count: u64,
+    skipped_count: u64,
 }
 
 pub(crate) async fn move_messages(
@@ -53,17 +55,23 @@ pub(crate) async fn move_messages(
         },
         To::Origin(Origin::Origin) => MoveTarget::Origin,
     };
-    let mut transfer = Transfer { visit: caller.visit(&vhost).await?, from, to, moved_count: 0 };
-    let outcome = transfer.run(form.count.map_or(u64::MAX, |it| it.0)).await;
-    let stopped = match outcome {
-        Ok(Moved::Done | Moved::Empty) => None,
-        Ok(Moved::NoDeadLetter) => Some("it is no dead letter, so it has no origin".into()),
-        Ok(Moved::Unroutable) => Some("no queue would get it".into()),
-        Ok(Moved::Refused) => Some("a queue that would get it is full".into()),
-        Err(error) if transfer.moved_count == 0 => return Err(error.into()),
+    // Until the queue has been looked at, one stands for any number in the check of the rights.
+    let order = Move { from: from.0, to, skips_below: form.skip.into() };
+    let visit = caller.visit(&vhost).await?;
+    let mut transfer = Transfer { visit, order, moved_count: 0, skipped_count: 0 };
+    let stopped = match transfer.run(form.count.map_or(u64::MAX, |it| it.0)).await {
+        Ok(Moved::Stopped(obstacle)) => Some(obstacle.to_string()),
+        Ok(_) => None,
+        Err(error) if transfer.moved_count + transfer.skipped_count == 0 => {
+            return Err(error.into());
+        }
         Err(error) => Some(error.to_string()),
     };
-    Ok(reply(&json!({ "moved": transfer.moved_count, "stopped": stopped })))
+    let mut answer = json!({ "moved": transfer.moved_count, "stopped": stopped });
+    if form.skip {
+        answer["skipped"] = transfer.skipped_count.into();
+    }
+    Ok(reply(&answer))
 }
 
 impl Transfer {
@@ -72,33 +80,43 @@ impl Transfer {
         // An empty batch checks the rights, before anything is told of the queues.
         self.move_batch(0).await?;
         // No more than are ready now, or a move that leads back to its queue would never end.
-        let count_max = count_max.min(self.ready_count()?);
-        while self.moved_count < count_max {
-            match self.move_batch(count_max - self.moved_count).await? {
+        let QueueInfo { ready_count, next_seq, .. } = self.source()?;
+        if self.order.skips_below > 0 {
+            self.order.skips_below = next_seq;
+        }
+        loop {
+            let left_count = count_max.min(ready_count.saturating_sub(self.skipped_count));
+            let Some(left_count @ 1..) = left_count.checked_sub(self.moved_count) else {
+                return Ok(Moved::Done);
+            };
+            match self.move_batch(left_count).await? {
                 Moved::Done => {}
+                // It has come round to the first message that it skipped.
+                Moved::Stopped(_) if self.moved_count + self.skipped_count >= ready_count => {}
                 stop => return Ok(stop),
             }
         }
-        Ok(Moved::Done)
     }
 
     /// Also checks that both ends exist, which an empty queue would leave unnoticed
-    fn ready_count(&self) -> Result<u64, Failure> {
+    fn source(&self) -> Result<QueueInfo, Failure> {
         let vhost = self.visit.vhost();
-        match &self.to {
+        match &self.order.to {
             MoveTarget::Queue(name) => drop(vhost.queue(name)?),
             MoveTarget::Exchange { name, .. } => drop(vhost.exchange(name)?),
             MoveTarget::Origin => {}
         }
-        Ok(vhost.queue(&self.from)?.ready_count)
+        Ok(vhost.queue(&self.order.from)?)
     }
 
     async fn move_batch(&mut self, count_max: u64) -> Result<Moved, Failure> {
-        let request = Request::Move { from: self.from.0.clone(), to: self.to.clone(), count_max };
-        let Reply::Moved(count, last) = self.visit.change(request).await? else {
-            unreachable!("a move is answered with its count")
+        let request = Request::Move { order: self.order.clone(), count_max };
+        let Reply::Moved { moved_count, skipped_count, last } = self.visit.change(request).await?
+        else {
+            unreachable!("a move is answered with its counts")
         };
-        self.moved_count += count;
+        self.moved_count += moved_count;
+        self.skipped_count += skipped_count;
         last
     }
 }

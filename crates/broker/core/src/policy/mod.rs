@@ -1,5 +1,7 @@
 //! Policies: arguments that an operator gives to every queue or exchange whose name matches.
 
+mod preview;
+
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arguments::{Rule, stricter};
 use crate::{AppliedPolicy, Pattern, QueueType};
+pub use preview::{PolicyEffect, PolicyOutcome, PolicyPreview};
 
 /// Who sets a policy. A queue gets the best match of each kind
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -186,20 +189,30 @@ impl Key {
 impl PolicySpec {
     /// Whether it is for a queue of type `queue`, or for an exchange if that is `None`
     pub fn fits(&self, queue: Option<QueueType>) -> bool {
+        self.is_meant_for(queue) && queue.is_none_or(|kind| self.key_foreign_to(kind).is_none())
+    }
+
+    /// As [`Self::fits`], by `apply_to` alone
+    fn is_meant_for(&self, queue: Option<QueueType>) -> bool {
         let Some(kind) = queue else {
             return matches!(self.apply_to, ApplyTo::All | ApplyTo::Exchanges);
         };
-        let is_meant = match self.apply_to {
+        match self.apply_to {
             ApplyTo::All | ApplyTo::Queues => true,
             ApplyTo::Exchanges => false,
             ApplyTo::ClassicQueues => kind == QueueType::Classic,
             ApplyTo::QuorumQueues => kind == QueueType::Quorum,
             ApplyTo::Streams => kind == QueueType::Stream,
-        };
-        let mut queue_types = self.definition.as_table().iter().filter_map(|(name, _)| {
-            Key::find(name).map(|key| key.queue_types).or_else(|| foreign_queue_types(name))
-        });
-        is_meant && queue_types.all(|of_key| of_key.contains(&kind))
+        }
+    }
+
+    /// The first of its keys that a queue of this type does not have
+    fn key_foreign_to(&self, kind: QueueType) -> Option<&[u8]> {
+        self.definition.as_table().iter().map(|(name, _)| name).find(|name| {
+            let types =
+                Key::find(name).map(|key| key.queue_types).or_else(|| foreign_queue_types(name));
+            types.is_some_and(|types| !types.contains(&kind))
+        })
     }
 
     /// Its keys of mirroring and sharding, which only [`Policy::imported`] takes
@@ -230,6 +243,7 @@ impl Policy {
                 .ok_or_else(|| PolicyError::UnknownKey(String::from_utf8_lossy(given).into()))?;
             key.rule
                 .check(value)
+                .map_err(|fault| format!("{fault}; it must be {}", key.rule.describe()))
                 .map_err(|fault| PolicyError::BadValue { key: key.name, fault })?;
         }
         match Vec::from_iter(Federation::all_in(definition))[..] {
