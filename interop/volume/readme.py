@@ -43,8 +43,8 @@ def _follow(context: Context, blocks: list[str], client: str, tools: Path) -> No
 
 
 def _starts_with_up(blocks: list[str]) -> None:
-    commands = re.findall(r"^arneb\b[^#\n]*", "".join(blocks), re.M)
-    assert commands[0].strip() == "arneb up", commands[0]
+    first = blocks[0].splitlines()[0].partition("#")[0].split()
+    assert first == ["cargo", "run", "--release", "--", "up"], first
 
 
 def _run(context: Context) -> Iterator[Result]:
