@@ -32,13 +32,13 @@ struct Cli {
     command: Command,
 }
 
-// Only the chosen subcommand's flags are built, so a broker never loads the code of the others.
+const ABOUT_BROKER: &str = "Run the broker";
+
 #[derive(Subcommand)]
-#[command(defer = true)]
 enum Command {
     /// Run the broker and the volume service, with nothing else to install
     Up(Box<up::Args>),
-    /// Run the AMQP 0-9-1 broker
+    #[command(about = ABOUT_BROKER, long_about = None)]
     Broker(Box<broker::Args>),
     /// Run one part of the volume service on any broker, or import from Cinder
     #[command(subcommand)]

@@ -27,8 +27,7 @@ pub(crate) fn run(Args { folder }: Args) -> Result<()> {
 
 /// The file name and the text of each page
 fn pages() -> io::Result<Vec<(String, Vec<u8>)>> {
-    let mut arneb = crate::Cli::command().disable_help_subcommand(true);
-    arneb.build();
+    let arneb = crate::Cli::command().disable_help_subcommand(true);
     let mut index = Vec::new();
     man(arneb.clone(), "1").render(&mut index)?;
     let mut pages = vec![("arneb.1".to_owned(), index)];

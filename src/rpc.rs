@@ -24,7 +24,6 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub(crate) enum Traffic {
     /// Run a method on one server, and print its result as JSON
     Call {

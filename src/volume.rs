@@ -31,7 +31,6 @@ pub(crate) use setup::{Given, Setup};
 pub(crate) const DATABASE_FILE: &str = "volume.db";
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub(crate) enum Command {
     #[command(flatten)]
     Run(Box<Args>),
@@ -40,7 +39,6 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub(crate) enum Args {
     /// Serve Cinder's Block Storage API
     Api {

@@ -216,7 +216,7 @@ impl Settings {
 mod tests {
     use std::collections::BTreeMap;
 
-    use clap::{Args, CommandFactory, FromArgMatches};
+    use clap::{CommandFactory, FromArgMatches};
 
     use super::*;
     use crate::Cli;
@@ -231,8 +231,7 @@ mod tests {
             let flags = cells[1].split(", ").map(|flag| &flag.trim_matches('`')[2..]);
             documented.extend(flags.map(|flag| (flag, cells[2])));
         }
-        let broker = crate::broker::Args::augment_args(clap::Command::new("broker"));
-        for flag in broker.get_arguments() {
+        for flag in Cli::command().find_subcommand("broker").unwrap().get_arguments() {
             let name = flag.get_long().unwrap();
             assert_eq!(flag.get_id(), &name.replace('-', "_"), "its key is its flag's name");
             let cell = documented.remove(name).unwrap_or_else(|| panic!("--{name} is missing"));

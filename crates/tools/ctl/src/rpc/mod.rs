@@ -25,7 +25,6 @@ const LINE_WIDTH: usize = 100;
 
 /// A question for the observer
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub enum Question {
     /// Explain what became of a call, such as one that timed out
     Why {
