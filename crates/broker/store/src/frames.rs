@@ -83,13 +83,22 @@ impl Scanner {
         mut read: impl FnMut(u64, &mut [u8]) -> Result<(), StoreError>,
         mut each: impl FnMut(u64, &[u8]),
     ) -> Result<(), StoreError> {
-        let start = self.offset;
-        let mut wanted = bytes_max.max(FRAME_OVERHEAD_BYTES);
-        while self.offset == start && start < self.end {
-            let len = (self.end - start).min(wanted as u64) as usize;
+        /// So little stays in the core's cache from the read until it has been checked and copied
+        const STRETCH_BYTES: u64 = 128 << 10;
+        /// A frame that the end of a stretch cuts is read again, so a stretch spans several
+        const FRAMES_PER_STRETCH_MIN: u64 = 8;
+        let (start, mut wanted) = (self.offset, FRAME_OVERHEAD_BYTES as u64);
+        while self.offset < self.end {
+            let (room, left) =
+                ((bytes_max as u64).saturating_sub(self.offset - start), self.end - self.offset);
+            if self.offset > start && wanted.min(left) > room {
+                break;
+            }
+            let stretch = STRETCH_BYTES.max(FRAMES_PER_STRETCH_MIN * wanted);
+            let len = stretch.min(room).max(wanted).min(left) as usize;
             buffer.resize(buffer.len().max(len), 0);
-            read(start, &mut buffer[..len])?;
-            wanted = self.parse(&buffer[..len], &mut each);
+            read(self.offset, &mut buffer[..len])?;
+            wanted = self.parse(&buffer[..len], &mut each) as u64;
         }
         Ok(())
     }
@@ -123,6 +132,43 @@ impl Scanner {
             };
             self.offset += step as u64;
             bytes = &bytes[step..];
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_gives_the_frames_that_fit_or_else_one_and_reads_little_twice() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for len_max in [100, 70_000, 400_000] {
+            let lens =
+                Vec::from_iter((0..(4 << 20) / len_max).map(|_| rng.usize(len_max / 2..len_max)));
+            let mut frames = Frames::after(7, 0, Vec::new());
+            lens.iter().for_each(|&len| frames.push(|out| out.resize(out.len() + len, 1)));
+            for bytes_max in [1000, 300_000, usize::MAX] {
+                let (mut scanner, mut buffer) = (Scanner::new(7, 0..frames.end()), Vec::new());
+                let (mut found, mut read_len) = (Vec::new(), 0);
+                while scanner.offset < scanner.end {
+                    let (start, count_before) = (scanner.offset, found.len());
+                    let read = |offset: u64, into: &mut [u8]| {
+                        into.copy_from_slice(&frames.bytes[offset as usize..][..into.len()]);
+                        read_len += into.len();
+                        Ok(())
+                    };
+                    scanner
+                        .scan(bytes_max, &mut buffer, read, |_, it| found.push(it.len()))
+                        .unwrap();
+                    let taken_len = (scanner.offset - start) as usize;
+                    assert!(taken_len <= bytes_max || found.len() == count_before + 1);
+                    let next_len = lens.get(found.len()).map(|len| FRAME_OVERHEAD_BYTES + len);
+                    assert!(next_len.is_none_or(|len| taken_len + len > bytes_max));
+                }
+                assert_eq!((found, scanner.damaged_bytes), (lens.clone(), 0));
+                assert!(bytes_max < usize::MAX || read_len < frames.bytes.len() * 5 / 4);
+            }
         }
     }
 }

@@ -302,6 +302,24 @@ struct SimFile {
     seen_failure_count: AtomicU64,
 }
 
+impl SimFile {
+    fn put(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.disk.change(|state| {
+            let (start, free_bytes) = (offset as usize, state.free_bytes() as usize);
+            let inode = &mut state.inodes[self.inode];
+            inode.mend_pages(start..start + bytes.len());
+            inode.check_pages(start..start + bytes.len())?;
+            let cached = &mut inode.cached;
+            let end = (start + bytes.len()).min(cached.len() + free_bytes);
+            cached.resize(cached.len().max(end), 0);
+            if let Some(room) = cached.get_mut(start..end) {
+                room.copy_from_slice(&bytes[..room.len()]);
+            }
+            if end < start + bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        })
+    }
+}
+
 impl File for SimFile {
     fn size(&self) -> io::Result<u64> {
         Ok(self.disk.state().inodes[self.inode].cached.len() as u64)
@@ -317,20 +335,8 @@ impl File for SimFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.disk.change(|state| {
-            state.written_bytes += bytes.len() as u64;
-            let (start, free_bytes) = (offset as usize, state.free_bytes() as usize);
-            let inode = &mut state.inodes[self.inode];
-            inode.mend_pages(start..start + bytes.len());
-            inode.check_pages(start..start + bytes.len())?;
-            let cached = &mut inode.cached;
-            let end = (start + bytes.len()).min(cached.len() + free_bytes);
-            cached.resize(cached.len().max(end), 0);
-            if let Some(room) = cached.get_mut(start..end) {
-                room.copy_from_slice(&bytes[..room.len()]);
-            }
-            if end < start + bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
-        })
+        self.disk.state().written_bytes += bytes.len() as u64;
+        self.put(offset, bytes)
     }
 
     fn truncate(&self, len: u64) -> io::Result<()> {
@@ -345,7 +351,7 @@ impl File for SimFile {
 
     fn allocate(&self, len: u64) -> io::Result<()> {
         let size = self.size()?;
-        self.write(size, &vec![0; len.saturating_sub(size) as usize])
+        self.put(size, &vec![0; len.saturating_sub(size) as usize])
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -138,13 +138,10 @@ impl Segments {
         spool: u64,
         offsets: Range<u64>,
         bytes_max: usize,
-        mut each: impl FnMut(u64, &[u8]),
+        each: impl FnMut(u64, &[u8]),
     ) -> Result<SegmentRead, StoreError> {
-        /// So little stays in the core's cache from the read until it has been checked and copied
-        const SCANNED_BYTES_MAX: u64 = 128 << 10;
-        let end = offsets.end.min(offsets.start.saturating_add(bytes_max as u64));
         let mut scanner = Scanner::new(spool, offsets);
-        let mut read = |start: u64, buffer: &mut [u8]| {
+        let read = |start: u64, buffer: &mut [u8]| {
             let mut filled_len = 0;
             for extent in self.extents.within(spool, start..start + buffer.len() as u64) {
                 let skipped_len = (extent.offsets.start - start) as usize;
@@ -156,14 +153,7 @@ impl Segments {
             buffer[filled_len..].fill(0);
             Ok(())
         };
-        loop {
-            let left_bytes = end.saturating_sub(scanner.offset);
-            let len = left_bytes.min(SCANNED_BYTES_MAX) as usize;
-            scanner.scan(len, &mut self.read_buffer, &mut read, &mut each)?;
-            if left_bytes <= SCANNED_BYTES_MAX || scanner.offset >= end {
-                break;
-            }
-        }
+        scanner.scan(bytes_max, &mut self.read_buffer, read, each)?;
         if self.read_buffer.len() > BUFFER_BYTES_KEPT {
             self.read_buffer = Vec::new();
         }
