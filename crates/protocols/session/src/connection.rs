@@ -29,8 +29,6 @@ const PAUSED_BYTES_MAX: usize = 64 << 10;
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
 /// How long a closing connection has to take its last bytes and answer
 const LINGER: Duration = Duration::from_secs(3);
-/// A connection that waits for the journal polls so much longer, which covers a fast disk's sync
-const SPANS_PER_SYNC: u32 = 5;
 
 thread_local! {
     /// Shared by all connections of a thread, each of which keeps only an unfinished frame
@@ -149,8 +147,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Connection<S, P> {
         if has_worked {
             busy_poll::handle_work(self.id, has_read, span, std::time::Instant::now());
         }
-        let span = if self.session.awaits_commit() { span * SPANS_PER_SYNC } else { span };
-        if busy_poll::is_due(self.id, span, std::time::Instant::now) {
+        // A sync outlasts the span. Polling through it saves a tenth of the wait, and doubles its CPU.
+        if !self.session.awaits_commit()
+            && busy_poll::is_due(self.id, span, std::time::Instant::now)
+        {
             if !has_worked {
                 busy_poll::offer_core();
             }
