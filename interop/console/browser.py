@@ -86,6 +86,12 @@ class Console:
     def confirm(self) -> None:
         self.dialog.locator("button.primary").click()
 
+    def finish_double_click(self) -> None:
+        """Gives the dialog's main button the second click of a double click."""
+        self.dialog.locator("button.primary").hover()
+        self.page.mouse.down(click_count=2)
+        self.page.mouse.up(click_count=2)
+
     def do(self, button: str, fields: dict[str, str], within: Locator | None = None) -> None:
         """As `submit`, and it must succeed."""
         self.submit(button, fields, within)

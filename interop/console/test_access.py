@@ -132,6 +132,7 @@ def test_a_policy_shows_what_it_would_drop_and_whom_it_would_leave(console, brok
     expect(console.preview).to_contain_text(
         "orders (classic) would gain it. 9 messages would be dr"
     )
+    console.finish_double_click()
     console.fill({"Pattern": "^capped", "Definition": '{"max-length": 1}'})
     expect(console.preview).to_have_count(0)
     console.confirm()

@@ -19,9 +19,7 @@ let hover = null;
 export function chart(title, series, { spanMs, show = format.count }) {
   const end = Math.max(0, ...series.map(({ points }) => points.at(-1)?.[0] ?? 0)) || Date.now();
   const start = end - spanMs;
-  const lines = series.map(({ points }) =>
-    points.filter((_, index) => (points[index + 1]?.[0] ?? end) > start),
-  );
+  const lines = series.map(({ points }) => points.filter((_, index) => (points[index + 1]?.[0] ?? end) > start));
   const top = roundUp(Math.max(0, ...lines.flat().map(([, value]) => value)));
   const x = (time) => (100 * (time - start)) / spanMs;
   const y = (value) => 100 - (100 * value) / top;
@@ -29,21 +27,12 @@ export function chart(title, series, { spanMs, show = format.count }) {
   const isHovered = hover?.title === title;
   const marks = lines.map((points) => nearest(points, isHovered ? start + hover.share * spanMs : end));
   const legend = series.map(({ label }, index) =>
-    h(
-      "span.legend",
-      { class: `series-${index}` },
-      label,
-      h("b", {}, marks[index] ? show(marks[index][1]) : "–"),
-    ),
+    h("span.legend", { class: `series-${index}` }, label, h("b", {}, marks[index] ? show(marks[index][1]) : "–")),
   );
   const cursor =
     isHovered &&
     marks[0] &&
-    h(
-      "div.cursor",
-      { style: `left: ${Math.max(x(marks[0][0]), 0)}%` },
-      h("span", {}, format.clock(marks[0][0])),
-    );
+    h("div.cursor", { style: `left: ${Math.max(x(marks[0][0]), 0)}%` }, h("span", {}, format.clock(marks[0][0])));
 
   const drawn = lines.map((points, index) =>
     line(
@@ -66,8 +55,7 @@ export function chart(title, series, { spanMs, show = format.count }) {
   );
   const dots = marks.map(
     (it, index) =>
-      it &&
-      h("i.dot", { class: `series-${index}`, style: `left: ${Math.max(x(it[0]), 0)}%; top: ${y(it[1])}%` }),
+      it && h("i.dot", { class: `series-${index}`, style: `left: ${Math.max(x(it[0]), 0)}%; top: ${y(it[1])}%` }),
   );
   const isYoung = lines.every((points) => !points.length || x(points[0][0]) > 85);
   const plot = h(

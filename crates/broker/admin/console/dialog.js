@@ -64,7 +64,7 @@ export function ask({ title, text, fields = [], verb, isDangerous, review, adjus
     const controls = given.map((field) => shown().includes(field) && labelled(field, values[field.name]));
     const submit = h(
       "button",
-      { class: isDangerous ? "primary danger" : "primary", disabled: isRunning },
+      { class: isDangerous ? "primary danger" : "primary", disabled: isRunning, onclick: ignoreSecondClick },
       reviewed ? `Yes, ${verb.toLowerCase()}` : verb,
     );
     const fieldset = h("fieldset", { disabled: isRunning }, controls);
@@ -81,6 +81,11 @@ export function ask({ title, text, fields = [], verb, isDangerous, review, adjus
   const dialog = newDialog();
   draw();
   dialog.showModal();
+}
+
+/** A preview comes so quickly that the second half of a double click would confirm it unread */
+function ignoreSecondClick(event) {
+  if (event.detail > 1) event.preventDefault();
 }
 
 /** Shows an outcome that is too long for a toast */
@@ -128,8 +133,7 @@ function control({ name, label, type, options, required, placeholder, autocomple
     );
   if (type === "checkbox") return h("input", { ...common, type, checked: Boolean(value) });
   if (type === "file") return h("input", { ...common, type });
-  if (type === "textarea" || type === "json")
-    return h("textarea", { ...common, value, rows: type === "json" ? 3 : 5 });
+  if (type === "textarea" || type === "json") return h("textarea", { ...common, value, rows: type === "json" ? 3 : 5 });
   return h("input", { ...common, type, value });
 }
 

@@ -56,14 +56,7 @@ export function frame(current, broker, main) {
   );
   const isOffered = (page) => page.label && (!page.tag || may(page.tag)) && (page.isPresent?.(broker) ?? true);
   const entries = pages.filter(isOffered).map(entry);
-  const side = h(
-    "aside",
-    {},
-    brand(broker?.cluster_name),
-    scopeMenu(current),
-    h("nav", {}, entries),
-    account,
-  );
+  const side = h("aside", {}, brand(broker?.cluster_name), scopeMenu(current), h("nav", {}, entries), account);
   return h("div.frame", { key: "frame" }, side, main);
 }
 

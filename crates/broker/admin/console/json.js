@@ -32,6 +32,7 @@ export function parseObject(text, what) {
   } catch (error) {
     throw new Error(`${what} is not JSON: ${error.message}`);
   }
-  if (value === null || Object.getPrototypeOf(value) !== Object.prototype) throw new Error(`${what} must be a JSON object, in { and }.`);
+  if (value === null || Object.getPrototypeOf(value) !== Object.prototype)
+    throw new Error(`${what} must be a JSON object, in { and }.`);
   return value;
 }

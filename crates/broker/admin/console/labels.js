@@ -37,6 +37,9 @@ export function labelsOf(names, width, font = BOX_FONT) {
       if (alike.length > 1 && next > start) assign(alike, next);
     }
   };
-  assign(Array.from(new Set(names), (name) => ({ name, letters: [...exact(name)] })), 0);
+  assign(
+    Array.from(new Set(names), (name) => ({ name, letters: [...exact(name)] })),
+    0,
+  );
   return labels;
 }

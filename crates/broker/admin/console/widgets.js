@@ -16,7 +16,12 @@ export const badge = (label, tone) => h("span.badge", { class: tone }, label);
 export const muted = (...text) => h("span.muted", {}, text);
 export const empty = (...text) => h("p.empty", {}, text);
 export const row = (...children) => h("div.row", {}, children);
-export const bullets = (items) => h("ul", {}, items.map((it) => h("li", {}, it)));
+export const bullets = (items) =>
+  h(
+    "ul",
+    {},
+    items.map((it) => h("li", {}, it)),
+  );
 export const columns = (...cards) => h("div.columns", {}, cards);
 
 /** A link to a queue, an exchange or a connection */
@@ -78,11 +83,7 @@ export function meter(label, text, share) {
 /** Buttons that choose the value of one parameter of the address */
 export function choice(name, current, options) {
   const option = ([value, label]) =>
-    h(
-      "button",
-      { "aria-pressed": String(value === current), onclick: () => setParams({ [name]: value }) },
-      label,
-    );
+    h("button", { "aria-pressed": String(value === current), onclick: () => setParams({ [name]: value }) }, label);
   return h("div.choice", {}, options.map(option));
 }
 
@@ -124,13 +125,7 @@ export function searchBox(placeholder) {
 export function pager({ page, page_count }) {
   const turn = (label, to) =>
     h("button.small", { disabled: to < 1 || to > page_count, onclick: () => setParams({ page: to }) }, label);
-  return (
-    page_count > 1 && [
-      muted(`Page ${page} of ${page_count}`),
-      turn("Previous", page - 1),
-      turn("Next", page + 1),
-    ]
-  );
+  return page_count > 1 && [muted(`Page ${page} of ${page_count}`), turn("Previous", page - 1), turn("Next", page + 1)];
 }
 
 /** What `getPage` returned, with a search box and a pager */

@@ -127,14 +127,9 @@ export const connection = {
 };
 
 function close(it) {
-  confirm(
-    "Close",
-    `the connection ${it.name}`,
-    "What it has not acknowledged goes back to its queues.",
-    async () => {
-      await remove(address(it));
-      goBack("connections", it.vhost);
-      return "Closed the connection.";
-    },
-  );
+  confirm("Close", `the connection ${it.name}`, "What it has not acknowledged goes back to its queues.", async () => {
+    await remove(address(it));
+    goBack("connections", it.vhost);
+    return "Closed the connection.";
+  });
 }

@@ -2,18 +2,7 @@ import { create, get, getPage, path, remove, within } from "../api.js";
 import { ask, confirm, options, vhostField } from "../dialog.js";
 import * as format from "../format.js";
 import { go, goBack } from "../state.js";
-import {
-  button,
-  card,
-  chips,
-  exchangeLink,
-  facts,
-  heading,
-  numbers,
-  pagedTable,
-  row,
-  tiles,
-} from "../widgets.js";
+import { button, card, chips, exchangeLink, facts, heading, numbers, pagedTable, row, tiles } from "../widgets.js";
 import { reviewArguments } from "./arguments.js";
 import { bindingsCard } from "./bindings.js";
 import { publish } from "./publishing.js";
@@ -58,8 +47,7 @@ export const exchange = {
   path: "exchange",
   parent: "exchanges",
 
-  load: (params) =>
-    Promise.all([get(address(params)), getPage(`${address(params)}/bindings/source`, params)]),
+  load: (params) => Promise.all([get(address(params)), getPage(`${address(params)}/bindings/source`, params)]),
 
   view([it, bindings], params) {
     const { vhost, name, message_stats: stats } = it;
@@ -75,16 +63,8 @@ export const exchange = {
         ],
       ),
       tiles(
-        [
-          "In",
-          format.rate(stats?.publish_in_details.rate),
-          `${format.compact(stats?.publish_in ?? 0)} in all`,
-        ],
-        [
-          "Out",
-          format.rate(stats?.publish_out_details.rate),
-          `${format.compact(stats?.publish_out ?? 0)} in all`,
-        ],
+        ["In", format.rate(stats?.publish_in_details.rate), `${format.compact(stats?.publish_in ?? 0)} in all`],
+        ["Out", format.rate(stats?.publish_out_details.rate), `${format.compact(stats?.publish_out ?? 0)} in all`],
         ["Bindings", format.count(bindings.total_count)],
         ...(it.type === DELAYED ? [["Delayed", format.count(it.messages_delayed)]] : []),
       ),
@@ -127,9 +107,7 @@ function declare() {
 }
 
 function destroy(it) {
-  const delayed = it.messages_delayed
-    ? `, and so do ${format.plural(it.messages_delayed, "delayed message")}`
-    : "";
+  const delayed = it.messages_delayed ? `, and so do ${format.plural(it.messages_delayed, "delayed message")}` : "";
   confirm("Delete", it.name, `Its bindings go with it${delayed}.`, async () => {
     await remove(address(it));
     goBack("exchanges", it.vhost);

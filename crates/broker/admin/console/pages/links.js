@@ -59,8 +59,7 @@ export const links = {
           vhostColumn(params),
           { label: "Upstream", cell: (it) => place(it.upstream, it.uri) },
           ...progress,
-          may("policymaker") &&
-            actions((it) => button("Restart", () => restart(it[it.type], linkPath(it)), "small")),
+          may("policymaker") && actions((it) => button("Restart", () => restart(it[it.type], linkPath(it)), "small")),
         ],
         "There is none. A policy federates the exchanges and queues that it matches.",
       ),

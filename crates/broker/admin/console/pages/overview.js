@@ -56,11 +56,7 @@ export const overview = {
       totals,
       nodes,
       longest,
-      flows: [
-        flow("Published", "publish"),
-        flow("Delivered", "deliver_get"),
-        flow("Redelivered", "redeliver"),
-      ],
+      flows: [flow("Published", "publish"), flow("Delivered", "deliver_get"), flow("Redelivered", "redeliver")],
       depths: [depth("Ready", "messages_ready"), depth("Unacknowledged", "messages_unacknowledged")],
     };
   },
@@ -116,7 +112,11 @@ function longestQueues({ items, total_count }, totals) {
   return card(
     "Longest queues",
     queues.length === LONGEST.page_size &&
-      h("a.muted", { href: href("queues", { sort: "messages", descending: "true" }) }, `The first ${queues.length}. See all`),
+      h(
+        "a.muted",
+        { href: href("queues", { sort: "messages", descending: "true" }) },
+        `The first ${queues.length}. See all`,
+      ),
     table(
       queues,
       [

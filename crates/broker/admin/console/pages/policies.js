@@ -48,7 +48,10 @@ export const policies = {
           [
             { label: "Name", cell: (it) => h("span.name", {}, it.name) },
             vhostColumn(params),
-            { label: "Pattern", cell: (it) => (it.pattern ? h("code.chip", {}, format.exact(it.pattern)) : muted("every name")) },
+            {
+              label: "Pattern",
+              cell: (it) => (it.pattern ? h("code.chip", {}, format.exact(it.pattern)) : muted("every name")),
+            },
             { label: "Applies to", cell: (it) => badge(it["apply-to"]) },
             { label: "Definition", cell: (it) => chips(it.definition) },
             numbers("Priority", (it) => it.priority),

@@ -41,8 +41,11 @@ export function publish(vhost, exchange, queue) {
       const routing_key = queue ?? key;
       const probe = { routing_key, headers, payload_bytes: new Blob([payload]).size };
       const trial = await post(path`routing/${vhost}/${exchange}`, probe);
-      const answer = await post(path`exchanges/${vhost}/${exchange}/publish`, { routing_key, payload, properties })
-        .catch((error) => (error.message.startsWith(REFUSED) ? { isRefused: true } : Promise.reject(error)));
+      const answer = await post(path`exchanges/${vhost}/${exchange}/publish`, {
+        routing_key,
+        payload,
+        properties,
+      }).catch((error) => (error.message.startsWith(REFUSED) ? { isRefused: true } : Promise.reject(error)));
       return report(trial, answer);
     },
   });

@@ -3,20 +3,7 @@ import { chart, remember } from "../chart.js";
 import { ask, confirm } from "../dialog.js";
 import * as format from "../format.js";
 import { goBack } from "../state.js";
-import {
-  badge,
-  button,
-  card,
-  chips,
-  columns,
-  facts,
-  heading,
-  link,
-  muted,
-  numbers,
-  table,
-  tiles,
-} from "../widgets.js";
+import { badge, button, card, chips, columns, facts, heading, link, muted, numbers, table, tiles } from "../widgets.js";
 import { bindingsCard } from "./bindings.js";
 import { peekCard } from "./messages.js";
 import { publish } from "./publishing.js";
@@ -32,10 +19,7 @@ export const queue = {
   parent: "queues",
 
   async load(params, memory) {
-    const [it, bindings] = await Promise.all([
-      get(address(params)),
-      getPage(`${address(params)}/bindings`, params),
-    ]);
+    const [it, bindings] = await Promise.all([get(address(params)), getPage(`${address(params)}/bindings`, params)]);
     const series = (label, value = 0) => ({ label, points: remember(memory, label, value) });
     const stats = it.message_stats;
     return {
@@ -87,17 +71,9 @@ function figures(it) {
   const stats = it.message_stats;
   return tiles(
     ["Ready", format.count(it.messages_ready), format.bytes(it.message_bytes_ready)],
-    [
-      "Unacknowledged",
-      format.count(it.messages_unacknowledged),
-      format.bytes(it.message_bytes_unacknowledged),
-    ],
+    ["Unacknowledged", format.count(it.messages_unacknowledged), format.bytes(it.message_bytes_unacknowledged)],
     ["In", format.rate(stats?.publish_details.rate), `${format.compact(stats?.publish ?? 0)} in all`],
-    [
-      "Out",
-      format.rate(stats?.deliver_get_details.rate),
-      `${format.compact(stats?.deliver_get ?? 0)} in all`,
-    ],
+    ["Out", format.rate(stats?.deliver_get_details.rate), `${format.compact(stats?.deliver_get ?? 0)} in all`],
     [
       "Consumers",
       format.count(it.consumers),
@@ -124,8 +100,7 @@ const settings = (it) =>
 
 function consumers(all) {
   const more =
-    all.length > CONSUMERS_SHOWN_MAX &&
-    muted(`The first ${CONSUMERS_SHOWN_MAX} of ${format.count(all.length)}`);
+    all.length > CONSUMERS_SHOWN_MAX && muted(`The first ${CONSUMERS_SHOWN_MAX} of ${format.count(all.length)}`);
   return card(
     "Consumers",
     more,
@@ -180,9 +155,7 @@ function move(it, afterwards) {
       },
     ],
     async run({ target, queue, exchange, key, count, skip }) {
-      const to = { origin: "origin", queue: { queue }, exchange: { exchange, routing_key: key || null } }[
-        target
-      ];
+      const to = { origin: "origin", queue: { queue }, exchange: { exchange, routing_key: key || null } }[target];
       const { moved, skipped, stopped } = await post(`${address(it)}/move`, { to, count, skip });
       afterwards();
       const outcome = `Moved ${format.plural(moved, "message")}${skip ? `, and skipped ${format.count(skipped)}` : ""}.`;

@@ -14,7 +14,11 @@ const TONES = { "dead-letter": "bad", alternate: "warn" };
 const nameOf = (node) => node.name || "(default)";
 
 export function drawing(vhost, { nodes, routes }) {
-  const keys = labelsOf(routes.flatMap((it) => it.keys.find(Boolean) ?? []), KEY_WIDTH_MAX, KEY_FONT);
+  const keys = labelsOf(
+    routes.flatMap((it) => it.keys.find(Boolean) ?? []),
+    KEY_WIDTH_MAX,
+    KEY_FONT,
+  );
   const names = labelsOf(nodes.map(nameOf), BOX_WIDTH - 2 * PADDING);
   const boxes = nodes.map((node) => ({ ...node, label: names.get(nameOf(node)), incoming: [], next: [] }));
   const wires = routes.map((it) => ({ ...it, from: boxes[it.from], to: boxes[it.to], label: label(it, keys) }));
@@ -56,8 +60,7 @@ function arrange(boxes) {
   for (const box of [...boxes.filter((it) => !it.incoming.length), ...boxes]) box.height ?? visit(box);
   finished.forEach((box, index) => {
     box.incoming.sort((a, b) => a.from.y - b.from.y);
-    for (const it of box.next)
-      if (finished.indexOf(it) > index) it.column = Math.max(it.column, box.column + 1);
+    for (const it of box.next) if (finished.indexOf(it) > index) it.column = Math.max(it.column, box.column + 1);
   });
   let right = 0;
   for (const [column, members] of [...Map.groupBy(boxes, (it) => it.column)].sort(([a], [b]) => a - b)) {
@@ -97,10 +100,7 @@ function box(vhost, it) {
   const note =
     isQueue && it.type
       ? `${format.compact(it.messages)} queued · ${format.plural(it.consumers, "consumer")}`
-      : [
-          it.type ?? "does not exist",
-          it.routes_left_out > 0 && `${format.compact(it.routes_left_out)} more routes`,
-        ]
+      : [it.type ?? "does not exist", it.routes_left_out > 0 && `${format.compact(it.routes_left_out)} more routes`]
           .filter(Boolean)
           .join(" · ");
   return h(

@@ -38,7 +38,8 @@ function trialForm(params) {
     const { exchange, key, headers } = Object.fromEntries(new FormData(event.target));
     setParams({ exchange: exchange || "amq.default", key, headers });
   }
-  const input = (name, label) => h("input", { name, placeholder: label, "aria-label": label, value: params[name] ?? "" });
+  const input = (name, label) =>
+    h("input", { name, placeholder: label, "aria-label": label, value: params[name] ?? "" });
   const clear = () => setParams({ exchange: null, key: null, headers: null });
   return h(
     "form.row",
@@ -65,7 +66,9 @@ function destinations(vhost, { error, queues, queue_count, is_random, is_delayed
       is_random && "An exchange on the way picks at random, so this is one possibility. ",
       queue_count > queues.length && `These are the first ${queues.length}.`,
     ),
-    queues.map((it) => row(link("queue", { vhost, name: it.name }), it.is_full && badge("full: it would refuse it", "bad"))),
+    queues.map((it) =>
+      row(link("queue", { vhost, name: it.name }), it.is_full && badge("full: it would refuse it", "bad")),
+    ),
   );
 }
 
@@ -76,10 +79,7 @@ function routes(vhost, graph, { search }, isOfTrial) {
     "header",
     {},
     row(!isOfTrial && searchBox("Search names and keys"), muted(shown, isOfTrial && " on its way")),
-    row(
-      h("span.legend.dashed.bad", {}, "Dead letters"),
-      h("span.legend.dashed.warn", {}, "To an alternate exchange"),
-    ),
+    row(h("span.legend.dashed.bad", {}, "Dead letters"), h("span.legend.dashed.warn", {}, "To an alternate exchange")),
   );
   const nothing = isOfTrial
     ? "It would pass through no binding."

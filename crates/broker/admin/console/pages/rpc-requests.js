@@ -74,8 +74,13 @@ export const rpcTrace = {
       { label: "Outcome", cell: outcome },
     ]);
     return [
-      heading(first.method, `${first.global_request_id ?? first.request_id}, ${format.moment(first.sent_at)}`, lookUpBox()),
-      last_gap_at >= first.sent_at && h("p.banner", {}, "The observer has missed some traffic, so hops may be missing."),
+      heading(
+        first.method,
+        `${first.global_request_id ?? first.request_id}, ${format.moment(first.sent_at)}`,
+        lookUpBox(),
+      ),
+      last_gap_at >= first.sent_at &&
+        h("p.banner", {}, "The observer has missed some traffic, so hops may be missing."),
       card("Sequence", null, h("div.scroll", {}, sequenceDiagram(hops))),
       card("Hops", hops.length === HOPS_MAX && muted(`The first ${format.count(HOPS_MAX)}`), list),
     ];

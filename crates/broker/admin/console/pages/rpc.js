@@ -75,15 +75,17 @@ const figures = (methods) =>
   );
 
 const findingList = (findings) => [
-  findings.slice(0, ROWS_MAX).map(({ fault, vhost, summary, cure }) =>
-    h(
-      "article.message.prose",
-      {},
-      row(badge(fault, "bad"), muted(`in ${vhost}`)),
-      h("p", {}, format.prose(summary)),
-      h("p.muted", {}, cure),
+  findings
+    .slice(0, ROWS_MAX)
+    .map(({ fault, vhost, summary, cure }) =>
+      h(
+        "article.message.prose",
+        {},
+        row(badge(fault, "bad"), muted(`in ${vhost}`)),
+        h("p", {}, format.prose(summary)),
+        h("p.muted", {}, cure),
+      ),
     ),
-  ),
   findings.length > ROWS_MAX && empty(`arneb rpc doctor lists all ${format.count(findings.length)}.`),
 ];
 
@@ -102,7 +104,9 @@ function methodTable(methods, params) {
       numbers("Rate", (it) => it.rate, format.rate),
       percentile("p50"),
       percentile("p99"),
-      ...["Calls", "Casts", "Errors", "Timeouts", "Open"].map((label) => numbers(label, (it) => it[label.toLowerCase()])),
+      ...["Calls", "Casts", "Errors", "Timeouts", "Open"].map((label) =>
+        numbers(label, (it) => it[label.toLowerCase()]),
+      ),
     ],
     "There are none.",
   );

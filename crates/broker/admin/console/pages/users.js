@@ -56,8 +56,7 @@ export const users = {
       },
       actions((it) => [
         button("Grant", () => grant(it.name, permissions.get(it.name) ?? []), "small"),
-        permissions.has(it.name) &&
-          button("Revoke", () => revoke(it.name, permissions.get(it.name)), "small"),
+        permissions.has(it.name) && button("Revoke", () => revoke(it.name, permissions.get(it.name)), "small"),
         button("Edit", () => withLockoutCheck(it, edit), "small"),
         button("Delete", () => withLockoutCheck(it, destroy), "small danger"),
       ]),
@@ -67,7 +66,11 @@ export const users = {
 
 function permissionButton(it) {
   const isFull = RIGHTS.every(([right]) => it[right] === ".*");
-  return button([it.vhost, !isFull && muted(" · limited")], () => setPermission(it.user, [it], it.vhost), "small wrapping");
+  return button(
+    [it.vhost, !isFull && muted(" · limited")],
+    () => setPermission(it.user, [it], it.vhost),
+    "small wrapping",
+  );
 }
 
 const passwordField = { name: "password", label: "Password", type: "password", autocomplete: "new-password" };
@@ -144,10 +147,7 @@ function edit({ name, tags: oldTags }, lockout) {
         ...extras.filter((_, index) => ticked[`extra${index}`]),
       ];
       const { password_hash, hashing_algorithm } = await get(path`users/${name}`);
-      await put(
-        path`users/${name}`,
-        password ? { password, tags } : { password_hash, hashing_algorithm, tags },
-      );
+      await put(path`users/${name}`, password ? { password, tags } : { password_hash, hashing_algorithm, tags });
       if (!closesConnections) return `Saved ${name}.`;
       // The new password has ended the user's own login.
       if (name === session.user.name) await post("login", { username: name, password });
@@ -175,7 +175,10 @@ function setPermission(user, held, first, vhostChoice) {
     title: vhostChoice ? `Grant ${user} a virtual host` : `Permissions of ${user} in ${first}`,
     text: "Each is a regular expression for names. An empty one allows nothing.",
     verb: "Save",
-    fields: [vhostChoice, ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: rightsIn(first)[name] }))],
+    fields: [
+      vhostChoice,
+      ...RIGHTS.map(([name, label, hint]) => ({ name, label, hint, value: rightsIn(first)[name] })),
+    ],
     adjust: (name, { vhost }) => name === "vhost" && rightsIn(vhost),
     async run({ vhost = first, ...rights }) {
       await put(path`permissions/${vhost}/${user}`, rights);
@@ -200,8 +203,7 @@ function revoke(user, held) {
 function destroy({ name }, lockout) {
   ask({
     title: `Delete the user ${name}?`,
-    text:
-      name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.",
+    text: name === session.user.name ? "That is you: you will be logged out." : "Its connections will be closed.",
     verb: "Delete",
     isDangerous: true,
     fields: [lockout],

@@ -68,7 +68,10 @@ function pools(all) {
 
 function operations(all) {
   const progress = ({ percent, failing_since }) =>
-    row(percent != null && `${percent}%`, failing_since && badge(`failing since ${format.clock(failing_since)}`, "bad"));
+    row(
+      percent != null && `${percent}%`,
+      failing_since && badge(`failing since ${format.clock(failing_since)}`, "bad"),
+    );
   return table(
     all,
     [

@@ -24,8 +24,7 @@ export const processName = ({ program, pid, address }) =>
 export const hasFailed = (hop) =>
   Boolean(hop.failure) || (hop.verdict ? !(hop.verdict in TONES) : ["unroutable", "dropped"].includes(hop.outcome));
 
-export const outcome = (hop) =>
-  badge(hop.outcome, hop.failure ? "warn" : hasFailed(hop) ? "bad" : TONES[hop.outcome]);
+export const outcome = (hop) => badge(hop.outcome, hop.failure ? "warn" : hasFailed(hop) ? "bad" : TONES[hop.outcome]);
 
 export const callLink = (hop, label = hop.method) =>
   h("a.name", { href: href("rpc-call", { vhost: hop.vhost, id: hop.msg_id }) }, label);

@@ -18,7 +18,10 @@ export function sequenceDiagram(hops) {
   // It shrinks to fit for as long as it can be read, and then scrolls.
   const style = `min-width: ${0.7 * width}px`;
   const heads = labelsOf(names, HEAD_WIDTH - 16);
-  const labels = labelsOf(messages.map((it) => it.label), LANE - 16);
+  const labels = labelsOf(
+    messages.map((it) => it.label),
+    LANE - 16,
+  );
   const lane = (name) => {
     const process = ends.find(([other, process]) => other === name && process)?.[1];
     return h(

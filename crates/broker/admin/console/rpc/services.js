@@ -14,7 +14,8 @@ export function serviceMap(edges) {
   const names = all.slice(0, SERVICES_MAX);
   const isDrawn = ({ from, to }) => from !== to && names.includes(from) && names.includes(to);
   const { true: drawn = [], false: others } = Object.groupBy(edges, isDrawn);
-  const why = all.length > names.length ? `The drawing has the busiest ${names.length} of ${all.length} services. ` : "";
+  const why =
+    all.length > names.length ? `The drawing has the busiest ${names.length} of ${all.length} services. ` : "";
   return [ring(names, drawn), others && [h("p.muted", {}, why, "These are not in the drawing:"), list(others)]];
 }
 
