@@ -74,7 +74,9 @@ fn neither_an_import_nor_an_administrator_cuts_the_service_off_its_broker() {
     part.start_again();
     let own_user = manage(part, "GET", "users/arneb-volume", "");
 
-    let (status, warnings) = manage(part, "POST", "definitions", &old_definitions);
+    assert_eq!(manage(part, "POST", "definitions", &old_definitions).0, 204);
+    let with_own_user = r#"{"users": [{"name": "arneb-volume", "password": "other", "tags": []}]}"#;
+    let (status, warnings) = manage(part, "POST", "definitions", with_own_user);
     assert_eq!(status, 200);
     assert_says(&warnings, "skipped user 'arneb-volume'");
     for (method, path, body) in [
