@@ -67,7 +67,7 @@ def test_the_volumes_page_has_pools_nodes_and_operations(visitor, broker, tmp_pa
     if subprocess.run(["cp", "--reflink=always", file, tmp_path], check=False).returncode == 0:
         pytest.skip("this file system makes a copy in an instant")
     body = {"volume": {"source_volid": source}}
-    clone = broker.volumes.request("POST", "volumes", (202,), body)["volume"]["id"]
+    clone = broker.volumes.request("POST", "/volumes", (202,), body)["volume"]["id"]
     expect(operations.locator("tbody tr")).to_contain_text(f"create volume{clone}arneb@slow")
 
 
